@@ -1,0 +1,60 @@
+#include "core/process.h"
+
+#include <pthread.h>
+
+#include <stdexcept>
+#include <thread>
+
+namespace gptkern {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Polling takes Python's lock, which may mean a wait of 5 ms.
+constexpr std::chrono::milliseconds kPollInterval{100};
+constexpr std::chrono::microseconds kLockRetryInterval{500};
+
+thread_local InterruptScope* current_scope = nullptr;
+
+std::atomic<std::uint32_t> forks{0};
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+std::uint32_t thread_number() {
+  static std::atomic<std::uint32_t> threads{0};
+  thread_local const std::uint32_t number = ++threads;
+  return number;
+}
+
+}  // namespace
+
+InterruptScope::InterruptScope(void (*poll)())
+    : poll_(poll), due_(Clock::now() + kPollInterval), outer_(current_scope) {
+  current_scope = this;
+}
+
+InterruptScope::~InterruptScope() { current_scope = outer_; }
+
+void check_interrupt() {
+  InterruptScope* scope = current_scope;
+  if (scope == nullptr || Clock::now() < scope->due_) return;
+  scope->poll_();
+  scope->due_ = Clock::now() + kPollInterval;
+}
+
+std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
+
+void TurnLock::lock() {
+  const std::uint64_t me = std::uint64_t{fork_count()} << 32 | thread_number();
+  for (;;) {
+    std::uint64_t owner = owner_.load(std::memory_order_relaxed);
+    if (owner == me) {
+      throw std::runtime_error("gptkern was called from a signal handler during one of its calls");
+    }
+    const bool free = owner == 0 || owner >> 32 != me >> 32;
+    if (free && owner_.compare_exchange_strong(owner, me, std::memory_order_acquire)) return;
+    std::this_thread::sleep_for(kLockRetryInterval);
+    check_interrupt();
+  }
+}
+
+}  // namespace gptkern

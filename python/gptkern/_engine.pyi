@@ -1,0 +1,159 @@
+"""The compiled engine (csrc/bindings). Private: the package checks and converts arguments first.
+
+Nothing is converted here. Arrays must have the stated dtype and be aligned and C-contiguous, except
+weight matrices, which may have any strides and alignment. Sizes and ids are checked again, tersely,
+so that no call can crash. Calls release the GIL and raise KeyboardInterrupt promptly; calls on one
+model take turns. dtype is "float32", "bfloat16" or "int8"; device is "cpu" or "cuda"; activation is
+"none", "gelu_tanh" or "gelu".
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats: TypeAlias = NDArray[np.float32]
+_Ids: TypeAlias = NDArray[np.int32]
+_Sizes: TypeAlias = NDArray[np.int64]
+
+version: str
+cuda_built: bool
+max_threads: int
+
+def isa() -> str: ...
+def available_isas() -> list[str]: ...
+def default_threads() -> int: ...
+def cuda_devices() -> list[str]: ...
+
+class Model:
+    def __init__(
+        self,
+        fetch: Callable[[str], _Floats | None],
+        *,
+        vocab_size: int,
+        context_length: int,
+        emb_dim: int,
+        n_heads: int,
+        hidden_dim: int,
+        eps: float,
+        activation: str,
+        attention_scales: Sequence[float],
+        dtype: str,
+        device: str,
+        threads: int,
+    ) -> None:
+        """Packs each tensor as `fetch` gives it, one at a time, by its Hugging Face name.
+
+        There is one attention scale for each layer. Block matrices are (in, out). A bias that is
+        None is zero. "lm_head.weight" is (n_outputs, emb_dim), or None for a head tied to
+        "wte.weight"; with "lm_head.bias" it also carries a class head.
+        """
+
+    @property
+    def n_outputs(self) -> int: ...
+    def logits(self, ids: _Ids, lengths: _Sizes, out: _Floats, *, last_only: bool) -> None:
+        """Rows of 1 to context_length ids lie end to end; out is (ids or rows, n_outputs)."""
+
+    def score(
+        self, ids: _Ids, windows: _Sizes, marked: NDArray[np.bool_] | None
+    ) -> tuple[_Floats, _Ids, _Floats, _Floats]:
+        """Returns each scored token's logprob, rank, entropy and marked logprob, in nats.
+
+        `windows` is (n, 3): start, length, scored. A window feeds ids[start : start + length], with
+        length at most context_length, and scores its last `scored` predictions (1 to length), whose
+        targets end at ids[start + length]. Consecutive windows that begin with the same unscored
+        ids run those once. The marked logprob is that of all the ids set in `marked` (n_outputs,)
+        together, in the distribution that predicts the token; -inf without `marked`.
+        """
+
+    def generate(
+        self,
+        ids: _Ids,
+        lengths: _Sizes,
+        *,
+        max_new_tokens: int,
+        use_cache: bool,
+        eos_id: int | None,
+        n_choices: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        seeds: NDArray[np.uint64],
+    ) -> Generation:
+        """Prepares to continue prompts (any length from 1) that lie end to end; runs nothing yet.
+
+        Only ids below n_choices are picked. Temperature 0 is greedy; top_k 0 and top_p 1 are off.
+        There is one seed for each row.
+        """
+
+    def trace(self, ids: _Ids, hidden: _Floats, qkv: _Floats) -> None:
+        """Fills hidden (n_layers + 1, tokens, emb_dim) and qkv (n_layers, tokens, 3 * emb_dim)."""
+
+    def project(self, hidden: _Floats, out: _Floats) -> None:
+        """The final norm and the head: (rows, emb_dim) to (rows, n_outputs)."""
+
+class Generation:
+    @property
+    def done(self) -> bool: ...
+    def advance(self) -> list[tuple[int, int]]:
+        """Runs a step (on a GPU, a few); returns the new (row, token) pairs, without eos_id."""
+
+    def stop(self, row: int) -> None:
+        """Ends a row early."""
+
+    def finish(self) -> list[list[int]]:
+        """Runs to the end without entering Python; returns all new tokens of each row."""
+
+class Packed:
+    def __init__(self, b: _Floats, *, dtype: str, device: str, threads: int) -> None: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+
+# Inputs are (rows, columns) unless stated. Outputs must not overlap inputs. Any size may be 0.
+def matmul(
+    a: _Floats, b: Packed, bias: _Floats | None, activation: str, out: _Floats, *, threads: int
+) -> None: ...
+def linear_cross_entropy(
+    x: _Floats, b: Packed, targets: _Ids, out: _Floats, *, threads: int
+) -> None: ...
+def layer_norm(
+    x: _Floats,
+    residual: _Floats | None,
+    scale: _Floats,
+    shift: _Floats,
+    eps: float,
+    out: _Floats,
+    total: _Floats | None,
+    *,
+    device: str,
+    threads: int,
+) -> None:
+    """With a residual, writes x + residual to `total` and its norm to `out`."""
+
+def gelu(x: _Floats, activation: str, out: _Floats, *, device: str, threads: int) -> None:
+    """x and out are one-dimensional."""
+
+def softmax(x: _Floats, out: _Floats, *, device: str, threads: int) -> None: ...
+def attention(
+    q: _Floats,
+    k: _Floats,
+    v: _Floats,
+    causal: bool,
+    mask: NDArray[np.bool_] | None,
+    mask_index: _Sizes | None,
+    scale: float,
+    out: _Floats,
+    *,
+    device: str,
+    threads: int,
+) -> None:
+    """q and out are (heads, queries, head_dim); k and v are (heads, keys, head_dim).
+
+    Query i stands at position keys - queries + i. mask is (masks, queries or 1, keys), and head h
+    uses mask[mask_index[h]], so that a broadcast mask is never expanded.
+    """
