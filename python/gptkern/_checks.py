@@ -1,0 +1,121 @@
+"""Argument checks shared by the package. Each names the argument, its value and what is allowed."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+DTYPES = ("float32", "bfloat16", "int8")
+DEVICES = ("cpu", "cuda")
+
+_Choice = TypeVar("_Choice", bound="str | None")
+_INT64_MAX = 2**63 - 1
+
+
+def integer(name: str, value: object, minimum: int = 0, maximum: int = _INT64_MAX) -> int:
+    """A Python or NumPy integer within the bounds. Neither True nor 2.0 is one."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {describe(value)}")
+    if not minimum <= int(value) <= maximum:
+        open_ended = maximum == _INT64_MAX and int(value) < minimum
+        allowed = f"at least {minimum}" if open_ended else f"from {minimum} to {maximum}"
+        raise ValueError(f"{name} must be {allowed}, not {reprlib.repr(int(value))}")
+    return int(value)
+
+
+def number(
+    name: str, value: object, minimum: float = -math.inf, maximum: float = math.inf
+) -> float:
+    """A real number within the bounds, and finite as the float32 that the engine takes."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {describe(value)}")
+    if not abs(cast(float, value)) <= float(np.finfo(np.float32).max):
+        raise ValueError(f"{name} must be finite in float32, not {reprlib.repr(value)}")
+    if not minimum <= float(value) <= maximum:
+        open_ended = maximum == math.inf
+        allowed = f"at least {minimum:g}" if open_ended else f"from {minimum:g} to {maximum:g}"
+        raise ValueError(f"{name} must be {allowed}, not {value}")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    """True or False, and nothing else: the string "false" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {describe(value)}")
+    return bool(value)
+
+
+def choice(name: str, value: object, allowed: Sequence[_Choice]) -> _Choice:
+    """One of a few strings, or None where that is among them."""
+    if value is None or isinstance(value, str):
+        for option in allowed:
+            if value == option:
+                return option
+    *others, last = map(repr, allowed)
+    listed = f"{', '.join(others)} or {last}" if others else last
+    if isinstance(value, str):
+        raise ValueError(f"{name} must be {listed}, not {reprlib.repr(value)}")
+    raise TypeError(f"{name} must be {listed}, not {describe(value)}")
+
+
+def dtype(value: object) -> str:
+    return choice("dtype", value, DTYPES)
+
+
+def device(value: object) -> str:
+    """The device's name. Whether it is present is for the engine to say."""
+    return choice("device", value, DEVICES)
+
+
+def threads(value: object) -> int:
+    """The number of threads to run on; None is the cores that this process may use."""
+    from gptkern import _engine  # not at the top: the other checks need no engine
+
+    if value is None:
+        return _engine.default_threads()
+    return integer("threads", value, 1, _engine.max_threads)
+
+
+def token_ids(name: str, value: object, vocab_size: int) -> NDArray[np.int32]:
+    """A contiguous int32 copy of ids of any shape. None is ever wrapped or rounded."""
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be token ids, not {describe(value)}; encode text first")
+    try:
+        ids = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must have rows of one length, not {describe(value)}") from None
+    if ids.dtype.kind not in "iu" and ids.size:
+        # Look at the items as given: NumPy makes floats or objects of integers past 64 bits.
+        ids = np.asarray(value, dtype=object)
+        for item in ids.flat:
+            if isinstance(item, bool) or not isinstance(item, numbers.Integral):
+                raise TypeError(f"{name} must hold integers, not {describe(item)}")
+    if ids.size and (ids.min() < 0 or ids.max() >= vocab_size):
+        where = tuple(np.argwhere((ids < 0) | (ids >= vocab_size))[0])
+        place = name + "".join(f"[{index}]" for index in where)
+        wrong = reprlib.repr(int(ids[where]))
+        raise ValueError(f"{place} must be an id from 0 to {vocab_size - 1}, not {wrong}")
+    return ids.astype(np.int32, order="C")
+
+
+def token_rows(name: str, rows: object, vocab_size: int) -> list[NDArray[np.int32]]:
+    """Rows of ids, each of any length, from any iterable of rows."""
+    if isinstance(rows, str | bytes) or not np.iterable(rows):
+        raise TypeError(f"{name} must be a list of rows of token ids, not {describe(rows)}")
+    checked = [token_ids(f"{name}[{index}]", row, vocab_size) for index, row in enumerate(rows)]
+    for index, row in enumerate(checked):
+        if row.ndim != 1:
+            raise ValueError(
+                f"{name}[{index}] must be a row of token ids, not of shape {row.shape}; "
+                f"{name} is a list of rows, such as [[464, 3290]]"
+            )
+    return checked
+
+
+def describe(value: object) -> str:
+    """A value's type and a repr that is never long."""
+    return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
