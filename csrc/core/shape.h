@@ -19,6 +19,8 @@ struct Shape {
 
   Index n_layers() const { return static_cast<Index>(attention_scales.size()); }
   Index head_dim() const { return emb_dim / n_heads; }
+  // Throws unless a backend can be made for it.
+  void check() const;
 };
 
 }  // namespace gptkern

@@ -1,0 +1,68 @@
+// Both generation loops, with continuous batching: a finished row leaves, a waiting one joins.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/model.h"
+
+namespace gptkern {
+
+struct GenerationOptions {
+  Index max_new_tokens = 0;
+  bool use_cache = true;
+  std::optional<Token> eos;
+  Sampling sampling;
+};
+
+// Holds the model's turn for one step at a time, so that several can be under way at once.
+class Generation {
+ public:
+  using NewTokens = std::vector<std::pair<Index, Token>>;  // row and token
+
+  Generation(Model& model, std::span<const std::span<const Token>> prompts,
+             std::span<const std::uint64_t> seeds, const GenerationOptions& options);
+
+  bool done();
+  // Runs a step, or as many as the backend takes at once.
+  NewTokens advance();
+  void stop(Index row);
+  // Runs to the end, and returns each row's new tokens.
+  std::vector<std::vector<Token>> finish();
+
+ private:
+  struct Row {
+    std::vector<Token> tokens;  // the prompt, then what is new
+    Index prompt_length = 0;
+    std::uint64_t seed = 0;
+    bool finished = false;
+    std::unique_ptr<Cache> cache;
+    Index reserved = 0;  // positions that the cache has room for
+    Index cached = 0;    // and that it holds
+
+    Index generated() const { return std::ssize(tokens) - prompt_length; }
+  };
+
+  Index positions_needed(const Row& row) const;
+  void admit();
+  Index fill_batch();
+  void append(Index index, Token token, NewTokens& news);
+  void drop_cache(Row& row);
+  void retire(Index index);
+
+  Model& model_;
+  GenerationOptions options_;
+  Capacity capacity_;
+  std::vector<Row> rows_;
+  std::vector<Index> active_;  // the batch holds the first of these, in order
+  Index next_waiting_ = 0;
+  Index unfinished_ = 0;
+  Index reserved_ = 0;
+  Batch batch_;
+};
+
+}  // namespace gptkern
