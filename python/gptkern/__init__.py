@@ -1,0 +1,36 @@
+"""GPT-2 on hand-written C++ and CUDA kernels.
+
+>>> from gptkern import GPT2
+>>> GPT2.from_pretrained().generate("Every effort moves you", 2)
+' forward.'
+"""
+
+from gptkern._engine import version as __version__
+from gptkern._errors import CheckpointError
+from gptkern._info import info
+from gptkern._inspection import Trace
+from gptkern._prediction import Candidate
+from gptkern._rows import windows
+from gptkern.checkpoints import convert, load_tokenizer, load_weights
+from gptkern.config import Config
+from gptkern.model import GPT2
+from gptkern.scoring.score import Score
+from gptkern.scoring.words import Word
+from gptkern.tokenizer import Tokenizer
+
+__all__ = [
+    "GPT2",
+    "Candidate",
+    "CheckpointError",
+    "Config",
+    "Score",
+    "Tokenizer",
+    "Trace",
+    "Word",
+    "__version__",
+    "convert",
+    "info",
+    "load_tokenizer",
+    "load_weights",
+    "windows",
+]

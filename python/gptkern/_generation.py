@@ -1,0 +1,136 @@
+"""Checks the options of generation, and drives the engine's loops."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern import _checks
+from gptkern._rows import end_to_end
+from gptkern._stop_strings import Continuation
+from gptkern._text import as_texts
+
+if TYPE_CHECKING:
+    from gptkern import _engine
+    from gptkern.model import GPT2
+    from gptkern.tokenizer import Tokenizer
+
+Seed = int | Iterable[int] | None
+Stop = str | Iterable[str] | None
+
+_SMALLEST_FLOAT32 = float(np.finfo(np.float32).tiny)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one call, as the caller gave them."""
+
+    max_new_tokens: int
+    use_cache: bool
+    stop_at_eos: bool
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    seed: Seed
+
+
+def generate_ids(model: GPT2, rows: object, request: Request) -> list[list[int]]:
+    vocab_size = model.config.vocab_size
+    return _start(model, _checks.token_rows("rows", rows, vocab_size), vocab_size, request).finish()
+
+
+def generate_texts(model: GPT2, prompts: list[str], request: Request, stop: Stop) -> list[str]:
+    stops = _check_stops(stop)
+    generation = _start_on_texts(model, prompts, request)
+    if not stops:
+        return [model.tokenizer.decode(row) for row in generation.finish()]
+    pieces: list[list[str]] = [[] for _ in prompts]
+    for row, piece in _pieces(generation, model.tokenizer, len(prompts), stops):
+        pieces[row].append(piece)
+    return ["".join(row) for row in pieces]
+
+
+def stream(model: GPT2, prompt: str, request: Request, stop: Stop) -> Iterator[str]:
+    """Not itself a generator, so that a wrong argument fails at the call."""
+    if not isinstance(prompt, str):
+        raise TypeError(f"prompt must be one string, not {_checks.describe(prompt)}")
+    stops = _check_stops(stop)
+    generation = _start_on_texts(model, [prompt], request)
+    return (piece for _, piece in _pieces(generation, model.tokenizer, 1, stops) if piece)
+
+
+def _pieces(
+    generation: _engine.Generation, tokenizer: Tokenizer, n_rows: int, stops: list[str]
+) -> Iterator[tuple[int, str]]:
+    texts = [Continuation(stops) for _ in range(n_rows)]
+    while not generation.done:
+        for row, token in generation.advance():
+            yield row, texts[row].add(tokenizer.token_bytes(token))
+            if texts[row].stopped:
+                generation.stop(row)
+    for row, text in enumerate(texts):
+        yield row, text.add(b"", last=True)
+
+
+def _start_on_texts(model: GPT2, prompts: list[str], request: Request) -> _engine.Generation:
+    rows = [model._text.encode(prompt) for prompt in prompts]
+    return _start(model, rows, model._text.n_choices, request)
+
+
+def _start(
+    model: GPT2, rows: Sequence[NDArray[np.int32]], n_choices: int, request: Request
+) -> _engine.Generation:
+    model._require_language_head("generate")
+    temperature, top_k, top_p = _check_sampling(request)
+    return model._engine.generate(
+        *end_to_end([model._text.or_start(row) for row in rows]),
+        max_new_tokens=_checks.integer("max_new_tokens", request.max_new_tokens),
+        use_cache=_checks.flag("use_cache", request.use_cache),
+        eos_id=model._text.eos_id if _checks.flag("stop_at_eos", request.stop_at_eos) else None,
+        n_choices=n_choices,
+        temperature=temperature,
+        top_k=min(top_k, n_choices),
+        top_p=top_p,
+        seeds=_check_seeds(request.seed, len(rows)),
+    )
+
+
+def _check_sampling(request: Request) -> tuple[float, int, float]:
+    """Temperature, top_k and top_p as the engine takes them: 0 and 1 turn the last two off."""
+    temperature = _checks.number("temperature", request.temperature, 0)
+    top_k = 0 if request.top_k is None else _checks.integer("top_k", request.top_k, 1)
+    top_p = 1.0 if request.top_p is None else _checks.number("top_p", request.top_p, 0, 1)
+    if top_p == 0:
+        raise ValueError("top_p must be above 0 and at most 1, not 0")
+    for name, value in (("top_k", request.top_k), ("top_p", request.top_p)):
+        if value is not None and temperature == 0:
+            raise ValueError(
+                f"{name}={value} has no effect at temperature 0, which is greedy; "
+                "set a temperature, such as 1.0"
+            )
+    return temperature, top_k, max(top_p, _SMALLEST_FLOAT32)
+
+
+def _check_seeds(seed: Seed, n_rows: int) -> NDArray[np.uint64]:
+    if seed is None:
+        return np.frombuffer(os.urandom(8 * n_rows), np.uint64).copy()
+    if isinstance(seed, str | bytes) or not np.iterable(seed):
+        return np.full(n_rows, _checks.integer("seed", seed, 0, 2**64 - 1), np.uint64)
+    seeds = [_checks.integer(f"seed[{row}]", one, 0, 2**64 - 1) for row, one in enumerate(seed)]
+    if len(seeds) != n_rows:
+        raise ValueError(
+            f"seed must be one integer, or one for each of the {n_rows} rows, not {len(seeds)}"
+        )
+    return np.array(seeds, np.uint64)
+
+
+def _check_stops(stop: Stop) -> list[str]:
+    stops = [] if stop is None else as_texts("stop", stop)
+    if "" in stops:
+        raise ValueError("stop must not hold an empty string, which would match at once")
+    return stops

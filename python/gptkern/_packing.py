@@ -1,0 +1,50 @@
+"""Hands a checkpoint to the engine, one tensor at a time."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern import _engine
+from gptkern.checkpoints.checkpoint import Checkpoint
+
+_CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
+
+
+def pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _engine.Model:
+    config = checkpoint.config
+    if device == "cpu":
+        _require_memory(config.num_bytes(dtype), dtype)
+
+    def fetch(name: str) -> NDArray[np.float32] | None:
+        if config.n_classes is not None:
+            name = _CLASS_HEAD.get(name, name)
+        if (stored := checkpoint.tensors.get(name)) is None:
+            return None
+        tensor = np.asarray(stored, np.float32)  # a view, if stored as float32
+        return np.require(tensor, requirements=["C", "A"]) if tensor.ndim == 1 else tensor
+
+    return _engine.Model(
+        fetch,
+        vocab_size=config.vocab_size,
+        context_length=config.context_length,
+        emb_dim=config.emb_dim,
+        n_heads=config.n_heads,
+        hidden_dim=config.feed_forward_dim,
+        eps=config.eps,
+        activation=config.activation,
+        attention_scales=config.attention_scales,
+        dtype=dtype,
+        device=device,
+        threads=threads,
+    )
+
+
+def _require_memory(needed: int, dtype: str) -> None:
+    """Each tensor alone would be granted, and the system would kill the process part-way."""
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise MemoryError(
+            f"the model's weights take {needed / 1e9:,.1f} GB in {dtype}, "
+            f"but this machine has {present / 1e9:,.1f} GB of memory"
+        )

@@ -1,0 +1,16 @@
+"""Makes any text safe to show in a terminal or a plot."""
+
+import re
+
+# Control characters, line separators, what reverses the direction of text, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    r"""Writes unsafe characters, but for those in `keep`, as escapes such as \n and \x1b."""
+    return _UNSAFE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
+
+def quoted(token: str) -> str:
+    """A token with its spaces made visible."""
+    return f'"{printable(token)}"'

@@ -1,0 +1,54 @@
+"""The tensors that a config calls for, under Hugging Face's names. Block matrices are (in, out)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gptkern.config import Config
+
+Shape = tuple[int, ...]
+
+
+def block_shapes(config: Config) -> dict[str, Shape]:
+    """One block's tensors, without the "h.N." in front."""
+    width, hidden = config.emb_dim, config.feed_forward_dim
+    return {
+        **_layer("ln_1", (width,), config.bias),
+        **_layer("attn.c_attn", (width, 3 * width), config.qkv_bias),
+        **_layer("attn.c_proj", (width, width), config.bias),
+        **_layer("ln_2", (width,), config.bias),
+        **_layer("mlp.c_fc", (width, hidden), config.bias),
+        **_layer("mlp.c_proj", (hidden, width), config.bias),
+    }
+
+
+def outer_shapes(config: Config) -> dict[str, Shape]:
+    """The embeddings, the final norm and the head."""
+    width = config.emb_dim
+    shapes = {
+        "wte.weight": (config.vocab_size, width),
+        "wpe.weight": (config.context_length, width),
+        **_layer("ln_f", (width,), config.bias),
+    }
+    if config.n_classes is not None:
+        shapes["score.weight"] = (config.n_classes, width)
+        if config.head_bias:
+            shapes["score.bias"] = (config.n_classes,)
+    elif not config.tie_weights:
+        shapes["lm_head.weight"] = (config.vocab_size, width)
+    return shapes
+
+
+def tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
+    """Every tensor, lazily: a config read from a file may claim any number of layers."""
+    yield from outer_shapes(config).items()
+    block = block_shapes(config)
+    for layer in range(config.n_layers):
+        for name, shape in block.items():
+            yield f"h.{layer}.{name}", shape
+
+
+def _layer(name: str, shape: Shape, bias: bool) -> dict[str, Shape]:
+    return {f"{name}.weight": shape} | ({f"{name}.bias": shape[-1:]} if bias else {})

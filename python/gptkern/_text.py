@@ -1,0 +1,91 @@
+"""A model's use of its tokenizer, which is built only when text first needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern import _checks
+from gptkern._errors import CheckpointError
+
+if TYPE_CHECKING:
+    from gptkern.checkpoints.tokenizers import TokenizerSource
+    from gptkern.config import Config
+    from gptkern.tokenizer import Tokenizer
+
+
+class TextCodec:
+    def __init__(self, config: Config, source: TokenizerSource) -> None:
+        self._config = config
+        self._source = source
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._source.load()
+
+    @property
+    def eos_id(self) -> int | None:
+        if self._config.eos_id is not None:
+            return self._config.eos_id
+        eot_id = self._source.eot_id()
+        return eot_id if eot_id is not None and eot_id < self._config.vocab_size else None
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.eos_id if self._config.bos_id is None else self._config.bos_id
+
+    @property
+    def n_choices(self) -> int:
+        """The number of ids that stand for text; any others pad the vocabulary."""
+        return min(self.tokenizer.vocab_size, self._config.vocab_size)
+
+    def start_id(self, otherwise: str = "give it a text that is not empty") -> int:
+        if (bos_id := self.bos_id) is None:
+            raise ValueError(f"this model has no start token; {otherwise}")
+        return bos_id
+
+    def encode(self, text: str) -> NDArray[np.int32]:
+        return self.checked(self.tokenizer.encode(text))
+
+    def checked(self, ids: list[int]) -> NDArray[np.int32]:
+        """The tokenizer's ids as the engine takes them."""
+        if ids and max(ids) >= self._config.vocab_size:
+            raise ValueError(
+                f"text has the token {self.tokenizer.token_text(max(ids))!r} (id {max(ids)}), but "
+                f"the model has only {self._config.vocab_size} ids: the tokenizer does not fit it"
+            )
+        return np.array(ids, np.int32)
+
+    def or_start(self, row: NDArray[np.int32]) -> NDArray[np.int32]:
+        """A prompt as it is fed: an empty one becomes the start token."""
+        return row if len(row) else np.array([self.start_id()], np.int32)
+
+    def labels(self, ids: NDArray[np.integer]) -> list[str]:
+        """Each id's text, or "<id>" where there is none to be had without the network."""
+        tokenizer = None
+        with suppress(CheckpointError):  # an unsupported tokenizer must not stop work on ids
+            tokenizer = self.tokenizer if self._source.at_hand else None
+        label = {
+            id_: tokenizer.token_text(id_)
+            if tokenizer and id_ < tokenizer.vocab_size
+            else f"<{id_}>"
+            for id_ in set(ids.tolist())
+        }
+        return [label[id_] for id_ in ids.tolist()]
+
+
+def as_texts(name: str, value: str | Iterable[str]) -> list[str]:
+    """One string, or any iterable of them, as a list."""
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, bytes) or not np.iterable(value):
+        raise TypeError(f"{name} must be a string or a list of them, not {_checks.describe(value)}")
+    texts = list(value)
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise TypeError(f"{name}[{index}] must be a string, not {_checks.describe(text)}")
+    return texts

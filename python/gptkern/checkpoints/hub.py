@@ -1,0 +1,88 @@
+"""Files from the Hugging Face hub, one at a time: a repository holds gigabytes of other formats.
+
+The cache is read by its documented layout. Importing the hub's client takes longer than loading a
+model, so that happens only for a download.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gptkern._errors import CheckpointError
+
+_TIMEOUT_SECONDS = 8
+_USE_A_FOLDER = (
+    "to load a local copy, give the path of its folder (with config.json and model.safetensors) "
+    "in place of the name"
+)
+
+
+class HubRepository:
+    def __init__(self, name: str, revision: str | None) -> None:
+        from huggingface_hub import constants
+
+        self.name = name
+        self.revision = revision or "main"
+        self.went_online = False
+        self._cache = Path(constants.HF_HUB_CACHE)
+        self._folder = self._cache / f"models--{name.replace('/', '--')}"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def find(self, *names: str, download: bool = True) -> Path | None:
+        """The first of these files that is cached, or else the first that the hub has."""
+        commit = self._commit()
+        for name in names:
+            if os.path.isfile(path := self._folder / "snapshots" / commit / name):
+                return path
+        for name in names if download else ():
+            known_absent = os.path.isfile(self._folder / ".no_exist" / commit / name)
+            if not known_absent and (downloaded := self._download(name)):
+                return downloaded
+        return None
+
+    def _commit(self) -> str:
+        """The cached commit of the revision, so that all files come from the same one."""
+        reference = self._folder / "refs" / self.revision
+        return reference.read_text().strip() if os.path.isfile(reference) else self.revision
+
+    def _download(self, name: str) -> Path | None:
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+
+        try:
+            if not self.went_online:
+                # Fails at once where a download would retry for half a minute.
+                url = hub.hf_hub_url(self.name, "config.json", revision=self._commit())
+                with suppress(errors.EntryNotFoundError):
+                    hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+                self.went_online = True
+            return Path(
+                hub.hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
+            )
+        except Exception as error:  # the classes depend on which HTTP library the client uses
+            if isinstance(error, errors.EntryNotFoundError) and not isinstance(
+                error, errors.LocalEntryNotFoundError
+            ):
+                return None
+            cause = self._explain(error, name)
+            raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
+
+    def _explain(self, error: Exception, name: str) -> str:
+        from huggingface_hub import errors
+
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        detail = str(error).strip().partition("\n")[0] or type(error).__name__
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"the hub has no revision {self.revision!r} of it"
+        if isinstance(error, errors.GatedRepoError):
+            return "the model is gated, so accept its terms on the hub and set HF_TOKEN"
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            return (
+                "no such file or folder, and no such model on the Hugging Face hub "
+                "(check the spelling; a private model needs HF_TOKEN)"
+            )
+        if self.went_online:
+            return f"the download of {name} failed ({detail})"
+        return f"it is not cached, and the Hugging Face hub cannot be reached ({detail})"

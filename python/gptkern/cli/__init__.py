@@ -1,0 +1,60 @@
+"""The `gptkern` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from gptkern import CheckpointError, __version__
+from gptkern.cli.convert import convert
+from gptkern.cli.generate import generate
+from gptkern.cli.info import info
+from gptkern.cli.next import next_tokens
+from gptkern.cli.output import printable
+from gptkern.cli.score import score
+
+__all__ = ["main"]
+
+_EXPECTED = (CheckpointError, ValueError, OSError, ImportError, RuntimeError, MemoryError)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="gptkern")
+def commands() -> None:
+    """GPT-2 on hand-written C++ and CUDA kernels."""
+
+
+commands.add_command(generate)
+commands.add_command(next_tokens)
+commands.add_command(score)
+commands.add_command(info)
+commands.add_command(convert)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Runs a command and exits. Any failure that a user can cause is one line."""
+    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        with commands.make_context("gptkern", arguments) as context:
+            commands.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as exit_:
+        sys.exit(exit_.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except BrokenPipeError:
+        # The reader has all that it wants. Python would complain when it flushed at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)
+    except (KeyboardInterrupt, click.Abort):
+        sys.exit(130)
+    except _EXPECTED as error:
+        _fail(str(error) or type(error).__name__, 1)
+    sys.exit(0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"gptkern: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,69 @@
+"""What commands print. Text from users and models never reaches a terminal as control codes."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from gptkern._printable import printable, quoted
+
+__all__ = ["print_facts", "print_json", "print_table", "printable", "progress", "quoted", "write"]
+
+
+def write(text: str) -> None:
+    """Prints at once. A character that the output's encoding lacks is escaped."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+
+
+def print_json(value: Any) -> None:
+    write(json.dumps(_finite(value), indent=2, allow_nan=False) + "\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(
+    columns: Mapping[str, Literal["left", "right"]], rows: Iterable[Sequence[object]]
+) -> None:
+    """One line for each row, never wrapped or cut, so that it also suits grep and head."""
+    from rich.cells import cell_len
+
+    lines = [list(columns), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for cell, width, side in zip(line, widths, columns.values(), strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if side == "left" else padding + cell)
+        write("  ".join(cells).rstrip() + "\n")
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Names and values, in two columns."""
+    width = max(map(len, facts))
+    write("".join(f"{name:{width}}  {printable(str(value))}\n" for name, value in facts.items()))
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yields a function that advances a bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda amount: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(escape(printable(description)), total=total)
+        yield lambda amount: bars.advance(task, amount)

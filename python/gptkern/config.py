@@ -1,0 +1,118 @@
+"""The sizes and options that define a GPT-2."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+from gptkern import _checks
+from gptkern._shapes import block_shapes, outer_shapes
+
+__all__ = ["Config"]
+
+_BYTES_EACH = {"float32": 4, "bfloat16": 2, "int8": 1}
+_MAX_SIZE = 2**31 - 1  # ids are 32-bit
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything but the weights that decides what a model computes.
+
+    Attributes:
+        drop_rate: Has no effect: dropout is the identity in inference.
+        qkv_bias: Whether queries, keys and values have a bias.
+        tie_weights: Whether the output head is the token embedding.
+        hidden_dim: The width of the feed-forward layer; None is 4 * emb_dim.
+        activation: "gelu_tanh", or "gelu" for the erf form.
+        eps: What LayerNorm adds to the variance.
+        scale_attention: Whether attention scores are divided by sqrt(head_dim).
+        scale_attention_by_layer: Whether they are also divided by the layer's number, from 1.
+        bias: Whether the norms and the blocks' other linear layers have biases.
+        n_classes: The size of a class head that takes the place of the language head.
+        head_bias: Whether the class head has a bias.
+        classify_padded: Whether the class head was trained on texts padded to one length.
+        bos_id: The token that starts a text; None is the end-of-text token.
+        eos_id: The token that ends a text; None is the tokenizer's "<|endoftext|>".
+    """
+
+    vocab_size: int = 50257
+    context_length: int = 1024
+    emb_dim: int = 768
+    n_heads: int = 12
+    n_layers: int = 12
+    drop_rate: float = 0.1
+    qkv_bias: bool = False
+    tie_weights: bool = False
+    _: KW_ONLY
+    hidden_dim: int | None = None
+    activation: str = "gelu_tanh"
+    eps: float = 1e-5
+    scale_attention: bool = True
+    scale_attention_by_layer: bool = False
+    bias: bool = True
+    n_classes: int | None = None
+    head_bias: bool = False
+    classify_padded: bool = False
+    bos_id: int | None = None
+    eos_id: int | None = None
+
+    def __post_init__(self) -> None:
+        size = partial(_checks.integer, minimum=1, maximum=_MAX_SIZE)
+        self._check(size, "vocab_size", "context_length", "emb_dim", "n_heads", "n_layers")
+        self._check(size, "hidden_dim", "n_classes", optional=True)
+        token = partial(_checks.integer, maximum=self.vocab_size - 1)
+        self._check(token, "bos_id", "eos_id", optional=True)
+        self._check(partial(_checks.number, minimum=0, maximum=1), "drop_rate")
+        self._check(partial(_checks.number, minimum=0), "eps")
+        self._check(partial(_checks.choice, allowed=("gelu_tanh", "gelu")), "activation")
+        self._check(_checks.flag, "qkv_bias", "bias", "head_bias", "tie_weights")
+        self._check(_checks.flag, "scale_attention", "scale_attention_by_layer", "classify_padded")
+        if self.emb_dim % self.n_heads:
+            raise ValueError(f"n_heads must divide emb_dim ({self.emb_dim}), not be {self.n_heads}")
+        if self.n_classes is None and (self.head_bias or self.classify_padded):
+            raise ValueError("head_bias and classify_padded describe a class head: set n_classes")
+        if self.n_classes is not None and self.tie_weights:
+            raise ValueError("tie_weights must be False with n_classes: a class head is never tied")
+
+    def _check(self, check: Any, *names: str, optional: bool = False) -> None:
+        """Replaces fields by their checked values: NumPy's integers would overflow in counts."""
+        for name in names:
+            value = getattr(self, name)
+            if value is not None or not optional:
+                object.__setattr__(self, name, check(name, value))
+
+    @property
+    def head_dim(self) -> int:
+        return self.emb_dim // self.n_heads
+
+    @property
+    def feed_forward_dim(self) -> int:
+        return self.hidden_dim or 4 * self.emb_dim
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of logits at a position."""
+        return self.n_classes or self.vocab_size
+
+    @property
+    def attention_scales(self) -> list[float]:
+        """What each layer multiplies its attention scores by."""
+        scale = 1 / math.sqrt(self.head_dim) if self.scale_attention else 1.0
+        layers = range(1, self.n_layers + 1)
+        return [scale / layer if self.scale_attention_by_layer else scale for layer in layers]
+
+    @property
+    def num_parameters(self) -> int:
+        """The exact count. A tied head counts once."""
+        block = sum(map(math.prod, block_shapes(self).values()))
+        return self.n_layers * block + sum(map(math.prod, outer_shapes(self).values()))
+
+    @property
+    def estimated_parameters(self) -> int:
+        """The rule of thumb: the block matrices and the embeddings."""
+        embeddings = (self.vocab_size + self.context_length) * self.emb_dim
+        return 12 * self.n_layers * self.emb_dim**2 + embeddings
+
+    def num_bytes(self, dtype: str = "float32") -> int:
+        """The parameters times the bytes that each takes."""
+        return self.num_parameters * _BYTES_EACH[_checks.dtype(dtype)]

@@ -1,0 +1,251 @@
+"""The model as users see it. Each method hands its work to the module that does it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gptkern import _checks, _generation, _inspection, _prediction
+from gptkern._generation import Request, Seed, Stop
+from gptkern._inspection import Trace
+from gptkern._packing import pack
+from gptkern._prediction import Candidate
+from gptkern._text import TextCodec, as_texts
+from gptkern.checkpoints.checkpoint import Checkpoint
+from gptkern.checkpoints.loading import open_checkpoint, open_state_dict
+from gptkern.checkpoints.places import DEFAULT_MODEL, Source
+from gptkern.checkpoints.untrained import untrained
+from gptkern.config import Config
+from gptkern.scoring.likelihood import loglikelihood
+from gptkern.scoring.score import Score, score_ids, score_texts
+from gptkern.scoring.words import Word, word_surprisal
+from gptkern.tokenizer import Tokenizer
+
+__all__ = ["GPT2"]
+
+
+class GPT2:
+    """A GPT-2, ready to run. Make one with `from_pretrained`, `from_state_dict` or `random`.
+
+    Each of those takes `dtype` ("float32", "bfloat16" or "int8"), `device` ("cpu" or "cuda"),
+    `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer, or a hub
+    name, folder or file to read one from, in place of the checkpoint's own).
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, dtype: str = "float32", device: str = "cpu", threads: int = 1
+    ) -> None:
+        if not isinstance(checkpoint, Checkpoint):
+            raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
+        self._config = checkpoint.config
+        self._dtype, self._device, self._threads = dtype, device, threads
+        self._text = TextCodec(checkpoint.config, checkpoint.tokenizer)
+        self._engine = pack(checkpoint, dtype, device, threads)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: Source = DEFAULT_MODEL,
+        *,
+        dtype: str = "float32",
+        device: str = "cpu",
+        threads: int | None = None,
+        revision: str | None = None,
+        n_heads: int | None = None,
+        tokenizer: Tokenizer | Source | None = None,
+    ) -> GPT2:
+        """Loads a hub model, a folder or a file. `n_heads` is for files that do not store it."""
+        placement = _check_placement(dtype, device, threads)
+        return cls(open_checkpoint(source, revision, n_heads, tokenizer), *placement)
+
+    @classmethod
+    def from_state_dict(
+        cls,
+        mapping: Mapping[str, Any],
+        *,
+        dtype: str = "float32",
+        device: str = "cpu",
+        threads: int | None = None,
+        n_heads: int | None = None,
+        tokenizer: Tokenizer | Source | None = None,
+        config: Config | None = None,
+    ) -> GPT2:
+        """Copies NumPy arrays or PyTorch tensors. A `config` states what their shapes cannot."""
+        placement = _check_placement(dtype, device, threads)
+        return cls(open_state_dict(mapping, config, n_heads, tokenizer), *placement)
+
+    @classmethod
+    def random(
+        cls,
+        config: Config,
+        *,
+        seed: int = 0,
+        dtype: str = "float32",
+        device: str = "cpu",
+        threads: int | None = None,
+        tokenizer: Tokenizer | Source | None = None,
+    ) -> GPT2:
+        """An untrained model, initialised as GPT-2 was."""
+        placement = _check_placement(dtype, device, threads)
+        return cls(untrained(config, seed, tokenizer), *placement)
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._text.tokenizer
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def __repr__(self) -> str:
+        size = f"{self.config.num_parameters:,} parameters"
+        return f"<gptkern.GPT2 of {size}, {self.dtype} on {self.device}>"
+
+    def __call__(self, ids: ArrayLike) -> NDArray[np.float32]:
+        """Logits: (batch, tokens) gives (batch, tokens, vocab), and (tokens,) (tokens, vocab)."""
+        return _prediction.logits(self, ids)
+
+    @overload
+    def generate(  # type: ignore[overload-overlap]  # a string is an iterable of strings
+        self, prompt: str, max_new_tokens: int = 50, **options: Any
+    ) -> str: ...
+    @overload
+    def generate(
+        self, prompt: Iterable[str], max_new_tokens: int = 50, **options: Any
+    ) -> list[str]: ...
+    def generate(  # type: ignore[misc]  # the overloads do not repeat the options
+        self,
+        prompt: str | Iterable[str],
+        max_new_tokens: int = 50,
+        *,
+        use_cache: bool = True,
+        stop_at_eos: bool = True,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+        stop: Stop = None,
+    ) -> str | list[str]:
+        """Continues a prompt, or each of a list, and returns only what is new.
+
+        Temperature 0 is greedy. Otherwise `temperature`, `top_k` and `top_p` apply in that order,
+        and `seed` is one integer for every prompt or one for each. The earliest of the `stop`
+        strings ends a text and is cut off. `use_cache=False` runs the whole window at every step.
+        """
+        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
+        texts = _generation.generate_texts(self, as_texts("prompt", prompt), request, stop)
+        return texts[0] if isinstance(prompt, str) else texts
+
+    def stream(
+        self,
+        prompt: str,
+        max_new_tokens: int = 50,
+        *,
+        use_cache: bool = True,
+        stop_at_eos: bool = True,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+        stop: Stop = None,
+    ) -> Iterator[str]:
+        """What `generate` returns, in pieces of whole characters as they are made."""
+        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
+        return _generation.stream(self, prompt, request, stop)
+
+    def generate_ids(
+        self,
+        rows: Iterable[ArrayLike],
+        max_new_tokens: int = 50,
+        *,
+        use_cache: bool = True,
+        stop_at_eos: bool = True,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+    ) -> list[list[int]]:
+        """`generate` for rows of ids, of any lengths."""
+        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
+        return _generation.generate_ids(self, rows, request)
+
+    def next_tokens(self, prompt: str, k: int = 16) -> list[Candidate]:
+        """The `k` likeliest next tokens, likeliest first."""
+        return _prediction.next_tokens(self, prompt, k)
+
+    @overload
+    def score(  # type: ignore[overload-overlap]
+        self, text: str, *, bos: bool = True, stride: int | None = None
+    ) -> Score: ...
+    @overload
+    def score(
+        self, text: Iterable[str], *, bos: bool = True, stride: int | None = None
+    ) -> list[Score]: ...
+    def score(
+        self, text: str | Iterable[str], *, bos: bool = True, stride: int | None = None
+    ) -> Score | list[Score]:
+        """Scores each token of a text, or of each of a list.
+
+        With `bos=False` no start token is put in front, so the first token is context only. A text
+        longer than the context is read in windows `stride` tokens apart (default: half a window).
+        """
+        scores = score_texts(self, as_texts("text", text), bos, stride)
+        return scores[0] if isinstance(text, str) else scores
+
+    def score_ids(self, rows: Iterable[ArrayLike], *, stride: int | None = None) -> list[Score]:
+        """`score` for rows of ids, of any lengths. A row's first id is context only."""
+        return score_ids(self, rows, stride)
+
+    @overload
+    def word_surprisal(self, text: str) -> list[Word]: ...  # type: ignore[overload-overlap]
+    @overload
+    def word_surprisal(self, text: Iterable[str]) -> list[list[Word]]: ...
+    def word_surprisal(self, text: str | Iterable[str]) -> list[Word] | list[list[Word]]:
+        """The surprisal of each word of a text, or of each of a list, in bits."""
+        words = word_surprisal(self, as_texts("text", text))
+        return words[0] if isinstance(text, str) else words
+
+    def loglikelihood(self, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, bool]]:
+        """For each (context, continuation): its log-probability in nats, and if it is greedy."""
+        return loglikelihood(self, pairs)
+
+    def classify(
+        self, texts: str | Iterable[str], *, pad_to: int | None = None
+    ) -> NDArray[np.float32]:
+        """A class head's probabilities at the last position: (texts, classes).
+
+        `pad_to` first cuts each text to that many tokens, or pads it with end-of-text.
+        """
+        return _prediction.classify(self, as_texts("texts", texts), pad_to)
+
+    def inspect(self, ids: ArrayLike) -> Trace:
+        """The hidden states and attention weights of one row of ids."""
+        return _inspection.inspect(self, ids)
+
+    def logit_lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
+        """The final norm and the head, on any (..., emb_dim) array."""
+        return _inspection.logit_lens(self, hidden)
+
+    def _require_language_head(self, action: str) -> None:
+        if self.config.n_classes is not None:
+            raise ValueError(f"this model has a class head, so it cannot {action}; use classify")
+
+
+def _check_placement(dtype: str, device: str, threads: int | None) -> tuple[str, str, int]:
+    """Runs before a checkpoint is opened, so that a mistake costs no download."""
+    return _checks.dtype(dtype), _checks.device(device), _checks.threads(threads)

@@ -1,0 +1,123 @@
+"""Fixtures that tests of every area share: tiny models, the real one, and the command line."""
+
+import importlib
+import io
+import json
+import os
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from gptkern import GPT2, Config
+from gptkern._shapes import tensor_shapes
+from gptkern._vocabulary import BYTE_ALPHABET
+from gptkern.checkpoints.huggingface import settings_for
+from gptkern.cli import main
+
+# With the 256 bytes and end-of-text, these 43 make 300 tokens. "Ġ" is how the files spell a space.
+MERGES = (
+    "Ġ t,Ġ a,h e,i n,r e,o n,Ġt he,e r,Ġ s,a t,Ġ w,Ġ o,e n,Ġ c,i t,i s,a n,o r,e s,Ġ b,e d,Ġ f,"
+    "in g,Ġ p,o u,Ġa n,a l,a r,Ġt o,Ġ m,Ġo f,Ġ in,Ġ d,Ġ h,Ġan d,Ġc at,Ġs at,Ġo n,Ġm at,T he,Ġ Ġ,"
+    "Ã ©,â Ģ"
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_model" in item.fixturenames:
+            item.add_marker(pytest.mark.real_weights)
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Imports a package that only some tests need. CI installs them all, so there none may lack."""
+
+    def load(module):
+        in_ci = os.environ.get("CI") == "true"
+        return importlib.import_module(module) if in_ci else pytest.importorskip(module)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def make_weights():
+    """Random weights in which every tensor matters: no bias is 0, and no scale is 1."""
+
+    def make(config, seed=0):
+        generator = np.random.default_rng(seed)
+        weights = {}
+        for name, shape in tensor_shapes(config):
+            values = generator.standard_normal(shape)
+            if len(shape) == 1:
+                values = 0.2 * values + name.endswith(".weight")
+            else:
+                values *= 1.5 / np.sqrt(shape[0] if name.startswith("h.") else shape[1])
+            weights[name] = values.astype(np.float32)
+        return weights
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def write_checkpoint(tmp_path_factory, make_weights):
+    """Writes a new Hugging Face folder, with a byte-level tokenizer of 300 tokens."""
+
+    def write(config, weights=None, tokenizer=True):
+        folder = tmp_path_factory.mktemp("checkpoint")
+        weights = make_weights(config) if weights is None else weights
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in weights.items()}
+        save_file(contiguous, folder / "model.safetensors", metadata={"format": "pt"})
+        (folder / "config.json").write_text(json.dumps(settings_for(config, {})))
+        if tokenizer:
+            merges = MERGES.split(",")
+            tokens = [*BYTE_ALPHABET, *(pair.replace(" ", "") for pair in merges), "<|endoftext|>"]
+            ids = {token: id_ for id_, token in enumerate(tokens)}
+            (folder / "vocab.json").write_text(json.dumps(ids))
+            (folder / "merges.txt").write_bytes("\n".join(["#version: 0.2", *merges, ""]).encode())
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_config():
+    return Config(300, 32, 48, 3, 2, qkv_bias=True, bos_id=299, eos_id=299)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(write_checkpoint, tiny_config):
+    return write_checkpoint(tiny_config)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_folder):
+    return GPT2.from_pretrained(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    return GPT2.from_pretrained()
+
+
+class Finished(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run_cli(capsys, monkeypatch):
+    """Runs the gptkern command in this process. `stdin` is text or bytes."""
+
+    def run(*arguments, stdin=""):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), "utf-8"))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([str(argument) for argument in arguments])
+        return Finished(exit_.value.code, *capsys.readouterr())
+
+    return run
