@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from gptkern import GPT2, Config
+from gptkern import GPT2, Config, info
 from gptkern._shapes import tensor_shapes
 from gptkern._vocabulary import BYTE_ALPHABET
 from gptkern.checkpoints.huggingface import settings_for
@@ -40,6 +40,20 @@ def need():
         return importlib.import_module(module) if in_ci else pytest.importorskip(module)
 
     return load
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not info()["cuda_devices"]:
+        pytest.skip("no CUDA device" if info()["cuda_built"] else "built without CUDA")
+    return request.param
+
+
+@pytest.fixture(scope="module", params=["float32", "bfloat16", "int8"])
+def dtype(request, device):
+    if (request.param, device) == ("int8", "cuda"):
+        pytest.skip("int8 runs on the CPU only")
+    return request.param
 
 
 @pytest.fixture(scope="session")
