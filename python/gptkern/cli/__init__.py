@@ -9,11 +9,15 @@ import click
 
 from gptkern import CheckpointError, __version__
 from gptkern.cli.convert import convert
+from gptkern.cli.corpus import corpus
+from gptkern.cli.filter import filter_corpus
 from gptkern.cli.generate import generate
 from gptkern.cli.info import info
 from gptkern.cli.next import next_tokens
 from gptkern.cli.output import printable
+from gptkern.cli.perplexity import perplexity
 from gptkern.cli.score import score
+from gptkern.cli.surprisal import surprisal
 
 __all__ = ["main"]
 
@@ -29,6 +33,10 @@ def commands() -> None:
 commands.add_command(generate)
 commands.add_command(next_tokens)
 commands.add_command(score)
+commands.add_command(perplexity)
+commands.add_command(surprisal)
+commands.add_command(corpus)
+commands.add_command(filter_corpus)
 commands.add_command(info)
 commands.add_command(convert)
 

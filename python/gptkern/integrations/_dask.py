@@ -1,0 +1,106 @@
+"""Runs a corpus job on a Dask cluster.
+
+The command reads the inputs and writes the parts, so workers need no shared files but the model's.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+from gptkern._extras import extra
+from gptkern.scoring.corpus import manifest
+from gptkern.scoring.corpus.local import LocalRunner
+from gptkern.scoring.corpus.rows import Part, score_part
+
+with extra("dask", "--scheduler"):
+    import distributed
+
+_CONNECT_SECONDS = 10
+_PARTS_PER_WORKER = 2  # one being scored, and one at hand for when that is done
+
+# A worker process holds one model, which its threads take turns with.
+_lock = threading.Lock()
+_held: list[tuple[Mapping[str, Any], LocalRunner]] = []
+
+
+class ClusterRunner:
+    def __init__(self, client: distributed.Client, source: Mapping[str, Any]) -> None:
+        self._client, self._source = client, source
+        self._description = client.submit(_describe, source, pure=False).result()
+
+    def describe(self) -> tuple[manifest.Model, int]:
+        return self._description  # type: ignore[no-any-return]
+
+    def score(
+        self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
+    ) -> Iterator[tuple[str, bytes]]:
+        waiting = iter(parts)
+        running: dict[distributed.Future[bytes], Part] = {}
+        finished = distributed.as_completed(loop=self._client.loop)
+        model = self.describe()[0]
+        while True:
+            # Counted anew each time, since workers come and go.
+            limit = _PARTS_PER_WORKER * max(1, len(self._client.nthreads()))
+            for part in islice(waiting, max(0, limit - len(running))):
+                # Dask looks inside its arguments for futures, but not inside a partial.
+                task = partial(_score, self._source, model, part, options)
+                future = self._client.submit(task, key=f"gptkern-{uuid4().hex}")
+                running[future] = part
+                finished.add(future)
+            if not running:
+                return
+            future = next(finished)
+            part = running.pop(future)
+            yield part.name, future.result()
+            advance(sum(map(len, part.lines)))
+
+
+@contextmanager
+def connect(
+    address: str, source: Mapping[str, Any], note: Callable[[str], None]
+) -> Iterator[ClusterRunner]:
+    """`source` has the arguments of `LocalRunner`. Waits until the cluster has a worker."""
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OSError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            note(f"waiting for a worker to join {address}")
+        try:
+            yield ClusterRunner(client, source)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise RuntimeError(
+                f"the Dask cluster gave up; run the command again to go on. It said: {error}"
+            ) from None
+
+
+def _runner(source: Mapping[str, Any], sha256: str | None) -> LocalRunner:
+    """The worker's model. One left by an earlier job is kept if it is known to be the same."""
+    with _lock:
+        if not (_held and _held[0][0] == source and _held[0][1].describe()[0].sha256 == sha256):
+            _held.clear()
+            threads = source["threads"] or distributed.get_worker().state.nthreads
+            _held.append((source, LocalRunner(**{**source, "threads": threads})))
+        return _held[0][1]
+
+
+def _describe(source: Mapping[str, Any]) -> tuple[manifest.Model, int]:
+    return _runner(source, None).describe()
+
+
+def _score(
+    source: Mapping[str, Any], model: manifest.Model, part: Part, options: manifest.Options
+) -> bytes:
+    runner = _runner(source, model.sha256)
+    if runner.describe()[0].sha256 != model.sha256:
+        raise ValueError(
+            f"the worker {distributed.get_worker().address} finds another model at {model.source} "
+            "than the job began with; give every worker the same files"
+        )
+    return score_part(runner.model, part, options)

@@ -1,0 +1,115 @@
+"""The record of a corpus job. Users keep these: every release must read every earlier version."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from gptkern._files import atomic
+
+NAME = "manifest.json"
+_FORMAT = "gptkern-corpus"
+_VERSION = 1
+_MAX_BYTES = 2**28
+
+_Record = TypeVar("_Record", bound="Model | Options | Input")
+
+
+@dataclass(frozen=True)
+class Model:
+    source: str
+    revision: str | None
+    sha256: str  # decides whether it is the same model, wherever it is loaded from
+    dtype: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Options:
+    field: str
+    id_field: str
+    max_tokens: int | None
+    stride: int
+    part_bytes: int
+
+
+@dataclass(frozen=True)
+class Input:
+    file: str  # as first given, and as the rows name it
+    path: str  # where it last was, from the job's folder
+    sha256: str
+    n_bytes: int
+    n_lines: int
+    n_parts: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    model: Model
+    options: Options
+    inputs: list[Input]
+
+    def part_names(self) -> Iterator[str]:
+        for index, shard in enumerate(self.inputs):
+            yield from (part_name(index, part) for part in range(shard.n_parts))
+
+    def differences(self, new: "Manifest") -> Iterator[str]:
+        """Why rows made as `new` says could not stand beside this job's."""
+        if self.model.sha256 != new.model.sha256:
+            yield f"the model {new.model.source} is not the one it used ({self.model.source})"
+        before = {"dtype": self.model.dtype, "device": self.model.device, **asdict(self.options)}
+        after = {"dtype": new.model.dtype, "device": new.model.device, **asdict(new.options)}
+        for name, value in before.items():
+            if value != after[name]:
+                old, now = ("unset" if v is None else v for v in (value, after[name]))
+                yield f"--{name.replace('_', '-')} was {old} and is now {now}"
+        if len(self.inputs) != len(new.inputs):
+            yield f"the number of inputs was {len(self.inputs)} and is now {len(new.inputs)}"
+            return
+        for old_input, new_input in zip(self.inputs, new.inputs, strict=True):
+            if Path(old_input.file).name != Path(new_input.file).name:
+                yield f"the input {new_input.file} stands where {old_input.file} did"
+            elif old_input.sha256 != new_input.sha256:
+                yield f"the input {new_input.file} has changed"
+
+
+def part_name(input_index: int, part_index: int) -> str:
+    return f"part-{input_index:05d}-{part_index:06d}.jsonl"
+
+
+def save(folder: Path, manifest: Manifest) -> None:
+    content = {"format": _FORMAT, "version": _VERSION, **asdict(manifest)}
+    with atomic(folder / NAME) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def load(folder: Path) -> Manifest:
+    path = folder / NAME
+    if not path.is_file():
+        raise ValueError(f"{folder} has no {NAME}; give a folder that `gptkern corpus` wrote")
+    try:
+        with path.open("rb") as file:
+            content = json.loads(file.read(_MAX_BYTES))
+        if content["format"] != _FORMAT:
+            raise ValueError(f"its format is {content['format']!r}")
+        if content["version"] == _VERSION:
+            return Manifest(
+                _record(Model, content["model"]),
+                _record(Options, content["options"]),
+                [_record(Input, item) for item in content["inputs"]],
+            )
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a corpus manifest: {cause}") from None
+    raise ValueError(
+        f"{path} has version {content['version']!r}, and this gptkern reads up to {_VERSION}; "
+        "upgrade gptkern"
+    )
+
+
+def _record(kind: type[_Record], content: dict[str, Any]) -> _Record:
+    for name, allowed in get_type_hints(kind).items():
+        if not isinstance(content[name], allowed):
+            raise TypeError(f"its {name} is {content[name]!r}")
+    return kind(**{field.name: content[field.name] for field in fields(kind)})  # type: ignore[return-value]
