@@ -1,0 +1,51 @@
+"""Shapes, tolerances and comparisons for the tests of whole models."""
+
+import numpy as np
+
+from gptkern import Config
+
+DTYPES = ["float32", "bfloat16", "int8"]
+
+# No size is a whole number of vectors, and the context spans three pages of the cache.
+SMALL = Config(vocab_size=211, context_length=140, emb_dim=38, n_heads=2, n_layers=2, qkv_bias=True)
+
+# The largest error allowed to a small model's logit, as a share of the logits' spread. The low
+# precisions get 32 of their rounding steps, for the worst of many logits after nine products.
+TOLERANCE = {"float32": 1e-4, "bfloat16": 32 / 256, "int8": 32 / 127}
+
+
+def random_ids(config, *shape, seed=0):
+    return np.random.default_rng(seed).integers(config.vocab_size, size=shape)
+
+
+def random_rows(config, lengths, seed=0):
+    return [random_ids(config, n, seed=seed + row).tolist() for row, n in enumerate(lengths)]
+
+
+def log_softmax(logits):
+    shifted = logits - logits.max(axis=-1, keepdims=True).astype(np.float64)
+    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return shifted
+
+
+def assert_same_bits(actual, expected):
+    assert actual.dtype == expected.dtype
+    assert actual.shape == expected.shape
+    if actual.tobytes() != expected.tobytes():
+        np.testing.assert_array_equal(actual, expected)
+        raise AssertionError("the values are equal, but the signs of zeros or NaNs differ")
+
+
+def logits_behind(model, prompt, new):
+    """The logits that each new token was picked from, by plain calls of `model`."""
+    ids, context = [*prompt, *new], model.config.context_length
+    within = model(ids[:-1][:context])[len(prompt) - 1 :]
+    ends = range(max(len(prompt), context + 1), len(ids))
+    return np.array([*within, *(model(ids[end - context : end])[-1] for end in ends)])
+
+
+def assert_greedy(oracle, prompt, new, dtype):
+    """Each token is the oracle's first choice, or so close to it that rounding may swap them."""
+    logits = logits_behind(oracle, prompt, new)
+    shortfall = logits.max(axis=-1) - logits[np.arange(len(new)), new]
+    assert shortfall.max() <= TOLERANCE[dtype] * logits.std()

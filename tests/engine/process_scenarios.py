@@ -1,0 +1,208 @@
+"""Scenarios that need a process of their own: python process_scenarios.py NAME [ARG]."""
+
+import ctypes
+import gc
+import mmap
+import multiprocessing
+import os
+import re
+import resource
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+from engine_tools import DTYPES, SMALL, assert_same_bits, random_ids
+
+import gptkern
+from gptkern import GPT2, Config, ops
+
+MEDIUM = Config(vocab_size=4096, context_length=1024, emb_dim=256, n_heads=4, n_layers=4)
+MEGABYTE = 2**20
+
+
+def use(model):
+    """Runs every kind of call once, and returns all that they gave."""
+    ids = random_ids(model.config, 20)
+    return (
+        model(ids).tobytes(),
+        model.generate_ids([ids, ids[:3]], 3),
+        model.generate_ids([ids], 3, temperature=1, top_p=0.9, seed=0),
+        model.score_ids([ids])[0].logprobs.tobytes(),
+        ops.matmul(np.ones((40, 70)), np.ones((70, 300)), threads=model.threads).tobytes(),
+    )
+
+
+def status(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def private_bytes():
+    gc.collect()
+    return 1024 * status("RssAnon")
+
+
+def keep_using(model):
+    started = threading.Event()
+
+    def loop():
+        while True:
+            use(model)
+            started.set()
+
+    threading.Thread(target=loop, daemon=True).start()
+    started.wait()
+
+
+def fork(moment):
+    model = GPT2.random(SMALL, threads=2)
+    expected = use(model)
+    if moment == "mid_call":
+        keep_using(model)
+
+    def child():
+        nonlocal model
+        assert use(model) == expected
+        model = GPT2.random(SMALL, threads=2)  # and the inherited one is dropped
+        assert use(model) == expected
+
+    for _ in range(5):
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    assert use(model) == expected
+
+
+def exit_mid_call():
+    keep_using(GPT2.random(SMALL, threads=2))
+
+
+def interrupt(call):
+    model = GPT2.random(MEDIUM, threads=2)
+    expected = use(model)
+    long_row, tall = random_ids(MEDIUM, 2_000_000), np.ones((1, 300_000, 16), np.float32)
+    # Left alone, each of these takes a minute or so.
+    run = {
+        "score": lambda: model.score_ids([long_row]),
+        "generate": lambda: model.generate_ids([[1]] * 500, 1000),
+        "kv_free": lambda: model.generate_ids([long_row[:1024]], 1000, use_cache=False),
+        "attention": lambda: ops.attention(tall, tall, tall, threads=2),
+        "cross_entropy": lambda: ops.linear_cross_entropy(
+            tall, tall[0].T, np.zeros(tall.shape[:2], int), threads=2
+        ),
+    }[call]
+    # Counted in processor time, which a busy machine does not stretch.
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, 0.5)
+    due = time.process_time() + 0.5
+    try:
+        run()
+    except KeyboardInterrupt:
+        late = time.process_time() - due
+    else:
+        raise AssertionError("the call was not interrupted")
+    assert late < 2, f"the two threads ran on for {late:.1f} s between them"
+    assert use(model) == expected
+
+
+def one_core():
+    expected = use(GPT2.random(SMALL, threads=1))
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    assert gptkern.info()["threads"] == GPT2.random(SMALL).threads == 1
+    assert use(GPT2.random(SMALL, threads=8)) == expected
+
+
+def idle():
+    model = GPT2.random(SMALL, threads=4)
+    use(model)
+    time.sleep(0.3)
+    before = time.process_time()
+    time.sleep(0.5)
+    assert time.process_time() - before < 0.01
+
+
+def floating_point_mode():
+    for dtype in DTYPES:
+        use(GPT2.random(SMALL, dtype=dtype, threads=2))
+    smallest = np.array([1], np.uint32).view(np.float32)
+    assert (smallest * np.float32(2)).view(np.uint32) == 2
+    assert (np.float32(1) + np.array([2**-25, -(2**-26)], np.float32) == 1).all()
+
+
+def many_calls():
+    model = GPT2.random(SMALL, threads=2)
+    for _ in range(20):
+        use(model)
+    memory, threads = private_bytes(), status("Threads")
+    for _ in range(1000):
+        use(model)
+    assert private_bytes() - memory < 2 * MEGABYTE
+    assert status("Threads") == threads
+
+
+def many_loads():
+    config = Config(vocab_size=2048, context_length=256, emb_dim=128, n_heads=2, n_layers=2)
+    sizes = []
+    for index in range(26):
+        use(GPT2.random(config, dtype=DTYPES[index % 3], threads=2))
+        sizes.append((private_bytes(), status("Threads")))
+    (memory, threads), (final_memory, final_threads) = sizes[5], sizes[-1]
+    assert final_memory - memory < config.num_bytes(), sizes
+    assert final_threads <= threads
+
+
+def many_prompts():
+    config = Config(vocab_size=64, context_length=1024, emb_dim=64, n_heads=1, n_layers=8)
+    model = GPT2.random(config, threads=2)
+    model.generate_ids([[1]] * 500, 2)
+    peak = status("VmHWM")
+    model.generate_ids([[1]] * 5000, 2)  # a page of cache for each would be 1.3 GB
+    assert 1024 * (status("VmHWM") - peak) < 50 * MEGABYTE
+
+
+def too_many_logits():
+    model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
+    expected = use(model)
+    limit = 1024 * status("VmSize") + 2000 * MEGABYTE
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    try:
+        model(np.zeros((43, 1024), int))
+    except MemoryError as error:
+        assert re.search(r"8\.2\d* GiB|8\.[89]\d* GB", str(error)), error
+    else:
+        raise AssertionError("8.9 GB fitted into 2")
+    assert use(model) == expected
+
+
+def logits_past_two_to_the_31():
+    model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
+    ids = random_ids(model.config, 43, 1024).astype(np.int32)
+    logits = hollow_floats(ids.size * 50257, solid=1024 * 50257).reshape(ids.size, 50257)
+    model._engine.logits(ids.ravel(), np.full(43, 1024, np.int64), logits, last_only=False)
+    assert_same_bits(logits[:1024], model(ids[0]))
+    assert_same_bits(logits[-1024:], model(ids[-1]))
+
+
+def hollow_floats(count, solid):
+    """A huge array in little memory: but for `solid` values at each end, it is one block again."""
+    file, block, map_fixed = os.memfd_create("logits"), 16 * MEGABYTE, 0x10
+    os.ftruncate(file, 4 * count)
+    array = np.frombuffer(mmap.mmap(file, 4 * count), np.float32)
+    remap = ctypes.CDLL(None).mmap
+    remap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    remap.restype = ctypes.c_void_p
+    first = (4 * solid // block + 1) * block
+    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE | map_fixed
+    for offset in range(first, 4 * (count - solid) - block, block):
+        address = array.ctypes.data + offset
+        assert (
+            remap(address, block, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, first) == address
+        )
+    return array
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

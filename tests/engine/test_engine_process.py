@@ -1,0 +1,98 @@
+"""The engine as a guest in someone else's process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from engine_tools import SMALL, assert_same_bits, random_rows
+
+from gptkern import ops
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process interface")
+
+
+def run(*scenario):
+    script = Path(__file__).with_name("process_scenarios.py")
+    with subprocess.Popen(
+        [sys.executable, "-X", "faulthandler", script, *scenario],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's own threads would blur the counts
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            _, errors = process.communicate(timeout=300)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # a child that hangs must not outlive this
+    assert process.returncode == 0, errors
+
+
+@pytest.mark.parametrize("models", [1, 2])
+def test_python_threads_get_the_results_of_taking_turns(models, small_model, device):
+    loaded = [small_model(device=device, threads=2) for _ in range(models)]
+    rows = random_rows(SMALL, range(2, 10))
+
+    def work(index):
+        model, row = loaded[index % models], rows[index]
+        return (
+            model(row).tobytes(),
+            model.generate_ids([row], 3),
+            model.score_ids([row])[0].logprobs.tobytes(),
+        )
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == list(map(work, range(8)))
+
+
+def test_python_threads_may_share_a_packed_matrix(dtype, device):
+    random = np.random.default_rng(0)
+    packed = ops.pack(random.standard_normal((70, 130)), dtype=dtype, device=device)
+    inputs = [random.standard_normal((rows, 70)) for rows in range(1, 25)]
+    with ThreadPoolExecutor(4) as pool:
+        products = list(pool.map(lambda a: ops.matmul(a, packed, threads=1 + len(a) % 3), inputs))
+    for a, product in zip(inputs, products, strict=True):
+        assert_same_bits(product, ops.matmul(a, packed))
+
+
+@pytest.mark.large
+class TestInAProcessOfItsOwn:
+    @pytest.mark.parametrize("moment", ["between_calls", "mid_call"])
+    def test_a_forked_child_works(self, moment):
+        run("fork", moment)
+
+    def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
+        run("exit_mid_call")
+
+    @pytest.mark.parametrize("call", ["score", "generate", "kv_free", "attention", "cross_entropy"])
+    def test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable(self, call):
+        run("interrupt", call)
+
+    @linux_only
+    def test_one_core_gets_one_thread_and_survives_eight(self):
+        run("one_core")
+
+    def test_an_idle_model_uses_no_processor_time(self):
+        run("idle")
+
+    def test_subnormals_and_rounding_are_left_as_they_were(self):
+        run("floating_point_mode")
+
+    @linux_only
+    @pytest.mark.parametrize("scenario", ["many_calls", "many_loads", "many_prompts"])
+    def test_memory_does_not_grow(self, scenario):
+        run(scenario)
+
+    @linux_only
+    def test_logits_that_do_not_fit_raise_memory_error_with_their_size(self):
+        run("too_many_logits")
+
+    @linux_only
+    def test_logits_past_two_to_the_31_values_are_right(self):
+        run("logits_past_two_to_the_31")
