@@ -33,7 +33,9 @@ def assert_matches(model, oracle, ids):
     logits, expected = model(ids), oracle(ids)
     assert logits.dtype == np.float32
     assert logits.shape == expected.shape
-    assert np.abs(logits - expected).max() <= TOLERANCE[model.dtype] * expected.std()
+    errors = np.abs(logits - expected) / expected.std()
+    assert errors.max() <= TOLERANCE[model.dtype]
+    assert np.sqrt(np.square(errors).mean()) <= TOLERANCE[model.dtype] / 8
 
 
 @pytest.mark.parametrize(
