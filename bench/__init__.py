@@ -1,0 +1,1 @@
+"""Benchmarks of gptkern against this machine's limits and against other runtimes."""

@@ -1,0 +1,97 @@
+"""python -m bench.accuracy: how far each type's answers are from the float64 oracle's."""
+
+from pathlib import Path
+
+import click
+
+from bench import options, targets, texts
+from bench.agreement import agreement
+from bench.report import Figure, Report, Row, progress
+from gptkern import GPT2, reference
+
+COMPARED_TOKENS = 1024
+
+
+def _first_ids(model: GPT2, path: Path, count: int) -> list[int]:
+    ids = list(model.tokenizer.encode(texts.read(path)))[:count]
+    if len(ids) < 2:
+        raise click.ClickException(f"{path} has fewer than two tokens")
+    return ids
+
+
+def _against_oracle(source: str, models: dict[str, GPT2], files: tuple[Path, ...]) -> list[Row]:
+    oracle, model = reference.GPT2.from_pretrained(source), next(iter(models.values()))
+    slack, rows = targets.ACCURACY_SLACK.get(source), []
+    for path in files:
+        progress(f"Comparing logits: {path.name!r}")
+        ids = _first_ids(model, path, min(COMPARED_TOKENS, model.config.context_length))
+        exact = oracle(ids)
+        for dtype in models:
+            found, target = agreement(exact, models[dtype](ids)), targets.ACCURACY.get(dtype)
+            most_kl = slack * target.kl if slack and target else None
+            least_same = 1 - slack * target.changed_tokens if slack and target else None
+            rows.append(
+                {
+                    "Type": dtype,
+                    "Text": path.name,
+                    "Tokens": Figure(len(ids)),
+                    "Mean KL, nats": Figure(found.kl, "{:.2g}", at_most=most_kl),
+                    "Same top token": Figure(found.same_top, "{:.1%}", least_same),
+                }
+            )
+    return sorted(rows, key=lambda row: list(models).index(row["Type"]))
+
+
+def _perplexities(source: str, models: dict[str, GPT2], path: Path, count: int) -> list[Row]:
+    """Windows do not overlap and there is no start token, as in published perplexities."""
+    ids, found = _first_ids(models["float32"], path, count), {}
+    for dtype, model in models.items():
+        progress(f"Scoring {len(ids):,} tokens: {dtype}")
+        found[dtype] = model.score_ids([ids], stride=model.config.context_length)[0].perplexity
+    rows = []
+    for dtype, perplexity in found.items():
+        row: Row = {"Type": dtype, "Text": path.name, "Tokens": Figure(len(ids))}
+        row["Perplexity"] = Figure(perplexity, "{:.3f}")
+        if dtype != "float32":
+            judged = targets.ACCURACY_SLACK.get(source) == 1
+            most = targets.ACCURACY[dtype].perplexity_change if judged else None
+            change = abs(perplexity / found["float32"] - 1)
+            row["Distance from float32"] = Figure(change, "{:.3%}", at_most=most)
+        rows.append(row)
+    return rows
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=options.FILE)
+@click.option("--perplexity", type=options.FILE, help="Also compare this file's perplexity.")
+@click.option("--perplexity-tokens", type=click.IntRange(2), default=50_000, show_default=True)
+@options.dtypes
+@options.threads
+@options.model
+@options.json_path
+def main(
+    files: tuple[Path, ...],
+    perplexity: Path | None,
+    perplexity_tokens: int,
+    dtypes: list[str],
+    threads: int,
+    model: str,
+    json_path: Path | None,
+) -> None:
+    """Compare each type with the oracle over the first 1,024 tokens of each of FILES."""
+    if not dtypes or not (files or perplexity):
+        raise click.UsageError("name at least one type, and a file or --perplexity FILE")
+    report = Report(json_path, options.setup(model=model))
+    with options.one_line_errors():
+        needed = dict.fromkeys(["float32", *dtypes] if perplexity else dtypes)
+        models = {name: GPT2.from_pretrained(model, dtype=name, threads=threads) for name in needed}
+    if files:
+        rows = _against_oracle(model, {dtype: models[dtype] for dtype in dtypes}, files)
+        report.table("Against the oracle", rows)
+    if perplexity:
+        report.table("Perplexity", _perplexities(model, models, perplexity, perplexity_tokens))
+    report.finish()
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m bench.accuracy")

@@ -1,0 +1,77 @@
+"""The roof of a job: the time in which this machine could do it at best.
+
+A job is a list of steps, each one pass over the weights. A step takes the longer of its bytes at
+the memory's bandwidth and its arithmetic at the processor's peak.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gptkern import Config
+
+WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "int8": 1}
+CACHE_BYTES = {"float32": 4, "bfloat16": 2, "int8": 2}
+# Some processors cannot hold the probe's peak in any real matmul, so the float32 peak is at most
+# this multiple of the best library's rate.
+LIBRARY_HEADROOM = 1.3
+
+
+@dataclass(frozen=True)
+class Step:
+    weights: float = 0  # values read, in the model's type
+    cached: float = 0  # keys and values read, in the cache's type
+    matmul_flops: float = 0
+    attention_flops: float = 0  # counted at the float32 peak in every type
+
+
+@dataclass(frozen=True)
+class Limits:
+    bandwidth: float  # bytes a second
+    peaks: dict[str, float]  # operations a second, for the types that have instructions
+
+    def capped(self, library_rate: float) -> "Limits":
+        peak = min(self.peaks["float32"], LIBRARY_HEADROOM * library_rate)
+        return Limits(self.bandwidth, self.peaks | {"float32": peak})
+
+    def memory_seconds(self, step: Step, dtype: str) -> float:
+        size = step.weights * WEIGHT_BYTES[dtype] + step.cached * CACHE_BYTES[dtype]
+        return size / self.bandwidth
+
+    def arithmetic_seconds(self, step: Step, dtype: str) -> float:
+        float32 = self.peaks["float32"]
+        return step.matmul_flops / self.peaks.get(dtype, float32) + step.attention_flops / float32
+
+    def seconds(self, steps: Iterable[Step], dtype: str) -> float:
+        return sum(
+            max(self.memory_seconds(step, dtype), self.arithmetic_seconds(step, dtype))
+            for step in steps
+        )
+
+
+def forward(config: Config, lengths: Sequence[int], *, past: int = 0, every_row: bool) -> Step:
+    """One pass over rows of these lengths, each after `past` cached positions.
+
+    Unless `every_row` needs logits, only a row's last token runs the head and all of the last
+    block; its other tokens stop at that block's keys and values.
+    """
+    width = config.emb_dim
+    block = 4 * width**2 + 2 * width * config.feed_forward_dim
+    weights = config.n_layers * block + config.vocab_size * width
+    up_to_last_keys = (config.n_layers - 1) * block + 2 * width**2
+    tokens = sum(lengths)
+    finished = tokens if every_row else len(lengths)
+    pairs = sum(length * past + length * (length + 1) // 2 for length in lengths)
+    return Step(
+        weights=weights,
+        cached=2 * config.n_layers * width * past * len(lengths),
+        matmul_flops=2 * (finished * weights + (tokens - finished) * up_to_last_keys),
+        attention_flops=4 * config.n_layers * width * pairs,
+    )
+
+
+def generation(config: Config, rows: int, prompt: int, new_tokens: int) -> list[Step]:
+    """Reading the prompts gives the first new token, and each further step one more."""
+    return [forward(config, [prompt] * rows, every_row=False)] + [
+        forward(config, [1] * rows, past=past, every_row=False)
+        for past in range(prompt, prompt + new_tokens - 1)
+    ]

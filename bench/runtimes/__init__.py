@@ -1,0 +1,80 @@
+"""One driver for each runtime. An entry such as "llama.cpp:Q8_0" names a runtime and a type."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+Rows = list[list[int]]
+
+
+class Runtime(Protocol):
+    def generate(self, rows: Rows, new_tokens: int) -> Rows:
+        """Continues rows of one length greedily, past any end-of-text token."""
+
+    def score(self, rows: Rows) -> Sequence[np.ndarray]:
+        """The log-probability of every token but the first of each row."""
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        """(tokens, vocabulary), from the same arithmetic as `score`."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    driver: str  # the module here; its class has the same name in camel case
+    package: str  # whose version is reported
+    modules: tuple[str, ...]  # needed to convert the model and to run it
+    dtypes: tuple[str, ...]
+    converts: bool = True
+
+
+PEERS = {
+    "transformers": Peer(
+        "transformers", "transformers", ("torch", "transformers"), ("float32", "bfloat16"), False
+    ),
+    "llama.cpp": Peer(
+        "llama_cpp",
+        "llama-cpp-python",
+        ("llama_cpp", "gguf"),
+        ("float32", "float16", "bfloat16", "Q8_0", "Q4_0"),
+    ),
+    "ctranslate2": Peer(
+        "ctranslate2", "ctranslate2", ("ctranslate2", "torch", "transformers"), ("float32", "int8")
+    ),
+    "onnxruntime": Peer(
+        "onnxruntime", "onnxruntime", ("onnxruntime", "onnx"), ("float32", "int8", "int8-blocks")
+    ),
+    "openvino": Peer(
+        "openvino", "openvino", ("openvino",), ("float32", "float16", "bfloat16", "int8")
+    ),
+}
+
+
+def missing(modules: Iterable[str]) -> list[str]:
+    return [module for module in modules if not find_spec(module)]
+
+
+def load(entry: str, model: str, peer_models: Path | None, threads: int) -> Runtime:
+    """Opens an entry and runs it once, which starts its threads and pages in its weights."""
+    name, dtype = entry.split(":")
+    peer = PEERS.get(name)
+    driver = peer.driver if peer else name
+    source = peer_models / name if peer and peer.converts else model
+    create = getattr(import_module(f"{__name__}.{driver}"), driver.title().replace("_", ""))
+    runtime = create(source, dtype, threads)
+    runtime.generate([list(range(16))], 2)
+    return runtime
+
+
+def batches(rows: Rows, tokens: int) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Rows of like length, padded at the end to at most `tokens` in all, with their indices."""
+    order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+    while order:
+        width = len(rows[order[0]])
+        count = max(1, tokens // width)
+        indices, order = order[:count], order[count:]
+        yield indices, np.array([rows[i] + [0] * (width - len(rows[i])) for i in indices])

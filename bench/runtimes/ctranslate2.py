@@ -1,0 +1,36 @@
+import json
+from pathlib import Path
+
+import ctranslate2
+import numpy as np
+
+from bench.runtimes import Rows
+
+BATCH_TOKENS = 512
+
+
+class Ctranslate2:
+    def __init__(self, folder: Path, dtype: str, threads: int) -> None:
+        self._generator = ctranslate2.Generator(
+            str(folder), compute_type=dtype, intra_threads=threads
+        )
+        self._names = json.loads((folder / "vocabulary.json").read_bytes())
+
+    def _named(self, rows: Rows) -> list[list[str]]:
+        return [[self._names[token] for token in row] for row in rows]
+
+    def generate(self, rows: Rows, new_tokens: int) -> Rows:
+        # Leaving the prompt out of the result also has it read in one pass.
+        results = self._generator.generate_batch(
+            self._named(rows), max_length=new_tokens, end_token=[], include_prompt_in_result=False
+        )
+        return [result.sequences_ids[0] for result in results]
+
+    def score(self, rows: Rows) -> list[np.ndarray]:
+        results = self._generator.score_batch(
+            self._named(rows), max_batch_size=BATCH_TOKENS, batch_type="tokens"
+        )
+        return [np.array(result.log_probs) for result in results]
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return np.array(self._generator.forward_batch([ids]))[0]

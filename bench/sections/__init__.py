@@ -1,0 +1,16 @@
+"""The sections of `python -m bench`. Each measures one thing and adds its table to the report."""
+
+from bench.sections import generation, kernels, new_process, threads, whole_jobs
+
+SECTIONS = {
+    "roof": whole_jobs.roof,
+    "jobs": whole_jobs.jobs,
+    "kernels": kernels.kernels,
+    "position": generation.late_position,
+    "prompts": generation.many_prompts,
+    "sampling": generation.sampling,
+    "scaling": threads.second_thread,
+    "contention": threads.contention,
+    "memory": new_process.memory,
+    "startup": new_process.first_token,
+}

@@ -1,0 +1,52 @@
+"""What gptkern aims for, with GPT-2 124M on two threads."""
+
+from dataclasses import dataclass
+
+from bench.roof import Limits
+
+# The least share of the roof. The roof counts every weight as read, and greedy decoding skips
+# most of the head, so it can pass 100%.
+_ARITHMETIC_SHARES = {"float32": 0.80, "bfloat16": 0.65, "int8": 0.50}
+ROOF_SHARE = {
+    "decode": {"float32": 1.10, "bfloat16": 1.00, "int8": 0.80},
+    "batch": {"float32": 0.60},
+    "prompt": _ARITHMETIC_SHARES,
+    "kv-free": {"float32": 0.65},
+    "score": _ARITHMETIC_SHARES,
+    "sentences": _ARITHMETIC_SHARES,
+}
+OVER_TRANSFORMERS = {"decode": 1.5, "prompt": 1.2, "kv-free": 1.2, "score": 1.5, "sentences": 1.5}
+OVER_RIVAL = {"decode": 1.3, "batch": 1.5, "prompt": 1.1, "score": 1.5, "sentences": 1.5}
+# A type's rival is the fastest peer whose KL is at most this.
+RIVAL_KL = {"float32": 1e-5, "bfloat16": 0.01, "int8": 0.1}
+# The most time that scoring takes, over float32's, where a type has no instructions.
+WIDENED_TIME = {"bfloat16": 1.10, "int8": 1.20}
+
+PEAK_MEGABYTES = {"float32": 750, "bfloat16": 500, "int8": 400}
+FIRST_TOKEN_TIME = 1 / 3  # of transformers'
+SECOND_THREAD_GAIN = 0.90  # of the roof's
+LATE_SHARE_LOSS = 0.10  # between decoding from the start and at position 1,000
+MANY_PROMPTS = 0.90  # of a full batch's speed
+SAMPLING = {"top_k": (50, 0.90), "top_p": (0.9, 0.70)}  # the setting; the share of greedy's speed
+FAIR_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    kl: float
+    changed_tokens: float
+    perplexity_change: float
+
+
+ACCURACY = {"bfloat16": Accuracy(0.0005, 0.015, 0.002), "int8": Accuracy(0.004, 0.04, 0.01)}
+# The multiple of GPT-2's KL and changed tokens that a model is allowed.
+ACCURACY_SLACK = {"openai-community/gpt2": 1, "gpt2": 1, "distilbert/distilgpt2": 2}
+
+
+def applies(job: str, dtype: str, limits: Limits) -> bool:
+    """Only decoding, which memory bounds, has targets in a type that the processor must widen."""
+    return job == "decode" or dtype in limits.peaks
+
+
+def roof_share(job: str, dtype: str, limits: Limits) -> float | None:
+    return ROOF_SHARE[job].get(dtype) if applies(job, dtype, limits) else None

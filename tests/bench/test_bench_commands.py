@@ -1,0 +1,93 @@
+"""The commands run to the end on a tiny model. Nothing here judges a speed."""
+
+import json
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench import kernel_libraries
+from bench.sections import SECTIONS, kernels, new_process
+from gptkern import reference
+
+linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
+
+
+@pytest.fixture
+def run_bench(tiny_config, write_checkpoint, tmp_path):
+    folder = write_checkpoint(replace(tiny_config, context_length=1024))
+
+    def run(module, flags, *paths):
+        command = [sys.executable, "-m", module, *flags.split(), *paths]
+        command += ["--model", folder, "--json", tmp_path / "results.json"]
+        done = subprocess.run(
+            command, cwd=Path(__file__).parents[2], capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        results = json.loads((tmp_path / "results.json").read_text())
+        assert all(f"### {title}\n\n| " in done.stdout for title in results["tables"])
+        return results
+
+    return run
+
+
+@linux_only
+def test_every_section_reports_a_table(run_bench):
+    results = run_bench("bench", "--dtypes int8 --peers none --rounds 1 --kernels 512")
+    assert len(results["tables"]) == len(SECTIONS)
+    decode = results["tables"]["Whole jobs"][0]
+    share = decode["Tokens/s"] / decode["Roof"]
+    assert decode["Share of roof"] == {"value": share, "at_least": 0.8, "met": share >= 0.8}
+
+
+def test_the_race_names_a_peer_that_it_cannot_run(run_bench, tmp_path):
+    flags = "--peers openvino --dtypes float32 --jobs decode,score"
+    results = run_bench("bench.race", flags, tmp_path / "no-models")
+    assert any(note.startswith("openvino is left out") for note in results["notes"])
+    (row,) = results["tables"]["Tokens a second"]
+    rounds = results["samples"]["score"]["gptkern:float32"]
+    assert len(rounds) == 3 and row["score"] == max(rounds)
+    assert row["KL"] < 1e-8
+
+
+def test_accuracy_ranks_the_types(run_bench, tmp_path):
+    text = tmp_path / "story.txt"
+    text.write_text("The pilot found the bridge, and then the boat. " * 8)
+    tables = run_bench("bench.accuracy", "--perplexity", text, text)["tables"]
+    kl = {row["Type"]: row["Mean KL, nats"] for row in tables["Against the oracle"]}
+    assert kl["float32"] < 1e-8 < kl["bfloat16"] < kl["int8"]
+    exact, *others = tables["Perplexity"]
+    assert [row["Distance from float32"] for row in others] == [
+        abs(row["Perplexity"] / exact["Perplexity"] - 1) for row in others
+    ]
+
+
+@linux_only
+def test_the_memory_watch_sees_a_peak_that_has_passed():
+    program = "import time; x = b'1' * 100_000_000; time.sleep(0.3); del x; time.sleep(0.05)"
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        assert 100e6 < new_process.peak_private_bytes(process) < 150e6
+
+
+@pytest.mark.parametrize("library", [kernel_libraries.Numpy, kernel_libraries.Torch])
+def test_the_libraries_are_timed_on_the_same_functions(library, need):
+    if library is kernel_libraries.Torch:
+        need("torch")
+    peer = library(threads=2)
+    random = np.random.default_rng(0)
+    for case in kernels.CASES:
+        inputs = [random.random([min(n, 9) for n in shape], np.float32) for shape in case.shapes]
+        if case.function == "linear_cross_entropy":
+            inputs[2] = np.arange(9)
+        if library is kernel_libraries.Numpy and case.options.get("approximate") == "none":
+            continue
+        given = [peer.array(values) for values in inputs]
+        if case.has_weights:
+            given[1] = peer.weights(inputs[1])
+        got = getattr(peer, case.function)(*given, **case.options)
+        expected = getattr(reference, case.function)(*inputs, **case.options)
+        np.testing.assert_allclose(np.asarray(got), expected, atol=1e-5, err_msg=case.name)

@@ -1,0 +1,92 @@
+import math
+
+import click
+import numpy as np
+import pytest
+
+from bench import jobs, rivals, texts
+from bench.agreement import agreement
+from bench.report import SHARE, Figure, markdown
+from bench.runtimes import batches
+from gptkern import Config
+
+FIELD = {
+    "gptkern:int8": (900, 0.002),
+    "slow:float32": (20, 0),
+    "close:float32": (55, 0),
+    "exact:float32": (60, 1e-5),
+    "half:float16": (100, 2e-5),
+    "blocks:int8": (150, 0.05),
+    "rough:int8": (500, 1.5),
+    "broken:int8": (800, math.nan),
+}
+RATES, KL = ({entry: pair[i] for entry, pair in FIELD.items()} for i in (0, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [("float32", "exact:float32"), ("bfloat16", "half:float16"), ("int8", "blocks:int8")],
+)
+def test_the_rival_is_the_fastest_peer_that_is_accurate_enough(dtype, expected):
+    assert rivals.rival(dtype, RATES, KL) == expected
+
+
+def test_there_is_no_rival_without_an_accurate_peer():
+    rates = {"gptkern:int8": 900, "rough:int8": 500}
+    assert rivals.rival("int8", rates, KL) is None
+    assert rivals.contenders(rates, KL) == ["gptkern:int8"]
+
+
+def test_late_rounds_leave_out_peers_that_cannot_become_a_rival():
+    left_out = set(FIELD) - set(rivals.contenders(RATES, KL))
+    assert left_out == {"slow:float32", "rough:int8", "broken:int8"}
+
+
+def test_a_lead_beyond_the_roof_is_not_required():
+    assert rivals.required_lead("score", rival_rate=600, roof_rate=900) == 1.5
+    assert rivals.required_lead("score", rival_rate=601, roof_rate=900) is None
+
+
+def test_agreement_is_the_kl_from_the_exact_distribution_and_ignores_shifts():
+    exact = np.log([[0.75, 0.25], [0.9, 0.1]])
+    found = agreement(exact, np.log([[0.4, 0.6], [0.9, 0.1]]) - 100)
+    assert found.kl == pytest.approx(
+        (0.75 * math.log(0.75 / 0.4) + 0.25 * math.log(0.25 / 0.6)) / 2
+    )
+    assert found.same_top == 0.5
+
+
+def test_a_figure_is_judged_before_it_is_rounded():
+    assert str(Figure(0.799, SHARE, at_least=0.8)) == "80% (MISSED: >= 80%)"
+    assert str(Figure(400, at_most=400)) == "400 (met: <= 400)"
+    assert Figure(math.nan, at_most=1).met is False
+
+
+def test_a_file_name_stays_text_in_a_table():
+    table = markdown([{"Text": "a|<b>\x1b", "Unused": None}])
+    assert table.splitlines()[2] == r"| a\|\<b>\x1b |"
+
+
+def test_a_runtime_that_stops_early_gets_no_rate():
+    class Hasty:
+        def generate(self, rows, new_tokens):
+            return [[0] * (new_tokens - 1)]
+
+    with pytest.raises(RuntimeError, match="wrong number of tokens"):
+        jobs.rate(Hasty(), jobs.generating(Config(), [[1, 2]], 8))
+
+
+def test_padded_batches_hold_each_row_once_within_the_budget():
+    rows = [[7] * length for length in (2, 9, 3, 4, 2)]
+    found = [(indices, padded.shape) for indices, padded in batches(rows, 8)]
+    assert found == [([1], (1, 9)), ([3, 2], (2, 4)), ([0, 4], (2, 2))]
+
+
+def test_sentences_come_from_lines_or_from_pairs(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"\xef\xbb\xbf" + b"Yes.\r\n\r\nNo.\r\n" * 200)
+    (tmp_path / "a.jsonl").write_text('{"sentence_good": "Yes.", "sentence_bad": "No."}\n' * 200)
+    (tmp_path / "few.txt").write_text("Yes.\n")
+    assert texts.sentences(tmp_path / "a.txt") == ["Yes.", "No."] * 128
+    assert texts.sentences(tmp_path / "a.jsonl") == ["Yes.", "No."] * 128
+    with pytest.raises(click.ClickException, match="256 are needed"):
+        texts.sentences(tmp_path / "few.txt")
