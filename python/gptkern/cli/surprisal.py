@@ -141,7 +141,7 @@ def _find_texts(
     if not chosen:
         chosen = [only_text_column(table, keys if position is None else [*keys, position])]
         if len(table.columns) > 1:
-            note(f"scoring the column {table.columns[chosen[0]]!r}")
+            table.notes.append(f"scoring the column {table.columns[chosen[0]]!r}")
     return assemble(table, chosen, keys, position)
 
 

@@ -34,7 +34,7 @@ class ClusterRunner:
         self._description = client.submit(_describe, source, pure=False).result()
 
     def describe(self) -> tuple[manifest.Model, int]:
-        return self._description  # type: ignore[no-any-return]
+        return self._description
 
     def score(
         self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]

@@ -30,7 +30,7 @@ _Answer = TypeVar("_Answer")
 
 
 @register_model("gptkern")
-class GptkernLM(LM):
+class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
     """Answers the harness's three kinds of request.
 
     Give a loaded model, or a source with any options of `GPT2.from_pretrained`. `pretrained` is

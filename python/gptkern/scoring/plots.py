@@ -22,6 +22,7 @@ MAX_PANELS = 8
 PANEL_WORDS = 30
 _LABEL_LENGTH = 16
 _SUFFIXES = (".png", ".svg", ".pdf")
+_LARGEST = 1e30  # leaves the axis room for its margins
 _FINE_BINS = 240  # for each factor of ten
 
 
@@ -82,7 +83,9 @@ def _shorten(label: str) -> str:
 
 def histogram(perplexities: Iterable[float], low: float = 0.0, high: float = math.inf) -> Figure:
     """On a logarithmic axis, with the filter's bounds. The values are counted, never held."""
-    fine = Counter(math.floor(math.log10(value) * _FINE_BINS) for value in perplexities)
+    fine = Counter(
+        math.floor(math.log10(min(value, _LARGEST)) * _FINE_BINS) for value in perplexities
+    )
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.set(xscale="log", xlabel="perplexity", ylabel="documents")

@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 
 from gptkern._files import atomic
 from gptkern.scoring.corpus import manifest, shards
-from gptkern.scoring.corpus.manifest import Input, Manifest, Options
+from gptkern.scoring.corpus.manifest import Input, Manifest, Model, Options
 from gptkern.scoring.corpus.rows import Part
 
 
 class Runner(Protocol):
     """Where the model runs: in this process, or on a cluster."""
 
-    def describe(self) -> tuple[manifest.Model, int]:
+    def describe(self) -> tuple[Model, int]:
         """The model, and the length of its context."""
 
     def score(
@@ -49,9 +49,7 @@ class Job:
     shards: Sequence[Shard]
 
     @classmethod
-    def open(
-        cls, folder: Path, inputs: Sequence[Shard], model: manifest.Model, options: Options
-    ) -> "Job":
+    def open(cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options) -> "Job":
         """Starts a job in a new folder, or takes up the same job in an old one."""
         seen: set[Path] = set()
         records = []

@@ -112,4 +112,4 @@ def _record(kind: type[_Record], content: dict[str, Any]) -> _Record:
     for name, allowed in get_type_hints(kind).items():
         if not isinstance(content[name], allowed):
             raise TypeError(f"its {name} is {content[name]!r}")
-    return kind(**{field.name: content[field.name] for field in fields(kind)})  # type: ignore[return-value]
+    return kind(**{field.name: content[field.name] for field in fields(kind)})

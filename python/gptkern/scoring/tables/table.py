@@ -98,6 +98,8 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     # A title fills one cell, so the header is the first row that fills more, if most rows do.
     wide = [i for i, row in enumerate(head) if sum(not is_blank(c) for c in row.cells) > 1]
     first_wide = wide[0] if wide and 2 * len(wide) > len(head) - wide[0] else 0
+    if first_wide and cell_text(head[first_wide].cells[0]).strip().isdigit():
+        first_wide -= 1  # that is data, under a header with a gap such as pandas and R leave
     named = named_header(head, wanted)
     if named is None:
         return first_wide

@@ -1,0 +1,124 @@
+"""Jobs whose processes die give the rows of an undisturbed job."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import distributed
+import pytest
+
+from gptkern.integrations import _dask
+from gptkern.scoring.corpus import job
+
+# Dies when its third part is written but not yet named. The first write is the manifest.
+KILLED_WHILE_WRITING = """
+import itertools, os, signal
+from gptkern.cli import main
+writes = itertools.count()
+os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+@pytest.fixture
+def command(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        records = ({"id": f"{name}{n}", "text": f"The cat sat {n} " * (n % 9)} for n in range(60))
+        Path(f"{name}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records) + "bad\n")
+    return ["corpus", "a.jsonl", "b.jsonl", f"--model={tiny_folder}", "--part-bytes=400"]
+
+
+@pytest.fixture
+def undisturbed(run_cli, command):
+    assert run_cli(*command, "-o", "undisturbed").code == 0
+    return content_of("undisturbed")
+
+
+def content_of(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_a_job_killed_while_writing_resumes(run_cli, command, undisturbed):
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, *command, "-o", "out"])
+    assert killed.returncode == -signal.SIGKILL
+    assert len(list(Path("out").glob("part-*"))) == 2
+    assert "not finished" in run_cli("filter", "out", "-o-").err
+    assert run_cli(*command, "-o", "out").code == 0
+    assert content_of("out") == undisturbed
+
+
+def test_a_cluster_gives_the_same_files_with_one_model_a_worker(
+    run_cli, command, undisturbed, client
+):
+    def count_loads():
+        from gptkern.integrations import _dask
+
+        load, _dask.loads = _dask.LocalRunner, []
+        _dask.LocalRunner = lambda **source: _dask.loads.append(source["threads"]) or load(**source)
+
+    client.run(count_loads)
+    done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address)
+    assert done.code == 0, done.err
+    assert content_of("out") == undisturbed
+    loads = client.run(lambda: sys.modules["gptkern.integrations._dask"].loads)
+    assert list(loads.values()) == [[2], [2]]
+
+
+def test_a_job_that_loses_a_worker_gives_each_row_once(
+    run_cli, command, undisturbed, client, monkeypatch
+):
+    victim, pid = next(iter(client.run(os.getpid).items()))
+    fatal = Path("fatal").absolute()
+
+    def die_in_the_next_part():
+        from gptkern.integrations import _dask
+
+        _dask.score_part = lambda *_: fatal.touch() or os.kill(pid, signal.SIGKILL)
+
+    client.run(die_in_the_next_part, workers=[victim])
+    written, atomic = [], job.atomic
+    monkeypatch.setattr(job, "atomic", lambda path: written.append(path.name) or atomic(path))
+    done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address)
+    assert done.code == 0, done.err
+    assert fatal.exists()
+    assert content_of("out") == undisturbed
+    assert len(written) == len(set(written))
+
+
+def test_a_workers_error_is_one_line(run_cli, command, client):
+    Path("empty").mkdir()
+    done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address, "--model=empty")
+    assert done.code == 1
+    assert f"{Path('empty').absolute()}: no model.safetensors" in done.err.splitlines()[-1]
+
+
+def test_a_scheduler_that_is_gone_is_named(run_cli, command, monkeypatch):
+    with distributed.LocalCluster(
+        n_workers=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as cluster:
+        address = cluster.scheduler_address
+    monkeypatch.setattr(_dask, "_CONNECT_SECONDS", 0.5)
+    done = run_cli(*command, "-o", "out", "--scheduler", address)
+    assert f"no Dask scheduler answers at {address}" in done.err

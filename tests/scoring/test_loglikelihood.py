@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from gptkern import reference
+
+
+@pytest.mark.parametrize(
+    ("pair", "context", "continuation"),
+    [
+        (("The cat", " sat on"), "The cat", " sat on"),
+        (("The cat ", "sat on"), "The cat", " sat on"),
+        (("The cat\n", "sat"), "The cat", "\nsat"),
+        (("", "The cat"), "<|endoftext|>", "The cat"),
+        ((" ", "cat"), "<|endoftext|>", " cat"),
+        (("The" + " cat sat" * 40, " on the mat"), "The" + " cat sat" * 40, " on the mat"),
+        (("The", " cat" * 32), "The", " cat" * 32),
+    ],
+)
+def test_pairs_follow_the_harness_conventions(tiny_model, tiny_folder, pair, context, continuation):
+    targets = tiny_model.tokenizer.encode(continuation)
+    ids = (tiny_model.tokenizer.encode(context, allow_special=True) + targets)[-33:]
+    logits = reference.GPT2.from_pretrained(tiny_folder)(ids[:-1])[-len(targets) :]
+    expected = np.log(reference.softmax(logits)[range(len(targets)), targets]).sum()
+    [(nats, is_greedy)] = tiny_model.loglikelihood([pair])
+    assert nats == pytest.approx(expected, abs=1e-3)
+    assert is_greedy is (logits.argmax(axis=1).tolist() == targets)
+
+
+def test_only_the_likeliest_continuation_is_greedy(real_model):
+    endings = (" forward.", " forward!", " back.")
+    results = real_model.loglikelihood([("Every effort moves you", end) for end in endings])
+    assert [is_greedy for _, is_greedy in results] == [True, False, False]
+
+
+def test_a_shared_context_gives_the_bits_of_separate_calls(real_model):
+    long = "Once" + " upon a time there" * 50
+    pairs = [(long, " was"), ("A", " b"), (long, " lived a king"), (long, "of"), (long, " was")]
+    assert real_model.loglikelihood(pairs) == [real_model.loglikelihood([p])[0] for p in pairs]
+
+
+def test_pairs_that_share_a_context_reach_the_engine_side_by_side(tiny_model, monkeypatch):
+    engine, firsts = tiny_model._engine, []
+
+    class Recorder:
+        def score(self, ids, windows, marked):
+            firsts.extend(tiny_model.tokenizer.decode(ids[windows[:, 0]]))
+            return engine.score(ids, windows, marked)
+
+    monkeypatch.setattr(tiny_model, "_engine", Recorder())
+    tiny_model.loglikelihood([(f"{first} cat", end) for end in (" a", " on") for first in "xyz"])
+    assert "".join(firsts) == "xxyyzz"
+
+
+def test_nothing_to_score_is_certain(tiny_model):
+    assert tiny_model.loglikelihood([]) == []
+    assert tiny_model.loglikelihood([("The", ""), ("", "")]) == [(0.0, True)] * 2
+
+
+@pytest.mark.parametrize("pairs", ["ab", ["ab"], [("a", 1)], [("a", "b", "c")], None])
+def test_what_is_not_pairs_is_refused(tiny_model, pairs):
+    with pytest.raises(TypeError, match="context, continuation"):
+        tiny_model.loglikelihood(pairs)
+
+
+def test_a_continuation_past_the_context_is_refused(tiny_model):
+    with pytest.raises(ValueError, match=r"pairs\[0\] has 33 tokens .* holds 32"):
+        tiny_model.loglikelihood([("The", " cat" * 33)])

@@ -1,0 +1,92 @@
+import math
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+
+from gptkern import Word
+from gptkern.scoring import plots, shading
+
+AWKWARD = "<script>alert(1)</script> $x$ $\\frac{$ \x1b[2J [red]a[/red] &amp;"
+SHOWN = AWKWARD.replace("\x1b", r"\x1b")
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def draw(run_cli, tiny_folder):
+    def run(*options):
+        done = run_cli("surprisal", "-", "--model", tiny_folder, *options, stdin=AWKWARD)
+        assert done.code == 0, done.err
+        return done.out
+
+    return run
+
+
+def test_more_surprise_is_darker_up_to_a_limit():
+    lightness = [sum(bytes.fromhex(shading.colour(bits)[1:])) for bits in range(21)]
+    assert lightness == sorted(set(lightness), reverse=True)
+    assert shading.colour(math.inf) == shading.colour(20)
+    assert shading.colour(-1) == shading.colour(math.nan) == "#ffffff"
+
+
+def test_the_page_is_text_and_stands_alone(draw, tmp_path, tiny_model):
+    draw("--html", path := tmp_path / "page.html")
+    source = path.read_text("utf-8")
+    page = Page(source)
+    assert SHOWN in page.text
+    assert "script" not in page.tags
+    assert not page.attributes & {"src", "href"}
+    first = tiny_model.word_surprisal(AWKWARD)[0].surprisal
+    assert f'title="{first:.2f} bits"' in source
+    assert shading.colour(first) in source
+
+
+def test_a_notebook_shows_a_score_as_shaded_text(tiny_model):
+    source = tiny_model.score(AWKWARD)._repr_html_()
+    assert SHOWN in Page(source).text
+    assert Page(source).tags == {"div", "p", "span"}
+    assert "$" not in source
+
+
+def test_the_terminal_gets_shades_and_no_other_codes(draw, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    plain, n_codes = re.subn(r"\x1b\[[\d;]*m", "", draw("--shade"))
+    assert plain.startswith(SHOWN)
+    assert n_codes >= 2 * len(AWKWARD.split())
+
+
+def test_the_plot_labels_words_as_they_are(draw, tmp_path):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        draw("--plot", path := tmp_path / "words.svg")
+    assert {"$x$", "$\\frac{$", r"\x1b[2J"} <= set(ElementTree.parse(path).getroot().itertext())
+
+
+def test_a_long_text_goes_on_in_further_panels_and_says_where_it_stops():
+    figure = plots.by_word([[], [Word("w", 1, bits, 0, 0) for bits in range(300)]])
+    assert [bar.get_height() for axes in figure.axes for bar in axes.patches] == list(range(240))
+    assert "first 240 of 300" in figure.get_suptitle()
+
+
+@pytest.mark.parametrize("values", [[], [1.0], [30.0] * 5, [1.0, 1e300], list(range(1, 2000))])
+def test_the_histogram_counts_every_document(values, tmp_path):
+    figure = plots.histogram(iter(values), 5, 50)
+    assert sum(bar.get_height() for bar in figure.axes[0].patches) == len(values)
+    plots.save(figure, path := tmp_path / "histogram.png")
+    assert path.read_bytes().startswith(b"\x89PNG")
