@@ -121,9 +121,7 @@ class GPT2:
         return _prediction.logits(self, ids)
 
     @overload
-    def generate(  # type: ignore[overload-overlap]  # a string is an iterable of strings
-        self, prompt: str, max_new_tokens: int = 50, **options: Any
-    ) -> str: ...
+    def generate(self, prompt: str, max_new_tokens: int = 50, **options: Any) -> str: ...
     @overload
     def generate(
         self, prompt: Iterable[str], max_new_tokens: int = 50, **options: Any

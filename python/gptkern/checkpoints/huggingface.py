@@ -35,6 +35,11 @@ _TOKENS = {"bos_token_id": "bos_id", "eos_token_id": "eos_id"}
 _PADDED = "gptkern_classify_padded"  # ours: transformers keeps the key and ignores it
 
 
+def matches(settings: Mapping[str, Any]) -> bool:
+    """Other projects also write files named config.json."""
+    return any(key in settings for key in ("model_type", "n_positions", "activation_function"))
+
+
 def layout(settings: Mapping[str, Any]) -> Layout:
     if (kind := settings.get("model_type", "gpt2")) != "gpt2":
         raise ValueError(f"model_type is {kind!r}, but only the architecture 'gpt2' is supported")

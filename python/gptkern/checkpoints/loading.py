@@ -29,6 +29,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 
+_NO_WEIGHTS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth")  # Trainer's
 _STATE_KEYS = ("model_state_dict", "model", "state_dict")
 
 
@@ -54,30 +55,25 @@ def open_checkpoint(
     place = Folder(found.parent) if isinstance(found, Path) else found
     given = None if tokenizer is None else TokenizerSource.given(tokenizer)
 
-    # The settings come first, so that another architecture is refused before it is downloaded.
-    settings, declared = {}, None
-    in_folder = not isinstance(found, Path) or found.name in WEIGHT_FILES
-    if in_folder and (settings_path := place.find("config.json")):
-        settings = read_json_object(settings_path)
-        with reading(settings_path):
-            declared = huggingface.layout(settings)
-
+    if isinstance(place, HubRepository):
+        _read_settings(place)  # refuses another architecture before its weights are downloaded
     path = found if isinstance(found, Path) else _find_weights(place)
     stored, layout = _read_shards(place, path) if path.suffix == ".json" else _read_file(path)
-    if declared is not None and not layout.stated:  # no other format has spoken for itself
-        layout = declared
-    config, tensors = _check(
-        place if isinstance(place, HubRepository) else path, stored, layout, n_heads
-    )
 
-    if given:
-        return Checkpoint(config, tensors, given, settings)
-    own = TokenizerSource(found, place if in_folder else None)
+    # Other formats speak for themselves, so a config.json beside one of their files is not theirs.
+    settings = None
+    if (not layout.stated or path.name in WEIGHT_FILES) and (declared := _read_settings(place)):
+        settings, layout = declared
+    name = place if isinstance(place, HubRepository) else path
+    config, tensors = _check(name, stored, layout, n_heads)
+
+    alone = isinstance(found, Path) and settings is None
+    own = given or TokenizerSource(found, None if alone else place)
     if isinstance(place, HubRepository) and place.went_online:
         own.files()  # so that the next run needs no network
-    if declared is None and not own.at_hand:
+    if settings is None and not own.at_hand:
         own = TokenizerSource.alone(found, config)
-    return Checkpoint(config, tensors, own, settings)
+    return Checkpoint(config, tensors, own, settings or {})
 
 
 def open_state_dict(
@@ -112,17 +108,27 @@ def _check(
         return config, gather(weights, layout, config)
 
 
+def _read_settings(place: Place) -> tuple[dict[str, Any], Layout] | None:
+    if not (path := place.find("config.json")):
+        return None
+    settings = read_json_object(path)
+    with reading(path):
+        return (settings, huggingface.layout(settings)) if huggingface.matches(settings) else None
+
+
 def _find_weights(place: Place) -> Path:
     if path := place.find(*WEIGHT_FILES):
         return path
     with reading(place):
         files = sorted(place.path.iterdir()) if isinstance(place, Folder) else []
-    candidates = [file for file in files if file.suffix in WEIGHT_SUFFIXES]
-    if len(candidates) == 1 and not place.find("config.json"):
+    candidates = [
+        file for file in files if file.suffix in WEIGHT_SUFFIXES and file.name not in _NO_WEIGHTS
+    ]
+    if len(candidates) == 1:
         return candidates[0]
     names = ", ".join(file.name for file in candidates[:5])
-    advice = f"give the path of one file ({names})" if candidates else "it holds no weights"
-    raise CheckpointError(f"{place}: no model.safetensors or pytorch_model.bin; {advice}")
+    advice = f"; give the path of one file ({names})" if candidates else ""
+    raise CheckpointError(f"{place}: it has no model.safetensors or pytorch_model.bin{advice}")
 
 
 def _read_shards(place: Place, index: Path) -> tuple[Stored, Layout]:

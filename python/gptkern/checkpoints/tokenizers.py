@@ -101,9 +101,8 @@ def _read_files(place: Place, *, download: bool) -> Mapping[str, bytes]:
     first = place.find("tokenizer.json", "vocab.json", download=download)
     if first is None:
         return {}
-    # tokenizer.json says it all, so the other files are never worth a download.
-    download = download and first.name == "vocab.json"
-    paths = {name: place.find(name, download=download) for name in FILE_NAMES}
+    repeated = ("vocab.json", "merges.txt") if first.name == "tokenizer.json" else ()
+    paths = {n: place.find(n, download=download and n not in repeated) for n in FILE_NAMES}
     if first.name == "vocab.json" and paths["merges.txt"] is None:
         return {}
     return {name: read_text_file(path) for name, path in paths.items() if path}

@@ -1,0 +1,64 @@
+"""Peak private memory of loading GPT-2 XL's shape from a file and generating (Linux).
+
+    python -m bench.xl_memory [--dtype float32] [--folder PARENT]
+
+The weights are random. They take 6.2 GB in a temporary folder, and as much memory.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from bench.sections.new_process import peak_private_bytes
+from gptkern import Config
+from gptkern._shapes import tensor_shapes
+from gptkern.checkpoints.huggingface import settings_for
+
+XL = Config(emb_dim=1600, n_heads=25, n_layers=48, qkv_bias=True, tie_weights=True)
+TARGET = 1.3
+
+_LOAD_AND_GENERATE = """
+import sys
+from gptkern import GPT2
+model = GPT2.from_pretrained(sys.argv[1], dtype=sys.argv[2])
+assert len(model.generate_ids([range(16)], 16, stop_at_eos=False)[0]) == 16
+"""
+
+
+def write_checkpoint(folder: Path) -> None:
+    """Tensors of one shape share their values, which changes nothing for the reader."""
+    generator = np.random.default_rng(0)
+    shapes = dict(tensor_shapes(XL))
+    values = {
+        shape: 0.02 * generator.standard_normal(shape, np.float32)
+        for shape in sorted(set(shapes.values()))
+    }
+    save_file({name: values[shape] for name, shape in shapes.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(settings_for(XL, {})))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "int8"])
+    parser.add_argument("--folder", help="where to put the temporary checkpoint")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        write_checkpoint(Path(folder))
+        command = [sys.executable, "-c", _LOAD_AND_GENERATE, folder, options.dtype]
+        with subprocess.Popen(command) as process:
+            peak = peak_private_bytes(process)
+    weights = XL.num_bytes(options.dtype)
+    print(
+        f"{options.dtype}: weights {weights / 1e6:,.0f} MB, peak RssAnon {peak / 1e6:,.0f} MB, "
+        f"{peak / weights:.2f} times the weights (target: at most {TARGET})"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Hub access, against a stand-in for the hub on the loopback interface."""
+
+import hashlib
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from gptkern import GPT2, CheckpointError, Config
+
+COMMIT = "c0ffee" + "0" * 34
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.requests.append((self.command, self.path))
+        repository, _, rest = self.path.partition("/resolve/")
+        revision, _, name = rest.partition("/")
+        path = self.server.folder / name
+        fault = (
+            (repository != "/owner/tiny" and "RepoNotFound")
+            or (revision not in ("main", "v1", COMMIT) and "RevisionNotFound")
+            or (not path.is_file() and "EntryNotFound")
+        )
+        content = b"" if fault else path.read_bytes()
+        self.send_response(404 if fault else 200)
+        if fault:
+            self.send_header("X-Error-Code", fault)
+        if fault in (False, "EntryNotFound"):
+            self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tiny_folder, tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.folder, server.requests = shutil.copytree(tiny_folder, tmp_path / "repository"), []
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def downloads(hub):
+    return {
+        path.split("/")[-1] for verb, path in hub.requests if verb == "GET" and "resolve" in path
+    }
+
+
+@pytest.mark.parametrize("revision", [None, "v1", COMMIT])
+def test_one_download_then_no_more_requests(hub, tiny_model, revision):
+    (hub.folder / "pytorch_model.bin").write_text("another format of the same weights")
+    GPT2.from_pretrained("owner/tiny", revision=revision)
+    assert downloads(hub) == {"config.json", "model.safetensors", "vocab.json", "merges.txt"}
+    hub.requests.clear()
+    model = GPT2.from_pretrained("owner/tiny", revision=revision)
+    assert model.generate("cat") == tiny_model.generate("cat")
+    assert hub.requests == []
+
+
+def test_a_cache_that_lacks_the_weights_is_completed(hub, tmp_path):
+    GPT2.from_pretrained("owner/tiny")
+    next((tmp_path / "cache").rglob("model.safetensors")).unlink()
+    assert GPT2.from_pretrained("owner/tiny").config.n_layers == 2
+
+
+def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):
+    (hub.folder / "config.json").write_text('{"model_type": "llama"}')
+    with pytest.raises(CheckpointError, match="llama"):
+        GPT2.from_pretrained("owner/tiny")
+    assert downloads(hub) == {"config.json"}
+
+
+def test_a_mistyped_name_or_revision(hub):
+    with pytest.raises(CheckpointError, match=r"owner/tinny: .*no such model.*its folder"):
+        GPT2.from_pretrained("owner/tinny")
+    with pytest.raises(CheckpointError, match="no revision 'v2'"):
+        GPT2.from_pretrained("owner/tiny", revision="v2")
+
+
+@pytest.mark.parametrize("path", ["./absent", "/absent/model", "out/ckpt.pt", "a/b/c", "~/absent"])
+def test_a_mistyped_path_never_goes_to_the_hub(hub, path):
+    with pytest.raises(CheckpointError, match="no such file or folder"):
+        GPT2.from_pretrained(path)
+    assert hub.requests == []
+
+
+def test_no_network_and_nothing_cached_fails_without_retrying(hub, monkeypatch):
+    def hang_up(handler):
+        hub.requests.append(handler.path)
+
+    monkeypatch.setattr(Handler, "do_HEAD", hang_up)
+    with pytest.raises(CheckpointError, match=r"not cached.*cannot be reached.*its folder"):
+        GPT2.from_pretrained("owner/tiny")
+    assert len([request for request in hub.requests if "resolve" in request]) == 1
+
+
+def test_offline_mode_is_kept(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(CheckpointError, match="not cached"):
+        GPT2.from_pretrained("owner/tiny")
+    assert hub.requests == []
+
+
+def test_a_random_model_needs_no_network_until_given_text(hub):
+    model = GPT2.random(Config(emb_dim=8, n_heads=2, n_layers=1))
+    assert model.generate_ids([[]], 2) == model.generate_ids([[50256]], 2)
+    assert model.score_ids([[1, 2]])[0].tokens == ["<2>"]
+    assert hub.requests == []
+    with pytest.raises(CheckpointError, match="openai-community/gpt2"):
+        model.generate("text")
