@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.runtimes import Rows
 
-BATCH_TOKENS = 512
+BATCH_TOKENS = 384
 
 
 class Ctranslate2:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.runtimes import Rows, batches
 
-BATCH_TOKENS = 512
+BATCH_TOKENS = 384
 
 
 def _log_sum_exp(logits: np.ndarray) -> list[float]:

@@ -4,7 +4,7 @@ import transformers
 
 from bench.runtimes import Rows, batches
 
-BATCH_TOKENS = 512
+BATCH_TOKENS = 384
 
 
 class Transformers:

@@ -1,6 +1,5 @@
 // Hands a checkpoint to the backend one matrix at a time, so that no second copy of it is held.
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -27,14 +26,8 @@ std::vector<float> fetch_vector(const Fetch& fetch, const std::string& name, Ind
   if (!tensor.owner) return {};
   tensor = checked(std::move(tensor), name, 1, size);
   std::vector<float> values(size);
-  for (Index i = 0; i < size; ++i) {
-    std::memcpy(&values[i], tensor.view.data + i * tensor.view.column_stride, sizeof(float));
-  }
+  tensor.view.copy_to(values.data());
   return values;
-}
-
-MatrixView transposed(const MatrixView& m) {
-  return {m.data, m.columns, m.rows, m.column_stride, m.row_stride};
 }
 
 // Owns the vectors of a LinearView. `norm` is empty when there is none.
@@ -84,7 +77,7 @@ void Model::load_ends(const Fetch& fetch) {
   const Index width = shape_.emb_dim;
   const auto load_head = [&](const MatrixView& rows) {
     n_outputs_ = rows.rows;
-    const LinearParts parts(fetch, transposed(rows), "lm_head", "ln_f", shape_.eps);
+    const LinearParts parts(fetch, rows.transposed(), "lm_head", "ln_f", shape_.eps);
     head_ = backend_->load_head(parts.view());
   };
   if (const Tensor own = fetch("lm_head.weight"); own.owner) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace gptkern {
 
@@ -21,6 +22,16 @@ struct MatrixView {
   Index columns = 0;
   Index row_stride = 0;
   Index column_stride = 0;
+
+  MatrixView transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+
+  void copy_to(float* out) const {
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < columns; ++column) {
+        std::memcpy(out++, data + row * row_stride + column * column_stride, sizeof(float));
+      }
+    }
+  }
 };
 
 // A LayerNorm's parameters, in host memory.

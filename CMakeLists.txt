@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.24)
+project(gptkern LANGUAGES CXX)
+
+set(GPTKERN_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (when nvcc is found), ON or OFF")
+set(GPTKERN_ISAS "" CACHE STRING "Build only these instruction sets; empty builds all")
+set(GPTKERN_TEST_BACKEND "" CACHE PATH "For tests: a folder that stands in for csrc/cuda")
+option(GPTKERN_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could inline wide instructions into code that every processor runs.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+# Without contraction, a multiply-add is fused only where the source says so, which keeps a
+# token's bits the same on every path.
+set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-strict-aliasing -fno-math-errno)
+if(GPTKERN_WERROR)
+  list(APPEND flags -Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+
+find_package(Threads REQUIRED)
+add_library(gptkern_core STATIC
+  csrc/core/generation.cpp csrc/core/loading.cpp csrc/core/model.cpp csrc/core/process.cpp
+  csrc/core/scoring.cpp)
+target_include_directories(gptkern_core PUBLIC csrc)
+target_link_libraries(gptkern_core PUBLIC Threads::Threads)
+
+add_subdirectory(csrc/cpu)
+
+string(TOUPPER "${GPTKERN_CUDA}" cuda_choice)
+if(NOT cuda_choice MATCHES "^(AUTO|ON|OFF)$")
+  message(FATAL_ERROR "GPTKERN_CUDA is ${GPTKERN_CUDA}; it should be AUTO, ON or OFF")
+endif()
+if(GPTKERN_TEST_BACKEND)
+  add_subdirectory(${GPTKERN_TEST_BACKEND} test_backend)
+elseif(NOT cuda_choice STREQUAL "OFF")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    enable_language(CUDA)
+    add_subdirectory(csrc/cuda)
+  elseif(cuda_choice STREQUAL "ON")
+    message(FATAL_ERROR "GPTKERN_CUDA is ON, but no working nvcc was found")
+  endif()
+endif()
+
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(_engine csrc/bindings/model.cpp csrc/bindings/module.cpp csrc/bindings/ops.cpp)
+target_link_libraries(_engine PRIVATE gptkern_cpu)
+if(TARGET gptkern_cuda)
+  target_link_libraries(_engine PRIVATE gptkern_cuda)
+  target_compile_definitions(_engine PRIVATE GPTKERN_CUDA)
+endif()
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "\".*\"" version "${version}")
+target_compile_definitions(_engine PRIVATE GPTKERN_VERSION=${version})
+install(TARGETS _engine DESTINATION gptkern)

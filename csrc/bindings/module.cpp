@@ -1,0 +1,100 @@
+// gptkern._engine. python/gptkern/_engine.pyi documents it.
+#include <unistd.h>
+
+#include "bindings/arguments.h"
+#include "cpu/device.h"
+
+#ifdef GPTKERN_CUDA
+#include "cuda/device.h"
+#endif
+
+namespace gptkern::bindings {
+namespace {
+
+#ifdef GPTKERN_CUDA
+constexpr bool kCudaBuilt = true;
+#else
+constexpr bool kCudaBuilt = false;
+#endif
+
+std::vector<std::string> cuda_devices() {
+#ifdef GPTKERN_CUDA
+  return cuda::device_names();
+#else
+  return {};
+#endif
+}
+
+// Only the main thread handles signals. In a forked child, that is the thread that forked.
+bool on_main_thread() {
+  static unsigned long main_thread = 0;
+  static std::uint32_t forks = 0;
+  if (main_thread == 0 || forks != fork_count()) {
+    forks = fork_count();
+    const auto threading = py::module_::import("threading");
+    main_thread = threading.attr("main_thread")().attr("ident").cast<unsigned long>();
+  }
+  return PyThread_get_thread_ident() == main_thread;
+}
+
+void poll_signals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+}  // namespace
+
+Released::Released() {
+  if (on_main_thread()) interruptible_.emplace(poll_signals);
+  state_ = PyEval_SaveThread();
+}
+
+Released::~Released() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends a daemon thread by unwinding it, which would abort from here.
+    for (;;) pause();
+  }
+}
+
+DType dtype_named(const std::string& name) {
+  if (name == "float32") return DType::float32;
+  if (name == "bfloat16") return DType::bfloat16;
+  require(name == "int8", "there is no such dtype");
+  return DType::int8;
+}
+
+Activation activation_named(const std::string& name) {
+  if (name == "none") return Activation::none;
+  if (name == "gelu_tanh") return Activation::gelu_tanh;
+  require(name == "gelu", "there is no such activation");
+  return Activation::gelu_erf;
+}
+
+bool is_cuda(const std::string& device) {
+  if (device == "cpu") return false;
+  require(device == "cuda", "there is no such device");
+  if (!kCudaBuilt) {
+    throw std::runtime_error(
+        "device='cuda' is not available: this gptkern was built without CUDA; "
+        "install it again with nvcc on the PATH");
+  }
+  return true;
+}
+
+}  // namespace gptkern::bindings
+
+PYBIND11_MODULE(_engine, module) {
+  using namespace gptkern;
+  cpu::isa();  // a GPTKERN_ISA that cannot run fails the import
+  module.attr("version") = GPTKERN_VERSION;
+  module.attr("cuda_built") = bindings::kCudaBuilt;
+  module.attr("max_threads") = cpu::kMaxThreads;
+  module.def("isa", cpu::isa);
+  module.def("available_isas", cpu::available_isas);
+  module.def("default_threads", cpu::default_threads);
+  module.def("cuda_devices", bindings::cuda_devices);
+  bindings::bind_model(module);
+  bindings::bind_ops(module);
+}

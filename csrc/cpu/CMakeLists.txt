@@ -1,0 +1,38 @@
+add_library(gptkern_cpu STATIC
+  attention.cpp backend.cpp choice.cpp cores.cpp dispatch.cpp head.cpp matmul.cpp memory.cpp
+  ops.cpp packing.cpp screen.cpp thread_pool.cpp)
+target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
+
+# Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run.
+function(add_isa name header)
+  if(GPTKERN_ISAS AND NOT name IN_LIST GPTKERN_ISAS)
+    return()
+  endif()
+  add_library(kernels_${name} OBJECT kernels/table.cpp)
+  target_link_libraries(kernels_${name} PRIVATE gptkern_core)
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_compile_definitions(kernels_${name} PRIVATE
+    GPTKERN_ISA=${name} GPTKERN_ISA_NAME="${name}" GPTKERN_SIMD_HEADER="cpu/simd/${header}")
+  target_sources(gptkern_cpu PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+  set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS GPTKERN_HAS_${name})
+endfunction()
+
+set(processor ${CMAKE_SYSTEM_PROCESSOR})
+if(CMAKE_OSX_ARCHITECTURES)
+  set(processor ${CMAKE_OSX_ARCHITECTURES})
+endif()
+
+add_isa(scalar scalar.h)
+if(processor MATCHES "^(x86_64|amd64|AMD64)$")
+  set(avx2 -mavx2 -mfma)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_vnni ${avx512} -mavx512vnni -DGPTKERN_DOT_INT8)
+  add_isa(avx2 avx2.h ${avx2})
+  add_isa(avx2_vnni avx2.h ${avx2} -mavxvnni -DGPTKERN_DOT_INT8)
+  add_isa(avx512 avx512.h ${avx512})
+  add_isa(avx512_vnni avx512.h ${avx512_vnni})
+  add_isa(avx512_bf16 avx512.h ${avx512_vnni} -mavx512bf16 -DGPTKERN_DOT_BFLOAT16)
+elseif(processor MATCHES "^(aarch64|arm64)$")
+  add_isa(neon neon.h)
+  add_isa(neon_dot neon.h -march=armv8.2-a+dotprod -DGPTKERN_DOT_INT8)
+endif()

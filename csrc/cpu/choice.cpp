@@ -1,0 +1,127 @@
+#include "cpu/choice.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+namespace gptkern::cpu {
+namespace {
+
+struct Entry {
+  float logit;
+  Token id;
+  float weight;
+};
+static_assert(sizeof(Entry) + sizeof(float) == kChoiceScratch * sizeof(float));
+
+constexpr auto likelier = [](const Entry& a, const Entry& b) {
+  return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
+};
+
+double mass(std::span<const Entry> entries) {
+  double sum = 0;
+  for (const Entry& entry : entries) sum += entry.weight;
+  return sum;
+}
+
+// The `count` likeliest, in order of id. One pass: a logit that cannot beat the count-th best so
+// far costs one comparison.
+std::span<Entry> top_entries(std::span<const float> logits, Index count, Entry* entries) {
+  Index size = 0;
+  float floor = -INFINITY;
+  const auto trim = [&] {
+    std::nth_element(entries, entries + count - 1, entries + size, likelier);
+    floor = entries[count - 1].logit;
+    size = count;
+  };
+  for (Token id = 0; id < std::ssize(logits); ++id) {
+    if (logits[id] <= floor) continue;
+    entries[size++] = {logits[id], id, 0};
+    if (size == 2 * count) trim();
+  }
+  if (size > count) trim();
+  std::ranges::sort(entries, entries + size, {}, &Entry::id);
+  return {entries, entries + size};
+}
+
+// The entry at which the likeliest ones reach `wanted` together. It halves instead of sorting.
+Entry crossing_entry(std::span<Entry> entries, double wanted) {
+  while (entries.size() > 1) {
+    const std::size_t half = entries.size() / 2;
+    std::ranges::nth_element(entries, entries.begin() + half, likelier);
+    const double upper = mass(entries.first(half));
+    entries = upper >= wanted ? entries.first(half) : entries.subspan(half);
+    if (upper < wanted) wanted -= upper;
+  }
+  return entries[0];
+}
+
+// Walks the tokens in order of id until their weights pass the draw.
+Token draw_from(std::span<const Entry> entries, double draw) {
+  double left = draw * mass(entries);
+  for (const Entry& entry : entries) {
+    if ((left -= entry.weight) < 0) return entry.id;
+  }
+  return std::ranges::min(entries, likelier).id;  // reached only by rounding
+}
+
+Token sample_top_k(const Kernels& kernels, std::span<const float> logits, float peak,
+                   const Sampling& sampling, double draw, float* weights, Entry* room) {
+  auto entries = top_entries(logits, sampling.top_k, room);
+  std::ranges::transform(entries, weights, &Entry::logit);
+  kernels.weigh(weights, std::ssize(entries), peak, sampling.temperature, weights);
+  for (Entry& entry : entries) entry.weight = *weights++;
+  if (sampling.top_p < 1) {
+    const Entry last = crossing_entry(entries, sampling.top_p * mass(entries));
+    entries = {entries.begin(), std::ranges::remove_if(entries, [&](const Entry& entry) {
+                                  return likelier(last, entry);
+                                }).begin()};
+    std::ranges::sort(entries, {}, &Entry::id);
+  }
+  return draw_from(entries, draw);
+}
+
+Token sample_all(const Kernels& kernels, std::span<const float> logits, float peak,
+                 const Sampling& sampling, double draw, float* weights, Entry* room) {
+  const Index count = std::ssize(logits);
+  const float total = kernels.weigh(logits.data(), count, peak, sampling.temperature, weights);
+  const auto gather = [&](auto keeps) {
+    Entry* end = room;
+    for (Token id = 0; id < count; ++id) {
+      *end = {logits[id], id, weights[id]};
+      end += keeps(*end);
+    }
+    return std::span(room, end);
+  };
+  if (sampling.top_p >= 1) return draw_from(gather([](const Entry&) { return true; }), draw);
+  // The tokens below this weigh less together than what top-p leaves out. The best one weighs 1.
+  const float floor = std::min(1.f, (1 - sampling.top_p) * total / static_cast<float>(count));
+  const auto heavy = gather([&](const Entry& entry) { return entry.weight >= floor; });
+  const Entry last = crossing_entry(heavy, double{sampling.top_p} * total);
+  return draw_from(gather([&](const Entry& entry) { return !likelier(last, entry); }), draw);
+}
+
+}  // namespace
+
+Index logits_needed(const Sampling& sampling) {
+  if (sampling.temperature == 0) return 1;
+  return sampling.top_k > 0 ? std::min(sampling.top_k, sampling.choices) : sampling.choices;
+}
+
+Token choose_token(const Kernels& kernels, const float* row, const Sampling& sampling, double draw,
+                   float* scratch) {
+  const std::span logits(row, sampling.choices);
+  const float peak = kernels.maximum(row, sampling.choices);
+  const Index needed = logits_needed(sampling);
+  if (needed == 1 || !std::isfinite(peak)) {
+    // As in NumPy and PyTorch, NaN counts as the largest.
+    const auto best = std::isnan(peak) ? std::ranges::find_if(logits, [](float v) { return v != v; })
+                                       : std::ranges::find(logits, peak);
+    return static_cast<Token>(best - logits.begin());
+  }
+  Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);
+  const auto sample = needed < sampling.choices ? sample_top_k : sample_all;
+  return sample(kernels, logits, peak, sampling, draw, scratch, room);
+}
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,26 @@
+// The CPU as a device: all that the bindings see of this folder.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+#include "core/ops.h"
+
+namespace gptkern::cpu {
+
+constexpr int kMaxThreads = 1024;
+
+std::unique_ptr<Backend> make_backend(const Shape& shape, DType dtype, int threads);
+std::unique_ptr<Ops> make_ops(int threads);
+
+// The instruction set in use: the widest that runs here, or the one that GPTKERN_ISA names.
+// Throws if that one does not run here.
+std::string isa();
+std::vector<std::string> available_isas();
+
+// The cores that this process may use, by its affinity mask and its container's quota.
+int default_threads();
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,134 @@
+// The kernels of one instruction set, as a table of plain functions that each run on one thread.
+//
+// Only plain data crosses this line. An inline function shared by both sides would be compiled
+// with wide instructions too, and the linker might keep that copy for every processor.
+#pragma once
+
+#include <cstdint>
+
+#include "core/types.h"
+
+namespace gptkern::cpu {
+
+// One float32, two bfloat16 or four int8: what a lane multiplies in one instruction.
+using Word = std::uint32_t;
+
+// A matrix is packed in panels of 32 columns, so that even 768 columns give 24 tasks.
+constexpr Index kPanelColumns = 32;
+// Input channels are packed in chunks of 16 words, a cache line. Value j of word i is the chunk's
+// channel 16 j + i, so packing is shifts and ors on whole vectors, and needs no shuffle.
+constexpr Index kChunkWords = 16;
+// int8 channels are rotated in blocks of this many: one chunk.
+constexpr Index kRotationBlock = 64;
+// Adding it to a small float rounds that to an integer, which the low bits then hold.
+constexpr float kRoundingShift = 0x1.8p23f;
+constexpr Index kPagePositions = 64;
+
+// A packed matrix, with what must be done to a row before it is multiplied by it.
+struct Weights {
+  DType dtype;
+  Index channels;
+  Index chunks;
+  const Word* words;     // [panel][chunks * 16][32]
+  const float* scales;   // int8: one for each column
+  const Word* sums;      // int8: of each column's values
+  NormView norm;         // scale is null for none
+  const float* centre;   // null, or what was subtracted from every column
+  const float* factors;  // int8: multiplies each channel
+};
+
+struct RowFacts {
+  float offset;  // the row times the matrix's centre
+  float scale;   // int8: what 1 stands for
+  float length;  // int8: of the row before rounding,
+  float error;   // and of what rounding changed
+};
+
+// Rows made ready for one matrix: [tile of rows][chunk][row][16].
+struct Inputs {
+  Word* words;
+  RowFacts* facts;
+};
+
+// One thread's piece of a product. Unless it is a single row, it starts at a whole tile of rows.
+struct Block {
+  Index first_row, rows;
+  Index first_panel, panels;
+};
+
+// Where a block goes. `data` and `bias` point at the block's own first row and column.
+struct Output {
+  float* data;
+  Index stride;
+  Index columns;  // those past this are padding
+  const float* bias = nullptr;
+  Activation activation = Activation::none;
+  bool accumulate = false;
+};
+
+// What scoring needs of a slab of one row's logits, with e = exp(logit - peak).
+struct SlabSummary {
+  float peak;
+  float sum;       // of e
+  float weighted;  // of e * (logit - peak)
+  float marked;    // of e, over the marked columns
+  float above;     // how many logits exceed the target's
+};
+
+// One head's keys, as [page][head_dim][64], and values, as [position][value_width].
+struct Pages {
+  void* keys;
+  void* values;
+  Index head_dim;
+  Index value_width;  // head_dim, rounded up to 16
+  bool bfloat16;      // otherwise float32
+};
+
+// Consecutive queries of one head.
+struct Queries {
+  const float* data;
+  Index stride;
+  Index count;
+  Index keys;     // how many the first query sees; may be 0 or less
+  bool causal;    // each further query sees one more
+  const bool* mask;  // null, or the first query's flags
+  Index mask_stride;
+  float scale;
+  float* out;
+  Index out_stride;
+};
+
+// Queries go through a page in strips of this many, while it is in the first-level cache.
+constexpr Index kStripQueries = 24;
+
+struct Kernels {
+  const char* name;
+  Index tile_rows;
+
+  Index (*input_words)(const Weights&);  // for each row
+  // `scratch` holds a float for each channel, padded to whole chunks.
+  void (*prepare)(const Weights&, const float* x, Index row, const Inputs&, float* scratch);
+  // `scratch` holds a word for each of the block's rows and columns.
+  void (*multiply)(const Weights&, const Inputs&, const Block&, const Output&, Word* scratch);
+
+  // With a `residual`, writes x + residual to `total` and its norm to `out`.
+  void (*layer_norm)(const float* x, const float* residual, Index count, const NormView&,
+                     float* out, float* total);
+  void (*gelu)(const float* x, Index count, Activation, float* out);
+  void (*softmax)(const float* x, Index count, float* out);
+
+  // `round` keeps only bfloat16's precision, even in float32 pages.
+  void (*append)(const Pages&, Index position, Index count, const float* keys, const float* values,
+                 Index stride, bool round);
+  // `scratch` holds kStripQueries rows of (keys + value_width + 128) floats.
+  void (*attend)(const Pages&, const Queries&, float* scratch);
+
+  // `marked` is null, or 1 for each marked column and 0 for the others.
+  SlabSummary (*summarise)(const float* logits, Index count, float target, const float* marked);
+  // NaN if any value is.
+  float (*maximum)(const float* x, Index count);
+  // out = exp((logits - peak) / temperature); returns their sum.
+  float (*weigh)(const float* logits, Index count, float peak, float temperature, float* out);
+};
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,240 @@
+// Attention for one head, a strip of queries at a time: no tokens x tokens matrix ever exists.
+//
+// Keys are stored transposed. Scores and the mixing of values are then the same small product, in
+// which one query alone and six together add in the same order.
+#pragma once
+
+#include "cpu/kernels/softmax.h"
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+using Half = std::uint16_t;  // a bfloat16
+
+constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2 = 12 of 16
+
+inline Floats load_page(const float* p) { return load(p); }
+inline Floats load_page(const Half* p) { return Floats(load_halves(p) << 16); }
+
+inline void put(float* p, Floats v, int lane) { *p = v[lane]; }
+inline void put(Half* p, Floats v, int lane) { *p = static_cast<Half>(Words(v)[lane] >> 16); }
+
+template <class Element>
+inline void append_to(const Pages pages, Index position, Index count, const float* keys,
+                      const float* values, Index stride, bool round) {
+  const Index head_dim = pages.head_dim;
+  const auto read = [&](const float* row, Index d) {
+    const Floats v = load(row + d, head_dim - d);
+    return round ? round_to_bfloat16(v) : v;
+  };
+  for (const Index end = position + count; position < end; ++position) {
+    Element* key = static_cast<Element*>(pages.keys) +
+                   position / kPagePositions * head_dim * kPagePositions +
+                   position % kPagePositions;
+    Element* value = static_cast<Element*>(pages.values) + position * pages.value_width;
+    for (Index d = 0; d < head_dim; d += kLanes) {
+      const Floats v = read(keys, d);
+      const Index lanes = lesser(kLanes, head_dim - d);
+      for (int lane = 0; lane < lanes; ++lane) put(key + (d + lane) * kPagePositions, v, lane);
+    }
+    for (Index d = 0; d < pages.value_width; d += kLanes) {
+      const Floats v = read(values, d);
+      for (int lane = 0; lane < kLanes; ++lane) put(value + d + lane, v, lane);
+    }
+    keys += stride;
+    values += stride;
+  }
+}
+
+inline void append(const Pages& pages, Index position, Index count, const float* keys,
+                   const float* values, Index stride, bool round) {
+  pages.bfloat16 ? append_to<Half>(pages, position, count, keys, values, stride, true)
+                 : append_to<float>(pages, position, count, keys, values, stride, round);
+}
+
+// c = (c, or else 0) + a @ b, times `scale`, with a (Rows, depth) and b (depth, columns).
+template <class Element>
+struct SmallProduct {
+  const float* a;
+  Index a_stride;
+  const Element* b;
+  Index b_stride;
+  Index depth;
+  float* c;
+  Index c_stride;
+  bool accumulate;
+  float scale;
+};
+
+template <int Rows, int Columns, class Element>
+[[gnu::noinline]] void product_tile(const SmallProduct<Element>& p, Index first_column) {
+  constexpr int kVectors = tile_vectors(Rows, Columns / kLanes);
+  for (Index column = first_column; column < first_column + Columns; column += kVectors * kLanes) {
+    float* const c = p.c + column;
+    const Index c_stride = p.c_stride;
+    Floats sums[Rows][kVectors];
+    GPTKERN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      GPTKERN_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = p.accumulate ? load(c + r * c_stride + v * kLanes) : Floats{};
+      }
+    }
+    const Element* b = p.b + column;
+    for (Index k = 0; k < p.depth; ++k, b += p.b_stride) {
+      Floats row[kVectors];
+      GPTKERN_UNROLL
+      for (int v = 0; v < kVectors; ++v) row[v] = load_page(b + v * kLanes);
+      GPTKERN_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Floats a = splat(p.a[r * p.a_stride + k]);
+        GPTKERN_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(a, row[v], sums[r][v]);
+      }
+    }
+    const float scale = p.scale;
+    GPTKERN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      GPTKERN_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(c + r * c_stride + v * kLanes, sums[r][v] * scale);
+    }
+  }
+}
+
+// Rounds `columns` up to a multiple of 16.
+template <int Rows, class Element>
+inline void product(const SmallProduct<Element>& p, Index columns) {
+  for (Index column = 0; column < columns; column += 64) {
+    const Index left = columns - column;
+    left > 48   ? product_tile<Rows, 64>(p, column)
+    : left > 32 ? product_tile<Rows, 48>(p, column)
+    : left > 16 ? product_tile<Rows, 32>(p, column)
+                : product_tile<Rows, 16>(p, column);
+  }
+}
+
+// Up to kStripQueries queries, with a row of scores and a row of mixed values for each.
+template <class Element>
+class Strip {
+ public:
+  Strip(const Pages& pages, const Queries& queries, float* scratch)
+      : pages_(pages),
+        queries_(queries),
+        keys_(seen(queries.count - 1)),
+        // An odd number of cache lines, so that the rows fall in different sets.
+        stride_((keys_ + 15) / 32 * 32 + 16),
+        scores_(scratch),
+        mixed_(scratch + kStripQueries * stride_) {}
+
+  void run() {
+    const Index count = queries_.count, width = pages_.value_width;
+    float inverse_sums[kStripQueries];
+    for (Index key = 0; key < keys_; key += kPagePositions) score_page(key);
+    for (Index q = 0; q < count; ++q) inverse_sums[q] = weigh_keys(q);
+    __builtin_memset(mixed_, 0, count * width * sizeof(float));
+    for (Index key = 0; key < keys_; key += kPagePositions) mix_page(key);
+    for (Index q = 0; q < count; ++q) {
+      scale_row(mixed_ + q * width, pages_.head_dim, inverse_sums[q],
+                queries_.out + q * queries_.out_stride);
+    }
+  }
+
+ private:
+  // Query q sees no key from this position on.
+  Index seen(Index q) const {
+    const Index keys = queries_.keys + (queries_.causal ? q : 0);
+    return keys > 0 ? keys : 0;
+  }
+
+  bool masked(Index q, Index key) const {
+    return queries_.mask && !queries_.mask[q * queries_.mask_stride + key];
+  }
+
+  // Where the run of keys from `key` that query q attends stops, at `end` at the latest.
+  Index run_end(Index q, Index key, Index end) const {
+    end = lesser(end, seen(q));
+    if (!queries_.mask) return end > key ? end : key;
+    while (key < end && !masked(q, key)) ++key;
+    return key;
+  }
+
+  template <int Rows>
+  void score(Index q, Index key) {
+    const Element* page = static_cast<const Element*>(pages_.keys) + key * pages_.head_dim;
+    product<Rows, Element>(
+        {queries_.data + q * queries_.stride, queries_.stride, page, kPagePositions,
+         pages_.head_dim, scores_ + q * stride_ + key, stride_, false, queries_.scale},
+        lesser(kPagePositions, seen(q + Rows - 1) - key));
+  }
+
+  void score_page(Index key) {
+    Index q = 0;
+    for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) score<kGroupQueries>(q, key);
+    for (; q < queries_.count; ++q) score<1>(q, key);
+  }
+
+  // Scores that must not count are replaced, never multiplied by zero: they may be NaN.
+  float weigh_keys(Index q) {
+    float* row = scores_ + q * stride_;
+    const Index keys = seen(q), whole = keys / kLanes * kLanes;
+    for (Index key = 0; queries_.mask && key < keys; ++key) {
+      if (masked(q, key)) row[key] = -kInfinity;
+    }
+    if (whole == keys) return exponentiate(row, keys, row);
+    const auto inside = lane_numbers() < static_cast<int>(keys - whole);
+    store(row + whole, inside ? load(row + whole) : splat(-kInfinity));
+    return exponentiate(row, whole + kLanes, row);
+  }
+
+  template <int Rows>
+  void mix(Index q, Index key, Index end) {
+    if (end <= key) return;
+    const Index width = pages_.value_width;
+    const Element* values = static_cast<const Element*>(pages_.values) + key * width;
+    product<Rows, Element>({scores_ + q * stride_ + key, stride_, values, width, end - key,
+                            mixed_ + q * width, width, true, 1},
+                           width);
+  }
+
+  void mix_alone(Index q, Index key, Index end) {
+    for (end = lesser(end, seen(q)); key < end;) {
+      const Index stop = run_end(q, key, end);
+      mix<1>(q, key, stop);
+      key = stop + 1;
+    }
+  }
+
+  // A group goes together as far as all of it attends, and then one query at a time.
+  void mix_page(Index key) {
+    const Index end = key + kPagePositions;
+    Index q = 0;
+    for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) {
+      Index common = end;
+      for (int r = 0; r < kGroupQueries; ++r) common = run_end(q + r, key, common);
+      mix<kGroupQueries>(q, key, common);
+      for (int r = 0; r < kGroupQueries; ++r) mix_alone(q + r, common, end);
+    }
+    for (; q < queries_.count; ++q) mix_alone(q, key, end);
+  }
+
+  const Pages pages_;
+  const Queries queries_;
+  const Index keys_;
+  const Index stride_;
+  float* const scores_;
+  float* const mixed_;
+};
+
+inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
+  for (Index q = 0; q < queries.count; q += kStripQueries) {
+    Queries strip = queries;
+    strip.data += q * queries.stride;
+    strip.count = lesser(kStripQueries, queries.count - q);
+    strip.keys += queries.causal ? q : 0;
+    if (strip.mask) strip.mask += q * queries.mask_stride;
+    strip.out += q * queries.out_stride;
+    pages.bfloat16 ? Strip<Half>(pages, strip, scratch).run()
+                   : Strip<float>(pages, strip, scratch).run();
+  }
+}
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

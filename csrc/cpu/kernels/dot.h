@@ -1,0 +1,96 @@
+// What differs between the three number types inside the one matmul: the arithmetic of a word.
+//
+// A word of weights holds kDepth channels, and takes kParts instructions: one where the processor
+// has an instruction for the type, and two where each half is first widened, exactly.
+//   widen(words, part)        the weights for one part
+//   add(sums, input, weights) one step of the dot product
+//   pack(x, part)             the matching input words, from the channels x[0], x[16], ...
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+struct Float32Dot {
+  using Sums = Floats;
+  static constexpr int kDepth = 1, kParts = 1;
+  static Words widen(Words words, int) { return words; }
+  static Sums add(Sums sums, Words input, Words weights) {
+    return fma(Floats(input), Floats(weights), sums);
+  }
+  static Words pack(const float* x, int) { return load<Words>(x); }
+};
+
+#ifdef GPTKERN_DOT_BFLOAT16
+struct BFloat16Dot : Float32Dot {
+  static constexpr int kDepth = 2;
+  static Sums add(Sums sums, Words input, Words weights) {
+    return dot_bfloat16(sums, input, weights);
+  }
+  static Words pack(const float* x, int) {
+    return load<Words>(x) >> 16 | load<Words>(x + kChunkWords);
+  }
+};
+#else
+struct BFloat16Dot : Float32Dot {
+  static constexpr int kDepth = 2, kParts = 2;
+  static Words widen(Words words, int part) { return part == 0 ? words << 16 : words & 0xffff0000; }
+  static Words pack(const float* x, int part) { return load<Words>(x + part * kChunkWords); }
+};
+#endif
+
+// The integers that int8's pack() reads are in the low bits of floats: see kRoundingShift.
+#ifdef GPTKERN_DOT_INT8
+struct Int8Dot {
+  using Sums = Ints;
+  static constexpr int kDepth = 4, kParts = 1;
+  static constexpr Word kBias = kInputBias;
+  static Words widen(Words words, int) { return words; }
+  static Sums add(Sums sums, Words input, Words weights) { return dot_int8(sums, input, weights); }
+  static Words pack(const float* x, int) {
+    Words words{};
+    for (int j = 0; j < 4; ++j) words |= (load<Words>(x + j * kChunkWords) & 0xff) << 8 * j;
+    return words ^ kBias * 0x01010101;
+  }
+};
+#else
+// The plain 8-bit multiply saturates on full-range values, so the even bytes and then the odd ones
+// are widened to 16 bits.
+struct Int8Dot {
+  using Sums = Ints;
+  static constexpr int kDepth = 4, kParts = 2;
+  static constexpr Word kBias = 0;
+  static Words widen(Words words, int part) {
+    using Shorts = short __attribute__((vector_size(sizeof(Words))));
+    return Words(Shorts(part == 0 ? words << 8 : words) >> 8);
+  }
+  static Sums add(Sums sums, Words input, Words weights) { return dot_int16(sums, input, weights); }
+  static Words pack(const float* x, int part) {
+    x += part * kChunkWords;
+    return (load<Words>(x) & 0xffff) | load<Words>(x + 2 * kChunkWords) << 16;
+  }
+};
+#endif
+
+// Calls `use` with the Dot for `dtype`.
+template <class Use>
+inline auto with_dot(DType dtype, Use use) {
+  if (dtype == DType::float32) return use(Float32Dot{});
+  return dtype == DType::bfloat16 ? use(BFloat16Dot{}) : use(Int8Dot{});
+}
+
+inline Index input_words(const Weights& weights) {
+  const int parts = with_dot(weights.dtype, []<class Dot>(Dot) { return Dot::kParts; });
+  return weights.chunks * parts * kChunkWords;
+}
+
+// The rows of a tile are interleaved by chunks, so that the matmul reads them as one stream.
+constexpr Index kTileChunkWords = kTileRows * kChunkWords;
+
+template <class Dot>
+inline Word* input_row(const Inputs& inputs, Index chunks, Index row) {
+  return inputs.words + row / kTileRows * chunks * Dot::kParts * kTileChunkWords +
+         row % kTileRows * kChunkWords;
+}
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

@@ -1,0 +1,250 @@
+// Loops here run along a panel's 32 columns, which any compiler turns into vectors.
+#include "cpu/packing.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace gptkern::cpu {
+namespace {
+
+constexpr int kWidth = kPanelColumns;
+
+Index channels_per_word(DType dtype) {
+  return dtype == DType::float32 ? 1 : dtype == DType::bfloat16 ? 2 : 4;
+}
+
+// Puts `Depth` channels in each word, in the order that kChunkWords describes.
+template <int Depth, class Bits>
+void interleave(const float* values, Index chunks, Word* words, const Bits& bits) {
+  constexpr Index kChunkSize = kChunkWords * kWidth;
+  for (Index chunk = 0; chunk < chunks; ++chunk) {
+    for (Index i = 0; i < kChunkSize; ++i) {
+      Word word = 0;
+      for (int j = 0; j < Depth; ++j) word |= bits(values[j * kChunkSize + i]) << 32 / Depth * j;
+      words[i] = word;
+    }
+    values += Depth * kChunkSize;
+    words += kChunkSize;
+  }
+}
+
+// The Hadamard transform of each block of 64 channels, which makes each column 8 times as long.
+void rotate(float* values, Index depth) {
+  for (float* block = values; block < values + depth * kWidth; block += kRotationBlock * kWidth) {
+    for (Index half = kWidth; half < kRotationBlock * kWidth; half *= 2) {
+      for (float* low = block; low < block + kRotationBlock * kWidth; low += 2 * half) {
+        for (Index i = 0; i < half; ++i) {
+          const float a = low[i], b = low[i + half];
+          low[i] = a + b;
+          low[i + half] = a - b;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+PanelSource panels_of(const MatrixView& matrix) {
+  const auto read = [m = matrix](Index panel, float* out) {
+    const Index width = std::min<Index>(kWidth, m.columns - panel * kWidth);
+    const std::byte* first = m.data + panel * kWidth * m.column_stride;
+    if (width < kWidth) std::fill_n(out, m.rows * kWidth, 0.f);
+    if (m.column_stride == sizeof(float) && width == kWidth) {
+      for (Index k = 0; k < m.rows; ++k) {
+        std::memcpy(out + k * kWidth, first + k * m.row_stride, kWidth * sizeof(float));
+      }
+      return;
+    }
+    // A cache line of each column at a time, for a matrix that is stored transposed.
+    for (Index begin = 0; begin < m.rows; begin += 16) {
+      const Index end = std::min(begin + 16, m.rows);
+      for (Index c = 0; c < width; ++c) {
+        for (Index k = begin; k < end; ++k) {
+          const std::byte* value = first + k * m.row_stride + c * m.column_stride;
+          std::memcpy(out + k * kWidth + c, value, sizeof(float));
+        }
+      }
+    }
+  };
+  return {matrix.rows, matrix.columns, read};
+}
+
+PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
+                           const PackOptions& options)
+    : columns_(source.columns) {
+  const Index channels = source.channels;
+  const bool int8 = options.dtype == DType::int8;
+  require(!int8 || channels <= kMaxInt8Channels, "an int8 matrix may have at most 131,072 rows");
+  const Index chunk_channels = kChunkWords * channels_per_word(options.dtype);
+  depth_ = round_up(channels, chunk_channels);
+  weights_.dtype = options.dtype;
+  weights_.channels = channels;
+  weights_.chunks = depth_ / chunk_channels;
+  words_ = arena.take(panels() * weights_.chunks * kChunkWords * kWidth * Index{sizeof(Word)});
+  weights_.words = panel_words(0);
+
+  if (options.bias) bias_.assign(options.bias, options.bias + columns_);
+  if (options.norm.scale) {
+    norm_scale_.assign(options.norm.scale, options.norm.scale + channels);
+    // In int8 the shift moves into the bias, where it takes none of the activations' range.
+    if (!int8) norm_shift_.assign(options.norm.shift, options.norm.shift + channels);
+    if (int8) bias_.resize(columns_);
+    norm_shift_.resize(channels);
+    weights_.norm = {norm_scale_.data(), norm_shift_.data(), options.norm.eps};
+  }
+  if (int8) {
+    scales_.resize(panels() * kWidth);
+    sums_.resize(panels() * kWidth);
+    roundings_.resize(panels());
+    weights_.scales = scales_.data();
+    weights_.sums = sums_.data();
+  }
+  if (int8 || options.centre) measure_channels(team, source, options);
+
+  team.run(panels(), depth_ * kWidth, [&](Index panel, float* values) {
+    source.read(panel, values);
+    std::fill(values + channels * kWidth, values + depth_ * kWidth, 0.f);
+    pack_panel(panel, values, options);
+  });
+}
+
+// Finds each channel's mean and root mean square. Equalising by the latter lets a channel's
+// precision follow its effect on the output.
+void PackedMatrix::measure_channels(Team& team, const PanelSource& source,
+                                    const PackOptions& options) {
+  struct Moments {
+    double sum = 0, squares = 0;
+  };
+  // Fixed slabs, added in order, so that the weights do not depend on the threads.
+  const Index channels = source.channels, slabs = std::min<Index>(panels(), 24);
+  std::vector<Moments> moments(slabs * channels);
+  team.run(slabs, channels * kWidth, [&](Index slab, float* values) {
+    for (Index panel = panels() * slab / slabs; panel < panels() * (slab + 1) / slabs; ++panel) {
+      source.read(panel, values);
+      for (Index k = 0; k < channels; ++k) {
+        float sum[4] = {}, squares[4] = {};
+        for (const float* v = values + k * kWidth; v < values + (k + 1) * kWidth; v += 4) {
+          for (int i = 0; i < 4; ++i) sum[i] += v[i];
+          for (int i = 0; i < 4; ++i) squares[i] += v[i] * v[i];
+        }
+        moments[slab * channels + k].sum += sum[0] + sum[1] + sum[2] + sum[3];
+        moments[slab * channels + k].squares += squares[0] + squares[1] + squares[2] + squares[3];
+      }
+    }
+  });
+
+  if (options.centre) centre_.resize(depth_);
+  factors_.resize(depth_);
+  for (Index k = 0; k < channels; ++k) {
+    double mean = 0, mean_square = 0;
+    for (Index slab = 0; slab < slabs; ++slab) {
+      mean += moments[slab * channels + k].sum / columns_;
+      mean_square += moments[slab * channels + k].squares / columns_;
+    }
+    if (options.centre) {
+      centre_[k] = static_cast<float>(mean);
+      mean_square -= mean * mean;
+    }
+    const float size = static_cast<float>(std::sqrt(mean_square));
+    factors_[k] = options.kept_channels ? options.kept_channels[k] : std::isnormal(size) ? size : 1;
+  }
+  weights_.centre = options.centre ? centre_.data() : nullptr;
+  weights_.factors = factors_.data();
+}
+
+void PackedMatrix::pack_panel(Index panel, float* values, const PackOptions& options) {
+  const Index channels = weights_.channels;
+  const Index width = std::min<Index>(kWidth, columns_ - panel * kWidth);
+  if (options.dtype == DType::int8 && options.norm.scale) {
+    float shifted[kWidth] = {};
+    for (Index k = 0; k < channels; ++k) {
+      const float shift = options.norm.shift[k];
+      for (int c = 0; c < kWidth; ++c) shifted[c] += shift * values[k * kWidth + c];
+    }
+    for (Index c = 0; c < width; ++c) bias_[panel * kWidth + c] += shifted[c];
+  }
+  for (Index k = 0; options.centre && k < channels; ++k) {
+    const float centre = centre_[k];
+    for (Index c = 0; c < width; ++c) values[k * kWidth + c] -= centre;
+  }
+
+  Word* words = panel_words(panel);
+  if (options.dtype == DType::float32) {
+    std::memcpy(words, values, depth_ * kWidth * sizeof(float));
+  } else if (options.dtype == DType::bfloat16) {
+    interleave<2>(values, weights_.chunks, words, [](float v) { return bfloat16_bits(v); });
+  } else {
+    quantise_panel(panel, values);
+    interleave<4>(values, weights_.chunks, words,
+                  [](float v) { return std::bit_cast<Word>(v) & 0xff; });
+  }
+}
+
+// The mirror image of quantise() in kernels/prepare.h, with one scale for each column.
+void PackedMatrix::quantise_panel(Index panel, float* values) {
+  for (Index k = 0; k < depth_; ++k) {
+    const float factor = factors_[k] == 0 ? 0 : 0.125f / factors_[k];
+    for (int c = 0; c < kWidth; ++c) values[k * kWidth + c] *= factor;
+  }
+  rotate(values, depth_);
+
+  float* const end = values + depth_ * kWidth;
+  float peak[kWidth] = {}, scale[kWidth], inverse[kWidth];
+  for (const float* row = values; row < end; row += kWidth) {
+    for (int c = 0; c < kWidth; ++c) peak[c] = std::max(peak[c], std::abs(row[c]));
+  }
+  for (int c = 0; c < kWidth; ++c) {
+    scale[c] = peak[c] / 127;
+    inverse[c] = peak[c] > 1e-35f ? 127 / peak[c] : 0;
+  }
+  float squares[kWidth] = {}, errors[kWidth] = {};
+  Word sums[kWidth] = {};
+  for (float* row = values; row < end; row += kWidth) {
+    for (int c = 0; c < kWidth; ++c) {
+      const float shifted = row[c] * inverse[c] + kRoundingShift;
+      const float rounded = (shifted - kRoundingShift) * scale[c];
+      squares[c] += rounded * rounded;
+      errors[c] += (row[c] - rounded) * (row[c] - rounded);
+      sums[c] += std::bit_cast<Word>(shifted) - std::bit_cast<Word>(kRoundingShift);
+      row[c] = shifted;
+    }
+  }
+  for (int c = 0; c < kWidth; ++c) {
+    scales_[panel * kWidth + c] = std::isnan(errors[c]) ? NAN : scale[c];
+    sums_[panel * kWidth + c] = sums[c];
+  }
+  roundings_[panel] = {std::sqrt(std::ranges::max(squares)), std::sqrt(std::ranges::max(errors))};
+}
+
+Word* PackedMatrix::panel_words(Index panel) const {
+  return reinterpret_cast<Word*>(words_.get()) + panel * weights_.chunks * kChunkWords * kWidth;
+}
+
+// Calls use(channel, value), where value(c) gives that channel of the panel's column c.
+template <class Use>
+void PackedMatrix::for_each_channel(Index panel, const Use& use) const {
+  const bool whole = weights_.dtype == DType::float32;
+  for (Index k = 0; k < weights_.channels; ++k) {
+    const Index word = whole ? k : k / (2 * kChunkWords) * kChunkWords + k % kChunkWords;
+    const Word* words = panel_words(panel) + word * kWidth;
+    const int shift = whole || k / kChunkWords % 2 == 1 ? 0 : 16;
+    const Word mask = whole ? 0xffffffff : 0xffff0000;
+    use(k, [=](Index c) { return std::bit_cast<float>(words[c] << shift & mask); });
+  }
+}
+
+void PackedMatrix::read_panel(Index panel, float* out) const {
+  for_each_channel(panel, [out](Index k, auto value) {
+    for (int c = 0; c < kWidth; ++c) out[k * kWidth + c] = value(c);
+  });
+}
+
+void PackedMatrix::read_column(Index column, float* out) const {
+  for_each_channel(column / kWidth, [&](Index k, auto value) {
+    out[k] = value(column % kWidth) + (weights_.centre ? weights_.centre[k] : 0);
+  });
+}
+
+}  // namespace gptkern::cpu

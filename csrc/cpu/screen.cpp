@@ -1,0 +1,174 @@
+// With w a column of the head, less the mean column, and x a row, both rotated, and with w' and x'
+// their roundings to int8:
+//
+//     |w x - w' x'|  <=  |w - w'| |x| + |w'| |x - x'|
+//
+// The mean column adds the same to all of a row's logits, so it changes no comparison. The rounding
+// of float32 itself, in the full head and here, is covered by `slack_`.
+#include "cpu/screen.h"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+namespace gptkern::cpu {
+namespace {
+
+// The channels where the final norm's scale is largest carry most of a row's length. Left in, they
+// would make the bound too loose to rule anything out.
+constexpr Index kExactChannels = 16;
+// The lengths in the bound are rounded too, and their squares may underflow.
+constexpr float kRelativeMargin = 1.01f, kAbsoluteMargin = 1e-15f;
+
+float length(const float* x, Index count) {
+  return x ? std::sqrt(std::inner_product(x, x + count, x, 0.f)) : 0;
+}
+
+float longest_column(const float* panel, Index channels) {
+  float squares[kPanelColumns] = {};
+  for (const float* row = panel; row < panel + channels * kPanelColumns; row += kPanelColumns) {
+    for (Index c = 0; c < kPanelColumns; ++c) squares[c] += row[c] * row[c];
+  }
+  return std::sqrt(std::ranges::max(squares));
+}
+
+std::vector<Index> largest_channels(const float* scale, Index channels) {
+  std::vector<Index> order(channels);
+  std::iota(order.begin(), order.end(), 0);
+  // As integers, even NaN has a place in the order.
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](Index k) { return std::bit_cast<Word>(std::abs(scale[k])); });
+  order.resize(std::min(channels, kExactChannels));
+  return order;
+}
+
+}  // namespace
+
+bool Screen::suits(const PackedMatrix& head, Index keep) {
+  const Weights& weights = head.weights();
+  return weights.dtype != DType::int8 && !head.bias() && weights.channels <= kMaxInt8Channels &&
+ keep <= head.panels() / 2;
+}
+
+Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
+    : head_(head),
+      exact_channels_(largest_channels(head.weights().norm.scale, head.weights().channels)),
+      slack_(head.panels()) {
+  const Index channels = head.weights().channels;
+  std::vector<float> kept(channels, 1);
+  for (const Index k : exact_channels_) kept[k] = 0;
+  const PanelSource stored{channels, head.columns(),
+                           [&](Index panel, float* out) { head.read_panel(panel, out); }};
+  rounded_ = std::make_unique<PackedMatrix>(
+      team, arena, stored,
+      PackOptions{.dtype = DType::int8, .centre = true, .kept_channels = kept.data()});
+
+  // A sum of K products errs by at most K 2^-24 |w| |x|. Twice that, and 128 more, leaves room for
+  // centring, rotating and scaling, whose operands may be as long as the means.
+  const float means =
+      length(head.weights().centre, channels) + length(rounded_->weights().centre, channels);
+  const float epsilon = static_cast<float>(2 * channels + 128) * 0x1p-24f;
+  const Index exact = std::ssize(exact_channels_);
+  std::vector<float> exact_panels(head.panels() * exact * kPanelColumns);
+  team.run(head.panels(), channels * kPanelColumns, [&](Index panel, float* values) {
+    head.read_panel(panel, values);
+    slack_[panel] = epsilon * (longest_column(values, channels) + kAbsoluteMargin) +
+                    128 * 0x1p-24f * means;
+    for (Index i = 0; i < exact; ++i) {
+      std::copy_n(values + exact_channels_[i] * kPanelColumns, kPanelColumns,
+                  &exact_panels[(panel * exact + i) * kPanelColumns]);
+    }
+  });
+  const auto read_exact = [&](Index panel, float* out) {
+    std::copy_n(&exact_panels[panel * exact * kPanelColumns], exact * kPanelColumns, out);
+  };
+  exact_ = std::make_unique<PackedMatrix>(team, arena, PanelSource{exact, head.columns(), read_exact},
+                                          PackOptions{});
+}
+
+bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,
+                          Rows logits) {
+  const Index panels = ceil_div(choices, kPanelColumns);
+  // One row alone multiplies about a quarter as fast as a tile of them.
+  const Index worthwhile = std::max<Index>(x.count / 4, 1) * panels / 2;
+  if (keep * x.count > worthwhile || keep > panels) return false;
+
+  estimate(team, x, choices);
+  candidates_.clear();
+  for (Index row = 0; row < x.count; ++row) select(row, choices, keep);
+  if (std::ssize(candidates_) > worthwhile) return false;
+
+  team.for_rows(x.count, choices, 0,
+                [&](Index row, float*) { std::fill_n(logits[row], choices, -INFINITY); });
+  // Rows that want the same panel then find it in the cache.
+  std::ranges::sort(candidates_, {}, &Candidate::panel);
+  team.run(std::ssize(candidates_), 0, [&](Index task, float*) {
+    const auto [row, panel] = candidates_[task];
+    full.store_panel(row, panel, logits[row] + panel * kPanelColumns);
+  });
+  return true;
+}
+
+// Finds the largest estimate in each panel of each row.
+void Screen::estimate(Team& team, ConstRows x, Index choices) {
+  const Kernels& kernels = team.kernels;
+  const Weights& head = head_.weights();
+  const Index exact = std::ssize(exact_channels_), panels = head_.panels();
+  const Rows normed{normed_.reserve(x.count * head.channels), x.count, head.channels};
+  const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
+  lengths_.resize(x.count);
+  peaks_.resize(x.count * panels);
+  for (Index row = 0; row < x.count; ++row) {
+    float* operand = normed[row];  // exactly what the full head multiplies
+    kernels.layer_norm(x[row], nullptr, head.channels, head.norm, operand, nullptr);
+    if (head.dtype == DType::bfloat16) {
+      std::transform(operand, operand + head.channels, operand,
+                     [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
+    }
+    lengths_[row] = length(operand, head.channels);
+    for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[exact_channels_[i]];
+  }
+  rounded_product_.prepare(team, normed, *rounded_);
+  exact_product_.prepare(team, exact_inputs, *exact_);
+
+  rounded_product_.for_each_slab(team, [&](const Block& block, Rows values, float* scratch) {
+    exact_product_.store_block(block, values, true, scratch);
+    for (Index r = 0; r < block.rows; ++r) {
+      for (Index p = 0; p < block.panels; ++p) {
+        const Index panel = block.first_panel + p;
+        const Index count = std::min(kPanelColumns, choices - panel * kPanelColumns);
+        peaks_[(block.first_row + r) * panels + panel] =
+            kernels.maximum(values[r] + p * kPanelColumns, count);
+      }
+    }
+  });
+}
+
+// At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
+// holds none of the largest.
+void Screen::select(Index row, Index choices, Index keep) {
+  const Index panels = ceil_div(choices, kPanelColumns);
+  const float* peaks = &peaks_[row * head_.panels()];
+  const RowFacts& facts = rounded_product_.facts(row);
+  const float whole_length = lengths_[row] + kAbsoluteMargin;
+  const float x_length = facts.length + kAbsoluteMargin, x_error = facts.error + kAbsoluteMargin;
+  bounds_.resize(panels);
+  lower_.resize(panels);
+  bool finite = true;
+  for (Index panel = 0; panel < panels; ++panel) {
+    const auto [w_length, w_error] = rounded_->rounding(panel);
+    bounds_[panel] =
+        kRelativeMargin * ((w_error + kAbsoluteMargin) * x_length +
+                           (w_length + kAbsoluteMargin) * x_error + slack_[panel] * whole_length);
+    lower_[panel] = peaks[panel] - bounds_[panel];
+    finite &= std::isfinite(lower_[panel]);
+  }
+  if (finite) std::ranges::partial_sort(lower_, lower_.begin() + keep, std::greater{});
+  for (Index panel = 0; panel < panels; ++panel) {
+    if (!finite || peaks[panel] + bounds_[panel] >= lower_[keep - 1]) {
+      candidates_.push_back({row, panel});
+    }
+  }
+}
+
+}  // namespace gptkern::cpu

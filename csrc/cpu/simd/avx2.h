@@ -1,0 +1,39 @@
+// AVX2 with FMA, and optionally AVX-VNNI. scalar.h says what each function does.
+#pragma once
+
+#include <immintrin.h>
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+constexpr int kLanes = 8;
+constexpr int kRegisters = 16;
+// 6 rows x 2 vectors = 12 accumulators; with two weight vectors and a broadcast, 15 registers.
+constexpr int kTileRows = 6;
+
+using Floats = float __attribute__((vector_size(32)));
+using Ints = int __attribute__((vector_size(32)));
+using Words = unsigned __attribute__((vector_size(32)));
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+
+inline Words load_halves(const unsigned short* p) {
+  return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
+}
+
+inline Ints dot_int16(Ints sums, Words a, Words b) {
+  sums += Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+  asm("" : "+x"(sums));  // or the compiler regroups the additions, and runs out of registers
+  return sums;
+}
+
+#ifdef GPTKERN_DOT_INT8
+constexpr unsigned kInputBias = 128;
+
+inline Ints dot_int8(Ints sums, Words inputs, Words weights) {
+  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(inputs), __m256i(weights)));
+}
+#endif
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

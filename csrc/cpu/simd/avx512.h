@@ -1,0 +1,52 @@
+// AVX-512 F, BW, DQ and VL, and optionally VNNI and BF16. scalar.h says what each function does.
+#pragma once
+
+#include <immintrin.h>
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+constexpr int kLanes = 16;
+constexpr int kRegisters = 32;
+// 12 rows x 2 vectors = 24 accumulators; with two weight vectors and a broadcast, 27 registers.
+constexpr int kTileRows = 12;
+
+using Floats = float __attribute__((vector_size(64)));
+using Ints = int __attribute__((vector_size(64)));
+using Words = unsigned __attribute__((vector_size(64)));
+
+// The unmasked forms of some intrinsics make GCC 12 warn of their own undefined operand.
+constexpr __mmask16 kAllLanes = 0xffff;
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+inline Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
+
+inline Words load_halves(const unsigned short* p) {
+  const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(p));
+  return Words(_mm512_maskz_cvtepu16_epi32(kAllLanes, halves));
+}
+
+inline Ints dot_int16(Ints sums, Words a, Words b) {
+  sums += Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+  asm("" : "+v"(sums));  // or the compiler regroups the additions, and runs out of registers
+  return sums;
+}
+
+#ifdef GPTKERN_DOT_INT8
+// The instruction reads its inputs as unsigned, so they are stored with this added.
+constexpr unsigned kInputBias = 128;
+
+// Adds to each lane the products of its four bytes.
+inline Ints dot_int8(Ints sums, Words inputs, Words weights) {
+  return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(inputs), __m512i(weights)));
+}
+#endif
+
+#ifdef GPTKERN_DOT_BFLOAT16
+// Adds to each lane the products of its two bfloat16.
+inline Floats dot_bfloat16(Floats sums, Words a, Words b) {
+  return _mm512_dpbf16_ps(sums, __m512bh(a), __m512bh(b));
+}
+#endif
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

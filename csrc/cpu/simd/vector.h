@@ -1,0 +1,124 @@
+// The vector layer that every kernel is written over: one instruction set's header, and all that
+// follows from it. Floats, Ints and Words have C++'s operators; a cast between them keeps the bits.
+#pragma once
+
+#include <utility>
+
+#include "cpu/kernels.h"
+#include GPTKERN_SIMD_HEADER
+
+// For loops over registers, which exist only when unrolled.
+#define GPTKERN_UNROLL _Pragma("GCC unroll 16")
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+constexpr float kInfinity = __builtin_inff();
+constexpr float kNaN = __builtin_nanf("");
+
+constexpr Index lesser(Index a, Index b) { return a < b ? a : b; }
+
+// How many of a row's `vectors` a tile of `rows` rows takes at once. It needs a register for each
+// sum, one for each vector of the other operand, and one for a broadcast.
+constexpr int tile_vectors(int rows, int vectors) {
+  int count = vectors;
+  while (vectors % count != 0 || (rows + 1) * count + 1 > kRegisters) --count;
+  return count;
+}
+
+inline Floats splat(float value) { return value - Floats{}; }
+inline Words splat(Word value) { return value + Words{}; }
+
+template <class Vector = Floats>
+inline Vector load(const void* p) {
+  Vector v;
+  __builtin_memcpy(&v, p, sizeof v);
+  return v;
+}
+
+template <class Vector>
+inline void store(void* p, Vector v) {
+  __builtin_memcpy(p, &v, sizeof v);
+}
+
+[[gnu::noinline, gnu::cold]] inline Floats load_tail(const float* p, Index count, float padding) {
+  Floats v = splat(padding);
+  for (Index i = 0; i < count; ++i) v[i] = p[i];
+  return v;
+}
+
+[[gnu::noinline, gnu::cold]] inline void store_tail(float* p, Floats v, Index count) {
+  for (Index i = 0; i < count; ++i) p[i] = v[i];
+}
+
+// These two touch no more than `count` floats. A tail thus runs the same code as the rest.
+inline Floats load(const float* p, Index count, float padding = 0) {
+  return count >= kLanes ? load(p) : load_tail(p, count, padding);
+}
+
+inline void store(float* p, Floats v, Index count) {
+  count >= kLanes ? store(p, v) : store_tail(p, v, count);
+}
+
+// Swaps each lane with the one at `Distance`, a power of two.
+template <int Distance>
+inline Floats exchange(Floats v) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
+#else
+    return __builtin_shuffle(v, Ints{(Lane ^ Distance)...});
+#endif
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+inline Ints lane_numbers() {
+  return []<int... Lane>(std::integer_sequence<int, Lane...>) {
+    return Ints{Lane...};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+template <int Distance = kLanes / 2>
+inline float sum_lanes(Floats v) {
+  if constexpr (Distance == 0) {
+    return v[0];
+  } else {
+    return sum_lanes<Distance / 2>(v + exchange<Distance>(v));
+  }
+}
+
+template <int Distance = kLanes / 2>
+inline float max_lanes(Floats v) {
+  if constexpr (Distance == 0) {
+    return v[0];
+  } else {
+    return max_lanes<Distance / 2>(max(v, exchange<Distance>(v)));
+  }
+}
+
+inline Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffff); }
+
+// The nearest bfloat16, ties to even.
+inline Floats round_to_bfloat16(Floats v) {
+  const Words bits = Words(v);
+  const Floats rounded = Floats((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+  return v == v ? rounded : splat(kNaN);
+}
+
+// exp(x) for x <= 0, within 3e-7 of itself. NaN stays NaN. Below -87 it is exactly 0, which spares
+// the slow arithmetic of subnormals.
+inline Floats exp_negative(Floats x) {
+  // x = n log 2 + r, with log 2 in two parts so that the first product is exact.
+  const Floats shifted = fma(x, splat(1.44269504f), splat(kRoundingShift + 127));
+  const Floats n = shifted - (kRoundingShift + 127);
+  const Floats r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
+  Floats series = fma(r, splat(1.f / 720), splat(1.f / 120));
+  series = fma(series, r, splat(1.f / 24));
+  series = fma(series, r, splat(1.f / 6));
+  series = fma(series, r, splat(1.f / 2));
+  series = fma(series, r, splat(1.f));
+  series = fma(series, r, splat(1.f));
+  const Floats two_to_n = Floats(Words(shifted) << 23);
+  return x < -87.f ? Floats{} : series * two_to_n;
+}
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

@@ -1,0 +1,65 @@
+// What every parallel step needs: the kernels, the threads, and scratch memory for each thread.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "core/errors.h"
+#include "cpu/device.h"
+#include "cpu/dispatch.h"
+#include "cpu/memory.h"
+#include "cpu/thread_pool.h"
+
+namespace gptkern::cpu {
+
+// Rows of floats that belong to someone else.
+template <class Float>
+struct RowsOf {
+  Float* data;
+  Index count;
+  Index stride;
+
+  Float* operator[](Index row) const { return data + row * stride; }
+  operator RowsOf<const Float>() const
+    requires(!std::is_const_v<Float>)
+  {
+    return {data, count, stride};
+  }
+};
+using Rows = RowsOf<float>;
+using ConstRows = RowsOf<const float>;
+
+class Team {
+ public:
+  explicit Team(int threads) : pool_(threads) {
+    require(threads >= 1 && threads <= kMaxThreads, "the number of threads is out of range");
+  }
+
+  const Kernels& kernels = active_kernels();
+
+  int threads() const { return pool_.threads(); }
+
+  // Calls body(task, scratch), with `floats` of scratch that no other thread uses meanwhile.
+  template <class Body>
+  void run(Index tasks, Index floats, const Body& body) {
+    const Index stride = round_up(floats, 32);
+    float* scratch = scratch_.reserve(stride * threads());
+    pool_.run(tasks, [&](Index task, int thread) { body(task, scratch + thread * stride); });
+  }
+
+  // Calls body(row, scratch) for each row. Less than a microsecond's work is not worth a task.
+  template <class Body>
+  void for_rows(Index rows, Index width, Index floats, const Body& body) {
+    const Index grain = ceil_div(8192, std::max<Index>(width, 1));
+    run(ceil_div(rows, grain), floats, [&](Index task, float* scratch) {
+      const Index end = std::min(rows, (task + 1) * grain);
+      for (Index row = task * grain; row < end; ++row) body(row, scratch);
+    });
+  }
+
+ private:
+  ThreadPool pool_;
+  Scratch<float> scratch_;
+};
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,21 @@
+# 8.0's machine code serves every 8.x card, 90a adds Hopper's wgmma, and newer cards compile the PTX.
+set(GPTKERN_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING "GPUs to compile for")
+
+# Programmatic dependent launch entered graphs in 12.3.
+find_package(CUDAToolkit 12.3 REQUIRED)
+include(sources.cmake)
+
+add_library(gptkern_cuda STATIC ${cuda_host_sources} ${cuda_kernel_sources})
+target_link_libraries(gptkern_cuda PUBLIC gptkern_core PRIVATE CUDA::cudart_static)
+set_target_properties(gptkern_cuda PROPERTIES
+  CUDA_ARCHITECTURES "${GPTKERN_CUDA_ARCHITECTURES}"
+  CUDA_RUNTIME_LIBRARY Static
+  CUDA_STANDARD 20
+  CUDA_VISIBILITY_PRESET hidden
+  POSITION_INDEPENDENT_CODE ON)
+
+set(nvcc_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
+if(GPTKERN_WERROR)
+  list(APPEND nvcc_flags --Werror=all-warnings)
+endif()
+target_compile_options(gptkern_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")

@@ -1,0 +1,41 @@
+// LayerNorm for many rows, which also rounds them to the dtype of the matmul that follows.
+#include "cuda/kernels/layer_norm.h"
+
+namespace gptkern::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+
+template <class T>
+__global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
+  take_turn();
+  const Index row = Index{blockIdx.x} * kWarps + warp_index();
+  if (row >= p.in.rows) return;
+  if (p.residual.data) {
+    // Each lane writes just the values that it reads back.
+    for (int column = lane_index() * 8; column < p.in.stride; column += 32 * 8) {
+      float* x = p.in.row<float>(row) + column;
+      const Eight<float> own = load_eight(x);
+      const Eight<float> added = load_eight(p.residual.row<float>(row) + column);
+      float total[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) total[i] = own[i] + added[i];
+      store_eight(x, total);
+    }
+  }
+  const float part = normalize_row(p.in, row, p.norm, p.out.row<T>(row), p.centre);
+  if (!p.centre) return;
+  const float shift = reduce_lanes(part, Sum());
+  if (lane_index() == 0) p.shifts[row] = shift;
+}
+
+}  // namespace
+
+void layer_norm(Stream& stream, const LayerNorm& problem) {
+  launch(stream,
+         problem.out.dtype == DType::float32 ? layer_norm_kernel<float>
+                                             : layer_norm_kernel<BFloat16>,
+         {ceil_div(problem.in.rows, kWarps), 32 * kWarps}, problem);
+}
+
+}  // namespace gptkern::cuda

@@ -1,0 +1,210 @@
+// The choice of token, a block for each sequence.
+//
+// Nothing is sorted. Each token has a key that orders it by logit and then by id; top-k and top-p
+// are each a cut in that order, found ten bits at a time. Probabilities are summed as integers, so
+// the order of the additions cannot change the result.
+#include <algorithm>
+#include <cfloat>
+
+#include "cuda/kernels/common.h"
+
+namespace gptkern::cuda {
+namespace {
+
+using Key = std::uint64_t;
+using Mass = std::uint64_t;
+
+constexpr int kMostThreads = 1024;
+constexpr int kDigitBits = 10, kBins = 1 << kDigitBits;
+constexpr Key kLastKey = ~Key{0};
+
+struct Shared {
+  Mass of_warps[32];
+  unsigned bins[kBins];
+};
+
+// Grows as x falls. The two zeros are equal, and NaN is as low as -inf.
+GPTKERN_DEVICE unsigned descending(float x) {
+  const unsigned bits = __float_as_uint(fmaxf(x, -INFINITY) + 0.0f);
+  return bits >> 31 ? bits : bits ^ 0x7fffffff;
+}
+
+// Calls visit(logit, id) for this thread's share of a row, by rising id.
+template <class Visit>
+GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
+#pragma unroll 4
+  for (int first = 8 * thread_index(); first < count; first += 8 * blockDim.x) {
+    const Eight<float> run = load_eight(logits + first);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (first + i < count) visit(run[i], first + i);
+    }
+  }
+}
+
+GPTKERN_DEVICE Token likeliest(const float* logits, int count, Shared& shared) {
+  float best = -INFINITY;
+  int best_id = 0;
+  each_logit(logits, count, [&](float x, int id) {
+    if (x > best) best = x, best_id = id;
+  });
+  const auto lower = [](Key a, Key b) { return a < b ? a : b; };
+  const Key key = Key{descending(best)} << 32 | best_id;
+  return static_cast<Token>(reduce_block(key, kLastKey, lower, shared.of_warps));
+}
+
+// The first lane at which the running sum of `own` reaches `target`, or -1. The lanes before it are
+// taken off `target`.
+GPTKERN_DEVICE int lane_reaching(Mass own, Mass& target) {
+  Mass sum = own;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const Mass before = __shfl_up_sync(kAllLanes, sum, distance);
+    if (lane_index() >= distance) sum += before;
+  }
+  const int lane = __ffs(__ballot_sync(kAllLanes, sum >= target)) - 1;
+  if (lane >= 0) target -= __shfl_sync(kAllLanes, sum - own, lane);
+  return lane;
+}
+
+class Sampler {
+ public:
+  GPTKERN_DEVICE Sampler(const float* logits, int count, float top, float temperature,
+                         Shared& shared)
+      : logits_(logits),
+        count_(count),
+        top_(top),
+        bits_per_logit_(fminf(kLog2E / temperature, FLT_MAX)),
+        id_bits_(32 - __clz(count)),
+        shared_(shared) {
+    // Keys span only the range that is used, so that the first digit already spreads them out.
+    float depth = -top;
+    each_logit(logits, count, [&](float x, int) { depth = fmaxf(depth, -x); });
+    const float bottom = -reduce_block(depth, -INFINITY, Max(), shared.of_warps);
+    key_bits_ = id_bits_ + 32 - __clz(descending(bottom) - descending(top));
+  }
+
+  GPTKERN_DEVICE void keep_count(Index top_k) {
+    cut_at(top_k, [](float) { return 1u; });
+  }
+
+  GPTKERN_DEVICE void keep_mass(float top_p) {
+    constexpr float kWhole = 0x1p31f;  // the bins have 32 bits
+    float total = 0;
+    each_logit(logits_, count_, [&](float x, int id) { total += key(x, id) <= cut_ ? odds(x) : 0; });
+    const float unit = kWhole / reduce_block(total, 0.0f, Sum(), shared_.of_warps);
+    cut_at(static_cast<Mass>(fmaxf(top_p * kWhole, 1)),
+           [&](float x) { return __float2uint_rn(odds(x) * unit); });
+  }
+
+  // The kept token at which the probabilities, summed by rising id, pass `uniform`. Each round
+  // gives every warp a part of the ids that are left, and keeps one part.
+  GPTKERN_DEVICE Token draw(double uniform) const {
+    const int warps = blockDim.x / 32;
+    int first = 0, end = count_;
+    Mass target = 0;
+    while (end - first > 1) {
+      const int part = (end - first + warps - 1) / warps, from = first + warp_index() * part;
+      Mass mass = 0;
+#pragma unroll 8
+      for (int id = from + lane_index(); id < min(from + part, end); id += 32) {
+        const float x = logits_[id];
+        if (key(x, id) <= cut_) mass += static_cast<Mass>(odds(x) * 0x1p32f);
+      }
+      mass = reduce_lanes(mass, Sum());
+      if (lane_index() == 0) shared_.of_warps[warp_index()] = mass;
+      __syncthreads();
+      mass = lane_index() < warps ? shared_.of_warps[lane_index()] : 0;
+      __syncthreads();
+      if (target == 0) {
+        const Mass total = reduce_lanes(mass, Sum());
+        target = min(static_cast<Mass>(uniform * static_cast<double>(total)) + 1, total);
+      }
+      first += lane_reaching(mass, target) * part;
+      end = min(end, first + part);
+    }
+    return first;
+  }
+
+ private:
+  GPTKERN_DEVICE Key key(float x, int id) const {
+    return Key{descending(x) - descending(top_)} << id_bits_ | id;
+  }
+
+  // Relative to the likeliest token; 0 for NaN.
+  GPTKERN_DEVICE float odds(float x) const {
+    return fmaxf(fast_exp2((x - top_) * bits_per_logit_), 0);
+  }
+
+  // Keeps the tokens up to the one at which the sum of their weights, by rising key, reaches
+  // `target`; all of them if it never does.
+  template <class Weight>
+  GPTKERN_DEVICE void cut_at(Mass target, Weight weight) {
+    unsigned* const bins = shared_.bins;
+    Key low = 0;  // the cut is one of the 2^bits keys from here
+    for (int bits = key_bits_;;) {
+      const int shift = max(bits - kDigitBits, 0);
+      __syncthreads();
+      for (int bin = thread_index(); bin < kBins; bin += blockDim.x) bins[bin] = 0;
+      __syncthreads();
+      each_logit(logits_, count_, [&](float x, int id) {
+        const Key own = key(x, id), offset = own - low;
+        if (offset >> bits == 0 && own <= cut_) atomicAdd(bins + (offset >> shift), weight(x));
+      });
+      __syncthreads();
+      // Every warp searches for itself. Lanes start at different bins to use different banks.
+      unsigned sum = 0;
+      for (int i = 0; i < 32; ++i) sum += bins[32 * lane_index() + (lane_index() + i) % 32];
+      const int group = lane_reaching(sum, target);
+      if (group < 0) return;
+      const int bin = 32 * group + lane_reaching(bins[32 * group + lane_index()], target);
+      low += Key(bin) << shift;
+      bits = shift;
+      if (bits == 0 || bins[bin] == target) {
+        cut_ = min(cut_, low + (Key{1} << bits) - 1);
+        return;
+      }
+    }
+  }
+
+  const float* logits_;
+  int count_;
+  float top_, bits_per_logit_;
+  int id_bits_, key_bits_;
+  Key cut_ = kLastKey;
+  Shared& shared_;
+};
+
+__global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
+  take_turn();
+  Shared& shared = *shared_memory<Shared>();
+  const Sampling& options = p.sampling;
+  const float* logits = p.logits.row<float>(blockIdx.x);
+  const int count = options.choices;
+  // Read before the first barrier, since thread 0 writes it at the end.
+  DeviceSequence sequence = p.sequences[blockIdx.x];
+
+  Token token = likeliest(logits, count, shared);
+  if (options.temperature > 0 && fabsf(logits[token]) < INFINITY) {
+    Sampler sampler(logits, count, logits[token], options.temperature, shared);
+    if (options.top_k > 0 && options.top_k < count) sampler.keep_count(options.top_k);
+    if (options.top_p < 1) sampler.keep_mass(options.top_p);
+    token = sampler.draw(uniform_draw(sequence.seed, sequence.generated));
+  }
+
+  if (thread_index() != 0) return;
+  p.picked[sequence.steps * p.logits.rows + blockIdx.x] = token;
+  ++sequence.steps, ++sequence.start, ++sequence.generated;
+  p.sequences[blockIdx.x] = sequence;
+  p.rows[sequence.first_row] = {token, sequence.start, static_cast<int>(blockIdx.x)};
+}
+
+}  // namespace
+
+void pick(Stream& stream, const Pick& problem) {
+  // Two warps at least, or draw() could not narrow its range.
+  const int warps = std::clamp<Index>(ceil_div(problem.sampling.choices, 32 * 8), 2, 32);
+  launch(stream, pick_kernel, {problem.logits.rows, 32 * warps, sizeof(Shared)}, problem);
+}
+
+}  // namespace gptkern::cuda

@@ -1,0 +1,58 @@
+// Matrices in device memory, and their way there and back.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/runtime.h"
+
+namespace gptkern::cuda {
+
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+constexpr int kTile = 128;  // the rows and the columns of a matmul's tile
+
+constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / unit; }
+constexpr Index round_up(Index count, Index unit) { return ceil_div(count, unit) * unit; }
+constexpr Index size_of(DType dtype) { return dtype == DType::float32 ? 4 : 2; }
+
+// A row-major view. Rows are padded with zeros to a multiple of 64 columns, and the memory holds
+// whole tiles of rows, so that the matmuls read without bounds checks.
+struct Matrix {
+  void* data = nullptr;
+  Index rows = 0;
+  int columns = 0;
+  int stride = 0;
+  DType dtype = DType::float32;
+
+  template <class T>
+  constexpr T* row(Index index) const {
+    return static_cast<T*>(data) + index * stride;
+  }
+
+  // `first` is a multiple of kTile.
+  Matrix slice(Index first, Index count) const {
+    return {row<std::byte>(first * size_of(dtype)), count, columns, stride, dtype};
+  }
+};
+
+// Throws for int8.
+void check_dtype(DType dtype);
+
+// Makes room in `array`, which must serve matrices of one width and dtype only.
+Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype);
+
+// `centre` is null, or a row to subtract from every row.
+Matrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
+                     const float* centre = nullptr);
+void download_matrix(Stream& stream, const Matrix& matrix, float* out);
+
+// Padded with zeros to whole tiles. Null `values` are zeros too.
+const float* upload_vector(Stream& stream, Array& array, const float* values, Index count);
+
+MatrixView contiguous(const float* values, Index rows, Index columns);
+MatrixView transposed(const MatrixView& view);
+std::vector<float> mean_row(const MatrixView& view);
+
+}  // namespace gptkern::cuda
