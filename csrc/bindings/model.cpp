@@ -32,8 +32,14 @@ std::unique_ptr<Model> make_model(const py::function& fetch, Index vocab_size, I
                                   const std::vector<float>& attention_scales,
                                   const std::string& dtype, const std::string& device,
                                   int threads) {
-  const Shape shape{vocab_size, context_length, emb_dim, n_heads, hidden_dim, eps,
-                    activation_named(activation), attention_scales};
+  const Shape shape{vocab_size,
+                    context_length,
+                    emb_dim,
+                    n_heads,
+                    hidden_dim,
+                    eps,
+                    activation_named(activation),
+                    attention_scales};
   shape.check();
   const Released released;
   std::unique_ptr<Backend> backend;
@@ -41,8 +47,9 @@ std::unique_ptr<Model> make_model(const py::function& fetch, Index vocab_size, I
 #ifdef GPTKERN_CUDA
   if (is_cuda(device)) backend = cuda::make_backend(shape, dtype_named(dtype));
 #endif
-  return std::make_unique<Model>(shape, std::move(backend),
-                                 [&](const std::string& name) { return fetch_tensor(fetch, name); });
+  return std::make_unique<Model>(shape, std::move(backend), [&](const std::string& name) {
+    return fetch_tensor(fetch, name);
+  });
 }
 
 void logits(Model& model, const Array<Token>& ids, const Array<Index>& lengths, Array<float>& out,
@@ -73,10 +80,9 @@ py::tuple score(Model& model, const Array<Token>& ids, const Array<Index>& windo
     const Released released;
     scores = score_windows(model, tokens, plan, flags);
   }
-  return py::make_tuple(column_of(scores, &TokenScore::logprob),
-                        column_of(scores, &TokenScore::rank),
-                        column_of(scores, &TokenScore::entropy),
-                        column_of(scores, &TokenScore::marked_logprob));
+  return py::make_tuple(
+      column_of(scores, &TokenScore::logprob), column_of(scores, &TokenScore::rank),
+      column_of(scores, &TokenScore::entropy), column_of(scores, &TokenScore::marked_logprob));
 }
 
 std::unique_ptr<Generation> generate(Model& model, const Array<Token>& ids,

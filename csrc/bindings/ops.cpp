@@ -13,7 +13,8 @@
 namespace gptkern::bindings {
 namespace {
 
-// Each Python thread keeps its own pool and working memory, so calls neither wait nor start threads.
+// Each Python thread keeps its own pool and working memory, so calls neither wait nor start
+// threads.
 template <class Call>
 void with_ops(const std::string& device, int threads, const Call& call) {
   struct Kept {

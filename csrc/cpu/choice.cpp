@@ -115,8 +115,9 @@ Token choose_token(const Kernels& kernels, const float* row, const Sampling& sam
   const Index needed = logits_needed(sampling);
   if (needed == 1 || !std::isfinite(peak)) {
     // As in NumPy and PyTorch, NaN counts as the largest.
-    const auto best = std::isnan(peak) ? std::ranges::find_if(logits, [](float v) { return v != v; })
-                                       : std::ranges::find(logits, peak);
+    const auto best = std::isnan(peak)
+                          ? std::ranges::find_if(logits, [](float v) { return v != v; })
+                          : std::ranges::find(logits, peak);
     return static_cast<Token>(best - logits.begin());
   }
   Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);

@@ -51,7 +51,8 @@ void Scorer::score(Team& team, const Product& logits, const Token* targets, cons
     }
   });
   team.for_rows(rows, 16 * slabs, 0, [&](Index row, float*) {
-    out[row] = combine({summaries + row * slabs, summaries + (row + 1) * slabs}, target_logits[row]);
+    out[row] =
+        combine({summaries + row * slabs, summaries + (row + 1) * slabs}, target_logits[row]);
   });
 }
 

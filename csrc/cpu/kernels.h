@@ -89,8 +89,8 @@ struct Queries {
   const float* data;
   Index stride;
   Index count;
-  Index keys;     // how many the first query sees; may be 0 or less
-  bool causal;    // each further query sees one more
+  Index keys;        // how many the first query sees; may be 0 or less
+  bool causal;       // each further query sees one more
   const bool* mask;  // null, or the first query's flags
   Index mask_stride;
   float scale;

@@ -20,7 +20,8 @@ class Product {
   // One row of one panel, on this thread, to the 32 floats at `out`.
   void store_panel(Index row, Index panel, float* out) const;
 
-  // Calls consume(block, values, scratch) for every slab of columns, so that the whole is never stored.
+  // Calls consume(block, values, scratch) for every slab of columns, so that the whole is never
+  // stored.
   template <class Consume>
   void for_each_slab(Team& team, const Consume& consume) const {
     const Plan plan = plan_blocks(team, kSlabPanels);

@@ -19,7 +19,8 @@ inline Word bfloat16_bits(float value) {
   return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
 }
 
-// A float32 matrix that is read a panel at a time, as [channel][32] with zeros past its last column.
+// A float32 matrix that is read a panel at a time, as [channel][32] with zeros past its last
+// column.
 struct PanelSource {
   Index channels, columns;
   std::function<void(Index panel, float* out)> read;

@@ -47,7 +47,7 @@ std::vector<Index> largest_channels(const float* scale, Index channels) {
 bool Screen::suits(const PackedMatrix& head, Index keep) {
   const Weights& weights = head.weights();
   return weights.dtype != DType::int8 && !head.bias() && weights.channels <= kMaxInt8Channels &&
- keep <= head.panels() / 2;
+         keep <= head.panels() / 2;
 }
 
 Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
@@ -72,8 +72,8 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
   std::vector<float> exact_panels(head.panels() * exact * kPanelColumns);
   team.run(head.panels(), channels * kPanelColumns, [&](Index panel, float* values) {
     head.read_panel(panel, values);
-    slack_[panel] = epsilon * (longest_column(values, channels) + kAbsoluteMargin) +
-                    128 * 0x1p-24f * means;
+    slack_[panel] =
+        epsilon * (longest_column(values, channels) + kAbsoluteMargin) + 128 * 0x1p-24f * means;
     for (Index i = 0; i < exact; ++i) {
       std::copy_n(values + exact_channels_[i] * kPanelColumns, kPanelColumns,
                   &exact_panels[(panel * exact + i) * kPanelColumns]);
@@ -82,8 +82,8 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
   const auto read_exact = [&](Index panel, float* out) {
     std::copy_n(&exact_panels[panel * exact * kPanelColumns], exact * kPanelColumns, out);
   };
-  exact_ = std::make_unique<PackedMatrix>(team, arena, PanelSource{exact, head.columns(), read_exact},
-                                          PackOptions{});
+  exact_ = std::make_unique<PackedMatrix>(
+      team, arena, PanelSource{exact, head.columns(), read_exact}, PackOptions{});
 }
 
 bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,

@@ -79,7 +79,8 @@ class ThreadPool::Crew {
   explicit Crew(int threads) : shares_(threads) {
     workers_.reserve(threads);
     try {
-      for (int thread = 1; thread < threads; ++thread) workers_.emplace_back(&Crew::serve, this, thread);
+      for (int thread = 1; thread < threads; ++thread)
+        workers_.emplace_back(&Crew::serve, this, thread);
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that started take the others' shares.
     }
