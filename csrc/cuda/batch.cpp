@@ -76,9 +76,12 @@ DeviceBatch upload_batch(Stream& stream, Array& array, const Batch& batch) {
   std::ranges::stable_sort(output_tiles, std::greater(), &QueryTile::offset);
 
   Parcel parcel(stream, array, rows, sequences, tiles, output_tiles, output_rows, pages);
-  return {parcel.locate(rows),        parcel.locate(sequences),
-          parcel.locate(tiles),       parcel.locate(output_tiles),
-          parcel.locate(output_rows), parcel.locate(pages),
+  return {parcel.locate(rows),
+          parcel.locate(sequences),
+          parcel.locate(tiles),
+          parcel.locate(output_tiles),
+          parcel.locate(output_rows),
+          parcel.locate(pages),
           decoding};
 }
 

@@ -93,10 +93,6 @@ MatrixView contiguous(const float* values, Index rows, Index columns) {
   return {reinterpret_cast<const std::byte*>(values), rows, columns, 4 * columns, 4};
 }
 
-MatrixView transposed(const MatrixView& view) {
-  return {view.data, view.columns, view.rows, view.column_stride, view.row_stride};
-}
-
 std::vector<float> mean_row(const MatrixView& view) {
   std::vector<double> sums(view.columns);
   for (Index row = 0; row < view.rows; ++row) {

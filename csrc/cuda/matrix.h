@@ -52,7 +52,6 @@ void download_matrix(Stream& stream, const Matrix& matrix, float* out);
 const float* upload_vector(Stream& stream, Array& array, const float* values, Index count);
 
 MatrixView contiguous(const float* values, Index rows, Index columns);
-MatrixView transposed(const MatrixView& view);
 std::vector<float> mean_row(const MatrixView& view);
 
 }  // namespace gptkern::cuda

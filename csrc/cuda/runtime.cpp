@@ -24,7 +24,9 @@ std::atomic<Index> started_in{-1};
 // Freeing memory waits for the whole device, which must not happen while any stream is captured.
 std::mutex capture_mutex;
 
-std::string mebibytes(std::size_t bytes) { return std::to_string((bytes + 0xfffff) >> 20) + " MiB"; }
+std::string mebibytes(std::size_t bytes) {
+  return std::to_string((bytes + 0xfffff) >> 20) + " MiB";
+}
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;

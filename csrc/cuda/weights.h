@@ -31,7 +31,7 @@ class DeviceLinear final : public Linear, public Head, public Packed {
   // `centred` subtracts the mean output row from every row before rounding.
   DeviceLinear(Stream& stream, const LinearView& view, DType dtype, bool centred)
       : norm(stream, view.norm, view.weight.rows) {
-    const MatrixView rows = transposed(view.weight);
+    const MatrixView rows = view.weight.transposed();
     const std::vector<float> mean = centred ? mean_row(rows) : std::vector<float>();
     weight = upload_matrix(stream, weight_, rows, dtype, centred ? mean.data() : nullptr);
     bias = upload_vector(stream, bias_, view.bias, rows.rows);

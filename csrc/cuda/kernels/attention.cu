@@ -1,8 +1,8 @@
 // Attention in float32 arithmetic, for any head size and any mask.
 //
-// A block takes 64 queries through the keys 64 at a time, with an online softmax. Its 16 x 16 threads
-// each hold 4 x 4 scores and 4 x 4 outputs. A head wider than 64 is cut into slices, and a block
-// writes one of them.
+// A block takes 64 queries through the keys 64 at a time, with an online softmax. Its 16 x 16
+// threads each hold 4 x 4 scores and 4 x 4 outputs. A head wider than 64 is cut into slices, and a
+// block writes one of them.
 #include "cuda/kernels/attention.h"
 
 namespace gptkern::cuda {
@@ -31,7 +31,8 @@ GPTKERN_DEVICE void load_panel(Panel& panel, int count, int slice, int head_dim,
 }
 
 // Thread (y, x) has queries 4 y + i, keys x + 16 j, and output dimensions 4 x + j.
-GPTKERN_DEVICE void add_scores(float (&scores)[4][4], const Shared& shared, int dims, int y, int x) {
+GPTKERN_DEVICE void add_scores(float (&scores)[4][4], const Shared& shared, int dims, int y,
+                               int x) {
   for (int dim = 0; dim < dims; dim += 4) {
     uint4 queries[4];
 #pragma unroll

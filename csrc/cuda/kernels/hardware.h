@@ -114,17 +114,17 @@ GPTKERN_DEVICE constexpr bool has_wgmma() { return false; }
 
 // Comes between a thread's writes to shared memory and the barrier before wgmma reads them.
 GPTKERN_DEVICE void publish_to_wgmma() {
-  GPTKERN_HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory");
+  GPTKERN_HOPPER_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
 
-GPTKERN_DEVICE void begin_wgmma() { GPTKERN_HOPPER_ASM("wgmma.fence.sync.aligned;" ::: "memory"); }
+GPTKERN_DEVICE void begin_wgmma() { GPTKERN_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
 
 GPTKERN_DEVICE void commit_wgmma() {
-  GPTKERN_HOPPER_ASM("wgmma.commit_group.sync.aligned;" ::: "memory");
+  GPTKERN_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
 }
 
 GPTKERN_DEVICE void wait_for_wgmma() {
-  GPTKERN_HOPPER_ASM("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  GPTKERN_HOPPER_ASM("wgmma.wait_group.sync.aligned 0;" :: : "memory");
 }
 
 // Keeps the compiler from moving a use of an accumulator across the calls above.
@@ -144,12 +144,11 @@ GPTKERN_DEVICE void wgmma([[maybe_unused]] float (&sum)[16][4], [[maybe_unused]]
       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
       "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
       "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-      "}, %64, %65, accumulate, 1, 1, 0, 0; }"
-      : GPTKERN_SUM(0), GPTKERN_SUM(1), GPTKERN_SUM(2), GPTKERN_SUM(3), GPTKERN_SUM(4),
-        GPTKERN_SUM(5), GPTKERN_SUM(6), GPTKERN_SUM(7), GPTKERN_SUM(8), GPTKERN_SUM(9),
-        GPTKERN_SUM(10), GPTKERN_SUM(11), GPTKERN_SUM(12), GPTKERN_SUM(13), GPTKERN_SUM(14),
-        GPTKERN_SUM(15)
-      : "l"(a), "l"(b));
+      "}, %64, %65, accumulate, 1, 1, 0, 0; }" : GPTKERN_SUM(0),
+      GPTKERN_SUM(1), GPTKERN_SUM(2), GPTKERN_SUM(3), GPTKERN_SUM(4), GPTKERN_SUM(5),
+      GPTKERN_SUM(6), GPTKERN_SUM(7), GPTKERN_SUM(8), GPTKERN_SUM(9), GPTKERN_SUM(10),
+      GPTKERN_SUM(11), GPTKERN_SUM(12), GPTKERN_SUM(13), GPTKERN_SUM(14), GPTKERN_SUM(15) : "l"(a),
+      "l"(b));
 #undef GPTKERN_SUM
 }
 

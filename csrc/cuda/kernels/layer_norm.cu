@@ -32,10 +32,10 @@ __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
 }  // namespace
 
 void layer_norm(Stream& stream, const LayerNorm& problem) {
-  launch(stream,
-         problem.out.dtype == DType::float32 ? layer_norm_kernel<float>
-                                             : layer_norm_kernel<BFloat16>,
-         {ceil_div(problem.in.rows, kWarps), 32 * kWarps}, problem);
+  launch(
+      stream,
+      problem.out.dtype == DType::float32 ? layer_norm_kernel<float> : layer_norm_kernel<BFloat16>,
+      {ceil_div(problem.in.rows, kWarps), 32 * kWarps}, problem);
 }
 
 }  // namespace gptkern::cuda

@@ -48,10 +48,12 @@ __global__ void __launch_bounds__(kTileThreads, 2) matmul_kernel(Product p) {
   if (p.row_shifts) {
     float shifts[4];
 #pragma unroll
-    for (int r = 0; r < 4; ++r) shifts[r] = p.row_shifts[min(corner.row + Tile::row(r), p.in.rows - 1)];
+    for (int r = 0; r < 4; ++r)
+      shifts[r] = p.row_shifts[min(corner.row + Tile::row(r), p.in.rows - 1)];
     tile.each([&](float& x, int r, int) { x += shifts[r]; });
   }
-  if (p.activation == Activation::gelu_tanh) tile.each([](float& x, int, int) { x = gelu_tanh(x); });
+  if (p.activation == Activation::gelu_tanh)
+    tile.each([](float& x, int, int) { x = gelu_tanh(x); });
   if (p.activation == Activation::gelu_erf) tile.each([](float& x, int, int) { x = gelu_erf(x); });
   if (p.accumulate) add_output(tile, p.out, corner);
   if (sizeof(T) == 4 || p.out.dtype == DType::float32) {

@@ -1,8 +1,9 @@
 // The matmul for up to 16 rows at a time, whose cost is reading the weights.
 //
 // A block takes 8 columns at a time, so that even 768 of them reach most multiprocessors, and its
-// warps split k. Weights come through a ring in shared memory, which is filled while earlier kernels
-// still run. A thread reads only the chunks that it copied itself, so the ring needs no barrier.
+// warps split k. Weights come through a ring in shared memory, which is filled while earlier
+// kernels still run. A thread reads only the chunks that it copied itself, so the ring needs no
+// barrier.
 #include <algorithm>
 
 #include "cuda/kernels/layer_norm.h"
@@ -15,9 +16,9 @@ constexpr int kRows = 16, kColumns = 8;
 constexpr int kSweep = kThreads / kColumns;  // the chunks of a column that a block takes at once
 constexpr int kSweeps = 6;                   // in a piece: 768 bfloat16 values of each column
 constexpr int kPieceChunks = kSweeps * kThreads;
-constexpr int kRing = 4;                     // pieces: 48 KB, all of GPT-2's widest rows
-constexpr int kSkew = 4;                     // chunks between staged rows, against bank conflicts
-constexpr Index kInputBudget = 40 << 10;     // bytes; with the rest, under any card's 99 KB
+constexpr int kRing = 4;                  // pieces: 48 KB, all of GPT-2's widest rows
+constexpr int kSkew = 4;                  // chunks between staged rows, against bank conflicts
+constexpr Index kInputBudget = 40 << 10;  // bytes; with the rest, under any card's 99 KB
 
 struct FewRows {
   Product product;

@@ -75,8 +75,8 @@ class Sampler {
         count_(count),
         top_(top),
         bits_per_logit_(fminf(kLog2E / temperature, FLT_MAX)),
-        id_bits_(32 - __clz(count)),
         shared_(shared) {
+    id_bits_ = 32 - __clz(count);
     // Keys span only the range that is used, so that the first digit already spreads them out.
     float depth = -top;
     each_logit(logits, count, [&](float x, int) { depth = fmaxf(depth, -x); });
@@ -91,7 +91,8 @@ class Sampler {
   GPTKERN_DEVICE void keep_mass(float top_p) {
     constexpr float kWhole = 0x1p31f;  // the bins have 32 bits
     float total = 0;
-    each_logit(logits_, count_, [&](float x, int id) { total += key(x, id) <= cut_ ? odds(x) : 0; });
+    each_logit(logits_, count_,
+               [&](float x, int id) { total += key(x, id) <= cut_ ? odds(x) : 0; });
     const float unit = kWhole / reduce_block(total, 0.0f, Sum(), shared_.of_warps);
     cut_at(static_cast<Mass>(fmaxf(top_p * kWhole, 1)),
            [&](float x) { return __float2uint_rn(odds(x) * unit); });

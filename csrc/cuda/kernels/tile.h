@@ -1,8 +1,8 @@
 // One 128 x 128 tile of in @ weight.T, left in the registers of a block of four warps.
 //
 // A stage is 128 bytes of k for both operands: 32 KB. Three of them fit a multiprocessor twice, so
-// one block's barriers and epilogue hide behind the other's arithmetic. Plain multiply-adds, mma and
-// wgmma all leave the sums in the same places, and so share the loop and the epilogues.
+// one block's barriers and epilogue hide behind the other's arithmetic. Plain multiply-adds, mma
+// and wgmma all leave the sums in the same places, and so share the loop and the epilogues.
 #pragma once
 
 #include "cuda/kernels/swizzle.h"
@@ -59,9 +59,11 @@ GPTKERN_DEVICE Corner tile_corner(Index rows, Index columns) {
   return rows < columns ? Corner{fast * kTile, slow * kTile} : Corner{slow * kTile, fast * kTile};
 }
 
-// Tensor cores give a lane 2 columns of every 8. Staging the weight's rows in this order makes those
-// 8 of every 32 instead, enough for a 16-byte store.
-GPTKERN_DEVICE int weight_row(int slot) { return (slot & ~30) | (slot & 6) << 2 | (slot & 24) >> 2; }
+// Tensor cores give a lane 2 columns of every 8. Staging the weight's rows in this order makes
+// those 8 of every 32 instead, enough for a 16-byte store.
+GPTKERN_DEVICE int weight_row(int slot) {
+  return (slot & ~30) | (slot & 6) << 2 | (slot & 24) >> 2;
+}
 
 // Each multiply_stage() calls `refill` once, at the moment when its copies cost least.
 template <class Refill>
