@@ -1,10 +1,12 @@
 """Measures the machine's limits: probe.cpp, and the libraries' matmul that caps its peak."""
 
 import json
+import math
 import os
 import platform
 import shlex
 import subprocess
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,17 +20,22 @@ from bench.worker import Worker
 MATMUL_SHAPE = (512, 768, 3072)
 
 
-def _matmul_rate(library: str, threads: int) -> float:
+def _product(library: str, threads: int) -> Callable[[], object]:
     rows, depth, columns = MATMUL_SHAPE
     random = np.random.default_rng(0)
-    a = random.standard_normal((rows, depth), np.float32)
-    b = random.standard_normal((depth, columns), np.float32)
-    if library == "torch":
-        import torch
+    shapes = (rows, depth), (depth, columns), (rows, columns)
+    a, b, out = (random.standard_normal(shape, np.float32) for shape in shapes)
+    if library == "numpy":
+        return lambda: np.matmul(a, b, out=out)
+    import torch
 
-        torch.set_num_threads(threads)
-        a, b = torch.from_numpy(a), torch.from_numpy(b)
-    return 2 * rows * depth * columns / fastest_call(lambda: a @ b, 0.25)
+    torch.set_num_threads(threads)
+    a, b, out = map(torch.from_numpy, (a, b, out))
+    return lambda: torch.matmul(a, b, out=out)
+
+
+def _matmul_rate(product: Callable[[], object]) -> float:
+    return 2 * math.prod(MATMUL_SHAPE) / fastest_call(product, 0.2)
 
 
 class Probe:
@@ -37,7 +44,8 @@ class Probe:
     def __init__(self, folder: Path) -> None:
         self._program = folder / "probe"
         self._best: dict[int, dict[str, float]] = {}
-        self._library_rates: dict[tuple[str, int], float] = {}
+        self._library_rates: dict[int, float] = {}
+        self._libraries: dict[tuple[str, int], Worker] = {}
         compiler = shlex.split(os.environ.get("CXX", "c++"))
         native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
         source = Path(__file__).with_name("probe.cpp")
@@ -51,10 +59,15 @@ class Probe:
 
     def measure(self, threads: int) -> None:
         best = self._best.setdefault(threads, {})
-        for name, rate in json.loads(
-            subprocess.check_output([self._program, str(threads)])
-        ).items():
+        probed = json.loads(subprocess.check_output([self._program, str(threads)]))
+        for name, rate in probed.items():
             best[name] = max(rate, best.get(name, 0))
+        # The cap gets as many tries as the jobs: one unlucky try would lower every roof.
+        for library in filter(find_spec, ("numpy", "torch")):
+            rate = self._library_rates.get(threads, 0)
+            if LIBRARY_HEADROOM * rate < best["float32"]:
+                tried = self._library(library, threads).call(_matmul_rate)
+                self._library_rates[threads] = max(rate, tried)
 
     def uncapped(self, threads: int) -> Limits:
         if threads not in self._best:
@@ -63,15 +76,13 @@ class Probe:
         return Limits(peaks.pop("bandwidth"), peaks)
 
     def limits(self, threads: int) -> Limits:
-        limits, rate = self.uncapped(threads), 0.0
-        for library in filter(find_spec, ("numpy", "torch")):
-            # Once one library lifts the cap above the peak, a faster one changes nothing.
-            if LIBRARY_HEADROOM * rate < limits.peaks["float32"]:
-                rate = max(rate, self._library_rate(library, threads))
-        return limits.capped(rate)
+        return self.uncapped(threads).capped(self._library_rates[threads])
 
-    def _library_rate(self, library: str, threads: int) -> float:
-        if (library, threads) not in self._library_rates:
-            with Worker(threads, str, library) as worker:
-                self._library_rates[library, threads] = worker.call(_matmul_rate, threads)
-        return self._library_rates[library, threads]
+    def _library(self, library: str, threads: int) -> Worker:
+        if (library, threads) not in self._libraries:
+            self._libraries[library, threads] = Worker(threads, _product, library, threads)
+        return self._libraries[library, threads]
+
+    def close(self) -> None:
+        for worker in self._libraries.values():
+            worker.close()

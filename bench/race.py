@@ -25,6 +25,7 @@ Samples = dict[str, dict[str, list[float]]]  # tokens a second: by job, entry an
 
 def _entries(session: Session) -> list[str]:
     entries = [f"gptkern:{dtype}" for dtype in session.dtypes]
+    native = session.probe.limits(session.threads).peaks
     for name, peer in PEERS.items():
         if not session.wants(name, *peer.modules):
             continue
@@ -32,7 +33,11 @@ def _entries(session: Session) -> list[str]:
             session.report.note(f"{name} is left out: write its models with bench.peer_models.")
             continue
         session.report.setup[name] = version(peer.package)
-        entries += [f"{name}:{dtype}" for dtype in peer.dtypes]
+        for dtype in peer.dtypes:
+            if dtype in peer.native_only and dtype not in native:
+                session.report.note(f"{name}:{dtype} is left out: the processor lacks {dtype}.")
+            else:
+                entries.append(f"{name}:{dtype}")
     return entries
 
 
@@ -154,7 +159,6 @@ def main(
     report = Report(json_path, options.setup(**choices))
     session = Session(report, dtypes, jobs, peers, peer_models=peer_models, **choices)
     with options.one_line_errors(), session:
-        session.probe.measure(session.threads)
         accuracies = _accuracies(session, _entries(session))
         kl = {entry: found.kl for entry, found in accuracies.items()}
         samples = _run_rounds(session, kl, deadline)

@@ -34,6 +34,8 @@ MARKERS = {
     "int8": "^",
     "int8-blocks": "v",
     "Q8_0": "v",
+    "int8-body": "P",
+    "Q8_0-body": "P",
     "Q4_0": "X",
 }
 # Below this, KL is float32's own rounding, and the order of runtimes means nothing.

@@ -117,4 +117,6 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         for worker in self._workers.values():
             worker.close()
+        if "probe" in vars(self):
+            self.probe.close()
         self._scratch.cleanup()

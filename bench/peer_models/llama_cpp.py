@@ -13,6 +13,7 @@ from bench.runtimes.llama_cpp import SILENCE
 FILE_TYPES = {
     "float16": llama.LLAMA_FTYPE_MOSTLY_F16,
     "bfloat16": llama.LLAMA_FTYPE_MOSTLY_BF16,
+    "Q8_0-body": llama.LLAMA_FTYPE_MOSTLY_Q8_0,
     "Q8_0": llama.LLAMA_FTYPE_MOSTLY_Q8_0,
     "Q4_0": llama.LLAMA_FTYPE_MOSTLY_Q4_0,
 }
@@ -50,6 +51,8 @@ def write(source: Source, folder: Path) -> None:
     for dtype, file_type in FILE_TYPES.items():
         settings = llama.llama_model_quantize_default_params()
         settings.ftype = file_type
+        if dtype.endswith("-body"):
+            settings.output_tensor_type = settings.token_embedding_type = llama.GGML_TYPE_F16
         paths = os.fsencode(original), os.fsencode(folder / f"{dtype}.gguf")
         if llama.llama_model_quantize(*paths, ctypes.byref(settings)):
             raise RuntimeError(f"llama.cpp could not convert the model to {dtype}")

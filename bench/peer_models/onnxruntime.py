@@ -11,7 +11,8 @@ from bench.peer_models import Source, round_to_int8
 from bench.runtimes import PEERS
 
 FUSED = "com.microsoft"
-BLOCK = 64  # Larger blocks are faster, and this is the largest that can still be int8's rival.
+# Larger blocks are faster; these are the largest with which each type can still be a rival.
+BLOCKS = {"int8-blocks": 64, "int8-body": 128}
 INT8_ARITHMETIC = 4  # MatMulNBits's accuracy level at which activations are quantised too
 
 
@@ -38,11 +39,11 @@ class Graph:
             values, scales = round_to_int8(matrix)
             operands = values.T, scales.ravel(), None, bias
             return self.node("DynamicQuantizeMatMul", x, *operands, domain=FUSED)
-        if self.dtype == "int8-blocks":
-            columns, depth = matrix.shape
-            values, scales = round_to_int8(matrix.reshape(columns, -1, BLOCK))
+        if self.dtype in BLOCKS and (self.dtype, name) != ("int8-body", "lm_head"):
+            (columns, depth), block = matrix.shape, BLOCKS[self.dtype]
+            values, scales = round_to_int8(matrix.reshape(columns, -1, block))
             operands = values.view(np.uint8) ^ 128, scales[..., 0], None, None, bias
-            layout = {"K": depth, "N": columns, "bits": 8, "block_size": BLOCK}
+            layout = {"K": depth, "N": columns, "bits": 8, "block_size": block}
             return self.node(
                 "MatMulNBits", x, *operands, domain=FUSED, accuracy_level=INT8_ARITHMETIC, **layout
             )

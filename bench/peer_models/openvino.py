@@ -20,7 +20,7 @@ class Graph:
 
     def linear(self, x: Node, name: str) -> Node:
         matrix, bias = self.source.linear(name)
-        if self.dtype == "int8":
+        if self.dtype == "int8" or (self.dtype == "int8-body" and name != "lm_head"):
             values, scales = round_to_int8(matrix)
             unsigned = ops.convert(ops.constant(values.view(np.uint8) ^ 128), np.float32)
             zero = ops.convert(ops.constant(np.full(scales.shape, 128, np.uint8)), np.float32)
@@ -76,6 +76,6 @@ class Graph:
 
 
 def write(source: Source, folder: Path) -> None:
-    for dtype in ("float32", "float16", "int8"):
-        model = Graph(source, dtype).model()
-        openvino.save_model(model, folder / f"{dtype}.xml", compress_to_fp16=dtype == "float16")
+    for dtype in ("float32", "float16", "int8-body", "int8"):
+        model, halved = Graph(source, dtype).model(), dtype in ("float16", "int8-body")
+        openvino.save_model(model, folder / f"{dtype}.xml", compress_to_fp16=halved)

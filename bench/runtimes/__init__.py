@@ -30,26 +30,42 @@ class Peer:
     modules: tuple[str, ...]  # needed to convert the model and to run it
     dtypes: tuple[str, ...]
     converts: bool = True
+    # Without the processor's own instructions, these types run as float32 or many times slower.
+    native_only: tuple[str, ...] = ()
 
 
+# A type that ends in "-body" leaves the head in floating point. Rounding the head causes nearly all
+# of an 8-bit GPT-2's error.
 PEERS = {
     "transformers": Peer(
-        "transformers", "transformers", ("torch", "transformers"), ("float32", "bfloat16"), False
+        "transformers",
+        "transformers",
+        ("torch", "transformers"),
+        ("float32", "bfloat16"),
+        converts=False,
+        native_only=("bfloat16",),
     ),
     "llama.cpp": Peer(
         "llama_cpp",
         "llama-cpp-python",
         ("llama_cpp", "gguf"),
-        ("float32", "float16", "bfloat16", "Q8_0", "Q4_0"),
+        ("float32", "float16", "bfloat16", "Q8_0-body", "Q8_0", "Q4_0"),
     ),
     "ctranslate2": Peer(
         "ctranslate2", "ctranslate2", ("ctranslate2", "torch", "transformers"), ("float32", "int8")
     ),
     "onnxruntime": Peer(
-        "onnxruntime", "onnxruntime", ("onnxruntime", "onnx"), ("float32", "int8", "int8-blocks")
+        "onnxruntime",
+        "onnxruntime",
+        ("onnxruntime", "onnx"),
+        ("float32", "int8-body", "int8-blocks", "int8"),
     ),
     "openvino": Peer(
-        "openvino", "openvino", ("openvino",), ("float32", "float16", "bfloat16", "int8")
+        "openvino",
+        "openvino",
+        ("openvino",),
+        ("float32", "float16", "bfloat16", "int8-body", "int8"),
+        native_only=("bfloat16",),
     ),
 }
 

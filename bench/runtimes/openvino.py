@@ -13,6 +13,7 @@ SETTINGS = {
     "float32": ("float32", "f32", "f32"),
     "float16": ("float16", "f32", "f32"),
     "bfloat16": ("float32", "bf16", "bf16"),
+    "int8-body": ("int8-body", "f32", "f16"),
     "int8": ("int8", "f32", "f16"),
 }
 
