@@ -17,7 +17,8 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
 # Without contraction, a multiply-add is fused only where the source says so, which keeps a
 # token's bits the same on every path.
-set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-strict-aliasing -fno-math-errno)
+set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-strict-aliasing -fno-math-errno
+  -falign-loops=64)
 if(GPTKERN_WERROR)
   list(APPEND flags -Werror)
 endif()

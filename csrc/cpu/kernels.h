@@ -18,6 +18,9 @@ constexpr Index kPanelColumns = 32;
 // Input channels are packed in chunks of 16 words, a cache line. Value j of word i is the chunk's
 // channel 16 j + i, so packing is shifts and ors on whole vectors, and needs no shuffle.
 constexpr Index kChunkWords = 16;
+// A panel's words are dealt out to this many planes of memory, like cards. One pass over it then
+// reads four streams at once, which keeps more of memory's bandwidth busy than one stream can.
+constexpr Index kPlanes = 4;
 // int8 channels are rotated in blocks of this many: one chunk.
 constexpr Index kRotationBlock = 64;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
@@ -29,7 +32,8 @@ struct Weights {
   DType dtype;
   Index channels;
   Index chunks;
-  const Word* words;     // [panel][chunks * 16][32]
+  const Word* words;     // [plane][panel][chunks * 4][32]
+  Index plane_words;     // from one plane to the next
   const float* scales;   // int8: one for each column
   const Word* sums;      // int8: of each column's values
   NormView norm;         // scale is null for none

@@ -9,24 +9,10 @@ namespace gptkern::cpu {
 namespace {
 
 constexpr int kWidth = kPanelColumns;
+constexpr Index kPageWords = 1024;
 
 Index channels_per_word(DType dtype) {
   return dtype == DType::float32 ? 1 : dtype == DType::bfloat16 ? 2 : 4;
-}
-
-// Puts `Depth` channels in each word, in the order that kChunkWords describes.
-template <int Depth, class Bits>
-void interleave(const float* values, Index chunks, Word* words, const Bits& bits) {
-  constexpr Index kChunkSize = kChunkWords * kWidth;
-  for (Index chunk = 0; chunk < chunks; ++chunk) {
-    for (Index i = 0; i < kChunkSize; ++i) {
-      Word word = 0;
-      for (int j = 0; j < Depth; ++j) word |= bits(values[j * kChunkSize + i]) << 32 / Depth * j;
-      words[i] = word;
-    }
-    values += Depth * kChunkSize;
-    words += kChunkSize;
-  }
 }
 
 // The Hadamard transform of each block of 64 channels, which makes each column 8 times as long.
@@ -82,8 +68,11 @@ PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
   weights_.dtype = options.dtype;
   weights_.channels = channels;
   weights_.chunks = depth_ / chunk_channels;
-  words_ = arena.take(panels() * weights_.chunks * kChunkWords * kWidth * Index{sizeof(Word)});
-  weights_.words = panel_words(0);
+  // A quarter of a page over whole pages, so that the streams fall in different cache sets.
+  const Index plane_words = panels() * weights_.chunks * kChunkWords / kPlanes * kWidth;
+  weights_.plane_words = round_up(plane_words, kPageWords) + kPageWords / kPlanes;
+  words_ = arena.take(kPlanes * weights_.plane_words * Index{sizeof(Word)});
+  weights_.words = words_at(0, 0);
 
   if (options.bias) bias_.assign(options.bias, options.bias + columns_);
   if (options.norm.scale) {
@@ -154,6 +143,20 @@ void PackedMatrix::measure_channels(Team& team, const PanelSource& source,
   weights_.factors = factors_.data();
 }
 
+// Puts `Depth` channels in each word, in the order that kChunkWords describes.
+template <int Depth, class Bits>
+void PackedMatrix::interleave(Index panel, const float* values, const Bits& bits) {
+  for (Index word = 0; word < weights_.chunks * kChunkWords; ++word) {
+    const float* first =
+        values + (word / kChunkWords * kChunkWords * Depth + word % kChunkWords) * kWidth;
+    Word words[kWidth] = {};
+    for (int j = 0; j < Depth; ++j, first += kChunkWords * kWidth) {
+      for (int c = 0; c < kWidth; ++c) words[c] |= bits(first[c]) << 32 / Depth * j;
+    }
+    std::memcpy(words_at(panel, word), words, sizeof words);
+  }
+}
+
 void PackedMatrix::pack_panel(Index panel, float* values, const PackOptions& options) {
   const Index channels = weights_.channels;
   const Index width = std::min<Index>(kWidth, columns_ - panel * kWidth);
@@ -170,15 +173,13 @@ void PackedMatrix::pack_panel(Index panel, float* values, const PackOptions& opt
     for (Index c = 0; c < width; ++c) values[k * kWidth + c] -= centre;
   }
 
-  Word* words = panel_words(panel);
   if (options.dtype == DType::float32) {
-    std::memcpy(words, values, depth_ * kWidth * sizeof(float));
+    interleave<1>(panel, values, [](float v) { return std::bit_cast<Word>(v); });
   } else if (options.dtype == DType::bfloat16) {
-    interleave<2>(values, weights_.chunks, words, [](float v) { return bfloat16_bits(v); });
+    interleave<2>(panel, values, [](float v) { return bfloat16_bits(v); });
   } else {
     quantise_panel(panel, values);
-    interleave<4>(values, weights_.chunks, words,
-                  [](float v) { return std::bit_cast<Word>(v) & 0xff; });
+    interleave<4>(panel, values, [](float v) { return std::bit_cast<Word>(v) & 0xff; });
   }
 }
 
@@ -218,8 +219,11 @@ void PackedMatrix::quantise_panel(Index panel, float* values) {
   roundings_[panel] = {std::sqrt(std::ranges::max(squares)), std::sqrt(std::ranges::max(errors))};
 }
 
-Word* PackedMatrix::panel_words(Index panel) const {
-  return reinterpret_cast<Word*>(words_.get()) + panel * weights_.chunks * kChunkWords * kWidth;
+// One word of each of a panel's 32 columns.
+Word* PackedMatrix::words_at(Index panel, Index word) const {
+  const Index line = (panel * weights_.chunks * kChunkWords + word) / kPlanes;
+  return reinterpret_cast<Word*>(words_.get()) + word % kPlanes * weights_.plane_words +
+         line * kWidth;
 }
 
 // Calls use(channel, value), where value(c) gives that channel of the panel's column c.
@@ -228,7 +232,7 @@ void PackedMatrix::for_each_channel(Index panel, const Use& use) const {
   const bool whole = weights_.dtype == DType::float32;
   for (Index k = 0; k < weights_.channels; ++k) {
     const Index word = whole ? k : k / (2 * kChunkWords) * kChunkWords + k % kChunkWords;
-    const Word* words = panel_words(panel) + word * kWidth;
+    const Word* words = words_at(panel, word);
     const int shift = whole || k / kChunkWords % 2 == 1 ? 0 : 16;
     const Word mask = whole ? 0xffffffff : 0xffff0000;
     use(k, [=](Index c) { return std::bit_cast<float>(words[c] << shift & mask); });

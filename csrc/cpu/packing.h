@@ -65,7 +65,9 @@ class PackedMatrix {
   void measure_channels(Team& team, const PanelSource& source, const PackOptions& options);
   void pack_panel(Index panel, float* values, const PackOptions& options);
   void quantise_panel(Index panel, float* values);
-  Word* panel_words(Index panel) const;
+  template <int Depth, class Bits>
+  void interleave(Index panel, const float* values, const Bits& bits);
+  Word* words_at(Index panel, Index word) const;
   template <class Use>
   void for_each_channel(Index panel, const Use& use) const;
 

@@ -79,7 +79,7 @@ def test_nan_spoils_neither_earlier_tokens_nor_other_rows_nor_later_calls(
     small_weights, dtype, device
 ):
     weights = {name: weight.copy() for name, weight in small_weights.items()}
-    weights["wte.weight"][7, 0] = weights["wpe.weight"][5, 0] = 3e38  # their sum overflows
+    weights["wpe.weight"][5, :2] = 3e38  # their sum overflows in the first norm
     model = GPT2.from_state_dict(weights, config=SMALL, dtype=dtype, device=device)
     short, spoilt = [1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 7, 8, 9]
     clean = model(short)

@@ -10,27 +10,44 @@
 namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kPanelVectors = kPanelColumns / kLanes;
-constexpr Index kPanelChunkWords = kChunkWords * kPanelColumns;
-// 768 words deep: 96 KB of a panel, which stays in the second-level cache while the rows go by.
+constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
+// 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
+// the second while the rows go by.
 constexpr Index kBlockChunks = 48;
-// Enough bytes under way to cover the latency of memory.
-constexpr Index kStreamDistance = 4096;
+// In each plane: enough bytes under way to cover the latency of memory.
+constexpr Index kStreamDistance = 1024;
 
-// Weights to ask for during a tile: `step` bytes for each word of depth.
+// Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
 struct Prefetch {
   std::uintptr_t address;
   Index step;
 };
 
+// One step along the channels: each row's input times each column's weight.
+template <class Dot, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_step(typename Dot::Sums (&sums)[Rows][Vectors],
+                                            const Word* input, const Word* words, int part) {
+  Words weights[Vectors];
+  GPTKERN_UNROLL
+  for (int v = 0; v < Vectors; ++v) weights[v] = Dot::widen(load<Words>(words + v * kLanes), part);
+  GPTKERN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Words x = splat(input[r * kChunkWords]);
+    GPTKERN_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
+  }
+}
+
 // The inner loop: Rows x 32 sums, held in registers. They start from `partial`, or from 0.
 template <class Dot, int Rows>
-[[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index chunks,
-                                     const Word* partial, Word* out, Prefetch ahead) {
+[[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index plane_words,
+                                     Index chunks, const Word* partial, Word* out, Prefetch ahead) {
   using Sums = typename Dot::Sums;
   constexpr int kVectors = tile_vectors(Rows, kPanelVectors);
-  constexpr int kPasses = kPanelVectors / kVectors;
-  constexpr int kPrefetches = kPasses == 1 ? 2 : 1;  // a word of depth is two cache lines
-  const Index step = ahead.step / (kPasses * kPrefetches);
+  // A word of depth is two cache lines, and is visited once for each pass and part.
+  constexpr int kVisits = kPanelVectors / kVectors * Dot::kParts;
+  constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
+  const Index step = ahead.step / (kVisits * kPrefetches);
 
   for (int column = 0; column < kPanelColumns; column += kVectors * kLanes) {
     Sums sums[Rows][kVectors];
@@ -45,28 +62,26 @@ template <class Dot, int Rows>
 
     const Word* input = inputs;
     const Word* words = panel + column;
-    for (Index chunk = 0; chunk < chunks; ++chunk) {
-      _Pragma("GCC unroll 1") for (int i = 0; i < kChunkWords; ++i, ++input) {
-        for (int p = 0; p < kPrefetches; ++p, ahead.address += step) {
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-        }
-        GPTKERN_UNROLL
-        for (int part = 0; part < Dot::kParts; ++part) {
-          Words weights[kVectors];
-          GPTKERN_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            weights[v] = Dot::widen(load<Words>(words + v * kLanes), part);
+    for (Index chunk = 0; chunk < chunks; ++chunk, words += kPlaneChunkWords) {
+      GPTKERN_UNROLL
+      for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
+        GPTKERN_KEEP_LOOP
+        for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
+          Index plane = 0;
+          GPTKERN_KEEP_LOOP
+          for (const Word* end = input + kPlanes; input != end; ++input, plane += plane_words) {
+            for (int p = 0; p < kPrefetches; ++p) {
+              prefetch<2>(ahead.address + p * step + plane * sizeof(Word));
+            }
+            // Many rows find the weights in the second-level cache, and want them in the first.
+            for (int w = 0; Rows > 1 && part == 0 && w < kVectors * kLanes; w += kChunkWords) {
+              prefetch<1>(address_of(line + plane) + (kPlaneChunkWords + w) * sizeof(Word));
+            }
+            add_step<Dot>(sums, input, line + plane, part);
           }
-          GPTKERN_UNROLL
-          for (int r = 0; r < Rows; ++r) {
-            const Words x = splat(input[part * kTileChunkWords + r * kChunkWords]);
-            GPTKERN_UNROLL
-            for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
-          }
+          ahead.address += kPrefetches * step;
         }
-        words += kPanelColumns;
       }
-      input += Dot::kParts * kTileChunkWords - kChunkWords;
     }
 
     GPTKERN_UNROLL
@@ -115,10 +130,10 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
                            const Output output, Word* scratch) {
   const Index tiles = (block.rows + kTileRows - 1) / kTileRows;
   // A single tile reads each weight once, so it has nothing to keep in a cache.
-  const Index block_chunks = tiles == 1 ? weights.chunks : kBlockChunks;
+  const Index block_chunks = tiles == 1 ? weights.chunks : kBlockChunks / Dot::kParts;
   const auto panel_at = [&](Index panel, Index chunk) {
-    const Index words = ((block.first_panel + panel) * weights.chunks + chunk) * kPanelChunkWords;
-    return reinterpret_cast<std::uintptr_t>(weights.words) + words * sizeof(Word);
+    const Index words = ((block.first_panel + panel) * weights.chunks + chunk) * kPlaneChunkWords;
+    return address_of(weights.words) + words * sizeof(Word);
   };
   alignas(64) Word patch[kTileRows * kPanelColumns];
 
@@ -132,7 +147,7 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
       Prefetch ahead{panel + 1 < block.panels ? panel_at(panel + 1, chunk)
                      : last                   ? panel_at(panel + 1, 0)
                                               : panel_at(0, chunk + chunks),
-                     (Index{sizeof(Word)} * kPanelColumns / tiles + 1) & ~1};
+                     (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
       if (tiles == 1) ahead.address = piece + kStreamDistance;
 
       for (Index row = 0; row < block.rows; row += kTileRows) {
@@ -140,9 +155,9 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
         const Word* input = input_row<Dot>(inputs, weights.chunks, block.first_row + row) +
                             chunk * Dot::kParts * kTileChunkWords;
         Word* partial = scratch + (panel * block.rows + row) * kPanelColumns;
-        multiply_rows<Dot>(rows, input, reinterpret_cast<const Word*>(piece), chunks,
-                           chunk > 0 ? partial : nullptr, last ? patch : partial, ahead);
-        ahead.address += ahead.step * chunks * kChunkWords;
+        multiply_rows<Dot>(rows, input, reinterpret_cast<const Word*>(piece), weights.plane_words,
+                           chunks, chunk > 0 ? partial : nullptr, last ? patch : partial, ahead);
+        ahead.address += ahead.step * chunks * kChunkWords / kPlanes;
         if (!last) continue;
         finish_tile<Dot>(weights, inputs, block, output, patch, row, rows, panel * kPanelColumns);
       }

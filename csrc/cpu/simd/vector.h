@@ -9,6 +9,8 @@
 
 // For loops over registers, which exist only when unrolled.
 #define GPTKERN_UNROLL _Pragma("GCC unroll 16")
+// For a loop that fills the registers: given two steps at once, compilers spill.
+#define GPTKERN_KEEP_LOOP _Pragma("GCC unroll 1")
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
@@ -57,6 +59,14 @@ inline Floats load(const float* p, Index count, float padding = 0) {
 
 inline void store(float* p, Floats v, Index count) {
   count >= kLanes ? store(p, v) : store_tail(p, v, count);
+}
+
+inline std::uintptr_t address_of(const void* p) { return reinterpret_cast<std::uintptr_t>(p); }
+
+// Asks for a line to be brought to a level of the cache. The address need not be anybody's.
+template <int Level>
+inline void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 // Swaps each lane with the one at `Distance`, a power of two.
