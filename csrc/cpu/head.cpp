@@ -8,22 +8,26 @@ namespace {
 
 // The slabs are fixed and are added in order, so the threads cannot change the result.
 TokenScore combine(std::span<const SlabSummary> slabs, float target) {
-  float peak = -INFINITY;
-  for (const SlabSummary& slab : slabs) peak = std::max(peak, slab.peak);
+  float peak = -INFINITY, marked_peak = -INFINITY;
+  for (const SlabSummary& slab : slabs) {
+    peak = std::max(peak, slab.peak);
+    marked_peak = std::max(marked_peak, slab.marked_peak);
+  }
   double sum = 0, weighted = 0, marked = 0, above = 0;
   for (const SlabSummary& slab : slabs) {
     if (slab.sum == 0) continue;
     const double gap = double{slab.peak} - peak, factor = std::exp(gap);
     sum += factor * slab.sum;
     weighted += factor * (slab.weighted + gap * slab.sum);
-    marked += factor * slab.marked;
+    if (slab.marked_sum > 0)
+      marked += std::exp(double{slab.marked_peak} - marked_peak) * slab.marked_sum;
     above += slab.above;
   }
   const double log_sum = std::log(sum);
   return {.logprob = static_cast<float>(double{target} - peak - log_sum),
           .rank = static_cast<std::int32_t>(above + 1),
           .entropy = static_cast<float>(log_sum - weighted / sum),
-          .marked_logprob = static_cast<float>(std::log(marked) - log_sum)};
+          .marked_logprob = static_cast<float>(std::log(marked) + marked_peak - peak - log_sum)};
 }
 
 }  // namespace

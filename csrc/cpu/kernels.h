@@ -75,8 +75,9 @@ struct SlabSummary {
   float peak;
   float sum;       // of e
   float weighted;  // of e * (logit - peak)
-  float marked;    // of e, over the marked columns
   float above;     // how many logits exceed the target's
+  // The marked columns have a peak of their own: far below the other, all their e would be 0.
+  float marked_peak = 0, marked_sum = 0;
 };
 
 // One head's keys, as [page][head_dim][64], and values, as [position][value_width].
