@@ -18,10 +18,10 @@ def torch(need):
 
 @pytest.fixture
 def make(torch, need):
-    def model(classes=None, **options):
+    def model(classes=None, kind="GPTModel", **options):
         torch.manual_seed(0)
         settings = SHAPE | {"drop_rate": 0.1, "qkv_bias": False} | options
-        theirs = need("llms_from_scratch.ch04").GPTModel(settings)
+        theirs = getattr(need("llms_from_scratch.ch04"), kind)(settings)
         if classes:
             theirs.out_head = torch.nn.Linear(24, classes)
         return liven(torch, theirs)
@@ -47,6 +47,13 @@ def test_each_way_of_saving_gives_the_books_logits(torch, need, make, tmp_path, 
     for ours in (GPT2.from_pretrained(path, n_heads=4), GPT2.from_state_dict(state, n_heads=4)):
         assert ours.config == Config(**SHAPE, qkv_bias=qkv_bias)
         assert_close(ours(IDS), theirs(torch.tensor(IDS)))
+
+
+@pytest.mark.parametrize("qkv_bias", [False, True])
+def test_the_books_faster_class_loads_too(torch, make, qkv_bias):
+    theirs = make(kind="GPTModelFast", qkv_bias=qkv_bias)
+    ours = GPT2.from_state_dict(theirs.state_dict(), n_heads=4)
+    assert_close(ours(IDS), theirs(torch.tensor(IDS)))
 
 
 def test_the_head_count_of_an_unusual_shape_is_asked_for(make):

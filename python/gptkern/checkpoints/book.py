@@ -15,6 +15,7 @@ _MODULES = {
     "mlp.c_proj": ["ff.layers.2"],
     "ln_f": ["final_norm"],
 }
+_FAST_MODULES = {"attn.c_attn": ["att.qkv"], "attn.c_proj": ["att.proj"]}  # of GPTModelFast
 _NORM_PARTS = {"weight": "scale", "bias": "shift"}
 
 
@@ -26,6 +27,9 @@ def layout(stored: Stored) -> Layout:
     embedding, head = stored.get("tok_emb.weight"), stored.get("out_head.weight")
     classifies = embedding is not None and head is not None and head.shape[:1] < embedding.shape[:1]
     modules = _MODULES | {"score" if classifies else "lm_head": ["out_head"]}
+    if any(".att.qkv." in name for name in stored):
+        modules |= _FAST_MODULES
+    own_norms = any(name.endswith(".scale") for name in stored)  # or else PyTorch's LayerNorm
 
     def stored_as(name: str) -> list[str]:
         module, _, part = name.rpartition(".")
@@ -33,7 +37,7 @@ def layout(stored: Stored) -> Layout:
         if module.startswith("h."):
             _, layer, module = module.split(".", 2)
             block = f"trf_blocks.{layer}."
-        part = _NORM_PARTS[part] if module.startswith("ln_") else part
+        part = _NORM_PARTS[part] if own_norms and module.startswith("ln_") else part
         return [f"{block}{own}.{part}" for own in modules.get(module, [module])]
 
     stated: dict[str, Any] = {"tie_weights": False, "bias": True, "classify_padded": classifies}
