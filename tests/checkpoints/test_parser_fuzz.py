@@ -148,6 +148,18 @@ def test_a_meta_pkl(folder):
     fuzz_file(meta, damage_start(100), lambda: with_tokenizer(folder, tokenizer=meta))
 
 
+@pytest.mark.parametrize("opcode", [pickle.LONG_BINPUT, pickle.BINBYTES])
+def test_a_meta_pkl_cannot_claim_memory(folder, opcode):
+    meta = folder / "meta.pkl"
+    clean = pickle.dumps({"stoi": {"a": 0}}, 2)
+
+    def damage(generator, data):
+        return generator.choice([data, data[:-1] + opcode + (10**8).to_bytes(4, "little") + b"."])
+
+    meta.write_bytes(clean)
+    fuzz_file(meta, damage, lambda: with_tokenizer(folder, tokenizer=meta), rounds=8)
+
+
 def test_an_llmc_file(make_weights, tmp_path):
     path = tmp_path / "model.bin"
     path.write_bytes(llmc_bytes(CONFIG, make_weights(CONFIG)))

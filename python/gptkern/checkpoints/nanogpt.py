@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import pickletools
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -37,17 +38,25 @@ def layout(model_args: object) -> Layout:
 
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
-        raise ValueError(f"refused, because loading it would run code ({module}.{name})")
+        raise PermissionError(f"refused, because loading it would run code ({module}.{name})")
+
+
+def _read_table(meta: bytes) -> dict[Any, Any]:
+    try:
+        # The unpickler allocates whatever a length or a memo index claims; genops does not.
+        for code, argument, _ in pickletools.genops(meta):
+            if "PUT" in code.name and int(argument or 0) > len(meta):
+                raise IndexError(argument)
+        return dict(_PlainUnpickler(io.BytesIO(meta)).load()["stoi"])
+    except PermissionError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        raise ValueError("not a meta.pkl of nanoGPT, with its table `stoi`") from error
 
 
 def character_tokenizer_files(meta: bytes) -> dict[str, bytes]:
     """meta.pkl as Hugging Face's files: each character is an added token, and nothing merges."""
-    try:
-        ids = dict(_PlainUnpickler(io.BytesIO(meta)).load()["stoi"])
-    except ValueError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
-        raise ValueError("not a meta.pkl of nanoGPT, with its table `stoi`") from error
+    ids = _read_table(meta)
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
     tokenizer: dict[str, Any] = {
         "version": "1.0",
