@@ -20,7 +20,7 @@ from gptkern.cli import main
 # With the 256 bytes and end-of-text, these 43 make 300 tokens. "Ġ" is how the files spell a space.
 MERGES = (
     "Ġ t,Ġ a,h e,i n,r e,o n,Ġt he,e r,Ġ s,a t,Ġ w,Ġ o,e n,Ġ c,i t,i s,a n,o r,e s,Ġ b,e d,Ġ f,"
-    "in g,Ġ p,o u,Ġa n,a l,a r,Ġt o,Ġ m,Ġo f,Ġ in,Ġ d,Ġ h,Ġan d,Ġc at,Ġs at,Ġo n,Ġm at,T he,Ġ Ġ,"
+    "in g,Ġ p,o u,Ġa n,a l,a r,Ġt o,Ġ m,Ġo f,Ġ in,Ġ d,Ġ h,Ġan d,Ġc at,Ġs at,Ġ on,Ġm at,T he,Ġ Ġ,"
     "Ã ©,â Ģ"
 )
 

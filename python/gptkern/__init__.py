@@ -5,6 +5,7 @@
 ' forward.'
 """
 
+from gptkern import ops, reference
 from gptkern._engine import version as __version__
 from gptkern._errors import CheckpointError
 from gptkern._info import info
@@ -32,5 +33,7 @@ __all__ = [
     "info",
     "load_tokenizer",
     "load_weights",
+    "ops",
+    "reference",
     "windows",
 ]

@@ -53,6 +53,11 @@ def classify(model: GPT2, texts: list[str], pad_to: int | None) -> NDArray[np.fl
     config = model.config
     if config.n_classes is None:
         raise ValueError("this model has a language head, not a class head, so it cannot classify")
+    if config.n_classes == 1:
+        raise ValueError(
+            "this head has one output, whose probability would always be 1; "
+            "read its value with model(ids)[-1]"
+        )
     if pad_to is None and config.classify_padded:
         raise ValueError(
             "this class head was trained on texts padded to one length, and answers differently "

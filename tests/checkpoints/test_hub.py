@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -75,6 +76,14 @@ def test_one_download_then_no_more_requests(hub, tiny_model, revision):
     assert hub.requests == []
 
 
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_download_shows_progress_on_a_terminal_only(hub, capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    GPT2.from_pretrained("owner/tiny")
+    out, err = capsys.readouterr()
+    assert out == "" and ("model.safetensors" in err if terminal else err == "")
+
+
 def test_a_cache_that_lacks_the_weights_is_completed(hub, tmp_path):
     GPT2.from_pretrained("owner/tiny")
     next((tmp_path / "cache").rglob("model.safetensors")).unlink()
@@ -124,5 +133,5 @@ def test_a_random_model_needs_no_network_until_given_text(hub):
     assert model.generate_ids([[]], 2) == model.generate_ids([[50256]], 2)
     assert model.score_ids([[1, 2]])[0].tokens == ["<2>"]
     assert hub.requests == []
-    with pytest.raises(CheckpointError, match="openai-community/gpt2"):
+    with pytest.raises(CheckpointError, match=r"a random model .*tokenizer=.*community/gpt2"):
         model.generate("text")

@@ -31,7 +31,8 @@ def make(torch, transformers):
 
 
 def assert_same_logits(torch, ours, theirs):
-    np.testing.assert_allclose(ours(IDS), theirs(torch.tensor(IDS)).logits, rtol=0, atol=1e-4)
+    expected = theirs(torch.tensor(IDS)).logits.detach()
+    np.testing.assert_allclose(ours(IDS), expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -105,5 +106,5 @@ def test_tokens_added_before_fine_tuning_are_used(torch, transformers, make, tin
     theirs.save_pretrained(tmp_path)
     ours = GPT2.from_pretrained(tmp_path)
     ids = torch.tensor([tokenizer.encode("<|start|>The cat<|end|>")])
-    expected = theirs(ids, labels=ids).loss
+    expected = theirs(ids, labels=ids).loss.item()
     assert ours.score("The cat<|end|>").loss == pytest.approx(expected, abs=1e-4)

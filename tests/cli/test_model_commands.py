@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -21,6 +22,8 @@ def start(*arguments, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=os.environ | environment,
+        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -90,6 +93,7 @@ def test_info_describes_a_model_only_when_one_is_named(run, run_cli, tiny_config
 
 
 def test_convert_overwrites_only_when_told(run_cli, tiny_folder, tmp_path):
+    assert "empty string" in run_cli("convert", tiny_folder, "").err
     assert run_cli("convert", tiny_folder, tmp_path).code == 0
     assert "--overwrite" in run_cli("convert", tiny_folder, tmp_path).err
     assert run_cli("convert", tiny_folder, tmp_path, "--overwrite").code == 0
@@ -107,6 +111,8 @@ def test_convert_overwrites_only_when_told(run_cli, tiny_folder, tmp_path):
         (["score", "-"], "standard input is not UTF-8"),
         (["next", "a", "--threads", 0], "threads"),
         (["next", "a", "--tokenizer", "./absent\n\x1b"], "no such file or folder"),
+        (["next", "a", "--tokenizer", ""], "not an empty string"),
+        (["score", "-5 degrees"], 'goes after "--"'),
         (["gnerate"], "No such command"),
     ],
 )
@@ -127,6 +133,24 @@ def test_a_closed_pipe_is_a_quiet_exit(tiny_folder):
         process.stdout.read(10)
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_line():
+    command, buffered = [sys.executable, "-m", "gptkern", "info"], {"PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            command, stdout=full, stderr=subprocess.PIPE, env=os.environ | buffered
+        )
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+
+
+def test_ctrl_c_is_a_quiet_exit(tiny_folder):
+    with start("generate", "a", "-n", 10**9, "--ignore-eos", "--model", tiny_folder) as process:
+        process.stdout.read(10)
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate()
+    assert (err, process.returncode) == (b"", 130)
 
 
 def test_a_failed_import_is_one_line():

@@ -81,6 +81,13 @@ def test_each_head_refuses_the_work_of_the_other(classifier, tiny_model):
         tiny_model.classify(["cat"])
 
 
+def test_a_regression_head_has_a_value_but_no_classes(tiny_config, write_checkpoint):
+    model = GPT2.from_pretrained(write_checkpoint(dataclasses.replace(tiny_config, n_classes=1)))
+    assert model(IDS)[-1].shape == (1,)
+    with pytest.raises(ValueError, match="one output"):
+        model.classify(["cat"])
+
+
 def test_the_attention_plot_shows_the_head_that_was_asked_for(tiny_model):
     trace = tiny_model.inspect(IDS)
     (image,) = plots.attention(trace, -1, 2).axes[0].images

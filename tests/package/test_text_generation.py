@@ -28,9 +28,10 @@ def test_a_stop_string_may_span_tokens(real_model):
 
 
 def test_a_stream_yields_whole_characters(real_model):
-    pieces = list(real_model.stream("你好 你好 你好 你好 你好", 8))
-    assert "".join(pieces).startswith(" 你好")
-    assert not any("\ufffd" in piece for piece in pieces[:-1])
+    prompt = "🙂" * 12
+    assert len(real_model.tokenizer.encode("🙂")) == 2
+    assert list(real_model.stream(prompt, 4)) == ["🙂", "🙂"]
+    assert "".join(real_model.stream(prompt, 3)) == real_model.generate(prompt, 3) == "🙂\ufffd"
 
 
 def test_both_loops_slide_past_the_context(tiny_model):

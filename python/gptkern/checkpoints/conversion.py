@@ -18,7 +18,7 @@ from gptkern._text import TextCodec
 from gptkern.checkpoints import huggingface, tokenizers
 from gptkern.checkpoints.checkpoint import Checkpoint
 from gptkern.checkpoints.loading import open_checkpoint
-from gptkern.checkpoints.places import Source
+from gptkern.checkpoints.places import Source, as_path
 from gptkern.tokenizer import Tokenizer
 
 _OWN_FILES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
@@ -37,7 +37,7 @@ def convert(
 
     A model or tokenizer that is already in the folder is replaced only with `overwrite`.
     """
-    target = Path(folder).expanduser()
+    target = as_path("folder", folder, "a path")
     present = [name for name in _OWN_FILES if os.path.lexists(target / name)]
     if target.exists() and not target.is_dir():
         raise NotADirectoryError(f"{target} is a file; convert writes a folder")

@@ -85,4 +85,7 @@ class HubRepository:
             )
         if self.went_online:
             return f"the download of {name} failed ({detail})"
-        return f"it is not cached, and the Hugging Face hub cannot be reached ({detail})"
+        return (
+            "it is no local path, it is not cached, and the Hugging Face hub cannot be reached "
+            f"({detail})"
+        )

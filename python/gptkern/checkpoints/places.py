@@ -32,15 +32,22 @@ class Folder:
 Place = Folder | HubRepository
 
 
+def as_path(name: str, value: object, allowed: str) -> Path:
+    """Refuses "", as from an unset shell variable, which Path would take for the current folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be {allowed}, not {_checks.describe(value)}")
+    if value == "":
+        raise ValueError(f"{name} must be {allowed}, not an empty string")
+    return Path(os.path.expanduser(value))
+
+
 def locate(source: Source, revision: str | None = None) -> Place | Path:
     """A folder, a file, or else a hub repository if the source can be the name of one."""
-    if not isinstance(source, str | os.PathLike) or source == "":
-        raise TypeError(f"expected a hub name, a folder or a file, not {_checks.describe(source)}")
+    path = as_path("the source", source, "a hub name, a folder or a file")
     if revision is not None and not isinstance(revision, str):
         raise TypeError(
             f"revision must be a branch, tag or commit, not {_checks.describe(revision)}"
         )
-    path = Path(os.path.expanduser(source))
     if os.path.exists(path):
         if revision is not None:
             raise ValueError(f"revision={revision!r} is for hub models, but {path} is a local path")

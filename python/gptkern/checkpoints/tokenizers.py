@@ -54,7 +54,7 @@ class TokenizerSource:
             return cls.given(given)
         if config.vocab_size not in _GPT2_VOCAB_SIZES:
             return cls(name, None)
-        return cls(DEFAULT_MODEL, HubRepository(DEFAULT_MODEL, None), eot_id=_GPT2_EOT_ID)
+        return cls(name, HubRepository(DEFAULT_MODEL, None), eot_id=_GPT2_EOT_ID)
 
     @property
     def at_hand(self) -> bool:
@@ -63,7 +63,15 @@ class TokenizerSource:
     def files(self) -> Mapping[str, bytes]:
         """Downloads them if need be. Empty if there is no tokenizer."""
         if not self._files and self._place is not None:
-            self._files = _read_files(self._place, download=True)
+            try:
+                self._files = _read_files(self._place, download=True)
+            except CheckpointError as error:
+                if str(self._place) == self._name:
+                    raise
+                raise CheckpointError(
+                    f"{self._name} has no tokenizer, so it takes GPT-2's unless given tokenizer= "
+                    f"(--tokenizer); {error}"
+                ) from error
         return self._files
 
     def eot_id(self) -> int | None:

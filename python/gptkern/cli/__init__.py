@@ -42,7 +42,7 @@ commands.add_command(convert)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
-    """Runs a command and exits. Any failure that a user can cause is one line."""
+    """Runs a command and exits. Any failure is one line."""
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with commands.make_context("gptkern", arguments) as context:
@@ -50,19 +50,30 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.flush()
     except click.exceptions.Exit as exit_:
         sys.exit(exit_.exit_code)
+    except click.NoSuchOption as error:
+        _fail(f'{error.format_message()} (A text that starts with "-" goes after "--".)', 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except BrokenPipeError:
-        # The reader has all that it wants. Python would complain when it flushed at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(0)
+        _discard_output()  # the reader has all that it wants
     except (KeyboardInterrupt, click.Abort):
         sys.exit(130)
     except _EXPECTED as error:
         _fail(str(error) or type(error).__name__, 1)
+    except Exception as error:
+        _fail(f"unexpected {error!r}", 1)
     sys.exit(0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
     print(f"gptkern: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    try:
+        print(end="", flush=True)
+    except OSError:  # such as a full disk
+        _discard_output()
     sys.exit(status)
+
+
+def _discard_output() -> None:
+    """Python would try again to flush it at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
