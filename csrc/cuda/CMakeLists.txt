@@ -2,7 +2,15 @@
 set(GPTKERN_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING "GPUs to compile for")
 
 # Programmatic dependent launch entered graphs in 12.3.
-find_package(CUDAToolkit 12.3 REQUIRED)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.3)
+  set(problem "The CUDA back end needs nvcc 12.3 or later, not ${CMAKE_CUDA_COMPILER_VERSION}")
+  if(cuda_choice STREQUAL "ON")
+    message(FATAL_ERROR "${problem}")
+  endif()
+  message(WARNING "${problem}; building without it")
+  return()
+endif()
+find_package(CUDAToolkit REQUIRED)
 include(sources.cmake)
 
 add_library(gptkern_cuda STATIC ${cuda_host_sources} ${cuda_kernel_sources})
@@ -10,11 +18,11 @@ target_link_libraries(gptkern_cuda PUBLIC gptkern_core PRIVATE CUDA::cudart_stat
 set_target_properties(gptkern_cuda PROPERTIES
   CUDA_ARCHITECTURES "${GPTKERN_CUDA_ARCHITECTURES}"
   CUDA_RUNTIME_LIBRARY Static
-  CUDA_STANDARD 20
   CUDA_VISIBILITY_PRESET hidden
   POSITION_INDEPENDENT_CODE ON)
 
-set(nvcc_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
+# CMake knows nvcc's flag for C++20 only from 3.25.2.
+set(nvcc_flags -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
 if(GPTKERN_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
 endif()

@@ -50,8 +50,7 @@ void upload_as(Stream& stream, const Matrix& matrix, const MatrixView& values,
 
 void check_dtype(DType dtype) {
   require(dtype != DType::int8,
-          "dtype=\"int8\" runs only on the CPU; with device=\"cuda\" use \"float32\" or "
-          "\"bfloat16\"");
+          "dtype='int8' runs only on the CPU; with device='cuda' use 'float32' or 'bfloat16'");
 }
 
 Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype) {

@@ -17,6 +17,8 @@ namespace gptkern::cuda {
 namespace {
 
 constexpr int kDevice = 0;
+constexpr int kEarlyStartDriver =
+    12030;  // older ones run this build, but not early starts in graphs
 
 // fork_count() when the driver was started, or -1.
 std::atomic<Index> started_in{-1};
@@ -28,9 +30,12 @@ std::string mebibytes(std::size_t bytes) {
   return std::to_string((bytes + 0xfffff) >> 20) + " MiB";
 }
 
+// The runtime keeps a failed call's status, which has been dealt with.
+void forget_last_error() { static_cast<void>(cudaGetLastError()); }
+
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // clears it, so that it is reported once
+  forget_last_error();
   const std::string message =
       std::string("CUDA failed to ") + action + ": " + cudaGetErrorString(status);
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message + " on the GPU");
@@ -46,14 +51,12 @@ void report(cudaError_t status, const char* action) {
 struct Devices {
   std::vector<std::string> names;
   DeviceLimits limits{};
+  int driver = 0;        // the version of CUDA that it supports
   std::string obstacle;  // why kDevice cannot be used, if it cannot
 };
 
-std::string explain_absence(cudaError_t status) {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    return "no NVIDIA driver is installed";
-  }
+std::string explain_absence(cudaError_t status, int driver) {
+  if (driver == 0) return "no NVIDIA driver is installed";
   if (status == cudaSuccess || status == cudaErrorNoDevice) return "no NVIDIA GPU is visible";
   if (status == cudaErrorInsufficientDriver) {
     return "the NVIDIA driver supports CUDA " + std::to_string(driver / 1000) +
@@ -66,9 +69,10 @@ std::string explain_absence(cudaError_t status) {
 
 Devices find_devices() {
   Devices found;
+  if (cudaDriverGetVersion(&found.driver) != cudaSuccess) found.driver = 0;
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0) {
-    found.obstacle = explain_absence(status);
+    found.obstacle = explain_absence(status, found.driver);
     return found;
   }
   started_in = fork_count();
@@ -116,16 +120,16 @@ bool prepare(const void* kernel) {
   static std::map<const void*, bool> prepared;
   const std::lock_guard lock(mutex);
   if (const auto known = prepared.find(kernel); known != prepared.end()) return known->second;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             static_cast<int>(device_limits().shared_per_block)),
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  const int room = device_limits().shared_per_block - attributes.sharedSizeBytes;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
         "give a kernel its shared memory");
   // Kernels share a multiprocessor only if they divide it alike between L1 and shared memory.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                              cudaSharedmemCarveoutMaxShared),
         "give a kernel its shared memory");
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, kernel), "describe a kernel");
-  return prepared[kernel] = attributes.ptxVersion >= 90;
+  return prepared[kernel] = attributes.ptxVersion >= 90 && devices().driver >= kEarlyStartDriver;
 }
 
 // With `early`, the kernel may start before the last one ends: see wait_for_earlier_kernels().
@@ -154,11 +158,11 @@ const DeviceLimits& device_limits() {
   if (lost_to_fork()) {
     throw std::runtime_error(
         "CUDA cannot be used after a fork of a process that had started it; start the child with "
-        "multiprocessing's \"spawn\" method");
+        "multiprocessing's 'spawn' method");
   }
   const Devices& found = devices();
   if (!found.obstacle.empty()) {
-    throw std::runtime_error("device=\"cuda\" has no GPU to run on: " + found.obstacle);
+    throw std::runtime_error("device='cuda' found no CUDA GPU to run on: " + found.obstacle);
   }
   return found.limits;
 }
@@ -183,7 +187,7 @@ Memory allocate(Index bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
+    forget_last_error();
     std::size_t unused = 0, total = 0;
     check(cudaMemGetInfo(&unused, &total), "measure memory");
     throw OutOfMemory("the GPU is out of memory: " + mebibytes(bytes) + " more are needed, and " +
@@ -288,6 +292,7 @@ void Stream::launch(const Graph& graph) {
 void Array::grow(Stream& stream, Index bytes) {
   if (bytes <= bytes_) return;
   ++stream.moves_;
+  if (memory_) stream.wait();  // kernels may still be using it
   memory_.reset();
   bytes_ = 0;
   memory_ = allocate(bytes);

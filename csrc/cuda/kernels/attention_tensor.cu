@@ -73,6 +73,27 @@ GPTKERN_DEVICE void add_values(Fragments& out, const Fragments& weights, const P
   }
 }
 
+GPTKERN_DEVICE bool is_nan(float x) { return x != x; }
+
+// Tensor cores multiply a masked value by zero, so a later token's NaN reaches earlier rows. Such a
+// row is summed again, slowly, over the positions that it sees. This gives one pair of its columns.
+GPTKERN_DEVICE std::uint32_t sum_again(const HeadOfSequence<BFloat16>& head, int query_row,
+                                       int last, int column, float top, float factor) {
+  const BFloat16* query = head.query(query_row);
+  float low = 0, high = 0;
+#pragma unroll 1
+  for (int position = 0; position <= last; ++position) {
+    const auto [key, value] = head.at(position);
+    float score = 0;
+#pragma unroll 1
+    for (int dim = 0; dim < kFastHeadDim; ++dim) score += widen(query[dim]) * widen(key[dim]);
+    const float weight = fast_exp2(score * head.problem.scale * kLog2E - top);
+    low += weight * widen(value[column]);
+    high += weight * widen(value[column + 1]);
+  }
+  return round_pair(low * factor, high * factor);
+}
+
 __global__ void __launch_bounds__(kThreads, 3) tensor_attention_kernel(Attention p) {
   take_turn();
   Shared& shared = *shared_memory<Shared>();
@@ -133,11 +154,19 @@ __global__ void __launch_bounds__(kThreads, 3) tensor_attention_kernel(Attention
     const float factor = 1 / reduce_lanes<4>(softmax.sums[half], Sum());
     const int row = own_row + 8 * half;
     if (row >= tile.count) continue;
-    BFloat16* to = head.out(tile.out_row + row) + own_column;
+    auto* pairs = reinterpret_cast<std::uint32_t*>(head.out(tile.out_row + row) + own_column);
+    float total = 0;
 #pragma unroll
     for (int n = 0; n < 8; ++n) {
-      *reinterpret_cast<std::uint32_t*>(to + 8 * n) =
-          round_pair(out[n][2 * half] * factor, out[n][2 * half + 1] * factor);
+      const float low = out[n][2 * half] * factor, high = out[n][2 * half + 1] * factor;
+      pairs[4 * n] = round_pair(low, high);
+      total += low + high;
+    }
+    if (!is_nan(total) || is_nan(factor)) continue;
+#pragma unroll 1
+    for (int n = 0; n < 8; ++n) {
+      pairs[4 * n] = sum_again(head, tile.query_row + row, first_position + row, 8 * n + own_column,
+                               softmax.tops[half], factor);
     }
   }
 }

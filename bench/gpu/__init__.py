@@ -1,0 +1,1 @@
+"""The CUDA back end on a GPU: build, tests, sanitizer and timings in one command."""

@@ -1,0 +1,130 @@
+"""python -m bench.gpu: everything that needs a GPU, offline, within eight minutes."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from bench.gpu import tables
+from bench.gpu.runner import CHECKOUT, Runner
+from bench.report import Report
+
+# Each stage's share of the time. What one leaves unused goes to the next.
+SHARES = {"build": 4, "accuracy": 1.5, "tests": 3.5, "kernels": 2, "jobs": 2, "sanitizer": 3}
+SANITIZER_TOOLS = ("memcheck", "synccheck", "initcheck", "racecheck")
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+
+# Raises the engine's own explanation if there is no GPU to run on.
+FIND_GPU = (
+    "import gptkern; gptkern.ops.gelu([0.0], device='cuda'); "
+    "print(gptkern.info()['cuda_devices'][0])"
+)
+
+
+def build(runner: Runner, folder: Path, deadline: float) -> None:
+    """Builds the checkout, and has later commands import that build."""
+    package = folder / "packages/gptkern"
+    shutil.copytree(
+        CHECKOUT / "python",
+        package.parent,
+        ignore=shutil.ignore_patterns("*.so"),
+        dirs_exist_ok=True,
+    )
+    runner.environment["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(package.parent), os.environ.get("PYTHONPATH")])
+    )
+    found = runner.run("pybind11", deadline, sys.executable, "-m", "pybind11", "--cmakedir")
+    if not runner.all_passed:
+        return
+    settings = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_LIBRARY_OUTPUT_DIRECTORY": package,
+        "CMAKE_RUNTIME_OUTPUT_DIRECTORY": package,
+        "GPTKERN_CUDA": "ON",
+        "GPTKERN_ISAS": "scalar",
+        "Python_EXECUTABLE": sys.executable,
+        "pybind11_DIR": found[-1],
+    }
+    definitions = (f"-D{name}={value}" for name, value in settings.items())
+    runner.run("configure", deadline, "cmake", "-Sbench/gpu", "-B", folder, "-GNinja", *definitions)
+    if runner.all_passed:
+        runner.run("compile", deadline, "ninja", "-C", folder, f"-j{os.cpu_count()}")
+
+
+def sanitize(runner: Runner, deadline: float) -> None:
+    tests = ("tests/cuda/test_cuda_kernels.py", "tests/cuda/test_cuda_model.py")
+    for done, tool in enumerate(SANITIZER_TOOLS):
+        now = time.monotonic()
+        own_deadline = now + (deadline - now) / (len(SANITIZER_TOOLS) - done)
+        sanitizer = ("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
+        runner.run(tool, own_deadline, *sanitizer, *PYTEST, *tests)
+
+
+def measure(runner: Runner, report: Report, stage: str, model: str, deadline: float) -> None:
+    lines = runner.run(stage, deadline, sys.executable, "-m", f"bench.gpu.{stage}", model)
+    results = [json.loads(line) for line in lines if line.startswith('{"') and line.endswith("}")]
+    report.samples[stage], rows = results, []
+    for result in results:
+        if "note" in result:
+            report.note(result["note"])
+        else:
+            rows.append(getattr(tables, stage)(result, "H100" in report.setup["gpu"]))
+    report.table(stage.capitalize(), rows)
+
+
+@click.command()
+@click.argument("stages", nargs=-1, type=click.Choice(list(SHARES)))
+@click.option(
+    "--model",
+    default="openai-community/gpt2",
+    show_default=True,
+    help="A cached hub name or a folder. If it cannot be read, random weights stand in.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default="build/gpu/results",
+    show_default=True,
+    help="A folder for results.json and each step's log.",
+)
+@click.option("--seconds", type=click.IntRange(1), default=470, show_default=True, help="In all.")
+def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
+    """Build, test and time the CUDA back end. With no stage named, run them all.
+
+    Without the build stage, the others use the gptkern that Python finds.
+    """
+    shares = {stage: share for stage, share in SHARES.items() if not stages or stage in stages}
+    deadlines, deadline = {}, time.monotonic()
+    for stage, share in shares.items():
+        deadlines[stage] = deadline = deadline + seconds * share / sum(shares.values())
+    model = str(Path(model).resolve()) if Path(model).exists() else model
+    out.mkdir(parents=True, exist_ok=True)
+    runner = Runner(out, os.environ | {"HF_HUB_OFFLINE": "1"})
+
+    if "build" in deadlines:
+        build(runner, CHECKOUT / "build/gpu", deadlines.pop("build"))
+    found = runner.run("gpu", deadline, sys.executable, "-c", FIND_GPU) if runner.all_passed else []
+    report = Report(out / "results.json", {"gpu": found[-1] if runner.all_passed else "none"})
+    if "Emulated" in report.setup["gpu"]:
+        report.note("This is a rehearsal on the emulator: its times say nothing about a GPU.")
+
+    for stage, deadline in deadlines.items() if runner.all_passed else ():
+        if stage == "tests":
+            folders = ("tests/cuda", "tests/kernels", "tests/engine")
+            runner.run(stage, deadline, *PYTEST, *folders, "-k", "cuda", "-m", "not real_weights")
+        elif stage == "sanitizer":
+            sanitize(runner, deadline)
+        else:
+            measure(runner, report, stage, model, deadline)
+    report.table("Steps", runner.rows)
+    report.finish()
+    if not runner.all_passed:
+        raise click.ClickException(f"a step failed; its log is in {out}")
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m bench.gpu")

@@ -1,0 +1,62 @@
+"""Runs commands, each with a log and a deadline, so that a hung kernel costs one stage."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.report import Figure, Row, progress
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass
+class Runner:
+    logs: Path
+    environment: dict[str, str]
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def all_passed(self) -> bool:
+        return all(row["Result"] == "passed" for row in self.rows)
+
+    def run(self, name: str, deadline: float, *command: str | Path) -> list[str]:
+        """Records how the command went, and returns the lines that it printed."""
+        progress(f"Running: {name}")
+        start, log = time.monotonic(), self.logs / f"{name}.log"
+        result = self._wait(command, log, deadline - start)
+        lines = log.read_text(errors="replace").splitlines()
+        self.rows.append(
+            {
+                "Step": name,
+                "Result": result,
+                "Seconds": Figure(time.monotonic() - start),
+                "Last line": "" if not lines or lines[-1].startswith("{") else lines[-1][:200],
+            }
+        )
+        return lines
+
+    def _wait(self, command: tuple[str | Path, ...], log: Path, seconds: float) -> str:
+        with log.open("w") as output:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    cwd=CHECKOUT,
+                    env=self.environment,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                return f"FAILED: {command[0]} is not installed"
+        try:
+            return "passed" if process.wait(seconds) == 0 else "FAILED"
+        except subprocess.TimeoutExpired:
+            return "FAILED: out of time"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

@@ -1,0 +1,53 @@
+"""A measuring stage's results as rows, beside the targets. Those of speed are for an H100."""
+
+from typing import Any
+
+from bench.report import RATIO, SHARE, Figure, Row
+
+MOST_KL = {"float32": 1e-7, "bfloat16": 0.0005}
+SHARE_OF_CUBLAS = 0.60
+DECODE_MICROSECONDS = 250
+OVER_TORCH = {"decode": 2.0, "score": 1.3}
+
+MICROSECONDS = "{:,.1f}"
+
+
+def accuracy(result: dict[str, Any], on_h100: bool) -> Row:
+    return {
+        "Type": result["dtype"],
+        "Tokens": Figure(result["tokens"]),
+        "Mean KL, nats": Figure(result["kl"], "{:.2g}", at_most=MOST_KL[result["dtype"]]),
+        "Same top token": Figure(result["same_top"], "{:.1%}"),
+    }
+
+
+def kernels(result: dict[str, Any], on_h100: bool) -> Row:
+    judged = on_h100 and (result["kernel"], result["dtype"]) == ("matmul", "bfloat16")
+    least = SHARE_OF_CUBLAS if judged and result["rows"] > 1 else None
+    sizes = (result[size] for size in ("rows", "depth", "columns"))
+    return {
+        "Kernel": result["kernel"],
+        "Type": result["dtype"],
+        "Sizes": " x ".join(str(size) for size in sizes if size),
+        "Microseconds": Figure(1e6 * result["gptkern"], MICROSECONDS),
+        "PyTorch's": Figure(1e6 * result["torch"], MICROSECONDS),
+        "Share of its speed": Figure(result["torch"] / result["gptkern"], SHARE, least),
+    }
+
+
+def jobs(result: dict[str, Any], on_h100: bool) -> Row:
+    judged = on_h100 and result["dtype"] == "bfloat16"
+    most = DECODE_MICROSECONDS if judged and result["job"] == "decode" else None
+    least = OVER_TORCH.get(result["job"]) if judged else None
+    ours, eager, graph = (
+        1e6 * result[side] / result["tokens"] for side in ("gptkern", "eager", "graph")
+    )
+    return {
+        "Job": result["job"],
+        "Type": result["dtype"],
+        "Microseconds a token": Figure(ours, "{:,.2f}", at_most=most),
+        "PyTorch, eager": Figure(eager, "{:,.2f}"),
+        "PyTorch, graph": Figure(graph, "{:,.2f}"),
+        "Over the faster": Figure(min(eager, graph) / ours, RATIO, least),
+        "Check": result["check"],
+    }

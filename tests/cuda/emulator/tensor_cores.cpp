@@ -1,0 +1,171 @@
+// ldmatrix, mma and wgmma. Each layout follows the section of NVIDIA's PTX ISA that is named above
+// it, and uses nothing from the kernels.
+#include "block.h"
+#include "cuda/kernels/hardware.h"
+
+namespace emulator {
+namespace {
+
+// A register holds two elements, the first in its low half.
+std::uint16_t element(const unsigned* registers, int i) { return registers[i / 2] >> i % 2 * 16; }
+float widen(std::uint16_t bfloat16) { return std::bit_cast<float>(unsigned{bfloat16} << 16); }
+
+using Row = std::array<std::uint16_t, 8>;
+Row row_at(std::uint32_t address) { return std::bit_cast<Row>(*shared_chunk(address)); }
+
+template <int kColumns>
+void multiply_add(const float (&a)[16][16], const float (&b)[16][kColumns],
+                  float (&sum)[16][kColumns]) {
+  for (int row = 0; row < 16; ++row) {
+    for (int k = 0; k < 16; ++k) {
+      for (int column = 0; column < kColumns; ++column) {
+        sum[row][column] += a[row][k] * b[k][column];
+      }
+    }
+  }
+}
+
+struct Load {
+  std::uint32_t address;
+  unsigned registers[4];
+};
+
+// "Warp-level matrix load instruction: ldmatrix". Lanes 8 m to 8 m + 7 give the rows of matrix m,
+// which goes to register m. Each four lanes take a row, or with .trans a column, in order.
+template <bool kTransposed>
+void ldmatrix_x4(const Lanes& lanes) {
+  for (int m = 0; m < 4; ++m) {
+    Row rows[8];
+    for (int r = 0; r < 8; ++r) rows[r] = row_at(static_cast<Load*>(lanes[8 * m + r])->address);
+    for (int lane = 0; lane < 32; ++lane) {
+      const auto taken = [&](int half) -> unsigned {
+        const int line = lane / 4, place = lane % 4 * 2 + half;
+        return kTransposed ? rows[place][line] : rows[line][place];
+      };
+      static_cast<Load*>(lanes[lane])->registers[m] = taken(0) | taken(1) << 16;
+    }
+  }
+}
+
+uint4 load(void (*instruction)(const Lanes&), const uint4* row) {
+  Load own{gptkern::cuda::shared_address(row), {}};
+  join_warp(instruction, &own);
+  return std::bit_cast<uint4>(own.registers);
+}
+
+struct Fragments {
+  unsigned a[4], b[2];
+  float* c;
+};
+
+// "Matrix Fragments for mma.m16n8k16 with floating point type".
+void mma_m16n8k16(const Lanes& lanes) {
+  float a[16][16], b[16][8], product[16][8] = {};
+  for (int lane = 0; lane < 32; ++lane) {
+    const Fragments& own = *static_cast<Fragments*>(lanes[lane]);
+    const int group = lane >> 2, in_group = lane % 4;
+    for (int i = 0; i < 8; ++i) {
+      const int row = i < 2 || (4 <= i && i < 6) ? group : group + 8;
+      a[row][in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = widen(element(own.a, i));
+    }
+    for (int i = 0; i < 4; ++i) {
+      b[in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = widen(element(own.b, i));
+    }
+  }
+  multiply_add(a, b, product);
+  for (int lane = 0; lane < 32; ++lane) {
+    const int group = lane >> 2, in_group = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+      static_cast<Fragments*>(lanes[lane])->c[i] +=
+          product[i < 2 ? group : group + 8][in_group * 2 + (i & 1)];
+    }
+  }
+}
+
+// "Matrix Descriptor Format", and under "Canonical Layouts" the K-major one with 128-byte
+// swizzling: rows lie 128 bytes apart, groups of 8 rows a stride apart, and Swizzle<3, 4, 3> then
+// XORs bits 7 to 9 of the address into bits 4 to 6. Calls visit(k, value) for one row.
+template <class Visit>
+void read_described(std::uint64_t descriptor, int row, Visit visit) {
+  const auto bytes = [&](int bit) -> std::uint32_t { return (descriptor >> bit & 0x3fff) << 4; };
+  const std::uint32_t start = bytes(0), stride = bytes(32);
+  if (descriptor >> 62 != 1) fault("only the 128-byte swizzle is modelled");
+  if ((descriptor >> 49 & 7) != 0 || (start >> 7 & 7) != 0) {
+    fault("only patterns that start at a multiple of 1,024 bytes are modelled");
+  }
+  for (int chunk = 0; chunk < 2; ++chunk) {
+    const std::uint32_t plain = start + row % 8 * 128 + row / 8 * stride + chunk * 16;
+    const Row values = row_at(plain ^ (plain >> 7 & 7) << 4);
+    for (int i = 0; i < 8; ++i) visit(8 * chunk + i, widen(values[i]));
+  }
+}
+
+// One warp's quarter of a wgmma.m64n128k16. The PTX ISA gives the accumulators' layout only as a
+// figure, so this is the formula in NVIDIA's CUTLASS (CLayout_64xN), which numbers places by
+// column.
+void wgmma_m64n128k16(const Lanes& lanes, std::size_t index) {
+  const auto issued = [&](int lane) {
+    return static_cast<ThreadState*>(lanes[lane])->wgmmas.at(index);
+  };
+  const int warp = threadIdx.x / 32 % 4;
+  const Wgmma first = issued(0);
+  float a[16][16], b[16][128], product[16][128] = {};
+  for (int row = 0; row < 16; ++row) {
+    read_described(first.a, 16 * warp + row, [&](int k, float value) { a[row][k] = value; });
+  }
+  for (int column = 0; column < 128; ++column) {
+    read_described(first.b, column, [&](int k, float value) { b[k][column] = value; });
+  }
+  multiply_add(a, b, product);
+  for (int lane = 0; lane < 32; ++lane) {
+    const Wgmma own = issued(lane);
+    if (own.a != first.a || own.b != first.b) fault("the lanes' descriptors differ");
+    for (int i = 0; i < 64; ++i) {
+      const int place =
+          lane % 4 * 128 + lane / 4 + warp * 16 + i % 2 * 64 + i / 2 % 2 * 8 + i / 4 * 512;
+      own.sum[i / 4][i % 4] += product[place % 64 - 16 * warp][place / 64];
+    }
+  }
+}
+
+// Nothing is read or added before the wait.
+void finish_wgmmas(const Lanes& lanes) {
+  const std::size_t count = static_cast<ThreadState*>(lanes[0])->wgmmas_committed;
+  for (std::size_t index = 0; index < count; ++index) wgmma_m64n128k16(lanes, index);
+  for (void* lane : lanes) {
+    ThreadState& thread = *static_cast<ThreadState*>(lane);
+    thread.wgmmas.erase(thread.wgmmas.begin(), thread.wgmmas.begin() + count);
+    thread.wgmmas_committed = 0;
+    thread.wgmma_begun = false;
+  }
+}
+
+}  // namespace
+}  // namespace emulator
+
+namespace gptkern::cuda {
+
+using namespace emulator;
+
+uint4 load_matrices(const uint4* row) { return load(ldmatrix_x4<false>, row); }
+uint4 load_matrices_transposed(const uint4* row) { return load(ldmatrix_x4<true>, row); }
+
+void mma(float (&sum)[4], uint4 a, std::uint32_t b0, std::uint32_t b1) {
+  Fragments own{{a.x, a.y, a.z, a.w}, {b0, b1}, sum};
+  join_warp(mma_m16n8k16, &own);
+}
+
+bool has_wgmma() { return this_block().has_wgmma; }
+void publish_to_wgmma() { this_thread().unpublished = false; }
+void begin_wgmma() { this_thread().wgmma_begun = true; }
+void commit_wgmma() { this_thread().wgmmas_committed = this_thread().wgmmas.size(); }
+void wait_for_wgmma() { join_warp(finish_wgmmas, &this_thread()); }
+
+void wgmma(float (&sum)[16][4], std::uint64_t a, std::uint64_t b) {
+  if (!has_wgmma()) fault("this card has no wgmma");
+  if (!this_thread().wgmma_begun) fault("a wgmma comes before its fence");
+  if (unpublished_at_barrier()) fault("a wgmma reads copies that no proxy fence has published");
+  this_thread().wgmmas.push_back({sum, a, b});
+}
+
+}  // namespace gptkern::cuda

@@ -1,0 +1,76 @@
+"""Shapes at the edges of the GPU kernels' own tiles. tests/kernels has the rest, for all devices.
+
+Small integers are exact in bfloat16, and so are their sums in float32, so products must be too.
+"""
+
+import numpy as np
+import pytest
+
+from gptkern import ops, reference
+
+
+def integers(*shape, seed, limit=16):
+    return np.random.default_rng(seed).integers(-limit, limit + 1, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        pytest.param(1, 768, 203, id="one_row"),
+        pytest.param(9, 769, 70, id="both_halves_of_a_fragment"),
+        pytest.param(2, 3900, 9, id="deeper_than_the_ring"),
+        pytest.param(16, 1400, 17, id="too_wide_to_stage"),
+        pytest.param(33, 70, 20, id="three_groups_of_rows"),
+        pytest.param(1, 3, 4500, id="more_columns_than_blocks"),
+        pytest.param(65, 1, 1, id="the_least_tile"),
+        pytest.param(128, 330, 128, id="every_stage_twice"),
+        pytest.param(129, 65, 257, id="tiles_down_then_across"),
+        pytest.param(257, 64, 191, id="tiles_across_then_down"),
+    ],
+)
+def test_products_of_integers_are_exact(rows, depth, columns, precision):
+    a, b = integers(rows, depth, seed=1), integers(depth, columns, seed=2)
+    bias = integers(columns, seed=3)
+    product = ops.matmul(a, ops.pack(b, dtype=precision, device="cuda"), bias)
+    np.testing.assert_array_equal(product, reference.matmul(a, b, bias))
+
+
+@pytest.mark.parametrize("activation", ["gelu_tanh", "gelu"])
+def test_a_tile_gets_its_activation(activation, precision):
+    a, b = integers(67, 9, seed=1) / 16, integers(9, 131, seed=2) / 16
+    bias = integers(131, seed=3) / 16
+    packed = ops.pack(b, dtype=precision, device="cuda")
+    np.testing.assert_allclose(
+        ops.matmul(a, packed, bias, activation=activation),
+        reference.matmul(a, b, bias, activation=activation),
+        rtol=0,
+        atol=4e-6,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        pytest.param(130, 70, 129, id="two_tiles_each_way"),
+        pytest.param(3, 9, 4100, id="more_tiles_than_lanes"),
+    ],
+)
+def test_the_head_reduces_across_tiles(rows, depth, columns, precision):
+    x, b = integers(rows, depth, seed=1) / 16, integers(depth, columns, seed=2) / 8
+    targets = np.linspace(0, columns - 1, rows).astype(int)
+    losses = ops.linear_cross_entropy(x, ops.pack(b, dtype=precision, device="cuda"), targets)
+    expected = reference.linear_cross_entropy(x, b, targets)
+    np.testing.assert_allclose(losses, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [255, 1024, 1025, 1600])
+def test_a_norm_may_be_wider_than_a_warps_registers(columns, gpu):
+    x, scale, shift = (integers(*shape, columns, seed=1) / 16 for shape in [(5,), (), ()])
+    normed = ops.layer_norm(x, scale, shift, device="cuda")
+    np.testing.assert_allclose(normed, reference.layer_norm(x, scale, shift), rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("columns", [257, 8200])
+def test_softmax_reduces_across_warps(columns, gpu):
+    x = integers(2, columns, seed=1) / 4
+    np.testing.assert_allclose(ops.softmax(x, device="cuda"), reference.softmax(x), rtol=1e-5)

@@ -1,0 +1,141 @@
+"""Models with GPT-2's heads of 64, which have their own attention kernels, against the oracle."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from gptkern import GPT2, Config, reference
+
+# The context is longer than the 256 positions that a decoding block holds at once.
+CONFIG = Config(211, 300, 128, 2, 2, qkv_bias=True, tie_weights=True, hidden_dim=72)
+
+# The root mean square of the logits' errors, over the logits' spread, as in tests/engine.
+TYPICAL_ERROR = {"float32": 1e-4 / 8, "bfloat16": 8 / 256}
+
+
+@pytest.fixture(scope="module")
+def weights(make_weights):
+    return make_weights(CONFIG)
+
+
+@pytest.fixture(scope="module")
+def oracle(weights):
+    return reference.GPT2(CONFIG, weights)
+
+
+@pytest.fixture(scope="module")
+def model(weights, precision):
+    return GPT2.from_state_dict(weights, config=CONFIG, dtype=precision, device="cuda")
+
+
+def random_ids(count, seed=0):
+    return np.random.default_rng(seed).integers(CONFIG.vocab_size, size=count).tolist()
+
+
+def assert_rows_match(logits, expected, precision):
+    errors = np.sqrt(np.square(logits - expected).mean(axis=-1)) / expected.std()
+    assert errors.max() <= 2 * TYPICAL_ERROR[precision]
+    assert errors.mean() <= TYPICAL_ERROR[precision]
+
+
+def uniform_draw(seed, generated):
+    """As in csrc/core/sampling.h."""
+
+    def scramble(x):
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    return (scramble((scramble(seed) + (generated + 1) * 0x9E3779B97F4A7C15) % 2**64) >> 11) / 2**53
+
+
+def assert_drawn_from(chances, new, seed, slack):
+    """Each token is where the chances, summed by rising id, pass its step's draw.
+
+    That tests a whole row of logits, of which a greedy token shows only the largest.
+    """
+    for step, (row, token) in enumerate(zip(chances, new, strict=True)):
+        assert row[token] > 0
+        assert row[:token].sum() - slack <= uniform_draw(seed, step)
+        assert uniform_draw(seed, step) <= row[: token + 1].sum() + slack
+
+
+@pytest.mark.parametrize("length", [1, 5, 64, 131])
+def test_logits_match_the_oracle(length, model, oracle):
+    ids = random_ids(length)
+    assert_rows_match(model(ids), oracle(ids), model.dtype)
+
+
+@pytest.mark.parametrize("use_cache", [True, False], ids=["cached", "kv_free"])
+def test_greedy_tokens_are_the_oracles(use_cache, model, oracle):
+    prompts = [random_ids(2), random_ids(9, seed=1)]
+    rows = model.generate_ids(prompts, 4, use_cache=use_cache)
+    for prompt, new in zip(prompts, rows, strict=True):
+        logits = oracle(prompt + new)[len(prompt) - 1 : -1]
+        shortfall = logits.max(axis=-1) - logits[range(4), new]
+        assert shortfall.max() <= 4 * TYPICAL_ERROR[model.dtype] * logits.std()
+
+
+@pytest.mark.parametrize(
+    ("lengths", "steps"),
+    [
+        pytest.param([1], 19, id="more_steps_than_one_poll"),
+        pytest.param([62], 5, id="into_a_new_page"),
+        pytest.param([255], 5, id="past_256_positions"),
+        pytest.param([1, 7, 3, 2, 66], 3, id="too_many_rows_to_fuse_the_norm"),
+    ],
+)
+def test_cached_steps_have_the_oracles_distribution(lengths, steps, model, oracle):
+    prompts = [random_ids(length, seed=length) for length in lengths]
+    rows = model.generate_ids(prompts, steps, temperature=1, seed=lengths)
+    for prompt, new, seed in zip(prompts, rows, lengths, strict=True):
+        chances = reference.softmax(oracle(prompt + new)[len(prompt) - 1 : -1])
+        assert_drawn_from(chances, new, seed, slack=TYPICAL_ERROR[model.dtype] / 2)
+
+
+def test_pages_may_be_reused_and_graphs_too(model):
+    prompt = random_ids(3)
+    first = model.generate_ids([prompt], 3, temperature=1, seed=1)
+    model.generate_ids([random_ids(5, seed=1)], 3, temperature=1, seed=2)
+    assert model.generate_ids([prompt], 3, temperature=1, seed=1) == first
+
+
+@pytest.mark.parametrize(
+    ("top_k", "top_p"), [(None, None), (50, None), (None, 0.6), (3000, 0.9)], ids=str
+)
+def test_a_full_block_samples_from_the_kept_tokens(top_k, top_p, make_weights, gpu):
+    config = Config(8300, 2, 8, 1, 1)  # enough tokens for all 1,024 threads
+    weights = make_weights(config)
+    logits = reference.GPT2(config, weights)([3])[0]
+    kept = np.argsort(-logits)[:top_k]
+    before = np.cumsum(reference.softmax(logits[kept])) - reference.softmax(logits[kept])
+    kept = kept[before < (top_p or 2)]
+    chances = np.zeros(config.vocab_size)
+    chances[kept] = reference.softmax(logits[kept])
+    model = GPT2.from_state_dict(weights, config=config, device="cuda")
+    rows = model.generate_ids([[3]] * 3, 1, temperature=1, top_k=top_k, top_p=top_p, seed=[0, 1, 2])
+    for seed, new in enumerate(rows):
+        assert_drawn_from([chances], new, seed, slack=TYPICAL_ERROR["float32"] / 2)
+
+
+def test_scores_after_a_shared_context_match_the_oracle(model, oracle):
+    rows = [random_ids(70) + random_ids(count, seed=count) for count in (2, 3, 66)]
+    lengths = np.array([len(row) for row in rows])
+    windows = np.column_stack([np.cumsum(lengths) - lengths, lengths - 1, lengths - 70])
+    logprobs, *_ = model._engine.score(np.concatenate(rows).astype(np.int32), windows, None)
+    logits = np.concatenate([oracle(row)[69:-1] for row in rows])
+    targets = np.concatenate([row[70:] for row in rows])
+    expected = np.log(reference.softmax(logits))[range(len(targets)), targets]
+    assert np.abs(logprobs - expected).max() <= 4 * TYPICAL_ERROR[model.dtype] * logits.std()
+
+
+def test_a_later_nan_does_not_reach_earlier_tokens(make_weights, precision):
+    config = dataclasses.replace(CONFIG, tie_weights=False)
+    weights = make_weights(config)
+    ids = [*range(10, 29), 7, 8]
+    expected = reference.GPT2(config, weights)(ids[:19])
+    weights["wte.weight"][7, 0] = weights["wpe.weight"][19, 0] = 3e38  # their sum overflows
+    logits = GPT2.from_state_dict(weights, config=config, dtype=precision, device="cuda")(ids)
+    assert_rows_match(logits[:19], expected, precision)
+    assert np.isnan(logits[19:]).all()
