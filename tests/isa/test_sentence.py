@@ -1,0 +1,12 @@
+"""The real weights on the instruction set in use, in as few steps as an emulator can afford."""
+
+import pytest
+
+from gptkern import GPT2
+
+
+@pytest.mark.real_weights
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+def test_the_sentence(precision):
+    text = GPT2.from_pretrained(dtype=precision).generate("Every effort moves you", 15)
+    assert text == " forward.\n\nThe first step is to understand the importance of your work"
