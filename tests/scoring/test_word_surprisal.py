@@ -66,7 +66,7 @@ def test_padding_ids_are_no_boundary(write_checkpoint, tiny_config):
 def test_real_model_matches_the_oracle_past_its_context(real_model):
     sentences = [
         f"On day {day} the café's keeper didn't reopen, unsurprisingly, \"until\" {day % 7}pm."
-        for day in range(46)
+        for day in range(57)
     ]
     text = " ".join(sentences)
     assert 1024 < len(real_model.tokenizer.encode(text)) < 1200
@@ -91,6 +91,29 @@ def test_a_batch_gives_the_bits_of_single_calls(tiny_model):
     assert together[0] == together[5]
     assert together[0] is not together[4]
     assert together[1] == together[3] == tiny_model.word_surprisal([]) == []
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(0, 50), st.sampled_from(["", "s", " on", " a b"])), max_size=8)
+)
+def test_texts_that_begin_alike_get_the_bits_of_single_calls(tiny_model, shapes):
+    texts = [" ".join(("the cat sat on " * 13).split()[:length]) + end for length, end in shapes]
+    assert tiny_model.word_surprisal(texts) == list(map(tiny_model.word_surprisal, texts))
+
+
+def test_a_common_beginning_is_scored_once(tiny_model, monkeypatch):
+    tiny_model.word_surprisal("The")
+    engine, scored = tiny_model._engine, []
+
+    class Recorder:
+        def score(self, ids, windows, marked):
+            scored.extend(windows[:, 2])
+            return engine.score(ids, windows, marked)
+
+    monkeypatch.setattr(tiny_model, "_engine", Recorder())
+    tiny_model.word_surprisal(["The cat sat on", "a", "The cat sat the"])
+    assert scored == [5, 2, 2]
 
 
 def test_what_is_not_text_is_refused(tiny_model):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gptkern.scoring.batches import BATCH_CHARACTERS, by_size
 from gptkern.scoring.score import RowScores, score_rows
+from gptkern.scoring.similar_rows import score_similar_rows
 
 if TYPE_CHECKING:
     from gptkern.model import GPT2
@@ -50,9 +51,10 @@ def word_surprisal(
     """Each text's words. `advance` hears how many of the texts' characters are done."""
     model._require_language_head("score")
     # A text that repeats, as it does for each participant of an experiment, is run once.
+    # Sorting brings together those that begin alike, as the conditions of an item do.
     counts = Counter(texts)
     known: dict[str, list[Word]] = {}
-    for batch in by_size(counts, len, BATCH_CHARACTERS):
+    for batch in by_size(sorted(counts), len, BATCH_CHARACTERS):
         known.update(zip(batch, _score(model, batch), strict=True))
         advance(sum(len(text) * counts[text] for text in batch))
     return [list(known[text]) for text in texts]
@@ -68,7 +70,7 @@ def _score(model: GPT2, texts: list[str]) -> Iterator[list[Word]]:
     # Whether the last word ends is read from the prediction after it, which needs some target.
     rows = [np.concatenate([start, *text, start]) if text else start for text in tokens]
     boundaries = _find_boundaries(model)
-    scores = score_rows(model, rows, None, boundaries.marked)
+    scores = score_similar_rows(model, rows, boundaries.marked)
     for text, ids, score in zip(words, tokens, scores, strict=True):
         # Some tokenizers put a space before the first word too, which makes it like any other.
         if text and not boundaries.marked[ids[0][0]]:
