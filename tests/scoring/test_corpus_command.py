@@ -170,6 +170,22 @@ def test_a_damaged_shard_is_refused_before_any_work(corpus, suffix, damage):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps([{"text": "a"}], indent=2).encode(), "is one JSON array"),
+        (CONTENT.decode().encode("utf-16"), "is UTF-16"),
+        (gzip.compress(CONTENT), "is compressed"),
+        (COMPRESS[".jsonl.zst"](CONTENT), "is compressed"),
+    ],
+    ids=["array", "utf-16", "gzip", "zstd"],
+)
+def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, message):
+    Path("b.jsonl").write_bytes(content)
+    assert f"b.jsonl {message}" in corpus("a.jsonl", "b.jsonl").err
+    assert not Path("out").exists()
+
+
 def test_memory_does_not_grow_with_the_input(corpus):
     def peak(n_lines):
         Path("a.jsonl").write_bytes((b'{"text": "a", "x": "' + b"y" * 10**4 + b'"}\n') * n_lines)

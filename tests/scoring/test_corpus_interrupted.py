@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -108,17 +109,13 @@ def test_a_workers_error_is_one_line(run_cli, command, client):
     Path("empty").mkdir()
     done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address, "--model=empty")
     assert done.code == 1
-    assert f"{Path('empty').absolute()}: no model.safetensors" in done.err.splitlines()[-1]
+    assert done.err.splitlines()[-1].startswith(f"gptkern: error: {Path('empty').absolute()}: ")
 
 
-def test_a_scheduler_that_is_gone_is_named(run_cli, command, monkeypatch):
-    with distributed.LocalCluster(
-        n_workers=0,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-    ) as cluster:
-        address = cluster.scheduler_address
+def test_a_scheduler_that_does_not_answer_is_named(run_cli, command, monkeypatch):
     monkeypatch.setattr(_dask, "_CONNECT_SECONDS", 0.5)
-    done = run_cli(*command, "-o", "out", "--scheduler", address)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        done = run_cli(*command, "-o", "out", "--scheduler", address)
     assert f"no Dask scheduler answers at {address}" in done.err

@@ -39,7 +39,11 @@ TASKS = {
 # The adapter's module is run as the harness's command line, where PyTorch cannot be imported.
 WITHOUT_TORCH = """
 import runpy, sys
-sys.modules.update(torch=None, transformers=None)
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: (
+    None if name in ("torch", "transformers") else find(name, *rest)
+)
 runpy.run_module("gptkern.integrations.lm_eval", run_name="__main__")
 """
 

@@ -34,7 +34,7 @@ def test_only_the_likeliest_continuation_is_greedy(real_model):
 
 def test_a_shared_context_gives_the_bits_of_separate_calls(real_model):
     long = "Once" + " upon a time there" * 50
-    pairs = [(long, " was"), ("A", " b"), (long, " lived a king"), (long, "of"), (long, " was")]
+    pairs = [(long, " was"), ("A", " b"), (long, " lived a king"), (long, ","), (long, " was")]
     assert real_model.loglikelihood(pairs) == [real_model.loglikelihood([p])[0] for p in pairs]
 
 
@@ -65,3 +65,8 @@ def test_what_is_not_pairs_is_refused(tiny_model, pairs):
 def test_a_continuation_past_the_context_is_refused(tiny_model):
     with pytest.raises(ValueError, match=r"pairs\[0\] has 33 tokens .* holds 32"):
         tiny_model.loglikelihood([("The", " cat" * 33)])
+
+
+def test_a_continuation_without_a_token_of_its_own_is_not_called_certain(tiny_model):
+    with pytest.raises(ValueError, match="'t', merges into the last token"):
+        tiny_model.loglikelihood([("The ca", "t")])

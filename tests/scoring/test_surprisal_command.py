@@ -3,6 +3,7 @@ import datetime
 import io
 import json
 import random
+import subprocess
 import sys
 import unicodedata
 
@@ -149,6 +150,42 @@ def test_a_row_without_words_keeps_its_place(surprisal):
 
 def test_words_without_a_group_get_a_hint(surprisal):
     assert "--group" in surprisal("item,word\n1,The\n1,cat\n").err
+
+
+@pytest.mark.parametrize(
+    ("rows", "caution"),
+    [
+        ("1,1,It\n1,2,didn\u2019t", "1 row with curly quotes"),
+        ("1,1,It\n1,2,co\xadop\n1,3,\u200bis", "2 rows with an invisible character"),
+        ('1,1,It\n1,2,"\n1,3,Go\n1,4,"', "1 row with a line break"),
+        ("1,1,It\n1,3,a\n1,4,cat", "1 row after a gap in 'zone'"),
+    ],
+)
+def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
+    done = surprisal(f"item,zone,word\n{rows}\n", "--column=word", "--group=item", "--order=zone")
+    _, found = done.err.splitlines()
+    assert done.code == 0
+    assert found.startswith(caution)
+    assert found.endswith("the first being row 3")
+
+
+def test_an_order_that_counts_in_tens_has_no_gaps(surprisal):
+    done = surprisal("item,zone,word\n1,10,The\n1,20,cat\n", "--group=item", "--order=zone")
+    assert done.err.endswith("1 text from 2 rows\n")
+
+
+def test_a_table_named_like_plain_text_gets_a_hint(surprisal):
+    assert "name a --column" in surprisal("item\tsentence\n1\tThe cat\n", name="sheet.txt").err
+
+
+def test_output_piped_into_head_is_a_quiet_exit(tiny_folder, tmp_path):
+    (path := tmp_path / "lines.txt").write_text(f"{FIRST}\n" * 5000)
+    command = [sys.executable, "-m", "gptkern", "surprisal", path, "--model", tiny_folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"text_index,")
+        process.stdout.close()
+        assert process.stderr.read() == b"5,000 texts from 5,000 rows\n"
+    assert process.returncode == 0
 
 
 def test_clashing_names_all_survive(surprisal):

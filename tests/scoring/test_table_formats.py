@@ -115,6 +115,8 @@ def test_words_in_a_tsv_are_kept_as_typed(read, form, words):
 def test_a_spreadsheets_tsv_loses_its_quoting(read):
     rows = [["1", '"'], ["2", '"Go"'], ["3", "two\nlines"], ["4", "a\tb"]]
     assert cells(read(saved([["n", "word"], *rows], "\t"), name="words.tsv")) == rows
+    titled = saved([["Pilot"], ["n", "word"], *rows[:3]], "\t")
+    assert cells(read(titled, name="words.tsv")) == rows[:3]
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

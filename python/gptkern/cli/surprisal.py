@@ -11,6 +11,7 @@ from gptkern.cli.notes import counted, note
 from gptkern.cli.options import ModelSource, json_option, model_options
 from gptkern.cli.output import printable, progress, write
 from gptkern.scoring import tables
+from gptkern.scoring.cautions import cautions
 from gptkern.scoring.results import ResultLayout
 from gptkern.scoring.stimuli import Stimulus, assemble, only_text_column, text_of
 from gptkern.scoring.tables.table import Table
@@ -104,7 +105,7 @@ def surprisal(
 
         blanks = [[Word(word, 0, 0, 0, 0) for word in text.split()] for text in texts]
         workbook.check_fits(layout.rows(stimuli, blanks))
-    _report(table, stimuli)
+    _report(table, stimuli, order)
 
     model = source.load()
     with progress("Scoring", sum(map(len, texts))) as advance:
@@ -145,16 +146,11 @@ def _find_texts(
     return assemble(table, chosen, keys, position)
 
 
-def _report(table: Table, stimuli: Sequence[Stimulus]) -> None:
-    for message in table.notes:
+def _report(table: Table, stimuli: Sequence[Stimulus], order: str | None) -> None:
+    position = table.find(order) if stimuli and order is not None else None
+    count = f"{counted(len(stimuli), 'text')} from {counted(len(table.rows), 'row')}"
+    for message in (*table.notes, count, *cautions(table, stimuli, position)):
         note(message)
-    note(f"{counted(len(stimuli), 'text')} from {counted(len(table.rows), 'row')}")
-    filled = {region.row.number for stimulus in stimuli for region in stimulus if region.words}
-    if empty := [row.number for row in table.rows if row.number not in filled]:
-        note(f"{counted(len(empty), 'row')} without words, the first being row {empty[0]}")
-    lengths = {sum(len(region.words) for region in stimulus) for stimulus in stimuli}
-    if len(stimuli) > 1 and max(lengths) == 1:
-        note("each text is a single word; --group joins rows into longer texts")
 
 
 def _shaded(scores: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], list[float]]]:

@@ -60,6 +60,11 @@ def _encode(model: GPT2, name: str, pair: object) -> tuple[_Ids, _Ids]:
     # Spaces that end the context belong to the continuation's first token.
     context = model._text.encode(pair[0].rstrip())
     continuation = model._text.encode(pair[0] + pair[1])[len(context) :]
+    if pair[1] and not len(continuation):
+        raise ValueError(
+            f"the continuation of {name}, {pair[1]!r}, merges into the last token of its context "
+            "and has none of its own; split the pair at a space"
+        )
     if len(continuation) > model.config.context_length:
         raise ValueError(
             f"the continuation of {name} has {len(continuation):,} tokens but the model's context "

@@ -75,9 +75,21 @@ def survey(path: Path, part_bytes: int) -> Survey:
     digest = hashlib.sha256()
     n_bytes = n_lines = n_parts = 0
     for lines in read_parts(path, part_bytes):
+        if not n_parts:
+            _check_form(path, lines[0])
         content = b"".join(lines)
         digest.update(content)
         n_bytes += len(content)
         n_lines += len(lines)
         n_parts += 1
     return Survey(digest.hexdigest(), n_bytes, n_lines, n_parts)
+
+
+def _check_form(path: Path, first_line: bytes) -> None:
+    """Refuses a file in which every line would fail."""
+    if first_line.strip() == b"[":
+        raise ValueError(f"{path} is one JSON array; save it as JSON Lines, an object a line")
+    if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError(f"{path} is UTF-16; save it as UTF-8")
+    if first_line.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise ValueError(f"{path} is compressed; end its name in .gz or .zst")

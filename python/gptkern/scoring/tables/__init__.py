@@ -19,6 +19,7 @@ _BY_SUFFIX = {
     ".xlsx": "xlsx",
 }
 _UNSUPPORTED = {".xls", ".xlsb", ".xlsm", ".ods", ".numbers", ".parquet", ".docx", ".gz", ".zst"}
+_TABBED = "every line has a tab and is scored whole; if this is a table, name a --column"
 
 
 def format_of(name: str, default: str) -> str:
@@ -48,7 +49,9 @@ def read(
     text = text_files.decode(data, name, encoding)
     if form == "text":
         lines = enumerate(text.split("\n"), 1)
-        return Table(name, ["text"], [Row(n, [line]) for n, line in lines if line.strip()])
+        rows = [Row(n, [line]) for n, line in lines if line.strip()]
+        tabbed = rows and all("\t" in str(row.cells[0]).strip() for row in rows)
+        return Table(name, ["text"], rows, [_TABBED] if tabbed else [])
     if form in ("json", "jsonl"):
         return json_rows.read(name, text)
     return delimited.read(name, text, wanted, "\t" if form == "tsv" else ",")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -97,7 +98,7 @@ def _tab_rows(text: str) -> list[Row]:
     plain_widths, quoted_widths = ([len(row.cells) for row in rows] for rows in (plain, quoted))
     if plain_widths != quoted_widths:
         # Quotes enclose tabs or line ends, rightly so if that makes the rows more even.
-        return quoted if len(set(quoted_widths)) < len(set(plain_widths)) else plain
+        return quoted if _uneven(quoted_widths) < _uneven(plain_widths) else plain
     with_quotes = [str(cell) for row in plain for cell in row.cells if '"' in str(cell)]
     if not with_quotes or not all(cell.startswith('"') for cell in with_quotes):
         return plain
@@ -105,6 +106,10 @@ def _tab_rows(text: str) -> list[Row]:
     in_header = any('"' in str(cell) for cell in plain[0].cells)
     needed = all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
     return quoted if in_header or needed else plain
+
+
+def _uneven(widths: list[int]) -> int:
+    return len(widths) - max(Counter(widths).values(), default=0)
 
 
 def lines(
