@@ -13,16 +13,20 @@ endif()
 find_package(CUDAToolkit REQUIRED)
 include(sources.cmake)
 
+# CMake learnt this flag in 3.25.2, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
 add_library(gptkern_cuda STATIC ${cuda_host_sources} ${cuda_kernel_sources})
 target_link_libraries(gptkern_cuda PUBLIC gptkern_core PRIVATE CUDA::cudart_static)
 set_target_properties(gptkern_cuda PROPERTIES
   CUDA_ARCHITECTURES "${GPTKERN_CUDA_ARCHITECTURES}"
   CUDA_RUNTIME_LIBRARY Static
+  CUDA_STANDARD 20
   CUDA_VISIBILITY_PRESET hidden
   POSITION_INDEPENDENT_CODE ON)
 
-# CMake knows nvcc's flag for C++20 only from 3.25.2.
-set(nvcc_flags -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
+set(nvcc_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
 if(GPTKERN_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
 endif()
