@@ -63,7 +63,7 @@ def test_fields_can_be_named_and_texts_cut(corpus, tiny_model):
 
 
 BAD_LINES = {
-    b'{"id": 1, "text": "cut': "not valid JSON",
+    b'{"id": 1, "text": "cut': "not valid JSON (Unterminated string starting at character 19)",
     b"": "blank",
     b"[1]": "not a JSON object",
     b'{"id": 1, "body": "x"}': "no field 'text' among 'id', 'body'",

@@ -21,7 +21,8 @@ def loads(text: str) -> object:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON ({error.msg}: character {error.pos + 1})") from None
+        cause = error.msg.removesuffix(" at")
+        raise ValueError(f"not valid JSON ({cause} at character {error.pos + 1})") from None
 
 
 def dumps(value: object, *, ensure_ascii: bool = False, depth: int = 0) -> str:

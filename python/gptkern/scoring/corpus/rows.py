@@ -79,7 +79,7 @@ def _parse(line: bytes) -> dict[str, object]:
     if not line.strip():
         raise ValueError("the line is blank")
     try:
-        record = typed_json.loads(line.decode("utf-8-sig"))
+        record = typed_json.loads(line.rstrip().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise ValueError(f"not UTF-8 ({error.reason}: byte {error.start + 1})") from None
     if not isinstance(record, dict):
