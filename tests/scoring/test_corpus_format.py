@@ -34,4 +34,7 @@ def test_a_version_1_job_can_be_resumed(run_cli, name):
     assert "7 lines in 3 parts, 1 of them new" in run_cli(*COMMAND).err
     for found, expected in zip(rows_of(part), stored, strict=True):
         assert bool(found.pop("error")) == bool(expected.pop("error"))  # the wording may change
-        assert found == pytest.approx(expected, rel=1e-4)
+        assert found == {
+            key: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+            for key, value in expected.items()
+        }
