@@ -79,6 +79,9 @@ def test_int8_is_refused_with_or_without_a_gpu():
         pytest.skip("built without CUDA")
     with pytest.raises(ValueError, match="'int8' runs only on the CPU"):
         GPT2.random(TINY, dtype="int8", device="cuda")
+
+
+def test_a_matrix_cannot_be_packed_in_int8_either(gpu):
     with pytest.raises(ValueError, match="'int8' runs only on the CPU"):
         ops.pack(np.ones((2, 2)), dtype="int8", device="cuda")
 
