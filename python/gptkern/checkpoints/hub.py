@@ -73,7 +73,7 @@ class HubRepository:
         from huggingface_hub import errors
 
         status = getattr(getattr(error, "response", None), "status_code", None)
-        detail = str(error).strip().partition("\n")[0] or type(error).__name__
+        detail = _root_cause(error)
         if isinstance(error, errors.RevisionNotFoundError):
             return f"the hub has no revision {self.revision!r} of it"
         if isinstance(error, errors.GatedRepoError):
@@ -89,3 +89,10 @@ class HubRepository:
             "it is no local path, it is not cached, and the Hugging Face hub cannot be reached "
             f"({detail})"
         )
+
+
+def _root_cause(error: BaseException) -> str:
+    """Such as "Connection refused": each layer of an HTTP library wraps it in more text."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
+    return str(error).strip().partition("\n")[0] or type(error).__name__
