@@ -140,7 +140,13 @@ def minicons(bench: Bench) -> list[Row]:
         bow_correction=True,
     )
     texts = sorted(bench.sentences, key=lambda text: len(bench.model.tokenizer.encode(text)))
-    score(texts[:4])
+    sample = texts[:: len(texts) // 32 + 1]
+    differences = []
+    for tokens, words in zip(score(sample), bench.model.word_surprisal(sample), strict=True):
+        firsts = np.cumsum([1] + [word.n_tokens for word in words[:-1]])
+        sums = np.add.reduceat([bits for _, bits in tokens], firsts)
+        # minicons leaves out the first word's term for the start of the text.
+        differences += [abs(a - b.surprisal) for a, b in zip(sums[1:], words[1:], strict=True)]
     # Batches of like length waste nothing on padding.
     theirs = sum(seconds_of(partial(score, texts[i : i + 32])) for i in range(0, len(texts), 32))
     return [
@@ -148,6 +154,7 @@ def minicons(bench: Bench) -> list[Row]:
             "minicons, s": Figure(theirs, SECONDS),
             "gptkern surprisal, s": Figure(ours, SECONDS),
             "ratio": Figure(theirs / ours, RATIO, at_least=1.5),
+            "largest difference, bits": Figure(max(differences), "{:.4f}"),
         }
     ]
 
