@@ -20,7 +20,7 @@ class PageLayout {
   }
 
   // What Kernels::attend needs beside them.
-  Index strip_floats() const { return kStripQueries * (positions_ + value_width_ + 128); }
+  Index strip_floats() const { return kStripQueries * (positions_ + 2 * value_width_ + 128); }
   // For a task that lays out pages of its own, after those floats.
   Index task_floats() const { return strip_floats() + bytes() / Index{sizeof(float)}; }
 

@@ -123,17 +123,25 @@ class Strip {
         // An odd number of cache lines, so that the rows fall in different sets.
         stride_((keys_ + 15) / 32 * 32 + 16),
         scores_(scratch),
-        mixed_(scratch + kStripQueries * stride_) {}
+        mixed_(scratch + kStripQueries * stride_),
+        totals_(mixed_ + queries.count * pages.value_width) {}
 
   void run() {
     const Index count = queries_.count, width = pages_.value_width;
     float inverse_sums[kStripQueries];
     for (Index key = 0; key < keys_; key += kPagePositions) score_page(key);
     for (Index q = 0; q < count; ++q) inverse_sums[q] = weigh_keys(q);
-    __builtin_memset(mixed_, 0, count * width * sizeof(float));
-    for (Index key = 0; key < keys_; key += kPagePositions) mix_page(key);
+    __builtin_memset(mixed_, 0, 2 * count * width * sizeof(float));
+    for (Index key = 0; key < keys_; key += kPagePositions) {
+      mix_page(key);
+      // Each page starts from zero: added to one heavy key's value, light ones would be lost.
+      for (Index i = 0; i < count * width; i += kLanes) {
+        store(totals_ + i, load(totals_ + i) + load(mixed_ + i));
+        store(mixed_ + i, Floats{});
+      }
+    }
     for (Index q = 0; q < count; ++q) {
-      scale_row(mixed_ + q * width, pages_.head_dim, inverse_sums[q],
+      scale_row(totals_ + q * width, pages_.head_dim, inverse_sums[q],
                 queries_.out + q * queries_.out_stride);
     }
   }
@@ -221,7 +229,8 @@ class Strip {
   const Index keys_;
   const Index stride_;
   float* const scores_;
-  float* const mixed_;
+  float* const mixed_;  // of the present page
+  float* const totals_;
 };
 
 inline void attend(const Pages& pages, const Queries& queries, float* scratch) {

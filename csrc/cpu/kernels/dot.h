@@ -42,11 +42,13 @@ struct BFloat16Dot : Float32Dot {
 // The integers that int8's pack() reads are in the low bits of floats: see kRoundingShift.
 #ifdef GPTKERN_DOT_INT8
 struct Int8Dot {
-  using Sums = Ints;
+  using Sums = Words;  // which may wrap, until the bias is taken out again
   static constexpr int kDepth = 4, kParts = 1;
   static constexpr Word kBias = kInputBias;
   static Words widen(Words words, int) { return words; }
-  static Sums add(Sums sums, Words input, Words weights) { return dot_int8(sums, input, weights); }
+  static Sums add(Sums sums, Words input, Words weights) {
+    return Words(dot_int8(Ints(sums), input, weights));
+  }
   static Words pack(const float* x, int) {
     Words words{};
     for (int j = 0; j < 4; ++j) words |= (load<Words>(x + j * kChunkWords) & 0xff) << 8 * j;

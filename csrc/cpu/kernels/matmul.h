@@ -1,7 +1,7 @@
 // The matmul, for all three number types and for one row or many.
 //
-// Every output is one chain of multiply-adds along the channels, in order, whatever tile it falls
-// in. That is why neither the threads nor the batch can change a bit of it.
+// Every output is the same sequence of multiply-adds along the channels, whatever tile it falls in.
+// That is why neither the threads nor the batch can change a bit of it.
 #pragma once
 
 #include "cpu/kernels/dot.h"
@@ -14,6 +14,10 @@ constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
 // 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
 // the second while the rows go by.
 constexpr Index kBlockChunks = 48;
+// Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
+// float32 terms would round four times as far from the truth. The other types can afford it.
+template <class Dot>
+constexpr Index kRunChunks = Dot::kDepth == 1 ? 8 : kBlockChunks / Dot::kParts;
 // In each plane: enough bytes under way to cover the latency of memory.
 constexpr Index kStreamDistance = 1024;
 
@@ -38,57 +42,62 @@ template <class Dot, int Rows, int Vectors>
   }
 }
 
-// The inner loop: Rows x 32 sums, held in registers. They start from `partial`, or from 0.
+// One chunk of depth, which is a step for each word and part. `plane` is a plane's size in words.
+template <class Dot, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
+                                             const Word*& input, const Word* words, Index plane,
+                                             Prefetch& ahead) {
+  // A word of depth is two cache lines, and is visited once for each part and group of columns.
+  constexpr int kVisits = kPanelVectors / Vectors * Dot::kParts;
+  constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
+  const Index step = static_cast<std::size_t>(ahead.step) / (kVisits * kPrefetches);
+  GPTKERN_UNROLL
+  for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
+    GPTKERN_KEEP_LOOP
+    for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
+      Index offset = 0;
+      GPTKERN_KEEP_LOOP
+      for (const Word* end = input + kPlanes; input != end; ++input, offset += plane) {
+        for (int p = 0; p < kPrefetches; ++p) {
+          prefetch<2>(ahead.address + p * step + offset * sizeof(Word));
+        }
+        // Many rows find the weights in the second-level cache, and want them in the first.
+        for (int w = 0; Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
+          prefetch<1>(address_of(line + offset) + (kPlaneChunkWords + w) * sizeof(Word));
+        }
+        add_step<Dot>(sums, input, line + offset, part);
+      }
+      ahead.address += kPrefetches * step;
+    }
+  }
+}
+
+// The inner loop: one run of Rows x 32 sums, held in registers. They are added to `totals`, or
+// replace them if the run is the `first`.
 template <class Dot, int Rows>
-[[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index plane_words,
-                                     Index chunks, const Word* partial, Word* out, Prefetch ahead) {
+[[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index plane,
+                                     Index chunks, Word* totals, bool first, Prefetch ahead) {
   using Sums = typename Dot::Sums;
   constexpr int kVectors = tile_vectors(Rows, kPanelVectors);
-  // A word of depth is two cache lines, and is visited once for each pass and part.
-  constexpr int kVisits = kPanelVectors / kVectors * Dot::kParts;
-  constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
-  const Index step = ahead.step / (kVisits * kPrefetches);
-
+  GPTKERN_KEEP_LOOP
   for (int column = 0; column < kPanelColumns; column += kVectors * kLanes) {
     Sums sums[Rows][kVectors];
     GPTKERN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       GPTKERN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const Index at = r * kPanelColumns + column + v * kLanes;
-        sums[r][v] = partial ? load<Sums>(partial + at) : Sums{};
-      }
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Sums{};
     }
-
     const Word* input = inputs;
     const Word* words = panel + column;
     for (Index chunk = 0; chunk < chunks; ++chunk, words += kPlaneChunkWords) {
-      GPTKERN_UNROLL
-      for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
-        GPTKERN_KEEP_LOOP
-        for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
-          Index plane = 0;
-          GPTKERN_KEEP_LOOP
-          for (const Word* end = input + kPlanes; input != end; ++input, plane += plane_words) {
-            for (int p = 0; p < kPrefetches; ++p) {
-              prefetch<2>(ahead.address + p * step + plane * sizeof(Word));
-            }
-            // Many rows find the weights in the second-level cache, and want them in the first.
-            for (int w = 0; Rows > 1 && part == 0 && w < kVectors * kLanes; w += kChunkWords) {
-              prefetch<1>(address_of(line + plane) + (kPlaneChunkWords + w) * sizeof(Word));
-            }
-            add_step<Dot>(sums, input, line + plane, part);
-          }
-          ahead.address += kPrefetches * step;
-        }
-      }
+      add_chunk<Dot>(sums, input, words, plane, ahead);
     }
-
     GPTKERN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       GPTKERN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        store(out + r * kPanelColumns + column + v * kLanes, sums[r][v]);
+        Word* total = totals + r * kPanelColumns + column + v * kLanes;
+        store(total, first ? sums[r][v] : load<Sums>(total) + sums[r][v]);
       }
     }
   }
@@ -135,7 +144,6 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
     const Index words = ((block.first_panel + panel) * weights.chunks + chunk) * kPlaneChunkWords;
     return address_of(weights.words) + words * sizeof(Word);
   };
-  alignas(64) Word patch[kTileRows * kPanelColumns];
 
   Index chunk = 0;
   do {
@@ -143,23 +151,29 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
     const bool last = chunk + chunks == weights.chunks;
     for (Index panel = 0; panel < block.panels; ++panel) {
       // While many tiles reuse this piece of the weights, each fetches its share of the next.
-      const std::uintptr_t piece = panel_at(panel, chunk);
       Prefetch ahead{panel + 1 < block.panels ? panel_at(panel + 1, chunk)
                      : last                   ? panel_at(panel + 1, 0)
                                               : panel_at(0, chunk + chunks),
                      (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
-      if (tiles == 1) ahead.address = piece + kStreamDistance;
+      if (tiles == 1) ahead.address = panel_at(panel, chunk) + kStreamDistance;
 
       for (Index row = 0; row < block.rows; row += kTileRows) {
         const Index rows = lesser(kTileRows, block.rows - row);
-        const Word* input = input_row<Dot>(inputs, weights.chunks, block.first_row + row) +
-                            chunk * Dot::kParts * kTileChunkWords;
-        Word* partial = scratch + (panel * block.rows + row) * kPanelColumns;
-        multiply_rows<Dot>(rows, input, reinterpret_cast<const Word*>(piece), weights.plane_words,
-                           chunks, chunk > 0 ? partial : nullptr, last ? patch : partial, ahead);
-        ahead.address += ahead.step * chunks * kChunkWords / kPlanes;
+        const Word* input = input_row<Dot>(inputs, weights.chunks, block.first_row + row);
+        // With a single piece of depth, every tile can use the same few cache lines.
+        Word* totals =
+            scratch + (chunks < weights.chunks ? panel * block.rows + row : 0) * kPanelColumns;
+        Index at = chunk;
+        do {
+          const Index run = lesser(kRunChunks<Dot>, chunk + chunks - at);
+          multiply_rows<Dot>(rows, input + at * Dot::kParts * kTileChunkWords,
+                             reinterpret_cast<const Word*>(panel_at(panel, at)),
+                             weights.plane_words, run, totals, at == 0, ahead);
+          ahead.address += ahead.step * run * (kChunkWords / kPlanes);
+          at += run;
+        } while (at < chunk + chunks);
         if (!last) continue;
-        finish_tile<Dot>(weights, inputs, block, output, patch, row, rows, panel * kPanelColumns);
+        finish_tile<Dot>(weights, inputs, block, output, totals, row, rows, panel * kPanelColumns);
       }
     }
     chunk += chunks;

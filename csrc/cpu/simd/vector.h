@@ -64,8 +64,9 @@ inline void store(float* p, Floats v, Index count) {
 inline std::uintptr_t address_of(const void* p) { return reinterpret_cast<std::uintptr_t>(p); }
 
 // Asks for a line to be brought to a level of the cache. The address need not be anybody's.
+// Unless it is inlined at once, GCC sees a call without effect and drops it.
 template <int Level>
-inline void prefetch(std::uintptr_t address) {
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
