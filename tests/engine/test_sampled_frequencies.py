@@ -68,7 +68,7 @@ def pair(make_weights, config, **options):
     ("vocab_size", "count"),
     [
         (37, 400),
-        pytest.param(37, 20000, marks=pytest.mark.large),
+        pytest.param(37, 100000, marks=pytest.mark.large),
         pytest.param(50257, 3000, marks=pytest.mark.large),
     ],
 )
@@ -82,7 +82,7 @@ def test_frequencies_follow_the_oracle(vocab_size, count, options, make_weights,
 def test_the_statistic_tells_nearby_options_apart(make_weights):
     model, oracle = pair(make_weights, MICRO)
     options = OPTIONS[-1]
-    draws = draw(model, 20000, **options)[:, 0]
+    draws = draw(model, 100000, **options)[:, 0]
     for change in [{"temperature": 1.7}, {"top_k": 16}, {"top_p": 0.7}, {"top_p": 0.9}]:
         assert not fits(draws, distribution(oracle(PROMPT)[-1], **options | change))
 
