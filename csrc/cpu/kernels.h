@@ -125,7 +125,7 @@ struct Kernels {
   // `round` keeps only bfloat16's precision, even in float32 pages.
   void (*append)(const Pages&, Index position, Index count, const float* keys, const float* values,
                  Index stride, bool round);
-  // `scratch` holds kStripQueries rows of (keys + value_width + 128) floats.
+  // `scratch` holds kStripQueries rows of (keys + 2 value_width + 128) floats.
   void (*attend)(const Pages&, const Queries&, float* scratch);
 
   // `marked` is null, or 1 for each marked column and 0 for the others.

@@ -4,8 +4,9 @@ import compileall
 import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 
 def unpack_debian_packages(folder):
