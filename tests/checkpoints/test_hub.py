@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from gptkern import GPT2, CheckpointError, Config
+from gptkern.checkpoints.hub import HubRepository
 
 COMMIT = "c0ffee" + "0" * 34
 
@@ -27,9 +28,9 @@ class Handler(BaseHTTPRequestHandler):
         )
         content = b"" if fault else path.read_bytes()
         self.send_response(404 if fault else 200)
-        if fault:
+        if fault and self.server.names_faults:
             self.send_header("X-Error-Code", fault)
-        if fault in (False, "EntryNotFound"):
+        if not fault or (fault == "EntryNotFound" and self.server.names_faults):
             self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
         self.send_header("Content-Length", str(len(content)))
@@ -47,6 +48,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tiny_folder, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder, server.requests = shutil.copytree(tiny_folder, tmp_path / "repository"), []
+        server.names_faults = True
         endpoint = f"http://127.0.0.1:{server.server_port}"
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
@@ -66,8 +68,10 @@ def downloads(hub):
     }
 
 
+@pytest.mark.parametrize("names_faults", [True, False], ids=["hub", "mirror"])
 @pytest.mark.parametrize("revision", [None, "v1", COMMIT])
-def test_one_download_then_no_more_requests(hub, tiny_model, revision):
+def test_one_download_then_no_more_requests(hub, tiny_model, revision, names_faults):
+    hub.names_faults = names_faults
     (hub.folder / "pytorch_model.bin").write_text("another format of the same weights")
     GPT2.from_pretrained("owner/tiny", revision=revision)
     assert downloads(hub) == {"config.json", "model.safetensors", "vocab.json", "merges.txt"}
@@ -89,6 +93,22 @@ def test_a_cache_that_lacks_the_weights_is_completed(hub, tmp_path):
     GPT2.from_pretrained("owner/tiny")
     next((tmp_path / "cache").rglob("model.safetensors")).unlink()
     assert GPT2.from_pretrained("owner/tiny").config.n_layers == 2
+
+
+def test_an_interrupted_download_of_the_tokenizer_is_completed(hub, monkeypatch):
+    (hub.folder / "added_tokens.json").write_text("{}")
+    download = HubRepository._download
+
+    def interrupt(repository, name):
+        if name == "added_tokens.json":
+            raise KeyboardInterrupt
+        return download(repository, name)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(HubRepository, "_download", interrupt)
+        GPT2.from_pretrained("owner/tiny")
+    GPT2.from_pretrained("owner/tiny").generate("cat")
+    assert "added_tokens.json" in downloads(hub)
 
 
 def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):

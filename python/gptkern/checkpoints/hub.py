@@ -62,9 +62,9 @@ class HubRepository:
                 hub.hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
             )
         except Exception as error:  # the classes depend on which HTTP library the client uses
-            if isinstance(error, errors.EntryNotFoundError) and not isinstance(
-                error, errors.LocalEntryNotFoundError
-            ):
+            # The repository has answered, so it is the file that is absent. The status decides,
+            # since a mirror may leave out the header by which the client names the error.
+            if self.went_online and _status(error) == 404:
                 return None
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
@@ -72,13 +72,12 @@ class HubRepository:
     def _explain(self, error: Exception, name: str) -> str:
         from huggingface_hub import errors
 
-        status = getattr(getattr(error, "response", None), "status_code", None)
         detail = _root_cause(error)
         if isinstance(error, errors.RevisionNotFoundError):
             return f"the hub has no revision {self.revision!r} of it"
         if isinstance(error, errors.GatedRepoError):
             return "the model is gated, so accept its terms on the hub and set HF_TOKEN"
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        if _status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             return (
                 "no such file or folder, and no such model on the Hugging Face hub "
                 "(check the spelling; a private model needs HF_TOKEN)"
@@ -89,6 +88,12 @@ class HubRepository:
             "it is no local path, it is not cached, and the Hugging Face hub cannot be reached "
             f"({detail})"
         )
+
+
+def _status(error: Exception) -> int | None:
+    """The client wraps a response that it cannot name in an error about its cache."""
+    response = getattr(error, "response", getattr(error.__cause__, "response", None))
+    return getattr(response, "status_code", None)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -12,14 +12,8 @@ from gptkern.checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, loc
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
-FILE_NAMES = (
-    "tokenizer.json",
-    "vocab.json",
-    "merges.txt",
-    "added_tokens.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-)
+_OPTIONAL_NAMES = ("added_tokens.json", "tokenizer_config.json", "special_tokens_map.json")
+FILE_NAMES = ("tokenizer.json", "vocab.json", "merges.txt", *_OPTIONAL_NAMES)
 
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
 _GPT2_EOT_ID = 50256
@@ -106,13 +100,15 @@ def load_tokenizer(source: Source = DEFAULT_MODEL, *, revision: str | None = Non
 
 
 def _read_files(place: Place, *, download: bool) -> Mapping[str, bytes]:
+    # These come first, or an interrupted download would pass for a tokenizer that has none.
+    for name in _OPTIONAL_NAMES:
+        place.find(name, download=download)
     first = place.find("tokenizer.json", "vocab.json", download=download)
     if first is None:
         return {}
-    repeated = ("vocab.json", "merges.txt") if first.name == "tokenizer.json" else ()
-    paths = {n: place.find(n, download=download and n not in repeated) for n in FILE_NAMES}
-    if first.name == "vocab.json" and paths["merges.txt"] is None:
+    if first.name == "vocab.json" and not place.find("merges.txt", download=download):
         return {}
+    paths = {name: place.find(name, download=False) for name in FILE_NAMES}
     return {name: read_text_file(path) for name, path in paths.items() if path}
 
 
