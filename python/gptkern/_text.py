@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -82,7 +82,7 @@ def as_texts(name: str, value: str | Iterable[str]) -> list[str]:
     """One string, or any iterable of them, as a list."""
     if isinstance(value, str):
         return [value]
-    if isinstance(value, bytes) or not np.iterable(value):
+    if isinstance(value, bytes | Mapping) or not np.iterable(value):
         raise TypeError(f"{name} must be a string or a list of them, not {_checks.describe(value)}")
     texts = list(value)
     for index, text in enumerate(texts):

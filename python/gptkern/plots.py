@@ -79,5 +79,5 @@ def logit_lens(model: GPT2, trace: Trace, *, last: int = 16) -> Figure:
 
 
 def _label(token: str) -> str:
-    text = printable(token) if token.strip(" ") else repr(token)
+    text = printable(token) if token.strip() else repr(token)
     return text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "\u2026"

@@ -1,5 +1,7 @@
 """Checkpoints of the model class in Raschka's package, llms-from-scratch."""
 
+from argparse import Namespace
+
 import numpy as np
 import pytest
 from checkpoint_writers import liven
@@ -41,6 +43,7 @@ def test_each_way_of_saving_gives_the_books_logits(torch, need, make, tmp_path, 
     if form == "with optimizer":
         optimizer = torch.optim.AdamW(theirs.parameters())
         state = {"model_state_dict": state, "optimizer_state_dict": optimizer.state_dict()}
+        state |= {"loss": np.float64(1.2), "step": np.int64(3), "args": Namespace(lr=0.1)}
     elif form == "compiled":
         state = {f"module._orig_mod.{name}": tensor for name, tensor in state.items()}
     (need("safetensors.torch").save_file if form == "safetensors" else torch.save)(state, path)

@@ -165,3 +165,7 @@ def test_an_ascii_terminal_gets_escapes(tiny_folder):
     with start("next", "é", "-k", 300, "--model", tiny_folder, PYTHONIOENCODING="ascii") as process:
         out, err = process.communicate()
     assert err == b"" and b"#" * 40 in out and rb'"\xe9"' in out
+
+
+def test_an_option_before_the_command_is_told_where_to_go(run_cli):
+    assert "after the command" in run_cli("--model", "x", "generate", "a").err

@@ -1,6 +1,7 @@
 """The engine as a guest in someone else's process."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -77,6 +78,26 @@ class TestInAProcessOfItsOwn:
     @linux_only
     def test_one_core_gets_one_thread_and_survives_eight(self):
         run("one_core")
+
+    @linux_only
+    @pytest.mark.parametrize(
+        "quota",
+        [
+            "echo 50000 100000 > cpu.max",
+            "mkdir cpu && echo 1000 > cpu/cpu.cfs_quota_us && echo 1000 > cpu/cpu.cfs_period_us",
+        ],
+        ids=["version 2", "version 1"],
+    )
+    def test_a_containers_quota_of_one_core_gets_one_thread(self, quota):
+        # The files are stand-ins, which only this process sees.
+        private = "unshare --map-root-user --mount sh -c"
+        stand_in = "mount -t tmpfs none /sys/fs/cgroup"
+        if subprocess.run(f"{private} '{stand_in}'", shell=True).returncode:
+            pytest.skip("this system gives no private mounts")
+        ask = f'"{sys.executable}" -m gptkern info --json'
+        script = f"{stand_in} && (cd /sys/fs/cgroup && {quota}) && {ask}"
+        printed = subprocess.check_output(f"{private} '{script}'", shell=True)
+        assert json.loads(printed)["threads"] == 1
 
     def test_an_idle_model_uses_no_processor_time(self):
         run("idle")

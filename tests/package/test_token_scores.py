@@ -88,3 +88,8 @@ def test_a_score_can_go_to_another_process(tiny_model):
 def test_a_stride_outside_the_context_is_refused(tiny_model, stride):
     with pytest.raises(ValueError, match=f"stride must be from 1 to 32, not {stride}"):
         tiny_model.score("cat", stride=stride)
+
+
+def test_a_mapping_is_not_taken_for_its_keys(tiny_model):
+    with pytest.raises(TypeError, match="a string or a list"):
+        tiny_model.score({"text": "hello"})

@@ -186,6 +186,25 @@ def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, mess
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        (b'\n{"body": "a"}\n', "b.jsonl:2: no field 'text' among 'body'"),
+        (b'[{"text": "a"}]', "b.jsonl:1: not a JSON object"),
+        (b"id,text\n1,a\n", "b.jsonl:1: "),
+    ],
+)
+def test_a_job_in_which_every_line_would_fail_is_refused(corpus, content, fault):
+    Path("b.jsonl").write_bytes(content)
+    done = corpus("b.jsonl")
+    assert done.code == 1 and fault in done.err
+    assert not Path("out").exists()
+
+
+def test_a_mistyped_id_field_is_pointed_out(corpus):
+    assert "no field 'ID'" in corpus("a.jsonl", "--id-field=ID").err
+
+
 def test_memory_does_not_grow_with_the_input(corpus):
     def peak(n_lines):
         Path("a.jsonl").write_bytes((b'{"text": "a", "x": "' + b"y" * 10**4 + b'"}\n') * n_lines)

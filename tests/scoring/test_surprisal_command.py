@@ -159,6 +159,7 @@ def test_words_without_a_group_get_a_hint(surprisal):
         ("1,1,It\n1,2,co\xadop\n1,3,\u200bis", "2 rows with an invisible character"),
         ('1,1,It\n1,2,"\n1,3,Go\n1,4,"', "1 row with a line break"),
         ("1,1,It\n1,3,a\n1,4,cat", "1 row after a gap in 'zone'"),
+        ("1,1,It\n1,2,#NAME?", "1 row with a spreadsheet's error value"),
     ],
 )
 def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
@@ -167,6 +168,25 @@ def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
     assert done.code == 0
     assert found.startswith(caution)
     assert found.endswith("the first being row 3")
+
+
+def test_a_header_that_comes_again_is_pointed_out(surprisal):
+    done = surprisal("item,sentence\n1,The cat\nitem,sentence\n2,A dog\n", "--column=sentence")
+    assert "1 row like the header, the first being row 3" in done.err
+
+
+def test_quotes_that_may_have_been_speech_are_pointed_out(surprisal):
+    done = surprisal('item\tword\n1\the\n1\t"Well,"\n', "--group=item", name="words.tsv")
+    assert "first in row 3, are read as a spreadsheet's quoting" in done.err
+
+
+def test_a_number_cell_is_pointed_out(run_cli, tiny_folder, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["item", "word"], [1, "costs"], [1, 2.5]):
+        book.active.append(row)
+    book.save(path := tmp_path / "words.xlsx")
+    done = run_cli("surprisal", path, "--column=word", "--group=item", "--model", tiny_folder)
+    assert "1 row with a number cell" in done.err
 
 
 def test_an_order_that_counts_in_tens_has_no_gaps(surprisal):
@@ -218,6 +238,11 @@ WORDS = word_table(word_rows(["The cat", "A dog"]))
         ("n,a,b\n1,The cat,sat\n", "", "several text columns ('a', 'b')"),
         ("n,rt\n1,300\n", "", "has no text"),
         (f"{FIRST}\n{FIRST}\n", "", "where a header should be"),
+        ("1,The cat sat\n2,A dog ran\n", "", "where a header should be"),
+        ("type,content\nimage,A cat\ntext,A dog\n", "", "could be row 1 or row 3"),
+        ("word\nRead\nthe\nsentence\nnow\n", "", "could be row 1 or row 4"),
+        ('{"a": "b", "c": "d,"e}\n', "--column=a", "--format jsonl"),
+        (SHEET, "-o out.csv --html out.csv", "a file of their own"),
         (SHEET, "--column=text", "no column 'text'; its columns are 'item', 'condition'"),
         (SHEET, "--column=item --column=ITEM", "the same column twice"),
         ("a,a\nx,y\n", "--column=a", "2 columns named 'a'"),

@@ -1,5 +1,6 @@
 """PyTorch's pickles and tensors. Nothing else in the package touches PyTorch."""
 
+import argparse
 import pickle
 import re
 import warnings
@@ -29,7 +30,7 @@ def read_pickle(path: Path, *, zipped: bool) -> object:
     if torch.__version__ < "2.6":  # compares as versions do; older ones can be made to run code
         raise ValueError(f"PyTorch {torch.__version__} cannot read pickles safely: {_INSTALL}")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.serialization.safe_globals(_training_records()):
             warnings.simplefilter("ignore")  # they advise PyTorch's callers, not ours
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
     except Exception as error:  # a damaged pickle can raise anything
@@ -42,6 +43,14 @@ def read_pickle(path: Path, *, zipped: bool) -> object:
         raise ValueError(
             f"the file is truncated, damaged or not a PyTorch checkpoint ({type(error).__name__})"
         ) from error
+
+
+def _training_records() -> list[Any]:
+    """What training scripts save beside the weights: their arguments, and NumPy's numbers."""
+    scalar = np.float64().__reduce__()[0]
+    names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    number_types = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    return [argparse.Namespace, np.dtype, *names, *number_types]
 
 
 def to_numpy(name: str, value: Any) -> NDArray[Any]:

@@ -51,7 +51,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except click.exceptions.Exit as exit_:
         sys.exit(exit_.exit_code)
     except click.NoSuchOption as error:
-        _fail(f'{error.format_message()} (A text that starts with "-" goes after "--".)', 2)
+        hint = 'A text that starts with "-" goes after "--"'
+        if error.ctx is not None and error.ctx.parent is None:
+            hint = "Options go after the command"
+        _fail(f"{error.format_message()} ({hint}.)", 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except BrokenPipeError:

@@ -10,10 +10,12 @@ from gptkern._files import check_destination
 from gptkern.cli.notes import counted, note
 from gptkern.cli.options import ModelSource, model_options
 from gptkern.cli.output import progress
+from gptkern.scoring.corpus import manifest
 from gptkern.scoring.corpus.folder import Scores
 from gptkern.scoring.corpus.job import Job, Runner, survey_input
 from gptkern.scoring.corpus.local import LocalRunner
 from gptkern.scoring.corpus.manifest import Options
+from gptkern.scoring.corpus.rows import first_record
 from gptkern.scoring.windows import check_stride
 
 _PATH = click.Path(path_type=Path)
@@ -70,6 +72,9 @@ def corpus(
         for file in files:
             inputs.append(survey_input(file, part_bytes))
             advance(1)
+    record = None if (folder / manifest.NAME).exists() else first_record(files, field)
+    if record is not None and id_field != "id" and id_field not in record:
+        note(f"the first text has no field {id_field!r}, so its id is null")
 
     with _start_runner(source, scheduler) as runner:
         model, context_length = runner.describe()

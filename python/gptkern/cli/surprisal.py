@@ -85,7 +85,10 @@ def surprisal(
     output_form = tables.format_of(str(output or ""), "json" if as_json else "csv")
     if as_json and output_form not in ("json", "jsonl"):
         raise click.UsageError(f"--json does not fit the name {output}")
-    for path in filter(None, (output, html, plot)):
+    destinations = [path for path in (output, html, plot) if path]
+    if len({path.resolve() for path in destinations}) < len(destinations):
+        raise click.UsageError("--output, --html and --plot each need a file of their own")
+    for path in destinations:
         check_destination(path, [Path(file)])
     if plot:
         from gptkern.scoring import plots

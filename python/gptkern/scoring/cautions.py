@@ -16,6 +16,9 @@ _SUSPECT = {
         "an invisible character, which is scored like any other"
     ),
     re.compile(r"\S[^\S\n]*\n\s*\S"): "a line break in a cell, read as a space",
+    re.compile(r"\A#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A)\Z"): (
+        "a spreadsheet's error value, scored as a word"
+    ),
 }
 
 
@@ -26,6 +29,10 @@ def cautions(table: Table, stimuli: Sequence[Stimulus], order: int | None) -> It
     cells = [(region.row.number, cell_text(region.row.cells[region.column])) for region in regions]
     for pattern, finding in _SUSPECT.items():
         yield from _about({n for n, text in cells if pattern.search(text)}, f"with {finding}")
+    numbers = {r.row.number for r in regions if isinstance(r.row.cells[r.column], int | float)}
+    yield from _about(numbers, "with a number cell, scored without its format (2.50 as 2.5)")
+    headers = {row.number for row in table.rows if row.cells == table.columns}
+    yield from _about(headers if len(table.columns) > 1 else set(), "like the header")
     if order is not None:
         finding = f"after a gap in {table.columns[order]!r}, where words may be missing"
         yield from _about(_after_gaps(stimuli, order), finding)

@@ -67,10 +67,11 @@ def only_text_column(table: Table, others: Sequence[int]) -> int:
             "name one with --column"
         )
     name = table.columns[found[0]]
-    if " " in name and name[-1] in ".?!":
+    if len(name.split()) > 2 or (" " in name and name[-1] in ".?!"):
         raise ValueError(
             f"{table.source} begins with a sentence ({reprlib.repr(name)}) where a header should "
-            "be; add a row of column names, or use --format text for a text a line"
+            "be; add a row of column names, use --format text for a text a line, or, if that is "
+            "the header, name it with --column"
         )
     return found[0]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from gptkern.scoring import perplexity, typed_json
 from gptkern.scoring.batches import BATCH_TOKENS, by_size
 from gptkern.scoring.corpus.manifest import Options
-from gptkern.scoring.corpus.shards import MAX_LINE_BYTES
+from gptkern.scoring.corpus.shards import MAX_LINE_BYTES, read_lines
 from gptkern.scoring.score import score_rows
 from gptkern.scoring.tables.table import listing
 
@@ -56,17 +57,38 @@ def score_part(
     return "".join(output).encode()
 
 
+def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
+    """The first line with a text. Refuses a job in which every line would fail."""
+    first_fault = None
+    for path in paths:
+        for number, line in enumerate(read_lines(path), 1):
+            try:
+                _text_of(record := _parse(line), field)
+                return record
+            except ValueError as error:
+                if line.strip():
+                    first_fault = first_fault or f"{path}:{number}: {error}"
+    if first_fault:
+        raise ValueError(f"no line is a JSON object with a text in --field; {first_fault}")
+    return None
+
+
+def _text_of(record: dict[str, object], field: str) -> str:
+    if field not in record:
+        raise ValueError(f"no field {field!r} among {listing(list(record))}")
+    text = record[field]
+    if type(text) is not str:
+        raise ValueError(f"the field {field!r} is not a string")
+    return text
+
+
 def _read(model: GPT2, number: int, line: bytes, options: Options) -> _Document:
     identifier = None
     try:
         record = _parse(line)
         typed_json.dumps([record.get(options.id_field)])  # refuses one that is nested too deep
         identifier = record.get(options.id_field)
-        if options.field not in record:
-            raise ValueError(f"no field {options.field!r} among {listing(list(record))}")
-        text = record[options.field]
-        if type(text) is not str:
-            raise ValueError(f"the field {options.field!r} is not a string")
+        text = _text_of(record, options.field)
         row = perplexity.encode(model, text, bos=True, max_tokens=options.max_tokens)
     except ValueError as error:
         return _Document(number, identifier, np.zeros(0, np.int32), str(error))

@@ -32,7 +32,8 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
         separator = max(separators, key=lambda candidate: _fit(text, candidate, wanted))
         rows = _tab_rows(text) if separator == "\t" else _quoted_rows(text, separator, wanted)
     except csv.Error as error:
-        raise ValueError(f"{source}, {error}") from None
+        hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
+        raise ValueError(f"{source}, {error}{hint}") from None
     if rows:
         header, *body = rows[find_header(rows, wanted) :]
         for row in body:
@@ -42,7 +43,23 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
                     f"{header.number}) has {len(header.cells)}; name every column, and put a cell "
                     f"that holds {separator!r} in double quotes"
                 )
-    return from_grid(source, rows, wanted)
+    table = from_grid(source, rows, wanted)
+    if separator == "\t" and (number := _first_unquoted(text, table.rows)):
+        table.notes.append(
+            f"double quotes around cells, first in row {number}, are read as a spreadsheet's "
+            "quoting; if they are part of the text, save the table as xlsx or JSON Lines"
+        )
+    return table
+
+
+def _first_unquoted(text: str, rows: Sequence[Row]) -> int | None:
+    """The first row that lost quotes around a word such as "Well,", which may have been speech."""
+    lines = text.split("\n")
+    for row in rows:
+        typed = lines[row.number - 1].split("\t")
+        if any(f'"{cell}"' in typed for cell in row.cells if re.search("[,;]$", str(cell))):
+            return row.number
+    return None
 
 
 def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:

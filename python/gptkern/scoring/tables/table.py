@@ -96,7 +96,7 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     """The index of the header row, which may have titles and comments above it."""
     head = rows[:HEAD_ROWS]
     # A title fills one cell, so the header is the first row that fills more, if most rows do.
-    wide = [i for i, row in enumerate(head) if sum(not is_blank(c) for c in row.cells) > 1]
+    wide = [i for i, row in enumerate(head) if _filled(row) > 1]
     first_wide = wide[0] if wide and 2 * len(wide) > len(head) - wide[0] else 0
     if first_wide and cell_text(head[first_wide].cells[0]).strip().isdigit():
         first_wide -= 1  # that is data, under a header with a gap such as pandas and R leave
@@ -108,12 +108,28 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     return named
 
 
+def _filled(row: Row) -> int:
+    return sum(not is_blank(cell) for cell in row.cells)
+
+
+def _require_titles(source: str, above: Sequence[Row], header: Row) -> None:
+    """Under rows as wide as itself, a cell that reads "text" may be data as well as a name."""
+    as_wide = [row for row in above if _filled(row) >= _filled(header)]
+    if len(as_wide) > (1 if _filled(header) == 1 else 0):
+        raise ValueError(
+            f"{source}: the header could be row {as_wide[0].number} or row {header.number}; "
+            "name the column to score with --column"
+        )
+
+
 def from_grid(source: str, rows: list[Row], wanted: Sequence[str]) -> Table:
     """The table under the header, without the columns that have neither a name nor a value."""
     if not rows:
         return Table(source, [], [])
     start = find_header(rows, wanted)
     header, *body = rows[start:]
+    if not wanted and named_header([header], ()) is not None:
+        _require_titles(source, rows[:start], header)
     width = max(len(row.cells) for row in rows[start:])
     check_size(source, len(body), width)
     for row in (header, *body):
