@@ -61,7 +61,9 @@ def sanitize(runner: Runner, deadline: float) -> None:
         now = time.monotonic()
         own_deadline = now + (deadline - now) / (len(SANITIZER_TOOLS) - done)
         sanitizer = ("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
-        runner.run(tool, own_deadline, *sanitizer, *PYTEST, *tests)
+        more = ("tests/kernels", "tests/engine/test_scoring_head.py") if tool == "memcheck" else ()
+        chosen = ("-k", "cuda", "-m", "not large")
+        runner.run(tool, own_deadline, *sanitizer, *PYTEST, *tests, *more, *chosen)
 
 
 def measure(runner: Runner, report: Report, stage: str, model: str, deadline: float) -> None:

@@ -4,12 +4,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from bench.agreement import agreement
 from bench.gpu.setting import DTYPES, emit, find_weights
 from gptkern import reference
 
 PROSE = Path(__file__).parents[2] / "tests/engine/prose.txt"
+
+
+def _logprobs(logits: NDArray[np.floating], ids: ArrayLike) -> NDArray[np.float64]:
+    """Of each token after the first."""
+    targets = np.asarray(ids)[1:, None]
+    return np.log(np.take_along_axis(reference.softmax(logits[:-1]), targets, axis=-1))
 
 
 def main(source: str) -> None:
@@ -22,8 +29,16 @@ def main(source: str) -> None:
     ids = ids[: config.context_length]
     exact = reference.GPT2(config, weights.tensors)(ids)
     for dtype in DTYPES:
-        found = agreement(exact, weights.on_gpu(dtype)(ids))
-        emit(dtype=dtype, tokens=len(ids), kl=found.kl, same_top=found.same_top)
+        logits = weights.on_gpu(dtype)(ids)
+        found = agreement(exact, logits)
+        emit(
+            dtype=dtype,
+            tokens=len(ids),
+            kl=found.kl,
+            same_top=found.same_top,
+            logit_error=float(np.abs(logits - exact).max()),
+            logprob_error=float(np.abs(_logprobs(logits, ids) - _logprobs(exact, ids)).max()),
+        )
 
 
 if __name__ == "__main__":

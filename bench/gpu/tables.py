@@ -5,6 +5,8 @@ from typing import Any
 from bench.report import RATIO, SHARE, Figure, Row
 
 MOST_KL = {"float32": 1e-7, "bfloat16": 0.0005}
+MOST_LOGIT_ERROR = {"float32": 2e-3}
+MOST_LOGPROB_ERROR = {"float32": 1e-3}
 SHARE_OF_CUBLAS = 0.60
 DECODE_MICROSECONDS = 250
 OVER_TORCH = {"decode": 2.0, "score": 1.3}
@@ -18,6 +20,12 @@ def accuracy(result: dict[str, Any], on_h100: bool) -> Row:
         "Tokens": Figure(result["tokens"]),
         "Mean KL, nats": Figure(result["kl"], "{:.2g}", at_most=MOST_KL[result["dtype"]]),
         "Same top token": Figure(result["same_top"], "{:.1%}"),
+        "Worst logit": Figure(
+            result["logit_error"], "{:.2g}", at_most=MOST_LOGIT_ERROR.get(result["dtype"])
+        ),
+        "Worst log-probability": Figure(
+            result["logprob_error"], "{:.2g}", at_most=MOST_LOGPROB_ERROR.get(result["dtype"])
+        ),
     }
 
 

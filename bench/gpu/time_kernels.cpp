@@ -29,13 +29,15 @@ class Bench {
                       : case_.kernel == "layer_norm" ? make_layer_norm()
                       : case_.kernel == "attention"  ? make_attention()
                                                      : make_scoring();
-    const Graph graph = stream_.make_graph(stream_.record([&] {
+    const auto call_all = [&] {
       for (int i = 0; i < case_.calls; ++i) call(i % case_.copies);
-    }));
+    };
+    const Graph graph = stream_.make_graph(stream_.record(call_all));
     double seconds[5];
     for (double& taken : seconds) {
       const auto start = std::chrono::steady_clock::now();
-      stream_.launch(graph);
+      // As in the model, only a decoding step has a graph, and with it early starts.
+      case_.rows == 1 ? stream_.launch(graph) : call_all();
       stream_.wait();
       taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }

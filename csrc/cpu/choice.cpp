@@ -73,9 +73,8 @@ Token sample_top_k(const Kernels& kernels, std::span<const float> logits, float 
   for (Entry& entry : entries) entry.weight = *weights++;
   if (sampling.top_p < 1) {
     const Entry last = crossing_entry(entries, sampling.top_p * mass(entries));
-    entries = {entries.begin(), std::ranges::remove_if(entries, [&](const Entry& entry) {
-                                  return likelier(last, entry);
-                                }).begin()};
+    const auto cut_off = [&](const Entry& entry) { return likelier(last, entry); };
+    entries = {entries.begin(), std::remove_if(entries.begin(), entries.end(), cut_off)};
     std::ranges::sort(entries, {}, &Entry::id);
   }
   return draw_from(entries, draw);

@@ -69,6 +69,11 @@ def test_logits_far_from_zero_neither_overflow_nor_see_the_padding(offset, dtype
     check(x, b, targets, dtype=dtype, device=device)
 
 
+def test_the_lowest_logits_still_outrank_the_padding(device):
+    packed = ops.pack([[-3e38, -2e38]], device=device)
+    assert ops.linear_cross_entropy([[1.0]], packed, [1]) == [0]
+
+
 @pytest.mark.parametrize("direction", [1, -1])
 def test_logits_that_keep_rising_or_falling(direction, device):
     b = direction * np.arange(2100, dtype=np.float32)[None]

@@ -5,8 +5,11 @@ namespace gptkern::cuda {
 namespace {
 
 // Stands in for -inf, which would make NaN of a difference or of a product with zero.
-constexpr float kVeryLow = -1e30f;
+constexpr float kVeryLow = -0x1.fffffep127f;
 constexpr int kCombineWarps = 8;
+
+// Never so low that its product with a weight of zero is NaN.
+GPTKERN_DEVICE float gap(float logit, float top) { return logit - top < -200 ? -200 : logit - top; }
 
 // Of one row in one tile. With d = logit - top: the sum of exp(d), and of d exp(d).
 struct alignas(8) Partial {
@@ -56,7 +59,7 @@ GPTKERN_DEVICE void reduce_row(Tile& tile, int r, float target, Partial& out) {
   top = reduce_lanes<4>(top, Max());
 #pragma unroll
   for (int c = 0; c < 32; ++c) {
-    const float d = tile.at(r, c) - top, weight = fast_exp(d);
+    const float d = gap(tile.at(r, c), top), weight = fast_exp(d);
     sum += weight;
     moment += weight * d;
     above += tile.at(r, c) > target;
@@ -128,7 +131,7 @@ __global__ void __launch_bounds__(32 * kCombineWarps) combine_kernel(Scoring p) 
   int above = 0;
   for (Index tile = lane_index(); tile < tiles; tile += 32) {
     const Partial partial = p.partials[tile * p.in.rows + row];
-    const float drop = partial.top - top, factor = expf(drop);
+    const float drop = gap(partial.top, top), factor = expf(drop);
     sum += factor * partial.sum;
     moment += factor * (partial.moment + drop * partial.sum);
     marked_sum += expf(partial.marked_top - marked_top) * partial.marked_sum;
