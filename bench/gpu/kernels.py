@@ -1,4 +1,4 @@
-"""Kernels beside PyTorch's (cuBLAS for products). Each side runs many calls as one CUDA graph."""
+"""Kernels beside PyTorch's (cuBLAS for products), as the time of many calls in a row."""
 
 import subprocess
 from collections.abc import Callable, Iterator
