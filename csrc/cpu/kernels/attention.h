@@ -15,6 +15,12 @@ constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2
 inline Floats load_page(const float* p) { return load(p); }
 inline Floats load_page(const Half* p) { return Floats(load_halves(p) << 16); }
 
+inline void store_page(float* p, Floats v) { store(p, v); }
+inline void store_page(Half* p, Floats v) {
+  using Halves = Half __attribute__((vector_size(kLanes * sizeof(Half))));
+  store(p, __builtin_convertvector(Words(v) >> 16, Halves));
+}
+
 inline void put(float* p, Floats v, int lane) { *p = v[lane]; }
 inline void put(Half* p, Floats v, int lane) { *p = static_cast<Half>(Words(v)[lane] >> 16); }
 
@@ -22,26 +28,35 @@ template <class Element>
 inline void append_to(const Pages pages, Index position, Index count, const float* keys,
                       const float* values, Index stride, bool round) {
   const Index head_dim = pages.head_dim;
-  const auto read = [&](const float* row, Index d) {
-    const Floats v = load(row + d, head_dim - d);
+  const auto read = [&](const float* rows, Index row, Index d) {
+    const Floats v = load(rows + row * stride + d, head_dim - d);
     return round ? round_to_bfloat16(v) : v;
   };
-  for (const Index end = position + count; position < end; ++position) {
+  for (Index row = 0; row < count;) {
+    const Index at = position + row;
     Element* key = static_cast<Element*>(pages.keys) +
-                   position / kPagePositions * head_dim * kPagePositions +
-                   position % kPagePositions;
-    Element* value = static_cast<Element*>(pages.values) + position * pages.value_width;
-    for (Index d = 0; d < head_dim; d += kLanes) {
-      const Floats v = read(keys, d);
+                   at / kPagePositions * head_dim * kPagePositions + at % kPagePositions;
+    // Keys are transposed in registers where they fill whole vectors of a page.
+    const bool whole = at % kLanes == 0 && row + kLanes <= count;
+    for (Index d = 0; d < head_dim; d += kLanes, key += kLanes * kPagePositions) {
       const Index lanes = lesser(kLanes, head_dim - d);
-      for (int lane = 0; lane < lanes; ++lane) put(key + (d + lane) * kPagePositions, v, lane);
+      if (whole) {
+        Floats square[kLanes];
+        GPTKERN_UNROLL
+        for (int r = 0; r < kLanes; ++r) square[r] = read(keys, row + r, d);
+        transpose(square);
+        for (int r = 0; r < lanes; ++r) store_page(key + r * kPagePositions, square[r]);
+      } else {
+        const Floats v = read(keys, row, d);
+        for (int lane = 0; lane < lanes; ++lane) put(key + lane * kPagePositions, v, lane);
+      }
     }
-    for (Index d = 0; d < pages.value_width; d += kLanes) {
-      const Floats v = read(values, d);
-      for (int lane = 0; lane < kLanes; ++lane) put(value + d + lane, v, lane);
-    }
-    keys += stride;
-    values += stride;
+    row += whole ? kLanes : 1;
+  }
+  Element* value = static_cast<Element*>(pages.values) + position * pages.value_width;
+  for (Index row = 0; row < count; ++row, value += pages.value_width) {
+    for (Index d = 0; d < pages.value_width; d += kLanes)
+      store_page(value + d, read(values, row, d));
   }
 }
 

@@ -82,6 +82,34 @@ inline Floats exchange(Floats v) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+// Lanes of the first or second half of `a` and of `b`, taken in turn.
+template <int Half>
+inline Floats interleave(Floats a, Floats b) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, (Lane % 2 * kLanes + (Half * kLanes + Lane) / 2)...);
+#else
+    return __builtin_shuffle(a, b, Ints{(Lane % 2 * kLanes + (Half * kLanes + Lane) / 2)...});
+#endif
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// Each round rotates the bits of an element's (row, lane) by one, until the two have changed
+// places.
+inline void transpose(Floats (&rows)[kLanes]) {
+  GPTKERN_UNROLL
+  for (int round = 1; round < kLanes; round *= 2) {
+    Floats next[kLanes];
+    GPTKERN_UNROLL
+    for (int r = 0; r < kLanes / 2; ++r) {
+      next[2 * r] = interleave<0>(rows[r], rows[r + kLanes / 2]);
+      next[2 * r + 1] = interleave<1>(rows[r], rows[r + kLanes / 2]);
+    }
+    GPTKERN_UNROLL
+    for (int r = 0; r < kLanes; ++r) rows[r] = next[r];
+  }
+}
+
 inline Ints lane_numbers() {
   return []<int... Lane>(std::integer_sequence<int, Lane...>) {
     return Ints{Lane...};
