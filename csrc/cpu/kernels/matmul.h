@@ -109,6 +109,17 @@ inline void multiply_rows(Index rows, Arguments... arguments) {
   if constexpr (Rows > 1) multiply_rows<Dot, Rows - 1>(rows, arguments...);
 }
 
+// A tile's rows of output lie far apart, where the processor does not look ahead by itself.
+[[gnu::always_inline]] inline void prefetch_output(const Output& output, Index row, Index rows,
+                                                   Index column) {
+  for (Index r = row; r < row + rows; ++r) {
+    const std::uintptr_t start =
+        address_of(output.data) + (r * output.stride + column) * sizeof(float);
+    prefetch<2>(start);
+    prefetch<2>(start + kChunkWords * sizeof(Word));
+  }
+}
+
 // Scales, bias, activation and residual, applied to a tile's sums before they leave the core.
 // `row` and `column` are the tile's place in the block.
 template <class Dot>
@@ -163,6 +174,7 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
         // With a single piece of depth, every tile can use the same few cache lines.
         Word* totals =
             scratch + (chunks < weights.chunks ? panel * block.rows + row : 0) * kPanelColumns;
+        if (last) prefetch_output(output, row, rows, panel * kPanelColumns);
         Index at = chunk;
         do {
           const Index run = lesser(kRunChunks<Dot>, chunk + chunks - at);
