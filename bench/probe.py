@@ -44,6 +44,7 @@ class Probe:
     def __init__(self, folder: Path) -> None:
         self._program = folder / "probe"
         self._best: dict[int, dict[str, float]] = {}
+        self.bandwidths: dict[int, list[float]] = {}  # every measurement, by threads
         self._library_rates: dict[int, float] = {}
         self._libraries: dict[tuple[str, int], Worker] = {}
         compiler = shlex.split(os.environ.get("CXX", "c++"))
@@ -60,6 +61,7 @@ class Probe:
     def measure(self, threads: int) -> None:
         best = self._best.setdefault(threads, {})
         probed = json.loads(subprocess.check_output([self._program, str(threads)]))
+        self.bandwidths.setdefault(threads, []).append(probed["bandwidth"])
         for name, rate in probed.items():
             best[name] = max(rate, best.get(name, 0))
         # The cap gets as many tries as the jobs: one unlucky try would lower every roof.

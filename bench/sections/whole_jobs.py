@@ -1,5 +1,7 @@
 """The machine's limits, and whole jobs against them and against transformers."""
 
+from statistics import median
+
 from bench import targets
 from bench.report import RATIO, SHARE, Figure, Row
 from bench.runtimes import PEERS
@@ -11,6 +13,8 @@ BASELINE = "transformers:float32"
 def limits_table(session: Session) -> None:
     probed, limits = session.probe.uncapped(session.threads), session.probe.limits(session.threads)
     row: Row = {"Memory, GB/s": Figure(limits.bandwidth / 1e9, "{:.1f}")}
+    # Neighbours on a shared host move the bandwidth, and with it decoding's share of the best.
+    row["Its median"] = Figure(median(session.probe.bandwidths[session.threads]) / 1e9, "{:.1f}")
     row |= {f"{dtype}, GOP/s": Figure(peak / 1e9) for dtype, peak in limits.peaks.items()}
     if probed != limits:
         row["float32 before the cap"] = Figure(probed.peaks["float32"] / 1e9)
