@@ -1,5 +1,7 @@
 """Generation away from the easy case: late positions, long queues of prompts, and sampling."""
 
+from statistics import harmonic_mean
+
 from bench import jobs, roof, targets
 from bench.report import SHARE, Figure, Row
 from bench.runtimes import Rows
@@ -73,15 +75,19 @@ def _queue_rates(runtime: Gptkern, prompts: Rows) -> tuple[float, float]:
 
 
 def many_prompts(session: Session) -> None:
-    """The long runs take one round: they average over the machine's drift by themselves."""
+    """A long run averages over the machine's drift, so it is set against the batch's mean."""
     prompts = [session.ids[at : at + SHORT_PROMPT] for at in range(MANY)]
     batch = jobs.generating(session.config, prompts[:FULL_BATCH], SHORT_REPLY)
     flops_a_token = _flops(session.config, SHORT_PROMPT, SHORT_REPLY) / SHORT_REPLY
     rows: list[Row] = []
     for dtype in session.dtypes:
         worker = session.worker(f"gptkern:{dtype}")
-        full = session.best_rates({dtype: (worker, batch)})[dtype]
-        even, ragged = (rate / flops_a_token / full for rate in worker.call(_queue_rates, prompts))
+        worker.call(jobs.rate, batch)  # to warm up
+        before = [worker.call(jobs.rate, batch) for _ in range(session.rounds)]
+        queued = worker.call(_queue_rates, prompts)
+        after = [worker.call(jobs.rate, batch) for _ in range(session.rounds)]
+        full = harmonic_mean(before + after)
+        even, ragged = (rate / flops_a_token / full for rate in queued)
         rows.append(
             {
                 "Type": dtype,

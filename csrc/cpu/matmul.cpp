@@ -5,8 +5,10 @@ namespace {
 
 // 192 rows x 768 words are 576 KB: with two pieces of the weights, a second-level cache's worth.
 constexpr Index kBlockRows = 192;
-// With this many tasks each, threads finish close together.
-constexpr Index kTasksPerThread = 24;
+
+// With many tasks each, threads finish close together. Those of a few rows are short anyway, and
+// taking one interrupts the stream of weights.
+constexpr Index tasks_per_thread(Index rows) { return rows > 48 ? 24 : 6; }
 
 }  // namespace
 
@@ -28,7 +30,7 @@ Product::Plan Product::plan_blocks(const Team& team, Index panels) const {
   const Index rows = round_up(ceil_div(rows_, ceil_div(rows_, kBlockRows)), kernels_->tile_rows);
   const Index row_blocks = ceil_div(rows_, rows);
   if (panels == 0) {
-    const Index even = matrix_->panels() * row_blocks / (kTasksPerThread * team.threads());
+    const Index even = matrix_->panels() * row_blocks / (tasks_per_thread(rows_) * team.threads());
     panels = std::clamp<Index>(even, 1, 4);
   }
   return {std::min(rows, rows_), panels, row_blocks * ceil_div(matrix_->panels(), panels)};

@@ -109,15 +109,20 @@ inline void multiply_rows(Index rows, Arguments... arguments) {
   if constexpr (Rows > 1) multiply_rows<Dot, Rows - 1>(rows, arguments...);
 }
 
-// A tile's rows of output lie far apart, where the processor does not look ahead by itself.
-[[gnu::always_inline]] inline void prefetch_output(const Output& output, Index row, Index rows,
+// Asks for what finish_tile() will touch, which is too scattered for the processor to foresee.
+[[gnu::always_inline]] inline void prefetch_finish(const Weights& weights, const Block& block,
+                                                   const Output& output, Index row, Index rows,
                                                    Index column) {
-  for (Index r = row; r < row + rows; ++r) {
-    const std::uintptr_t start =
-        address_of(output.data) + (r * output.stride + column) * sizeof(float);
-    prefetch<2>(start);
-    prefetch<2>(start + kChunkWords * sizeof(Word));
-  }
+  const auto prefetch_panel = [](const void* values, Index at) __attribute__((always_inline)) {
+    prefetch<2>(address_of(values) + at * sizeof(Word));
+    prefetch<2>(address_of(values) + (at + kChunkWords) * sizeof(Word));
+  };
+  for (Index r = row; r < row + rows; ++r) prefetch_panel(output.data, r * output.stride + column);
+  if (row > 0) return;
+  if (output.bias) prefetch_panel(output.bias, column);
+  if (weights.dtype != DType::int8) return;
+  prefetch_panel(weights.sums, block.first_panel * kPanelColumns + column);
+  prefetch_panel(weights.scales, block.first_panel * kPanelColumns + column);
 }
 
 // Scales, bias, activation and residual, applied to a tile's sums before they leave the core.
@@ -174,7 +179,7 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
         // With a single piece of depth, every tile can use the same few cache lines.
         Word* totals =
             scratch + (chunks < weights.chunks ? panel * block.rows + row : 0) * kPanelColumns;
-        if (last) prefetch_output(output, row, rows, panel * kPanelColumns);
+        if (last) prefetch_finish(weights, block, output, row, rows, panel * kPanelColumns);
         Index at = chunk;
         do {
           const Index run = lesser(kRunChunks<Dot>, chunk + chunks - at);
