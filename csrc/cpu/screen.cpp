@@ -93,9 +93,9 @@ bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index ch
   const Index worthwhile = std::max<Index>(x.count / 4, 1) * panels / 2;
   if (keep * x.count > worthwhile || keep > panels) return false;
 
-  estimate(team, x, choices);
+  estimate(team, x, choices, keep > 1 ? &logits : nullptr);
   candidates_.clear();
-  for (Index row = 0; row < x.count; ++row) select(row, choices, keep);
+  for (Index row = 0; row < x.count; ++row) select(row, choices, keep, logits[row]);
   if (std::ssize(candidates_) > worthwhile) return false;
 
   team.for_rows(x.count, choices, 0,
@@ -109,8 +109,8 @@ bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index ch
   return true;
 }
 
-// Finds the largest estimate in each panel of each row.
-void Screen::estimate(Team& team, ConstRows x, Index choices) {
+// Finds the largest estimate in each panel of each row, and writes them `all` if asked.
+void Screen::estimate(Team& team, ConstRows x, Index choices, const Rows* all) {
   const Kernels& kernels = team.kernels;
   const Weights& head = head_.weights();
   const Index exact = std::ssize(exact_channels_), panels = head_.panels();
@@ -139,6 +139,9 @@ void Screen::estimate(Team& team, ConstRows x, Index choices) {
         const Index count = std::min(kPanelColumns, choices - panel * kPanelColumns);
         peaks_[(block.first_row + r) * panels + panel] =
             kernels.maximum(values[r] + p * kPanelColumns, count);
+        if (!all) continue;
+        std::copy_n(values[r] + p * kPanelColumns, kPanelColumns,
+                    (*all)[block.first_row + r] + panel * kPanelColumns);
       }
     }
   });
@@ -146,7 +149,7 @@ void Screen::estimate(Team& team, ConstRows x, Index choices) {
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void Screen::select(Index row, Index choices, Index keep) {
+void Screen::select(Index row, Index choices, Index keep, const float* estimates) {
   const Index panels = ceil_div(choices, kPanelColumns);
   const float* peaks = &peaks_[row * head_.panels()];
   const RowFacts& facts = rounded_product_.facts(row);
@@ -163,11 +166,25 @@ void Screen::select(Index row, Index choices, Index keep) {
     lower_[panel] = peaks[panel] - bounds_[panel];
     finite &= std::isfinite(lower_[panel]);
   }
-  if (finite) std::ranges::partial_sort(lower_, lower_.begin() + keep, std::greater{});
-  for (Index panel = 0; panel < panels; ++panel) {
-    if (!finite || peaks[panel] + bounds_[panel] >= lower_[keep - 1]) {
-      candidates_.push_back({row, panel});
+  const auto best_lower = [&] {
+    std::ranges::nth_element(lower_, lower_.begin() + keep - 1, std::greater{});
+    return lower_[keep - 1];
+  };
+  float floor = finite ? best_lower() : 0;
+  if (finite && keep > 1) {
+    // Likely tokens share panels, so the keep-th best column is well above the keep-th best panel.
+    lower_.clear();
+    for (Index panel = 0; panel < panels; ++panel) {
+      if (peaks[panel] - bounds_[panel] < floor) continue;
+      const Index end = std::min(choices, (panel + 1) * kPanelColumns);
+      for (Index column = panel * kPanelColumns; column < end; ++column) {
+        lower_.push_back(estimates[column] - bounds_[panel]);
+      }
     }
+    floor = best_lower();
+  }
+  for (Index panel = 0; panel < panels; ++panel) {
+    if (!finite || peaks[panel] + bounds_[panel] >= floor) candidates_.push_back({row, panel});
   }
 }
 

@@ -19,8 +19,8 @@ class Screen {
   Screen(Team& team, Arena& arena, const PackedMatrix& head);
 
   // `full` is `x` prepared for the head. Among each row's first `choices` logits, writes the
-  // largest `keep` and all that tie with them; any other may be -inf. Returns false, and writes
-  // nothing, when the full head would be quicker.
+  // largest `keep` and all that tie with them; any other may be -inf. Returns false, with no
+  // logits, when the full head would be quicker.
   bool find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,
                     Rows logits);
 
@@ -29,8 +29,8 @@ class Screen {
     Index row, panel;
   };
 
-  void estimate(Team& team, ConstRows x, Index choices);
-  void select(Index row, Index choices, Index keep);
+  void estimate(Team& team, ConstRows x, Index choices, const Rows* all);
+  void select(Index row, Index choices, Index keep, const float* estimates);
 
   const PackedMatrix& head_;
   std::vector<Index> exact_channels_;
