@@ -1,6 +1,6 @@
 """Generation away from the easy case: late positions, long queues of prompts, and sampling."""
 
-from statistics import harmonic_mean
+from statistics import harmonic_mean, median
 
 from bench import jobs, roof, targets
 from bench.report import SHARE, Figure, Row
@@ -100,6 +100,7 @@ def many_prompts(session: Session) -> None:
 
 
 def sampling(session: Session) -> None:
+    """The median of each round's ratio: bandwidth drifts by more than sampling costs."""
     greedy = session.jobs["decode"]
     variants = {"greedy": greedy} | {
         option: jobs.generating(
@@ -110,9 +111,14 @@ def sampling(session: Session) -> None:
     rows = []
     for dtype in session.dtypes:
         worker = session.worker(f"gptkern:{dtype}")
-        rates = session.best_rates({name: (worker, job) for name, job in variants.items()})
-        row: Row = {"Type": dtype, "Greedy tokens/s": Figure(rates["greedy"])}
+        rounds = [
+            {name: worker.call(jobs.rate, job) for name, job in variants.items()}
+            for _ in range(session.rounds)
+        ]
+        greedy_rate = median(rates["greedy"] for rates in rounds)
+        row: Row = {"Type": dtype, "Greedy tokens/s": Figure(greedy_rate)}
         for option, (setting, share) in targets.SAMPLING.items():
-            row[f"{option}={setting}"] = Figure(rates[option] / rates["greedy"], SHARE, share)
+            ratio = median(rates[option] / rates["greedy"] for rates in rounds)
+            row[f"{option}={setting}"] = Figure(ratio, SHARE, share)
         rows.append(row)
     session.report.table("Sampling, against greedy decoding", rows)
