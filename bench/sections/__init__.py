@@ -6,6 +6,7 @@ SECTIONS = {
     "roof": whole_jobs.roof,
     "jobs": whole_jobs.jobs,
     "kernels": kernels.kernels,
+    "drift": generation.beside_probe,
     "position": generation.late_position,
     "prompts": generation.many_prompts,
     "sampling": generation.sampling,

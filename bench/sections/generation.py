@@ -1,6 +1,7 @@
-"""Generation away from the easy case: late positions, long queues of prompts, and sampling."""
+"""A closer look at generation: drift, late positions, long queues of prompts, and sampling."""
 
-from statistics import harmonic_mean, median
+from dataclasses import replace
+from statistics import harmonic_mean, mean, median
 
 from bench import jobs, roof, targets
 from bench.report import SHARE, Figure, Row
@@ -13,6 +14,29 @@ from gptkern import Config
 LATE_PROMPT, LATE_TOKENS = 980, 40  # centred on position 1,000
 MANY, FULL_BATCH, SHORT_PROMPT, SHORT_REPLY = 1000, 64, 4, 12
 STOPS = [",", "."]
+
+
+def beside_probe(session: Session) -> None:
+    """Where bandwidth drifts, the best of many short probes is one that no long job ever meets."""
+    job, rows = session.jobs["decode"], []
+    for dtype in session.dtypes:
+        worker, rates, shares = session.worker(f"gptkern:{dtype}"), [], []
+        session.probe.measure(session.threads)
+        for _ in range(session.rounds):
+            rates.append(worker.call(jobs.rate, job))
+            session.probe.measure(session.threads)
+            around = mean(session.probe.bandwidths[session.threads][-2:])
+            limits = replace(session.probe.limits(session.threads), bandwidth=around)
+            shares.append(rates[-1] * limits.seconds(job.steps, dtype) / job.tokens)
+        target = targets.ROOF_SHARE["decode"][dtype]
+        rows.append(
+            {
+                "Type": dtype,
+                "Median tokens/s": Figure(median(rates)),
+                "Median share of roof": Figure(median(shares), SHARE, target),
+            }
+        )
+    session.report.table("Decoding, against the probes just before and after it", rows)
 
 
 def _late_rate(runtime: Gptkern, ids: list[int]) -> float:
