@@ -11,13 +11,13 @@ class Agreement:
     same_top: float  # the share of positions with the same likeliest token
 
 
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
+def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max()
     return shifted - np.log(np.exp(shifted).sum())
 
 
 def agreement(exact: np.ndarray, approximate: np.ndarray) -> Agreement:
     """Compares two arrays of logits, (positions, vocabulary), a row at a time in float64."""
-    rows = zip(map(_log_softmax, exact), map(_log_softmax, approximate), strict=True)
+    rows = zip(map(log_softmax, exact), map(log_softmax, approximate), strict=True)
     kl = np.mean([(np.exp(p) * (p - q)).sum() for p, q in rows])
     return Agreement(float(kl), float(np.mean(exact.argmax(-1) == approximate.argmax(-1))))

@@ -32,12 +32,12 @@ class Bench {
     const auto call_all = [&] {
       for (int i = 0; i < case_.calls; ++i) call(i % case_.copies);
     };
-    const Graph graph = stream_.make_graph(stream_.record(call_all));
+    // As in the model, only a decoding step has a graph, and with it early starts.
+    const Graph graph = case_.rows == 1 ? stream_.make_graph(stream_.record(call_all)) : Graph();
     double seconds[5];
     for (double& taken : seconds) {
       const auto start = std::chrono::steady_clock::now();
-      // As in the model, only a decoding step has a graph, and with it early starts.
-      case_.rows == 1 ? stream_.launch(graph) : call_all();
+      graph ? stream_.launch(graph) : call_all();
       stream_.wait();
       taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }

@@ -55,7 +55,7 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
 def _first_unquoted(text: str, rows: Sequence[Row]) -> int | None:
     """The first row that lost quotes around a word such as "Well,", which may have been speech."""
     lines = text.split("\n")
-    for row in rows:
+    for row in (row for row in rows if '"' in lines[row.number - 1]):
         typed = lines[row.number - 1].split("\t")
         if any(f'"{cell}"' in typed for cell in row.cells if re.search("[,;]$", str(cell))):
             return row.number
