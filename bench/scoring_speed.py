@@ -23,8 +23,8 @@ from safetensors.numpy import save_file
 from bench.report import RATIO, SHARE, Figure, Report, Row
 from bench.timing import seconds_of
 from gptkern import GPT2, Config, info
+from gptkern._checkpoints.huggingface import settings_for
 from gptkern._shapes import tensor_shapes
-from gptkern.checkpoints.huggingface import settings_for
 
 MODEL = "openai-community/gpt2"
 SECONDS = "{:.2f}"

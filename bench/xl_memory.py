@@ -17,8 +17,8 @@ from safetensors.numpy import save_file
 
 from bench.sections.new_process import peak_private_bytes
 from gptkern import Config
+from gptkern._checkpoints.huggingface import settings_for
 from gptkern._shapes import tensor_shapes
-from gptkern.checkpoints.huggingface import settings_for
 
 XL = Config(emb_dim=1600, n_heads=25, n_layers=48, qkv_bias=True, tie_weights=True)
 TARGET = 1.3

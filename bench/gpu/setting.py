@@ -9,7 +9,7 @@ import torch
 
 import gptkern
 from bench.timing import seconds_of
-from gptkern.checkpoints.untrained import untrained
+from gptkern._checkpoints.untrained import untrained
 
 DTYPES = ("bfloat16", "float32")
 

@@ -6,17 +6,17 @@
 """
 
 from gptkern import ops, reference
+from gptkern._checkpoints import convert, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
 from gptkern._errors import CheckpointError
 from gptkern._info import info
 from gptkern._inspection import Trace
 from gptkern._prediction import Candidate
 from gptkern._rows import windows
-from gptkern.checkpoints import convert, load_tokenizer, load_weights
+from gptkern._scoring.score import Score
+from gptkern._scoring.words import Word
 from gptkern.config import Config
 from gptkern.model import GPT2
-from gptkern.scoring.score import Score
-from gptkern.scoring.words import Word
 from gptkern.tokenizer import Tokenizer
 
 __all__ = [

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _engine
-from gptkern.checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.checkpoint import Checkpoint
 
 _CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
 

@@ -13,7 +13,7 @@ from gptkern import _checks
 from gptkern._errors import CheckpointError
 
 if TYPE_CHECKING:
-    from gptkern.checkpoints.tokenizers import TokenizerSource
+    from gptkern._checkpoints.tokenizers import TokenizerSource
     from gptkern.config import Config
     from gptkern.tokenizer import Tokenizer
 

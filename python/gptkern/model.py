@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _checks, _generation, _inspection, _prediction
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
+from gptkern._checkpoints.places import DEFAULT_MODEL, Source
+from gptkern._checkpoints.untrained import untrained
 from gptkern._generation import Request, Seed, Stop
 from gptkern._inspection import Trace
 from gptkern._packing import pack
 from gptkern._prediction import Candidate
+from gptkern._scoring.likelihood import loglikelihood
+from gptkern._scoring.score import Score, score_ids, score_texts
+from gptkern._scoring.words import Word, word_surprisal
 from gptkern._text import TextCodec, as_texts
-from gptkern.checkpoints.checkpoint import Checkpoint
-from gptkern.checkpoints.loading import open_checkpoint, open_state_dict
-from gptkern.checkpoints.places import DEFAULT_MODEL, Source
-from gptkern.checkpoints.untrained import untrained
 from gptkern.config import Config
-from gptkern.scoring.likelihood import loglikelihood
-from gptkern.scoring.score import Score, score_ids, score_texts
-from gptkern.scoring.words import Word, word_surprisal
 from gptkern.tokenizer import Tokenizer
 
 __all__ = ["GPT2"]

@@ -133,7 +133,7 @@ class GPT2:
         n_heads: int | None = None,
         revision: str | None = None,
     ) -> "GPT2":
-        from gptkern.checkpoints import load_weights  # the kernels above need no hub client
+        from gptkern._checkpoints import load_weights  # the kernels above need no hub client
 
         return cls(*load_weights(source, n_heads=n_heads, revision=revision))
 

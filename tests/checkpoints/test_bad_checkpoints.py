@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import gptkern
 from gptkern import GPT2, CheckpointError, Config
-from gptkern.checkpoints.loading import open_state_dict
+from gptkern._checkpoints.loading import open_state_dict
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 548105171\n"
 

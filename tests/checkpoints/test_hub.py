@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from gptkern import GPT2, CheckpointError, Config
-from gptkern.checkpoints.hub import HubRepository
+from gptkern._checkpoints.hub import HubRepository
 
 COMMIT = "c0ffee" + "0" * 34
 

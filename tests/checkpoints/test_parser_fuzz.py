@@ -10,7 +10,7 @@ import pytest
 from checkpoint_writers import llmc_bytes, nanogpt_checkpoint, nanogpt_state
 
 from gptkern import GPT2, CheckpointError, Config
-from gptkern.checkpoints.nanogpt import character_tokenizer_files
+from gptkern._checkpoints.nanogpt import character_tokenizer_files
 
 CONFIG = Config(300, 8, 8, 2, 2, qkv_bias=True, tie_weights=True)
 ODD_VALUES = [

@@ -11,13 +11,13 @@ from pathlib import Path
 import distributed
 import pytest
 
+from gptkern._scoring.corpus import job
 from gptkern.integrations import _dask
-from gptkern.scoring.corpus import job
 
 # Dies when its third part is written but not yet named. The first write is the manifest.
 KILLED_WHILE_WRITING = """
 import itertools, os, signal
-from gptkern.cli import main
+from gptkern._cli import main
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), signal.SIGKILL)
 main()

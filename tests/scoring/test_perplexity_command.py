@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gptkern.scoring import perplexity
+from gptkern._scoring import perplexity
 
 TEXT = "The cat sat on the mat.\n\n  It's café   猫 time, = = 12,5 \n" * 12
 

@@ -7,7 +7,7 @@ import matplotlib
 import pytest
 
 from gptkern import Word
-from gptkern.scoring import plots, shading
+from gptkern._scoring import plots, shading
 
 AWKWARD = "<script>alert(1)</script> $x$ $\\frac{$ \x1b[2J [red]a[/red] &amp;"
 SHOWN = AWKWARD.replace("\x1b", r"\x1b")

@@ -13,9 +13,9 @@ from typing import Any
 from uuid import uuid4
 
 from gptkern._extras import extra
-from gptkern.scoring.corpus import manifest
-from gptkern.scoring.corpus.local import LocalRunner
-from gptkern.scoring.corpus.rows import Part, score_part
+from gptkern._scoring.corpus import manifest
+from gptkern._scoring.corpus.local import LocalRunner
+from gptkern._scoring.corpus.rows import Part, score_part
 
 with extra("dask", "--scheduler"):
     import distributed

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gptkern._extras import extra
+from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
+from gptkern._scoring.likelihood import loglikelihood_ids
 from gptkern.model import GPT2
-from gptkern.scoring.batches import BATCH_CHARACTERS, by_size
-from gptkern.scoring.likelihood import loglikelihood_ids
 
 with extra("lm-eval", "the lm-eval adapter"):
     import lm_eval.models  # noqa: F401 - it lists its own models only while the registry is empty

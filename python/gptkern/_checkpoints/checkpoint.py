@@ -1,0 +1,34 @@
+"""What every format is read into."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern.config import Config
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A tensor that is made when NumPy asks for it, so that only one is in memory at a time."""
+
+    make: Callable[[], NDArray[Any]]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.make(), dtype)
+
+
+Tensor = NDArray[Any] | Deferred
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checked model. Its tensors are those of `tensor_shapes(config)`, in any float type."""
+
+    config: Config
+    tensors: Mapping[str, Tensor]
+    tokenizer: TokenizerSource
+    settings: Mapping[str, Any] = field(default_factory=dict)  # config.json, if there was one

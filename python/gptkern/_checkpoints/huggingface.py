@@ -1,0 +1,96 @@
+"""Hugging Face's config.json, read and written."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gptkern import _checks
+from gptkern._checkpoints.layout import Layout
+from gptkern.config import Config
+
+_FIELDS = {
+    "vocab_size": "vocab_size",
+    "n_positions": "context_length",
+    "n_embd": "emb_dim",
+    "n_head": "n_heads",
+    "n_layer": "n_layers",
+    "n_inner": "hidden_dim",
+    "layer_norm_epsilon": "eps",
+    "scale_attn_weights": "scale_attention",
+    "scale_attn_by_inverse_layer_idx": "scale_attention_by_layer",
+}
+_ALIASES = {
+    "max_position_embeddings": "n_positions",
+    "hidden_size": "n_embd",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
+_UNSUPPORTED = ("add_cross_attention", "auto_map", "pruned_heads", "quantization_config")
+_TOKENS = {"bos_token_id": "bos_id", "eos_token_id": "eos_id"}
+_PADDED = "gptkern_classify_padded"  # ours: transformers keeps the key and ignores it
+
+
+def matches(settings: Mapping[str, Any]) -> bool:
+    """Other projects also write files named config.json."""
+    return any(key in settings for key in ("model_type", "n_positions", "activation_function"))
+
+
+def layout(settings: Mapping[str, Any]) -> Layout:
+    if (kind := settings.get("model_type", "gpt2")) != "gpt2":
+        raise ValueError(f"model_type is {kind!r}, but only the architecture 'gpt2' is supported")
+    for key in _UNSUPPORTED:
+        if settings.get(key):
+            raise ValueError(f"{key} is set, which is not supported")
+    settings = {_ALIASES.get(key, key): value for key, value in settings.items()}
+    stated = {field: settings[key] for key, field in _FIELDS.items() if key in settings}
+    activation = settings.get("activation_function", "gelu_new")
+    stated["activation"] = _ACTIVATIONS[
+        _checks.choice("activation_function", activation, list(_ACTIVATIONS))
+    ]
+    # Only a stored head can confirm that it is tied, so True states nothing.
+    if not _checks.flag("tie_word_embeddings", settings.get("tie_word_embeddings", True)):
+        stated["tie_weights"] = False
+    for key, field in _TOKENS.items():
+        stated[field] = _token_id(key, settings)
+    return Layout(stated | {"classify_padded": settings.get(_PADDED, False)})
+
+
+def _token_id(key: str, settings: Mapping[str, Any]) -> int | None:
+    value = settings.get(key)
+    if isinstance(value, list):
+        if len(value) > 1:
+            raise ValueError(f"{key} lists {len(value)} ids, but only one is supported")
+        value = value[0] if value else None
+    if value is None:
+        return None
+    # transformers writes 50256 unless told otherwise, however small the vocabulary.
+    vocab_size = _checks.integer("vocab_size", settings.get("vocab_size", Config.vocab_size))
+    return value if 0 <= _checks.integer(key, value, -1) < vocab_size else None
+
+
+def settings_for(config: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """The config.json of a float32 model, with whatever else an earlier one said."""
+    outdated = (*_ALIASES, "dtype", "torch_dtype")
+    settings = {key: value for key, value in earlier.items() if key not in outdated}
+    settings |= {key: getattr(config, field) for key, field in (_FIELDS | _TOKENS).items()}
+    settings |= {
+        "model_type": "gpt2",
+        "architectures": [
+            "GPT2ForSequenceClassification" if config.n_classes else "GPT2LMHeadModel"
+        ],
+        "activation_function": "gelu" if config.activation == "gelu" else "gelu_new",
+        "tie_word_embeddings": config.tie_weights,
+    }
+    if config.n_classes is not None:
+        settings[_PADDED] = config.classify_padded
+        if (
+            not isinstance(labels := settings.get("id2label"), dict)
+            or len(labels) != config.n_classes
+        ):
+            settings["id2label"] = {str(n): f"LABEL_{n}" for n in range(config.n_classes)}
+    return settings

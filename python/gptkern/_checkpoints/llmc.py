@@ -1,0 +1,63 @@
+"""llm.c's model files: a header of 256 integers, then the tensors with nothing between them."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+from gptkern._checkpoints.files import map_file, numpy_type
+from gptkern._checkpoints.layout import Layout, Stored
+from gptkern._shapes import Shape, block_shapes
+from gptkern.config import Config
+
+MAGIC = (20240326).to_bytes(4, "little")
+
+_HEADER_BYTES = 1024
+_TYPE_OF_VERSION = {3: "float32", 5: "bfloat16"}
+_MAX_LAYERS = 10_000
+
+
+def read(path: Path) -> tuple[Stored, Layout]:
+    data = map_file(path)
+    if len(data) < _HEADER_BYTES:
+        raise ValueError("the file is truncated inside its llm.c header")
+    version, context, vocab, layers, heads, width, padded_vocab = data[4:32].view("<i4").tolist()
+    if version not in _TYPE_OF_VERSION:
+        raise ValueError(f"llm.c version {version} is not supported, only 3 and 5; export it again")
+    config = Config(vocab, context, width, heads, layers, qkv_bias=True, tie_weights=True)
+    if layers > _MAX_LAYERS:
+        raise ValueError(f"its header claims {layers:,} layers; at most {_MAX_LAYERS:,} are read")
+    if padded_vocab < vocab:
+        raise ValueError(f"its header pads a vocabulary of {vocab} to only {padded_vocab}")
+
+    dtype = numpy_type(_TYPE_OF_VERSION[version])
+    n_values = config.num_parameters + (padded_vocab - vocab) * width
+    size = _HEADER_BYTES + n_values * dtype.itemsize
+    if len(data) != size:
+        cause = "truncated" if len(data) < size else "damaged"
+        raise ValueError(
+            f"the file is {cause}: its header calls for {size:,} bytes, not {len(data):,}"
+        )
+
+    values = data[_HEADER_BYTES:].view(dtype)
+    stored = {}
+    for name, shape in _file_order(config, padded_vocab):
+        count = math.prod(shape)
+        stored[name], values = values[:count].reshape(shape), values[count:]
+    stored["wte.weight"] = stored["wte.weight"][:vocab]
+    return stored, Layout(dataclasses.asdict(config), transposed=True)
+
+
+def _file_order(config: Config, padded_vocab: int) -> list[tuple[str, Shape]]:
+    """Each kind of block tensor comes for all layers in turn."""
+    width = config.emb_dim
+    return [
+        ("wte.weight", (padded_vocab, width)),
+        ("wpe.weight", (config.context_length, width)),
+        *(
+            (f"h.{layer}.{name}", shape[::-1])
+            for name, shape in block_shapes(config).items()
+            for layer in range(config.n_layers)
+        ),
+        ("ln_f.weight", (width,)),
+        ("ln_f.bias", (width,)),
+    ]

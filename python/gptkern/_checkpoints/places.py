@@ -1,0 +1,64 @@
+"""Where a checkpoint's files are: in a folder, or in a repository on the Hugging Face hub."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gptkern import _checks
+from gptkern._checkpoints.hub import HubRepository
+from gptkern._errors import CheckpointError
+
+DEFAULT_MODEL = "openai-community/gpt2"
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+
+Source = str | os.PathLike[str]
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def find(self, *names: str, download: bool = True) -> Path | None:
+        """The first of these files that is there."""
+        return next((self.path / name for name in names if os.path.isfile(self.path / name)), None)
+
+
+Place = Folder | HubRepository
+
+
+def as_path(name: str, value: object, allowed: str) -> Path:
+    """Refuses "", as from an unset shell variable, which Path would take for the current folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be {allowed}, not {_checks.describe(value)}")
+    if value == "":
+        raise ValueError(f"{name} must be {allowed}, not an empty string")
+    return Path(os.path.expanduser(value))
+
+
+def locate(source: Source, revision: str | None = None) -> Place | Path:
+    """A folder, a file, or else a hub repository if the source can be the name of one."""
+    path = as_path("the source", source, "a hub name, a folder or a file")
+    if revision is not None and not isinstance(revision, str):
+        raise TypeError(
+            f"revision must be a branch, tag or commit, not {_checks.describe(revision)}"
+        )
+    if os.path.exists(path):
+        if revision is not None:
+            raise ValueError(f"revision={revision!r} is for hub models, but {path} is a local path")
+        return Folder(path) if path.is_dir() else path
+    if (
+        isinstance(source, str)
+        and _HUB_NAME.fullmatch(source)
+        and path.suffix not in WEIGHT_SUFFIXES
+    ):
+        return HubRepository(source, revision)
+    raise CheckpointError(
+        f"{path}: no such file or folder; give the path of a checkpoint or of a local folder, "
+        f"or a hub name such as {DEFAULT_MODEL}"
+    )

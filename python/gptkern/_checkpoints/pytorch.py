@@ -1,0 +1,71 @@
+"""PyTorch's pickles and tensors. Nothing else in the package touches PyTorch."""
+
+import argparse
+import pickle
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._checkpoints.files import numpy_type
+
+ZIP_MAGIC = b"PK\x03\x04"
+PICKLE_MAGIC = b"\x80"
+
+_INSTALL = 'pip install "gptkern[torch]"'
+
+
+def read_pickle(path: Path, *, zipped: bool) -> object:
+    """Loads tensors and plain containers, and refuses whatever would run code."""
+    if zipped and not zipfile.is_zipfile(path):
+        raise ValueError("the file is truncated or damaged (its zip directory is missing)")
+    try:
+        import torch
+    except ImportError as error:
+        raise ValueError(f"reading a PyTorch pickle needs PyTorch: {_INSTALL}") from error
+    if torch.__version__ < "2.6":  # compares as versions do; older ones can be made to run code
+        raise ValueError(f"PyTorch {torch.__version__} cannot read pickles safely: {_INSTALL}")
+    try:
+        with warnings.catch_warnings(), torch.serialization.safe_globals(_training_records()):
+            warnings.simplefilter("ignore")  # they advise PyTorch's callers, not ours
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+    except Exception as error:  # a damaged pickle can raise anything
+        wanted = re.search(r"GLOBAL (\S+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and wanted:
+            raise ValueError(
+                f"refused, because loading it would run code ({wanted[1]}); save only tensors, "
+                "as with torch.save(model.state_dict(), path)"
+            ) from None
+        raise ValueError(
+            f"the file is truncated, damaged or not a PyTorch checkpoint ({type(error).__name__})"
+        ) from error
+
+
+def _training_records() -> list[Any]:
+    """What training scripts save beside the weights: their arguments, and NumPy's numbers."""
+    scalar = np.float64().__reduce__()[0]
+    names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    number_types = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    return [argparse.Namespace, np.dtype, *names, *number_types]
+
+
+def to_numpy(name: str, value: Any) -> NDArray[Any]:
+    """An array, or a PyTorch tensor as a view where it can be."""
+    if not hasattr(value, "untyped_storage"):
+        return np.asarray(value)
+    import torch
+
+    try:
+        tensor = value.detach().cpu()
+        # Zero strides let a tiny file claim a tensor of any size.
+        if tensor.numel() * tensor.element_size() > tensor.untyped_storage().nbytes():
+            raise ValueError(f"tensor {name!r} claims more values than it stores")
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16)).view(numpy_type("bfloat16"))
+        return np.asarray(tensor)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"tensor {name!r} is not a plain array of numbers ({error})") from error

@@ -1,0 +1,112 @@
+"""gptkern corpus"""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from gptkern._cli.notes import counted, note
+from gptkern._cli.options import ModelSource, model_options
+from gptkern._cli.output import progress
+from gptkern._files import check_destination
+from gptkern._scoring.corpus import manifest
+from gptkern._scoring.corpus.folder import Scores
+from gptkern._scoring.corpus.job import Job, Runner, survey_input
+from gptkern._scoring.corpus.local import LocalRunner
+from gptkern._scoring.corpus.manifest import Options
+from gptkern._scoring.corpus.rows import first_record
+from gptkern._scoring.windows import check_stride
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=_PATH)
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=_PATH,
+    metavar="FOLDER",
+    help="The job's folder.",
+)
+@click.option("--field", default="text", metavar="NAME", help="The field that holds the text.")
+@click.option("--id-field", default="id", metavar="NAME", help="The field to copy as the row's id.")
+@click.option(
+    "--max-tokens", type=click.IntRange(1), metavar="N", help="Score only a text's first N tokens."
+)
+@click.option("--stride", type=int, show_default="half the context", help="Tokens between windows.")
+@click.option(
+    "--part-bytes",
+    type=click.IntRange(1, 2**28),
+    default=2**18,
+    metavar="N",
+    help="The input for one part: the most work that an interruption can lose.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+@click.option("--plot", type=_PATH, metavar="IMAGE", help="Plot a histogram of the perplexities.")
+@model_options
+def corpus(
+    files: tuple[Path, ...],
+    folder: Path,
+    field: str,
+    id_field: str,
+    max_tokens: int | None,
+    stride: int | None,
+    part_bytes: int,
+    scheduler: str | None,
+    plot: Path | None,
+    source: ModelSource,
+) -> None:
+    """Score each line of JSON Lines files (plain, .gz or .zst). Run it again to resume."""
+    if plot:
+        from gptkern._scoring import plots
+
+        plots.check_name(plot)
+        if plot.parent != folder:  # which may not be there yet
+            check_destination(plot, files)
+    inputs = []
+    with progress("Reading", len(files)) as advance:
+        for file in files:
+            inputs.append(survey_input(file, part_bytes))
+            advance(1)
+    record = None if (folder / manifest.NAME).exists() else first_record(files, field)
+    if record is not None and id_field != "id" and id_field not in record:
+        note(f"the first text has no field {id_field!r}, so its id is null")
+
+    with _start_runner(source, scheduler) as runner:
+        model, context_length = runner.describe()
+        stride = check_stride(stride, context_length)
+        options = Options(field, id_field, max_tokens, stride, part_bytes)
+        job = Job.open(folder, inputs, model, options)
+        with progress("Scoring", sum(shard.survey.n_bytes for shard in inputs)) as advance:
+            written = job.run(runner, advance)
+
+    scores = Scores.open(folder)
+    _report(scores, written)
+    if plot:
+        plots.save(plots.histogram(scores.perplexities()), plot)
+
+
+def _start_runner(source: ModelSource, scheduler: str | None) -> AbstractContextManager[Runner]:
+    arguments = asdict(source)
+    if scheduler is None:
+        return nullcontext(LocalRunner(**arguments))
+    from gptkern.integrations._dask import connect
+
+    for name in ("model", "tokenizer"):  # workers have working folders of their own
+        if arguments[name] and Path(arguments[name]).exists():
+            arguments[name] = str(Path(arguments[name]).absolute())
+    return connect(scheduler, arguments, note)
+
+
+def _report(scores: Scores, written: int) -> None:
+    inputs = scores.manifest.inputs
+    n_lines, n_parts = sum(i.n_lines for i in inputs), sum(i.n_parts for i in inputs)
+    note(f"{counted(n_lines, 'line')} in {counted(n_parts, 'part')}, {written:,} of them new")
+    failed = (row for row in scores.rows() if row.error)
+    if first := next(failed, None):
+        count = counted(1 + sum(1 for _ in failed), "line")
+        note(f"{count} with an error, the first being {first.file}:{first.line}: {first.error}")

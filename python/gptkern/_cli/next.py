@@ -1,0 +1,40 @@
+"""gptkern next"""
+
+import dataclasses
+import sys
+
+import click
+
+from gptkern._cli.options import ModelSource, json_option, model_options, read_text
+from gptkern._cli.output import print_json, print_table, quoted
+
+_BAR_WIDTH = 40
+
+
+@click.command("next")
+@click.argument("prompt")
+@click.option("-k", default=16, help="The number of tokens to list.")
+@json_option
+@model_options
+def next_tokens(prompt: str, k: int, as_json: bool, source: ModelSource) -> None:
+    """List the likeliest tokens after PROMPT. "-" is standard input."""
+    prompt = read_text(prompt)
+    candidates = source.load().next_tokens(prompt, k)
+    if as_json:
+        print_json([dataclasses.asdict(candidate) for candidate in candidates])
+        return
+    longest = candidates[0].probability
+    print_table(
+        {"id": "right", "token": "left", "probability": "right", "": "left"},
+        (
+            (one.id, quoted(one.token), f"{one.probability:.2%}", _bar(one.probability, longest))
+            for one in candidates
+        ),
+    )
+
+
+def _bar(value: float, longest: float) -> str:
+    eighths = round(8 * _BAR_WIDTH * value / longest) if longest > 0 else 0
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        return "#" * (eighths // 8)
+    return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8]

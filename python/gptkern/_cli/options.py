@@ -1,0 +1,76 @@
+"""The options and arguments that commands share."""
+
+import dataclasses
+import functools
+import io
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gptkern import GPT2, _checks
+from gptkern._checkpoints.places import DEFAULT_MODEL
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+revision_option = click.option("--revision", metavar="NAME", help="A hub branch, tag or commit.")
+n_heads_option = click.option(
+    "--n-heads", type=int, help="The number of attention heads, for a file that does not store it."
+)
+tokenizer_option = click.option(
+    "--tokenizer", metavar="SOURCE", help="A hub name, folder or file to take the tokenizer from."
+)
+_MODEL_OPTIONS = (
+    click.option(
+        "--model", metavar="SOURCE", default=DEFAULT_MODEL, help="A hub name, a folder or a file."
+    ),
+    revision_option,
+    click.option("--dtype", type=click.Choice(_checks.DTYPES), default="float32"),
+    click.option("--device", type=click.Choice(_checks.DEVICES), default="cpu"),
+    click.option("--threads", type=int, show_default="the cores that it may use"),
+    n_heads_option,
+    tokenizer_option,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSource:
+    """The model that the options name, to be loaded once the other arguments are found good."""
+
+    model: str
+    revision: str | None
+    dtype: str
+    device: str
+    threads: int | None
+    n_heads: int | None
+    tokenizer: str | None
+
+    def load(self) -> GPT2:
+        options = dataclasses.asdict(self)
+        return GPT2.from_pretrained(options.pop("model"), **options)
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that name a model, and passes them as one argument, `source`."""
+
+    @functools.wraps(command)
+    def with_source(**arguments: Any) -> None:
+        names = [field.name for field in dataclasses.fields(ModelSource)]
+        source = ModelSource(**{name: arguments.pop(name) for name in names})
+        command(source=source, **arguments)
+
+    decorated: Callable[..., None] = with_source
+    for option in reversed(_MODEL_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def read_text(argument: str) -> str:
+    """The argument, or for "-" standard input without the line break that ends it."""
+    if argument != "-":
+        return argument
+    try:
+        text = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"standard input is not UTF-8 (at byte {error.start})") from None
+    return text.removesuffix("\n")

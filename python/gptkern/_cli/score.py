@@ -1,0 +1,37 @@
+"""gptkern score"""
+
+import click
+
+from gptkern._cli.options import ModelSource, json_option, model_options, read_text
+from gptkern._cli.output import print_facts, print_json, print_table, quoted, write
+
+
+@click.command()
+@click.argument("text")
+@click.option("--stride", type=int, show_default="half the context", help="Tokens between windows.")
+@click.option("--no-bos", is_flag=True, help="Put no start token in front of the text.")
+@json_option
+@model_options
+def score(text: str, stride: int | None, no_bos: bool, as_json: bool, source: ModelSource) -> None:
+    """Show each token's bits and rank, then the loss and perplexity. "-" is standard input."""
+    text = read_text(text)
+    result = source.load().score(text, bos=not no_bos, stride=stride)
+    columns = {
+        "id": result.ids.tolist(),
+        "token": result.tokens,
+        "logprob": result.logprobs.tolist(),
+        "bits": result.bits.tolist(),
+        "rank": result.ranks.tolist(),
+        "entropy_bits": result.entropy_bits.tolist(),
+    }
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if as_json:
+        totals = {"n_tokens": len(rows), "loss": result.loss, "perplexity": result.perplexity}
+        print_json({"tokens": rows, **totals})
+        return
+    print_table(
+        {"token": "left", "bits": "right", "rank": "right"},
+        ((quoted(row["token"]), f"{row['bits']:.2f}", row["rank"]) for row in rows),
+    )
+    write("\n")
+    print_facts({"loss": f"{result.loss:.4f} nats", "perplexity": f"{result.perplexity:.2f}"})

@@ -1,0 +1,181 @@
+"""gptkern surprisal"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from gptkern._cli.notes import counted, note
+from gptkern._cli.options import ModelSource, json_option, model_options
+from gptkern._cli.output import printable, progress, write
+from gptkern._files import atomic, check_destination
+from gptkern._scoring import tables
+from gptkern._scoring.cautions import cautions
+from gptkern._scoring.results import ResultLayout
+from gptkern._scoring.stimuli import Stimulus, assemble, only_text_column, text_of
+from gptkern._scoring.tables.table import Table
+from gptkern._scoring.words import Word, word_surprisal
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("file")
+@click.option(
+    "--column",
+    "columns",
+    metavar="NAME",
+    multiple=True,
+    help="The column to score. Repeat it for a sentence split over region columns.",
+)
+@click.option(
+    "--group",
+    "groups",
+    metavar="NAME",
+    multiple=True,
+    help="Join the rows that agree in this column into one text. May be repeated.",
+)
+@click.option("--order", metavar="NAME", help="A column of numbers that orders a group's rows.")
+@click.option(
+    "--per",
+    type=click.Choice(["word", "region"]),
+    default="word",
+    help="A result row for each word, or the sum for each cell.",
+)
+@click.option(
+    "-o", "--output", type=_PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(tables.INPUT_FORMATS),
+    show_default="from its name",
+    help="The format of FILE.",
+)
+@click.option("--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
+@click.option("--verbatim", is_flag=True, help="Put no apostrophe before cells like =1+1 or -ing.")
+@click.option("--shade", is_flag=True, help="Print the texts shaded by surprisal, not the table.")
+@click.option("--html", type=_PATH, metavar="PAGE", help="Write the shaded texts as a web page.")
+@click.option("--plot", type=_PATH, metavar="IMAGE", help="Plot the first texts, word by word.")
+@json_option
+@model_options
+def surprisal(
+    file: str,
+    columns: tuple[str, ...],
+    groups: tuple[str, ...],
+    order: str | None,
+    per: str,
+    output: Path | None,
+    form: str | None,
+    encoding: str | None,
+    sheet: str | None,
+    verbatim: bool,
+    shade: bool,
+    html: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    source: ModelSource,
+) -> None:
+    """Give each word's surprisal, for a table or a text a line. "-" is standard input."""
+    if order is not None and not groups:
+        raise click.UsageError("--order sorts the rows of a group, so it needs --group")
+    output = None if str(output) == "-" else output
+    output_form = tables.format_of(str(output or ""), "json" if as_json else "csv")
+    if as_json and output_form not in ("json", "jsonl"):
+        raise click.UsageError(f"--json does not fit the name {output}")
+    destinations = [path for path in (output, html, plot) if path]
+    if len({path.resolve() for path in destinations}) < len(destinations):
+        raise click.UsageError("--output, --html and --plot each need a file of their own")
+    for path in destinations:
+        check_destination(path, [Path(file)])
+    if plot:
+        from gptkern._scoring import plots
+
+        plots.check_name(plot)
+
+    wanted = [*columns, *groups, *([] if order is None else [order])]
+    form = form or tables.format_of(file, "tsv" if wanted else "text")
+    table = tables.read(file, form, wanted, encoding=encoding, sheet=sheet)
+    stimuli = _find_texts(table, columns, groups, order)
+    layout = ResultLayout(
+        [] if form == "text" else table.columns, per == "region", len(columns) > 1
+    )
+    texts = list(map(text_of, stimuli))
+    if output_form == "xlsx":
+        from gptkern._scoring.tables import workbook
+
+        blanks = [[Word(word, 0, 0, 0, 0) for word in text.split()] for text in texts]
+        workbook.check_fits(layout.rows(stimuli, blanks))
+    _report(table, stimuli, order)
+
+    model = source.load()
+    with progress("Scoring", sum(map(len, texts))) as advance:
+        scores = word_surprisal(model, texts, advance)
+
+    rows = layout.rows(stimuli, scores)
+    if output:
+        with atomic(output) as stream:
+            tables.write(stream, output_form, layout.columns, rows, verbatim=verbatim)
+    if html:
+        _write_page(html, table.source, scores)
+    if plot:
+        plots.save(plots.by_word(scores), plot)
+    # Last, so that the files are written even if the reader of a pipe leaves early.
+    if shade:
+        _print_shaded(scores)
+    elif not output and sys.stdout.isatty():
+        for line in tables.lines(output_form, layout.columns, rows, verbatim=verbatim):
+            write(printable(line, keep="\n"))
+    elif not output:
+        tables.write(sys.stdout.buffer, output_form, layout.columns, rows, verbatim=verbatim)
+
+
+def _find_texts(
+    table: Table, columns: Sequence[str], groups: Sequence[str], order: str | None
+) -> list[Stimulus]:
+    if not table.columns or not (table.rows or columns):
+        return []
+    keys = [table.find(name) for name in groups]
+    position = None if order is None else table.find(order)
+    chosen = [table.find(name) for name in columns]
+    if len(set(chosen)) < len(chosen):
+        raise click.UsageError("--column names the same column twice")
+    if not chosen:
+        chosen = [only_text_column(table, keys if position is None else [*keys, position])]
+        if len(table.columns) > 1:
+            table.notes.append(f"scoring the column {table.columns[chosen[0]]!r}")
+    return assemble(table, chosen, keys, position)
+
+
+def _report(table: Table, stimuli: Sequence[Stimulus], order: str | None) -> None:
+    position = table.find(order) if stimuli and order is not None else None
+    count = f"{counted(len(stimuli), 'text')} from {counted(len(table.rows), 'row')}"
+    for message in (*table.notes, count, *cautions(table, stimuli, position)):
+        note(message)
+
+
+def _shaded(scores: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], list[float]]]:
+    for words in scores:
+        yield [f"{word.word} " for word in words], [word.surprisal for word in words]
+
+
+def _write_page(path: Path, name: str, scores: Sequence[Sequence[Word]]) -> None:
+    from gptkern._scoring.shading import html_page
+
+    with atomic(path) as stream:
+        lines = html_page(f"Word surprisal: {Path(name).name}", _shaded(scores))
+        stream.writelines(line.encode() for line in lines)
+
+
+def _print_shaded(scores: Sequence[Sequence[Word]]) -> None:
+    from rich.console import Console
+
+    from gptkern._scoring.shading import terminal_key, terminal_text
+
+    console = Console(force_terminal=True)  # the shades are the result, in a pipe too
+    for text in _shaded(scores):
+        console.print(terminal_text(*text))
+    console.print()
+    console.print(terminal_key())

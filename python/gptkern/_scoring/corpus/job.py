@@ -1,0 +1,109 @@
+"""A corpus job: which parts there are, which are missing, and writing each once it is scored."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from gptkern._files import atomic
+from gptkern._scoring.corpus import manifest, shards
+from gptkern._scoring.corpus.manifest import Input, Manifest, Model, Options
+from gptkern._scoring.corpus.rows import Part
+
+
+class Runner(Protocol):
+    """Where the model runs: in this process, or on a cluster."""
+
+    def describe(self) -> tuple[Model, int]:
+        """The model, and the length of its context."""
+
+    def score(
+        self, parts: Iterable[Part], options: Options, advance: Callable[[int], None]
+    ) -> Iterator[tuple[str, bytes]]:
+        """Each part's name and content, in any order, holding only a few parts at a time."""
+
+
+class Shard(NamedTuple):
+    path: Path
+    stamp: tuple[int, int]
+    survey: shards.Survey
+
+
+def survey_input(path: Path, part_bytes: int) -> Shard:
+    if str(path) == "-" or (path.exists() and not path.is_file()):
+        raise ValueError(f"{path} is not a file; a job reads its inputs more than once")
+    return Shard(path, _stamp(path), shards.survey(path, part_bytes))
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    manifest: Manifest
+    shards: Sequence[Shard]
+
+    @classmethod
+    def open(cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options) -> "Job":
+        """Starts a job in a new folder, or takes up the same job in an old one."""
+        seen: set[Path] = set()
+        records = []
+        for shard in inputs:
+            if (path := shard.path.resolve()) in seen:
+                raise ValueError(f"{shard.path} is given twice")
+            seen.add(path)
+            place = os.path.relpath(path, folder.resolve())
+            records.append(Input(str(shard.path), place, *shard.survey))
+        wanted = Manifest(model, options, records)
+        if (folder / manifest.NAME).exists():
+            stored = manifest.load(folder)
+            if differences := list(islice(stored.differences(wanted), 3)):
+                raise ValueError(
+                    f"{folder} holds another job: {'; '.join(differences)}. Give a new folder"
+                )
+            pairs = zip(stored.inputs, records, strict=True)
+            wanted = replace(stored, inputs=[replace(old, path=new.path) for old, new in pairs])
+            if wanted != stored:
+                manifest.save(folder, wanted)
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(not path.name.startswith(".") for path in folder.iterdir()):
+                raise ValueError(f"{folder} has other files in it; give a new or empty folder")
+            manifest.save(folder, wanted)
+        return cls(folder, wanted, inputs)
+
+    def run(self, runner: Runner, advance: Callable[[int], None]) -> int:
+        """Writes the missing parts and returns their number. `advance` hears of bytes done."""
+        written = 0
+        for name, content in runner.score(self._missing(advance), self.manifest.options, advance):
+            with atomic(self.folder / name) as file:
+                file.write(content)
+            written += 1
+        for draft in self.folder.glob(".part-*.draft"):  # left by a run that was killed
+            draft.unlink(missing_ok=True)
+        return written
+
+    def _missing(self, advance: Callable[[int], None]) -> Iterator[Part]:
+        for index, (shard, record) in enumerate(
+            zip(self.shards, self.manifest.inputs, strict=True)
+        ):
+            names = [manifest.part_name(index, part) for part in range(record.n_parts)]
+            if all((self.folder / name).exists() for name in names):
+                advance(record.n_bytes)
+                continue
+            first_line = 1
+            parts = shards.read_parts(shard.path, self.manifest.options.part_bytes)
+            for name in names:
+                lines = next(parts, [])
+                if _stamp(shard.path) != shard.stamp:
+                    raise ValueError(f"the input {shard.path} changed while it was being scored")
+                if (self.folder / name).exists():
+                    advance(sum(map(len, lines)))
+                else:
+                    yield Part(name, record.file, first_line, lines)
+                first_line += len(lines)

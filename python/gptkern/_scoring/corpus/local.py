@@ -1,0 +1,55 @@
+"""The model of a corpus job, running in this process."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gptkern import _checks
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._scoring.corpus import manifest
+from gptkern._scoring.corpus.rows import Part, score_part
+from gptkern.model import GPT2
+
+
+class LocalRunner:
+    def __init__(
+        self,
+        model: str,
+        revision: str | None,
+        dtype: str,
+        device: str,
+        threads: int | None,
+        n_heads: int | None,
+        tokenizer: str | None,
+    ) -> None:
+        checkpoint = open_checkpoint(model, revision, n_heads, tokenizer)
+        self.model = GPT2(checkpoint, dtype, device, _checks.threads(threads))
+        self.model._require_language_head("score")
+        self._record = manifest.Model(
+            model, revision, _digest(checkpoint, self.model), dtype, device
+        )
+
+    def describe(self) -> tuple[manifest.Model, int]:
+        return self._record, self.model.config.context_length
+
+    def score(
+        self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
+    ) -> Iterator[tuple[str, bytes]]:
+        return ((part.name, score_part(self.model, part, options, advance)) for part in parts)
+
+
+def _digest(checkpoint: Checkpoint, model: GPT2) -> str:
+    """Of all that decides the scores. Manifests store it, so what goes in may never change."""
+    config, tokenizer = model.config, model.tokenizer
+    start_id = model._text.start_id("a document is scored after one")
+    scales = [f"{scale:.6g}" for scale in config.attention_scales]
+    settings = [config.n_heads, config.eps, config.activation, scales, start_id]
+    tokens = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]
+    digest = hashlib.sha256(json.dumps([settings, tokens]).encode())
+    for name in sorted(checkpoint.tensors):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(np.asarray(checkpoint.tensors[name]), "<f4").data)
+    return digest.hexdigest()

@@ -1,0 +1,109 @@
+"""Scoring the lines of one part. This is all that a worker does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._scoring import perplexity, typed_json
+from gptkern._scoring.batches import BATCH_TOKENS, by_size
+from gptkern._scoring.corpus.manifest import Options
+from gptkern._scoring.corpus.shards import MAX_LINE_BYTES, read_lines
+from gptkern._scoring.score import score_rows
+from gptkern._scoring.tables.table import listing
+
+if TYPE_CHECKING:
+    from gptkern.model import GPT2
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    file: str
+    first_line: int
+    lines: list[bytes]
+
+
+class _Document(NamedTuple):
+    line: int
+    id: object
+    row: NDArray[np.int32]
+    error: str | None
+
+
+def score_part(
+    model: GPT2, part: Part, options: Options, advance: Callable[[int], None] = lambda _: None
+) -> bytes:
+    """The content of the part's file. `advance` hears how many bytes of input are done."""
+    numbered = enumerate(part.lines, part.first_line)
+    documents = (_read(model, number, line, options) for number, line in numbered)
+    output = []
+    for batch in by_size(documents, lambda document: len(document.row) + 1, BATCH_TOKENS):
+        scores = score_rows(model, [document.row for document in batch], options.stride)
+        for document, score in zip(batch, scores, strict=True):
+            nats = -float(score.logprobs.sum(dtype=np.float64))
+            totals = perplexity.totals(model, document.row, nats)._asdict()
+            if document.error:
+                totals = dict.fromkeys(totals)
+            place = {"file": part.file, "line": document.line, "id": document.id}
+            row = {**place, **totals, "error": document.error}
+            output.append(typed_json.dumps(row, ensure_ascii=True) + "\n")
+            advance(len(part.lines[document.line - part.first_line]))
+    return "".join(output).encode()
+
+
+def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
+    """The first line with a text. Refuses a job in which every line would fail."""
+    first_fault = None
+    for path in paths:
+        for number, line in enumerate(read_lines(path), 1):
+            try:
+                _text_of(record := _parse(line), field)
+                return record
+            except ValueError as error:
+                if line.strip():
+                    first_fault = first_fault or f"{path}:{number}: {error}"
+    if first_fault:
+        raise ValueError(f"no line is a JSON object with a text in --field; {first_fault}")
+    return None
+
+
+def _text_of(record: dict[str, object], field: str) -> str:
+    if field not in record:
+        raise ValueError(f"no field {field!r} among {listing(list(record))}")
+    text = record[field]
+    if type(text) is not str:
+        raise ValueError(f"the field {field!r} is not a string")
+    return text
+
+
+def _read(model: GPT2, number: int, line: bytes, options: Options) -> _Document:
+    identifier = None
+    try:
+        record = _parse(line)
+        typed_json.dumps([record.get(options.id_field)])  # refuses one that is nested too deep
+        identifier = record.get(options.id_field)
+        text = _text_of(record, options.field)
+        row = perplexity.encode(model, text, bos=True, max_tokens=options.max_tokens)
+    except ValueError as error:
+        return _Document(number, identifier, np.zeros(0, np.int32), str(error))
+    return _Document(number, identifier, row, None)
+
+
+def _parse(line: bytes) -> dict[str, object]:
+    if len(line) > MAX_LINE_BYTES:
+        raise ValueError(f"the line is longer than {MAX_LINE_BYTES:,} bytes")
+    if not line.strip():
+        raise ValueError("the line is blank")
+    try:
+        record = typed_json.loads(line.rstrip().decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"not UTF-8 ({error.reason}: byte {error.start + 1})") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    return record

@@ -1,0 +1,151 @@
+"""CSV and TSV."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from gptkern._scoring.tables.table import (
+    HEAD_ROWS,
+    Row,
+    Table,
+    cell_text,
+    filled_rows,
+    find_header,
+    from_grid,
+    is_blank,
+    named_header,
+)
+from gptkern._scoring.text_files import MAX_BYTES
+
+_SEPARATORS = ",;\t"
+_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)
+
+
+def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table:
+    """Reads a table; `separator` is the one that the file's name suggests."""
+    csv.field_size_limit(MAX_BYTES)
+    try:
+        separators = dict.fromkeys(separator + _SEPARATORS)
+        separator = max(separators, key=lambda candidate: _fit(text, candidate, wanted))
+        rows = _tab_rows(text) if separator == "\t" else _quoted_rows(text, separator, wanted)
+    except csv.Error as error:
+        hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
+        raise ValueError(f"{source}, {error}{hint}") from None
+    if rows:
+        header, *body = rows[find_header(rows, wanted) :]
+        for row in body:
+            if not all(map(is_blank, row.cells[len(header.cells) :])):
+                raise ValueError(
+                    f"{source}, row {row.number} has {len(row.cells)} cells but the header (row "
+                    f"{header.number}) has {len(header.cells)}; name every column, and put a cell "
+                    f"that holds {separator!r} in double quotes"
+                )
+    table = from_grid(source, rows, wanted)
+    if separator == "\t" and (number := _first_unquoted(text, table.rows)):
+        table.notes.append(
+            f"double quotes around cells, first in row {number}, are read as a spreadsheet's "
+            "quoting; if they are part of the text, save the table as xlsx or JSON Lines"
+        )
+    return table
+
+
+def _first_unquoted(text: str, rows: Sequence[Row]) -> int | None:
+    """The first row that lost quotes around a word such as "Well,", which may have been speech."""
+    lines = text.split("\n")
+    for row in (row for row in rows if '"' in lines[row.number - 1]):
+        typed = lines[row.number - 1].split("\t")
+        if any(f'"{cell}"' in typed for cell in row.cells if re.search("[,;]$", str(cell))):
+            return row.number
+    return None
+
+
+def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:
+    grid = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=skip_spaces)
+    return list(islice(filled_rows(grid), HEAD_ROWS))
+
+
+def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[bool, bool, float, int, int]:
+    """How well a separator explains the top of the file; the larger, the better."""
+    try:
+        rows = _head(text, separator, skip_spaces=True)
+    except csv.Error:
+        rows = []
+    if not rows:
+        return False, False, 0.0, 0, 0
+    start = find_header(rows, wanted)
+    width = len(rows[start].cells)
+    even = sum(len(row.cells) == width for row in rows[start:]) / len(rows[start:])
+    return named_header(rows, wanted) is not None, width > 1, even, -start, width
+
+
+def _quoted_rows(text: str, separator: str, wanted: Sequence[str]) -> list[Row]:
+    # A space after a separator belongs to the cell, unless the header shows it to be a habit.
+    head = _head(text, separator, skip_spaces=False)
+    names = head[find_header(head, wanted)].cells[1:] if head else []
+    spaced = bool(names) and all(cell_text(name).startswith(" ") for name in names)
+    return list(filled_rows(_parse(text, separator, skip_spaces=spaced)))
+
+
+def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> list[list[str]]:
+    lines = io.StringIO(text)
+    grid: list[list[str]] = []
+    try:
+        for row in csv.reader(
+            lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True
+        ):
+            grid.append(row)
+    except csv.Error as error:
+        raise csv.Error(
+            f"row {len(grid) + 1}: {error}; a cell that begins with a double quote must end with "
+            "one, and have any others doubled"
+        ) from None
+    return grid
+
+
+def _tab_rows(text: str) -> list[Row]:
+    """Spreadsheets quote cells in a TSV; in one from a corpus or an editor, a quote is text."""
+    plain = list(filled_rows(line.split("\t") for line in text.split("\n")))
+    try:
+        quoted = list(filled_rows(_parse(text, "\t")))
+    except csv.Error:
+        return plain
+    plain_widths, quoted_widths = ([len(row.cells) for row in rows] for rows in (plain, quoted))
+    if plain_widths != quoted_widths:
+        # Quotes enclose tabs or line ends, rightly so if that makes the rows more even.
+        return quoted if _uneven(quoted_widths) < _uneven(plain_widths) else plain
+    with_quotes = [str(cell) for row in plain for cell in row.cells if '"' in str(cell)]
+    if not with_quotes or not all(cell.startswith('"') for cell in with_quotes):
+        return plain
+    # A program quotes the header too, or else only the cells that need it.
+    in_header = any('"' in str(cell) for cell in plain[0].cells)
+    needed = all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
+    return quoted if in_header or needed else plain
+
+
+def _uneven(widths: list[int]) -> int:
+    return len(widths) - max(Counter(widths).values(), default=0)
+
+
+def lines(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], separator: str, *, verbatim: bool
+) -> Iterator[str]:
+    buffer = io.StringIO()
+    # The writer quotes a carriage return only if its own line end has one.
+    writer = csv.writer(buffer, delimiter=separator, lineterminator="\r\n")
+    for row in chain([columns], rows):
+        cells = map(cell_text, row)
+        writer.writerow(cells if verbatim else map(_defuse, cells))
+        yield buffer.getvalue()[:-2] + "\n"
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _defuse(cell: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would run as a formula."""
+    content = cell.strip()
+    if len(content) > 1 and content[0] in "=+-@" and not _NUMBER.fullmatch(content):
+        return "'" + cell
+    return cell

@@ -1,0 +1,141 @@
+"""A table in memory, and finding one in a grid of cells."""
+
+import datetime
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gptkern._scoring import typed_json
+
+MAX_COLUMNS = 16_384
+MAX_CELLS = 200_000_000
+# How many rows that are not blank may hold the header, and are read to choose a separator.
+HEAD_ROWS = 100
+USUAL_TEXT_COLUMNS = frozenset({"sentence", "sentences", "text", "stimulus", "stimuli"})
+
+
+class Row(NamedTuple):
+    number: int  # as the user's spreadsheet or editor shows it
+    cells: list[object]
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: list[str]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)  # choices made in reading, for the user
+
+    def find(self, name: str) -> int:
+        """The index of the column that a user means by `name`."""
+        matches = [i for i, column in enumerate(self.columns) if fold(column) == fold(name)]
+        if len(matches) > 1:
+            matches = [i for i in matches if self.columns[i] == name.strip()] or matches
+        if len(matches) > 1:
+            raise ValueError(f"{self.source} has {len(matches)} columns named {name!r}; rename one")
+        if not matches:
+            raise ValueError(
+                f"{self.source} has no column {name!r}; its columns are {listing(self.columns)}"
+            )
+        return matches[0]
+
+
+def fold(name: str) -> str:
+    """What two column names share when they match."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(map(reprlib.repr, names[:30])) + (", ..." if len(names) > 30 else "")
+
+
+def cell_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell
+    if cell is None:
+        return ""
+    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta | float):
+        return str(cell)
+    return typed_json.dumps(cell)
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def check_size(source: str, n_rows: int, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
+        raise ValueError(
+            f"{source} has {n_rows:,} rows of {n_columns:,} columns; the limits are "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        )
+
+
+def filled_rows(grid: Iterable[Sequence[object]]) -> Iterable[Row]:
+    numbered = enumerate(grid, 1)
+    return (Row(n, list(cells)) for n, cells in numbered if not all(map(is_blank, cells)))
+
+
+def named_header(rows: Sequence[Row], wanted: Sequence[str]) -> int | None:
+    """The first row with every wanted name; with none wanted, with a usual name for the text."""
+    for index, row in enumerate(rows[:HEAD_ROWS]):
+        names = {fold(cell_text(cell)) for cell in row.cells}
+        if wanted:
+            if names.issuperset(map(fold, wanted)):
+                return index
+        elif names & USUAL_TEXT_COLUMNS:
+            return index
+        elif any(cell_text(cell).strip().isdigit() for cell in row.cells):
+            break  # the data has begun, and "text" may well be one of its words
+    return None
+
+
+def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
+    """The index of the header row, which may have titles and comments above it."""
+    head = rows[:HEAD_ROWS]
+    # A title fills one cell, so the header is the first row that fills more, if most rows do.
+    wide = [i for i, row in enumerate(head) if _filled(row) > 1]
+    first_wide = wide[0] if wide and 2 * len(wide) > len(head) - wide[0] else 0
+    if first_wide and cell_text(head[first_wide].cells[0]).strip().isdigit():
+        first_wide -= 1  # that is data, under a header with a gap such as pandas and R leave
+    named = named_header(head, wanted)
+    if named is None:
+        return first_wide
+    if named < first_wide and named_header(head[first_wide : first_wide + 1], wanted) == 0:
+        return first_wide  # the title only repeats a column's name
+    return named
+
+
+def _filled(row: Row) -> int:
+    return sum(not is_blank(cell) for cell in row.cells)
+
+
+def _require_titles(source: str, above: Sequence[Row], header: Row) -> None:
+    """Under rows as wide as itself, a cell that reads "text" may be data as well as a name."""
+    as_wide = [row for row in above if _filled(row) >= _filled(header)]
+    if len(as_wide) > (1 if _filled(header) == 1 else 0):
+        raise ValueError(
+            f"{source}: the header could be row {as_wide[0].number} or row {header.number}; "
+            "name the column to score with --column"
+        )
+
+
+def from_grid(source: str, rows: list[Row], wanted: Sequence[str]) -> Table:
+    """The table under the header, without the columns that have neither a name nor a value."""
+    if not rows:
+        return Table(source, [], [])
+    start = find_header(rows, wanted)
+    header, *body = rows[start:]
+    if not wanted and named_header([header], ()) is not None:
+        _require_titles(source, rows[:start], header)
+    width = max(len(row.cells) for row in rows[start:])
+    check_size(source, len(body), width)
+    for row in (header, *body):
+        row.cells.extend([""] * (width - len(row.cells)))
+    used = [i for i in range(width) if any(not is_blank(row.cells[i]) for row in (header, *body))]
+    columns = [cell_text(header.cells[i]).strip() or f"column_{i + 1}" for i in used]
+    notes = [f"the header is row {header.number}; what is above it is left out"] if start else []
+    kept = [Row(row.number, [row.cells[i] for i in used]) for row in body]
+    return Table(source, columns, kept, notes)

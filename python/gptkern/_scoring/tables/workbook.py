@@ -1,0 +1,138 @@
+"""Excel workbooks (xlsx)."""
+
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, BinaryIO
+
+from gptkern._extras import extra
+from gptkern._scoring.tables import table
+from gptkern._scoring.tables.table import Row, Table, cell_text, fold, listing
+from gptkern._scoring.text_files import MAX_BYTES
+from gptkern._scoring.typed_json import Number
+
+with extra("xlsx", "reading or writing xlsx"):
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+MAX_ROWS = 1_048_576
+MAX_CELL_LENGTH = 32_767
+# XML cannot hold these characters, so workbooks spell them _xHHHH_.
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_SPELLED = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
+
+
+def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> Table:
+    """The sheet named, or else the first that has the wanted columns."""
+    try:
+        sheets = _read_sheets(source, data, sheet)
+    except MemoryError:
+        raise
+    except Exception as error:  # openpyxl lets the errors of its zip and XML layers through
+        raise ValueError(f"cannot read the workbook {source}: {error}") from None
+    if not sheets:
+        return Table(source, [], [])
+    fitting = (name for name in sheets if table.named_header(sheets[name], wanted) is not None)
+    name = next(fitting, next(iter(sheets)))
+    found = table.from_grid(source, sheets[name], wanted)
+    if len(sheets) == 1:
+        return found
+    note = f"read the sheet {name!r} of {listing(list(sheets))}; --sheet names another"
+    return replace(found, source=f"{source} (sheet {name!r})", notes=[note, *found.notes])
+
+
+def _read_sheets(source: str, data: bytes, only: str | None) -> dict[str, list[Row]]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes; save it as CSV")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about styles and extensions, which are not read
+        typed, computed = (
+            openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
+            for data_only in (False, True)
+        )
+        names = [sheet.title for sheet in typed.worksheets if sheet.sheet_state == "visible"]
+        if only is not None:
+            names = [sheet.title for sheet in typed.worksheets if fold(sheet.title) == fold(only)]
+            if not names:
+                raise ValueError(f"no sheet {only!r} among {listing(typed.sheetnames)}")
+        sheets = {name: _read_sheet(source, typed[name], computed[name]) for name in names}
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+def _read_sheet(source: str, typed: Any, computed: Any) -> list[Row]:
+    """A formula gives its stored result or, if no program ever ran it, its text."""
+    rows = []
+    typed.reset_dimensions()  # some programs state a wrong size
+    computed.reset_dimensions()
+    for number, pair in enumerate(zip(typed.rows, computed.rows, strict=True), 1):
+        if number > MAX_ROWS:
+            raise ValueError(f"it has more than {MAX_ROWS:,} rows")
+        cells = [_value(b if b.value is not None else a) for a, b in zip(*pair, strict=True)]
+        while cells and cells[-1] is None:
+            cells.pop()
+        if not all(map(table.is_blank, cells)):
+            rows.append(Row(number, cells))
+            table.check_size(source, len(rows), len(cells))
+    return rows
+
+
+def _value(cell: Any) -> object:
+    """What was typed, where the spreadsheet stored something else: TRUE, 007, 50%."""
+    value = cell.value
+    if isinstance(value, str):
+        return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, int | float) and cell.number_format.endswith("%"):
+        return f"{value * 100:.15g}%"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date()
+    return value
+
+
+def check_fits(rows: Iterable[Sequence[object]]) -> None:
+    for number, row in enumerate(rows, 2):
+        if number > MAX_ROWS:
+            raise ValueError(f"the result passes a workbook's {MAX_ROWS:,} rows; write CSV instead")
+        for cell in row:
+            if isinstance(cell, str | list | dict):
+                _text(cell)
+
+
+def write(file: BinaryIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("surprisal")
+    sheet.freeze_panes = "A2"
+    for row in chain([columns], rows):
+        sheet.append([_cell(sheet, value) for value in row])
+    book.save(file)
+
+
+def _cell(sheet: Any, value: object) -> object:
+    if isinstance(value, Number) and len(value) <= 15 and f"{float(value):.15g}" == value:
+        return float(value)
+    if not isinstance(value, str | list | dict):
+        return value
+    if value == "":
+        return None
+    cell = WriteOnlyCell(sheet, _text(value))
+    cell.data_type = "s"  # or else "=1+1" would be a formula, and "#N/A" an error
+    return cell
+
+
+def _text(value: object) -> str:
+    text = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", cell_text(value))
+    if len(text) > MAX_CELL_LENGTH:
+        raise ValueError(
+            f"a cell of {len(text):,} characters does not fit a workbook's {MAX_CELL_LENGTH:,}; "
+            "write CSV instead"
+        )
+    return text

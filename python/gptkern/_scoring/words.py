@@ -1,0 +1,105 @@
+"""Surprisal by word, with and without the correction for where GPT-2 puts the space."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
+from gptkern._scoring.score import RowScores, score_rows
+from gptkern._scoring.similar_rows import score_similar_rows
+
+if TYPE_CHECKING:
+    from gptkern.model import GPT2
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word and how unexpected it is, in bits.
+
+    `surprisal_uncorrected` sums the word's tokens, so it also counts longer words that begin the
+    same way. `surprisal` is that of this word and no other. `entropy_bits` is the uncertainty
+    about its first token.
+    """
+
+    word: str
+    n_tokens: int
+    surprisal: float
+    surprisal_uncorrected: float
+    entropy_bits: float
+
+
+class _Boundaries(NamedTuple):
+    marked: NDArray[np.bool_]  # the tokens that end the word before them
+    opening: float  # the logprob that a text's first token does not begin with a space
+
+
+_NO_START = "a first word's surprisal is measured after one"
+_boundaries: WeakKeyDictionary[GPT2, _Boundaries] = WeakKeyDictionary()
+
+
+def word_surprisal(
+    model: GPT2, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None
+) -> list[list[Word]]:
+    """Each text's words. `advance` hears how many of the texts' characters are done."""
+    model._require_language_head("score")
+    # A text that repeats, as it does for each participant of an experiment, is run once.
+    # Sorting brings together those that begin alike, as the conditions of an item do.
+    counts = Counter(texts)
+    known: dict[str, list[Word]] = {}
+    for batch in by_size(sorted(counts), len, BATCH_CHARACTERS):
+        known.update(zip(batch, _score(model, batch), strict=True))
+        advance(sum(len(text) * counts[text] for text in batch))
+    return [list(known[text]) for text in texts]
+
+
+def _score(model: GPT2, texts: list[str]) -> Iterator[list[Word]]:
+    start = np.array([model._text.start_id(_NO_START)], np.int32)
+    words = [text.split() for text in texts]
+    tokens = [
+        [model._text.encode(f" {word}" if index else word) for index, word in enumerate(text)]
+        for text in words
+    ]
+    # Whether the last word ends is read from the prediction after it, which needs some target.
+    rows = [np.concatenate([start, *text, start]) if text else start for text in tokens]
+    boundaries = _find_boundaries(model)
+    scores = score_similar_rows(model, rows, boundaries.marked)
+    for text, ids, score in zip(words, tokens, scores, strict=True):
+        # Some tokenizers put a space before the first word too, which makes it like any other.
+        if text and not boundaries.marked[ids[0][0]]:
+            score.marked[0] = boundaries.opening
+        yield _sum_by_word(text, list(map(len, ids)), score) if text else []
+
+
+def _sum_by_word(words: list[str], counts: list[int], scores: RowScores) -> list[Word]:
+    edges = np.cumsum([0, *counts])
+    firsts = edges[:-1]
+    uncorrected = -np.add.reduceat(scores.logprobs[:-1], firsts, dtype=np.float64)
+    boundary = scores.marked[edges].astype(np.float64)
+    corrected = uncorrected - boundary[1:] + boundary[:-1]
+    bits = np.stack([corrected, uncorrected, scores.entropy[firsts]], axis=1) / math.log(2)
+    return [
+        Word(word, count, *measures)
+        for word, count, measures in zip(words, counts, bits.tolist(), strict=True)
+    ]
+
+
+def _find_boundaries(model: GPT2) -> _Boundaries:
+    if model not in _boundaries:
+        tokenizer = model.tokenizer
+        marked = np.zeros(model.config.vocab_size, bool)
+        for token in range(min(tokenizer.vocab_size, len(marked))):
+            marked[token] = tokenizer.token_bytes(token).startswith(b" ")
+        row = np.full(2, model._text.start_id(), np.int32)
+        opening = float(score_rows(model, [row], 1, ~marked)[0].marked[0])
+        if model._text.eos_id is not None:
+            marked[model._text.eos_id] = True
+        _boundaries[model] = _Boundaries(marked, opening)
+    return _boundaries[model]
