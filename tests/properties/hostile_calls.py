@@ -1,0 +1,252 @@
+"""Makes hostile calls until one goes wrong: python hostile_calls.py GROUP CHECKPOINT.
+
+Each call is printed before it is made, so that after a crash the last line names it.
+"""
+
+import copy
+import dataclasses
+import inspect
+import itertools
+import pickle
+import random
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from hostile_values import HUGE, anything, near
+
+import gptkern
+from gptkern import GPT2, Config, _engine, ops
+
+CLEAN = (ValueError, TypeError, MemoryError, gptkern.CheckpointError)
+HANG_SECONDS = 30  # of processor time, for a call that needs a millisecond
+PAIRS = 60
+
+
+def attempt(label, call, clean):
+    print(label, flush=True)
+    signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
+    try:
+        if isinstance(result := call(), Iterator):
+            list(itertools.islice(result, 3))
+    except clean:
+        pass
+    except RuntimeError as error:
+        if "CUDA" not in str(error):
+            raise
+
+
+def spoil(function, good, clean=CLEAN):
+    """Spoils each argument in turn, then pairs. The good call must work before and after."""
+    title = getattr(function, "__qualname__", function)
+    function(**good)
+    common = anything()
+    choices = {name: [*near(value), *common] for name, value in good.items()}
+    singles = [(name, index) for name in good for index in range(len(choices[name]))]
+    chance = random.Random(0)
+    pairs = [chance.sample(singles, 2) for _ in range(PAIRS)]
+    for case in [*([single] for single in singles), *pairs]:
+        changes = {name: choices[name][index] for name, index in case}
+        if is_endless(changes):
+            continue
+        label = [f"{name}={describe(value)}" for name, value in changes.items()]
+        attempt(f"{title} {label} {case}", partial(function, **good | changes), clean)
+    function(**good)
+
+
+def is_endless(changes):
+    """A fair request, but for hours of work."""
+    count, rows = changes.get("max_new_tokens"), changes.get("rows")
+    many_rows = isinstance(rows, np.ndarray) and rows.shape[:1] == (HUGE,)
+    return many_rows or (type(count) is int and 2000 < count < 2**63)
+
+
+def spoil_public(function, clean=CLEAN, **required):
+    """The same for every argument in the signature, so that a new one cannot be missed."""
+    bound = inspect.signature(function).bind(**required)
+    bound.apply_defaults()
+    spoil(function, bound.arguments, clean)
+
+
+def describe(value):
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}"
+    small = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**65)
+    return repr(value) if small else type(value).__name__
+
+
+def floats(*shape):
+    return np.ones(shape, np.float32)
+
+
+def kernels(_):
+    x, vector, q = floats(2, 3), floats(3), floats(2, 3, 4)
+    norm = {"scale": vector, "shift": vector}
+    for dtype in ("float32", "bfloat16", "int8"):
+        spoil_public(ops.pack, b=floats(3, 4), dtype=dtype)
+        packed = ops.pack(floats(3, 4), dtype)
+        spoil_public(ops.matmul, a=x, b=packed, bias=floats(4), out=floats(2, 4))
+        spoil_public(ops.linear_cross_entropy, x=x, b=packed, targets=np.arange(2))
+    spoil_public(ops.matmul, a=x, b=floats(3, 4))
+    spoil_public(ops.layer_norm, x=x, **norm)
+    spoil_public(ops.add_layer_norm, x=x, residual=x, **norm)
+    spoil_public(ops.gelu, x=x)
+    spoil_public(ops.softmax, x=x)
+    spoil_public(ops.attention, q=q, k=q, v=q, mask=np.ones((3, 3), bool), out=q.copy())
+
+
+def empty_arrays(_):
+    """Every mixture of sizes in which each array, the result too, is empty or tiny."""
+
+    def each(function, *shapes):
+        axes = sorted(set("".join(shapes)))
+        for sizes in itertools.product([0, 1, HUGE], repeat=len(axes)):
+            size = dict(zip(axes, sizes, strict=True))
+            given = [tuple(size[axis] for axis in shape) for shape in shapes]
+            if all(
+                shape.count(HUGE) == 0 or (shape.count(HUGE) == 1 and 0 in shape) for shape in given
+            ):
+                call = partial(function, *(floats(*shape) for shape in given))
+                attempt(f"{function.__name__} {given}", call, CLEAN)
+
+    def packed_product(a, b):
+        for dtype in ("bfloat16", "int8"):
+            ops.matmul(a, ops.pack(b, dtype))
+
+    each(ops.matmul, "mk", "kn")
+    each(packed_product, "mk", "kn")
+    each(ops.layer_norm, "mn", "n", "n")
+    each(ops.add_layer_norm, "mn", "mn", "n", "n")
+    each(ops.softmax, "mn")
+    each(ops.attention, "hqd", "hkd", "hkd")
+
+
+def model_methods(folder):
+    model, ids = GPT2.from_pretrained(folder), np.arange(6).reshape(2, 3)
+    before = model(ids)
+    sampling = {"max_new_tokens": 2, "temperature": 1.0, "top_k": 5, "top_p": 0.9}
+    spoil_public(model.__call__, ids=ids)
+    spoil_public(model.generate, prompt="a", stop="b", **sampling)
+    spoil_public(model.stream, prompt="a", **sampling)
+    spoil_public(model.generate_ids, rows=ids, seed=np.arange(2), **sampling)
+    spoil_public(model.next_tokens, prompt="a")
+    spoil_public(model.score, text="a b")
+    spoil_public(model.score_ids, rows=ids)
+    spoil_public(model.word_surprisal, text="a b")
+    spoil_public(model.loglikelihood, pairs=[("a", " b")])
+    spoil_public(model.inspect, ids=ids[0])
+    spoil_public(model.logit_lens, hidden=floats(2, model.config.emb_dim))
+    classes = dataclasses.replace(model.config, n_classes=2)
+    spoil_public(GPT2.random(classes, tokenizer=model.tokenizer).classify, texts="a")
+    assert model(ids).tobytes() == before.tobytes()
+
+
+def loading_and_text(folder):
+    config, weights = gptkern.load_weights(folder)
+    tokenizer = gptkern.load_tokenizer(folder)
+    spoil_public(GPT2.from_pretrained, source=folder)
+    spoil_public(GPT2.from_state_dict, mapping=weights, n_heads=config.n_heads)
+    spoil_public(GPT2.random, config=Config(8, 4, 4, 1, 1))
+    spoil_public(gptkern.load_weights, source=folder)
+    spoil_public(gptkern.load_tokenizer, source=folder)
+    spoil_public(gptkern.convert, (*CLEAN, OSError), source=folder, folder="new", overwrite=True)
+    spoil_public(Config)
+    spoil_public(config.num_bytes)
+    spoil_public(gptkern.windows, ids=np.arange(9), context_length=2)
+    spoil_public(tokenizer.encode, text="a")
+    spoil_public(tokenizer.encode_with_offsets, text="a")
+    spoil_public(tokenizer.decode, ids=np.arange(3))
+    spoil_public(tokenizer.token_bytes, id=1)
+    spoil_public(tokenizer.token_text, id=1)
+
+
+def engine_kernels(_):
+    x, vector, q = floats(2, 3), floats(3), floats(2, 3, 4)
+    cpu = {"device": "cpu", "threads": 2}
+
+    def raw(function, **good):
+        spoil(function, good, Exception)
+
+    for dtype in ("float32", "bfloat16", "int8"):
+        raw(_engine.Packed, b=floats(3, 4), dtype=dtype, **cpu)
+        product = {"b": _engine.Packed(floats(3, 4), dtype=dtype, **cpu), "threads": 2}
+        raw(_engine.matmul, a=x, bias=floats(4), activation="gelu", out=floats(2, 4), **product)
+        targets = np.arange(2, dtype=np.int32)
+        raw(_engine.linear_cross_entropy, x=x, targets=targets, out=floats(2), **product)
+    norm = {"scale": vector, "shift": vector, "eps": 1e-5}
+    raw(_engine.layer_norm, x=x, residual=x, out=x.copy(), total=x.copy(), **norm, **cpu)
+    raw(_engine.gelu, x=vector, activation="gelu", out=floats(3), **cpu)
+    raw(_engine.softmax, x=x, out=x.copy(), **cpu)
+    masks = {"causal": True, "mask": np.ones((2, 3, 3), bool), "mask_index": np.arange(2)}
+    raw(_engine.attention, q=q, k=q, v=q, scale=1.0, out=q.copy(), **masks, **cpu)
+
+
+def engine_model(folder):
+    config, weights = gptkern.load_weights(folder)
+    vocab, width, layers = config.vocab_size, config.emb_dim, config.n_layers
+    ids, lengths = np.arange(4, dtype=np.int32), np.array([1, 3])
+    shape = {name: getattr(config, name) for name in ("vocab_size", "context_length", "emb_dim")}
+    shape |= {"n_heads": 3, "hidden_dim": 4 * width, "eps": 1e-5, "activation": "gelu"}
+    shape |= {"attention_scales": [1.0] * layers, "device": "cpu", "threads": 2}
+    options = {"max_new_tokens": 2, "use_cache": True, "eos_id": None, "n_choices": vocab}
+    options |= {"temperature": 1.0, "top_k": 5, "top_p": 0.9, "seeds": np.zeros(2, np.uint64)}
+
+    def raw(function, **good):
+        spoil(function, good, Exception)
+
+    def run_new_model(**arguments):
+        generate(_engine.Model(**arguments), ids=ids, lengths=lengths, **options)
+
+    def run_other_weights(head, norm, block):
+        changes = {"lm_head.weight": head, "ln_f.weight": norm, "h.0.attn.c_attn.weight": block}
+        run_new_model(fetch=(weights | changes).get, dtype=dtype, **shape)
+
+    def generate(engine, **arguments):
+        engine.generate(**arguments).finish()
+
+    raw(run_new_model, fetch=weights.get, dtype="int8", **shape)
+    for dtype in ("float32", "bfloat16", "int8"):
+        tensors = {"head": floats(vocab, width), "block": floats(width, 3 * width)}
+        raw(run_other_weights, norm=floats(width), **tensors)
+        engine = _engine.Model(weights.get, dtype=dtype, **shape)
+        raw(engine.logits, ids=ids, lengths=lengths, out=floats(4, vocab), last_only=False)
+        raw(engine.score, ids=ids, windows=np.array([[0, 3, 2]] * 2), marked=np.ones(vocab, bool))
+        raw(generate, engine=engine, ids=ids, lengths=lengths, **options)
+        qkv = floats(layers, 4, 3 * width)
+        raw(engine.trace, ids=ids, hidden=floats(layers + 1, 4, width), qkv=qkv)
+        raw(engine.project, hidden=floats(2, width), out=floats(2, vocab))
+    raw(engine.generate(ids, lengths, **options).stop, row=0)
+
+
+def engine_objects(folder):
+    """Methods on the wrong object or on one that was never made, and copies of objects."""
+    model, packed = GPT2.from_pretrained(folder), ops.pack(floats(3, 4))
+    for kind in (_engine.Model, _engine.Generation, _engine.Packed):
+        selves = {"None": lambda: None, "object": object, "unmade": partial(kind.__new__, kind)}
+        for (label, make), (name, member) in itertools.product(selves.items(), vars(kind).items()):
+            if not name.startswith("_"):
+                method = getattr(member, "fget", member)
+                for rest in ([], [0]):
+                    call = partial(lambda m, make, rest: m(make(), *rest), method, make, rest)
+                    attempt(f"{kind.__name__}.{name}({label}, *{rest})", call, Exception)
+    for thing in (model, model._engine, model.tokenizer, model.stream("a"), packed):
+        for duplicate in (
+            copy.copy,
+            copy.deepcopy,
+            pickle.dumps,
+            partial(pickle.dumps, protocol=0),
+        ):
+            attempt(f"{duplicate} {type(thing)}", partial(duplicate, thing), Exception)
+
+
+GROUPS = [
+    *(kernels, empty_arrays, model_methods, loading_and_text),
+    *(engine_kernels, engine_model, engine_objects),
+]
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # NumPy's, about casts that overflow
+    globals()[sys.argv[1]](sys.argv[2])
