@@ -12,9 +12,9 @@ from gptkern._errors import CheckpointError
 from gptkern._info import info
 from gptkern._inspection import Trace
 from gptkern._prediction import Candidate
-from gptkern._rows import windows
 from gptkern._scoring.score import Score
 from gptkern._scoring.words import Word
+from gptkern._training_pairs import windows
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer
@@ -37,3 +37,7 @@ __all__ = [
     "reference",
     "windows",
 ]
+
+# Pickles and tracebacks name a class by its module, and the private ones may move.
+for _class in (Candidate, CheckpointError, Score, Trace, Word):
+    _class.__module__ = __name__

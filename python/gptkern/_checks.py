@@ -3,11 +3,13 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gptkern import _engine
 
 DTYPES = ("float32", "bfloat16", "int8")
 DEVICES = ("cpu", "cuda")
@@ -62,6 +64,12 @@ def choice(name: str, value: object, allowed: Sequence[_Choice]) -> _Choice:
     raise TypeError(f"{name} must be {listed}, not {describe(value)}")
 
 
+def instance(name: str, value: object, kind: type) -> None:
+    """An object of one of the package's classes."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a gptkern.{kind.__name__}, not {describe(value)}")
+
+
 def dtype(value: object) -> str:
     return choice("dtype", value, DTYPES)
 
@@ -73,8 +81,6 @@ def device(value: object) -> str:
 
 def threads(value: object) -> int:
     """The number of threads to run on; None is the cores that this process may use."""
-    from gptkern import _engine  # not at the top: the other checks need no engine
-
     if value is None:
         return _engine.default_threads()
     return integer("threads", value, 1, _engine.max_threads)
@@ -114,6 +120,28 @@ def token_rows(name: str, rows: object, vocab_size: int) -> list[NDArray[np.int3
                 f"{name} is a list of rows, such as [[464, 3290]]"
             )
     return checked
+
+
+def require_fit(name: str, n_tokens: int, context_length: int) -> None:
+    if n_tokens > context_length:
+        raise ValueError(
+            f"{name} has {n_tokens} tokens, but the model's context_length is {context_length}"
+        )
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {describe(value)}")
+    return value
+
+
+def texts(name: str, value: str | Iterable[str]) -> list[str]:
+    """One string, or any iterable of them, as a list."""
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, bytes | Mapping) or not np.iterable(value):
+        raise TypeError(f"{name} must be a string or a list of them, not {describe(value)}")
+    return [text(f"{name}[{index}]", item) for index, item in enumerate(value)]
 
 
 def describe(value: object) -> str:

@@ -1,24 +1,17 @@
 """Checks the options of generation, and drives the engine's loops."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks
+from gptkern import _checks, _engine
+from gptkern._loaded import LoadedModel
 from gptkern._rows import end_to_end
 from gptkern._stop_strings import Continuation
-from gptkern._text import as_texts
-
-if TYPE_CHECKING:
-    from gptkern import _engine
-    from gptkern.model import GPT2
-    from gptkern.tokenizer import Tokenizer
+from gptkern.tokenizer import Tokenizer
 
 Seed = int | Iterable[int] | None
 Stop = str | Iterable[str] | None
@@ -39,12 +32,14 @@ class Request:
     seed: Seed
 
 
-def generate_ids(model: GPT2, rows: object, request: Request) -> list[list[int]]:
+def generate_ids(model: LoadedModel, rows: object, request: Request) -> list[list[int]]:
     vocab_size = model.config.vocab_size
     return _start(model, _checks.token_rows("rows", rows, vocab_size), vocab_size, request).finish()
 
 
-def generate_texts(model: GPT2, prompts: list[str], request: Request, stop: Stop) -> list[str]:
+def generate_texts(
+    model: LoadedModel, prompts: list[str], request: Request, stop: Stop
+) -> list[str]:
     stops = _check_stops(stop)
     generation = _start_on_texts(model, prompts, request)
     if not stops:
@@ -55,7 +50,7 @@ def generate_texts(model: GPT2, prompts: list[str], request: Request, stop: Stop
     return ["".join(row) for row in pieces]
 
 
-def stream(model: GPT2, prompt: str, request: Request, stop: Stop) -> Iterator[str]:
+def stream(model: LoadedModel, prompt: str, request: Request, stop: Stop) -> Iterator[str]:
     """Not itself a generator, so that a wrong argument fails at the call."""
     if not isinstance(prompt, str):
         raise TypeError(f"prompt must be one string, not {_checks.describe(prompt)}")
@@ -77,13 +72,13 @@ def _pieces(
         yield row, text.add(b"", last=True)
 
 
-def _start_on_texts(model: GPT2, prompts: list[str], request: Request) -> _engine.Generation:
+def _start_on_texts(model: LoadedModel, prompts: list[str], request: Request) -> _engine.Generation:
     rows = [model._text.encode(prompt) for prompt in prompts]
     return _start(model, rows, model._text.n_choices, request)
 
 
 def _start(
-    model: GPT2, rows: Sequence[NDArray[np.int32]], n_choices: int, request: Request
+    model: LoadedModel, rows: Sequence[NDArray[np.int32]], n_choices: int, request: Request
 ) -> _engine.Generation:
     model._require_language_head("generate")
     temperature, top_k, top_p = _check_sampling(request)
@@ -130,7 +125,7 @@ def _check_seeds(seed: Seed, n_rows: int) -> NDArray[np.uint64]:
 
 
 def _check_stops(stop: Stop) -> list[str]:
-    stops = [] if stop is None else as_texts("stop", stop)
+    stops = [] if stop is None else _checks.texts("stop", stop)
     if "" in stops:
         raise ValueError("stop must not hold an empty string, which would match at once")
     return stops

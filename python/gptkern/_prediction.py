@@ -1,19 +1,14 @@
 """Logits, and what is read from those of the last position: next tokens and classes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _checks, ops
-from gptkern._rows import end_to_end, require_fit
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
+from gptkern._loaded import LoadedModel
+from gptkern._rows import end_to_end
 
 
 @dataclass(frozen=True)
@@ -25,12 +20,12 @@ class Candidate:
     probability: float
 
 
-def logits(model: GPT2, ids: ArrayLike) -> NDArray[np.float32]:
+def logits(model: LoadedModel, ids: ArrayLike) -> NDArray[np.float32]:
     batch = _checks.token_ids("ids", ids, model.config.vocab_size)
     if batch.ndim not in (1, 2):
         raise ValueError(f"ids must have the shape (tokens,) or (batch, tokens), not {batch.shape}")
-    n_tokens, n_outputs = batch.shape[-1], model.config.n_outputs
-    require_fit("ids", n_tokens, model.config.context_length)
+    n_tokens, n_outputs = batch.shape[-1], model._engine.n_outputs
+    _checks.require_fit("ids", n_tokens, model.config.context_length)
     out = np.empty((*batch.shape, n_outputs), np.float32)
     if batch.size:
         lengths = np.full(batch.size // n_tokens, n_tokens, np.int64)
@@ -38,9 +33,9 @@ def logits(model: GPT2, ids: ArrayLike) -> NDArray[np.float32]:
     return out
 
 
-def next_tokens(model: GPT2, prompt: str, k: int) -> list[Candidate]:
+def next_tokens(model: LoadedModel, prompt: str, k: int) -> list[Candidate]:
     model._require_language_head("predict tokens")
-    k = _checks.integer("k", k, 1)
+    prompt, k = _checks.text("prompt", prompt), _checks.integer("k", k, 1)
     window = model._text.or_start(model._text.encode(prompt))[-model.config.context_length :]
     last = _last_logits(model, [window])[0]
     probabilities = ops.softmax(last, threads=1)
@@ -49,7 +44,7 @@ def next_tokens(model: GPT2, prompt: str, k: int) -> list[Candidate]:
     return [Candidate(id_, text_of(id_), float(probabilities[id_])) for id_ in likeliest]
 
 
-def classify(model: GPT2, texts: list[str], pad_to: int | None) -> NDArray[np.float32]:
+def classify(model: LoadedModel, texts: list[str], pad_to: int | None) -> NDArray[np.float32]:
     config = model.config
     if config.n_classes is None:
         raise ValueError("this model has a language head, not a class head, so it cannot classify")
@@ -68,7 +63,7 @@ def classify(model: GPT2, texts: list[str], pad_to: int | None) -> NDArray[np.fl
         length = _checks.integer("pad_to", pad_to, 1, config.context_length)
         rows = [_cut_or_pad(row, length, model._text.eos_id) for row in rows]
     for index, row in enumerate(rows):
-        require_fit(f"texts[{index}]", len(row), config.context_length)
+        _checks.require_fit(f"texts[{index}]", len(row), config.context_length)
     return ops.softmax(_last_logits(model, [model._text.or_start(row) for row in rows]), threads=1)
 
 
@@ -78,7 +73,7 @@ def _cut_or_pad(row: NDArray[np.int32], length: int, eos_id: int | None) -> NDAr
     return np.pad(row[:length], (0, max(length - len(row), 0)), constant_values=eos_id)
 
 
-def _last_logits(model: GPT2, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
-    out = np.empty((len(rows), model.config.n_outputs), np.float32)
+def _last_logits(model: LoadedModel, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
+    out = np.empty((len(rows), model._engine.n_outputs), np.float32)
     model._engine.logits(*end_to_end(rows), out, last_only=True)
     return out

@@ -1,12 +1,12 @@
-"""The tensors that a config calls for, under Hugging Face's names. Block matrices are (in, out)."""
+"""The numbers that a config calls for: tensors, under Hugging Face's names, and attention scales.
 
-from __future__ import annotations
+Block matrices are (in, out).
+"""
 
+import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from gptkern.config import Config
+from gptkern.config import Config
 
 Shape = tuple[int, ...]
 
@@ -48,6 +48,13 @@ def tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
     for layer in range(config.n_layers):
         for name, shape in block.items():
             yield f"h.{layer}.{name}", shape
+
+
+def attention_scales(config: Config) -> list[float]:
+    """What each layer multiplies its attention scores by."""
+    scale = 1 / math.sqrt(config.head_dim) if config.scale_attention else 1.0
+    layers = range(1, config.n_layers + 1)
+    return [scale / layer if config.scale_attention_by_layer else scale for layer in layers]
 
 
 def _layer(name: str, shape: Shape, bias: bool) -> dict[str, Shape]:

@@ -1,21 +1,14 @@
 """A model's use of its tokenizer, which is built only when text first needs it."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks
+from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern._errors import CheckpointError
-
-if TYPE_CHECKING:
-    from gptkern._checkpoints.tokenizers import TokenizerSource
-    from gptkern.config import Config
-    from gptkern.tokenizer import Tokenizer
+from gptkern.config import Config
+from gptkern.tokenizer import Tokenizer
 
 
 class TextCodec:
@@ -29,14 +22,7 @@ class TextCodec:
 
     @property
     def eos_id(self) -> int | None:
-        if self._config.eos_id is not None:
-            return self._config.eos_id
-        eot_id = self._source.eot_id()
-        return eot_id if eot_id is not None and eot_id < self._config.vocab_size else None
-
-    @property
-    def bos_id(self) -> int | None:
-        return self.eos_id if self._config.bos_id is None else self._config.bos_id
+        return self._source.eos_id(self._config)
 
     @property
     def n_choices(self) -> int:
@@ -44,7 +30,7 @@ class TextCodec:
         return min(self.tokenizer.vocab_size, self._config.vocab_size)
 
     def start_id(self, otherwise: str = "give it a text that is not empty") -> int:
-        if (bos_id := self.bos_id) is None:
+        if (bos_id := self._source.bos_id(self._config)) is None:
             raise ValueError(f"this model has no start token; {otherwise}")
         return bos_id
 
@@ -76,16 +62,3 @@ class TextCodec:
             for id_ in set(ids.tolist())
         }
         return [label[id_] for id_ in ids.tolist()]
-
-
-def as_texts(name: str, value: str | Iterable[str]) -> list[str]:
-    """One string, or any iterable of them, as a list."""
-    if isinstance(value, str):
-        return [value]
-    if isinstance(value, bytes | Mapping) or not np.iterable(value):
-        raise TypeError(f"{name} must be a string or a list of them, not {_checks.describe(value)}")
-    texts = list(value)
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise TypeError(f"{name}[{index}] must be a string, not {_checks.describe(text)}")
-    return texts

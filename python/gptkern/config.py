@@ -1,12 +1,10 @@
 """The sizes and options that define a GPT-2."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 from gptkern import _checks
-from gptkern._shapes import block_shapes, outer_shapes
 
 __all__ = ["Config"]
 
@@ -83,29 +81,25 @@ class Config:
 
     @property
     def head_dim(self) -> int:
+        """The width of one attention head."""
         return self.emb_dim // self.n_heads
 
     @property
     def feed_forward_dim(self) -> int:
+        """`hidden_dim`, or what None stands for."""
         return self.hidden_dim or 4 * self.emb_dim
-
-    @property
-    def n_outputs(self) -> int:
-        """The number of logits at a position."""
-        return self.n_classes or self.vocab_size
-
-    @property
-    def attention_scales(self) -> list[float]:
-        """What each layer multiplies its attention scores by."""
-        scale = 1 / math.sqrt(self.head_dim) if self.scale_attention else 1.0
-        layers = range(1, self.n_layers + 1)
-        return [scale / layer if self.scale_attention_by_layer else scale for layer in layers]
 
     @property
     def num_parameters(self) -> int:
         """The exact count. A tied head counts once."""
-        block = sum(map(math.prod, block_shapes(self).values()))
-        return self.n_layers * block + sum(map(math.prod, outer_shapes(self).values()))
+        width, hidden = self.emb_dim, self.feed_forward_dim
+        norm = width + self.bias * width
+        attention = 4 * width**2 + self.qkv_bias * 3 * width + self.bias * width
+        feed_forward = 2 * width * hidden + self.bias * (hidden + width)
+        embeddings = (self.vocab_size + self.context_length) * width
+        outputs = 0 if self.tie_weights else self.n_classes or self.vocab_size
+        head = outputs * (width + self.head_bias)
+        return embeddings + self.n_layers * (2 * norm + attention + feed_forward) + norm + head
 
     @property
     def estimated_parameters(self) -> int:

@@ -9,41 +9,29 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _checks, _generation, _inspection, _prediction
-from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.untrained import untrained
 from gptkern._generation import Request, Seed, Stop
 from gptkern._inspection import Trace
-from gptkern._packing import pack
+from gptkern._loaded import LoadedModel
 from gptkern._prediction import Candidate
 from gptkern._scoring.likelihood import loglikelihood
 from gptkern._scoring.score import Score, score_ids, score_texts
 from gptkern._scoring.words import Word, word_surprisal
-from gptkern._text import TextCodec, as_texts
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
 __all__ = ["GPT2"]
 
 
-class GPT2:
+class GPT2(LoadedModel):
     """A GPT-2, ready to run. Make one with `from_pretrained`, `from_state_dict` or `random`.
 
     Each of those takes `dtype` ("float32", "bfloat16" or "int8"), `device` ("cpu" or "cuda"),
     `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer, or a hub
     name, folder or file to read one from, in place of the checkpoint's own).
     """
-
-    def __init__(
-        self, checkpoint: Checkpoint, dtype: str = "float32", device: str = "cpu", threads: int = 1
-    ) -> None:
-        if not isinstance(checkpoint, Checkpoint):
-            raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
-        self._config = checkpoint.config
-        self._dtype, self._device, self._threads = dtype, device, threads
-        self._text = TextCodec(checkpoint.config, checkpoint.tokenizer)
-        self._engine = pack(checkpoint, dtype, device, threads)
 
     @classmethod
     def from_pretrained(
@@ -92,26 +80,6 @@ class GPT2:
         placement = _check_placement(dtype, device, threads)
         return cls(untrained(config, seed, tokenizer), *placement)
 
-    @property
-    def config(self) -> Config:
-        return self._config
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return self._text.tokenizer
-
-    @property
-    def dtype(self) -> str:
-        return self._dtype
-
-    @property
-    def device(self) -> str:
-        return self._device
-
-    @property
-    def threads(self) -> int:
-        return self._threads
-
     def __repr__(self) -> str:
         size = f"{self.config.num_parameters:,} parameters"
         return f"<gptkern.GPT2 of {size}, {self.dtype} on {self.device}>"
@@ -146,7 +114,7 @@ class GPT2:
         strings ends a text and is cut off. `use_cache=False` runs the whole window at every step.
         """
         request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        texts = _generation.generate_texts(self, as_texts("prompt", prompt), request, stop)
+        texts = _generation.generate_texts(self, _checks.texts("prompt", prompt), request, stop)
         return texts[0] if isinstance(prompt, str) else texts
 
     def stream(
@@ -202,7 +170,7 @@ class GPT2:
         With `bos=False` no start token is put in front, so the first token is context only. A text
         longer than the context is read in windows `stride` tokens apart (default: half a window).
         """
-        scores = score_texts(self, as_texts("text", text), bos, stride)
+        scores = score_texts(self, _checks.texts("text", text), bos, stride)
         return scores[0] if isinstance(text, str) else scores
 
     def score_ids(self, rows: Iterable[ArrayLike], *, stride: int | None = None) -> list[Score]:
@@ -215,7 +183,7 @@ class GPT2:
     def word_surprisal(self, text: Iterable[str]) -> list[list[Word]]: ...
     def word_surprisal(self, text: str | Iterable[str]) -> list[Word] | list[list[Word]]:
         """The surprisal of each word of a text, or of each of a list, in bits."""
-        words = word_surprisal(self, as_texts("text", text))
+        words = word_surprisal(self, _checks.texts("text", text))
         return words[0] if isinstance(text, str) else words
 
     def loglikelihood(self, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, bool]]:
@@ -229,7 +197,7 @@ class GPT2:
 
         `pad_to` first cuts each text to that many tokens, or pads it with end-of-text.
         """
-        return _prediction.classify(self, as_texts("texts", texts), pad_to)
+        return _prediction.classify(self, _checks.texts("texts", texts), pad_to)
 
     def inspect(self, ids: ArrayLike) -> Trace:
         """The hidden states and attention weights of one row of ids."""
@@ -238,10 +206,6 @@ class GPT2:
     def logit_lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
         """The final norm and the head, on any (..., emb_dim) array."""
         return _inspection.logit_lens(self, hidden)
-
-    def _require_language_head(self, action: str) -> None:
-        if self.config.n_classes is not None:
-            raise ValueError(f"this model has a class head, so it cannot {action}; use classify")
 
 
 def _check_placement(dtype: str, device: str, threads: int | None) -> tuple[str, str, int]:

@@ -34,19 +34,24 @@ __all__ = [
 class Packed:
     """A right-hand matrix in the layout that the kernels read. Made by `pack`."""
 
-    def __init__(self, matrix: _engine.Packed) -> None:
+    def __init__(self, matrix: _engine.Packed, /) -> None:
+        if not isinstance(matrix, _engine.Packed):
+            raise TypeError("use gptkern.ops.pack")
         self._matrix = matrix
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(K, N)."""
         return self._matrix.shape
 
     @property
     def dtype(self) -> str:
+        """The precision of products with it."""
         return self._matrix.dtype
 
     @property
     def device(self) -> str:
+        """Where products with it run."""
         return self._matrix.device
 
     def __repr__(self) -> str:

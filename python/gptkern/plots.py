@@ -21,6 +21,7 @@ _LABEL_LENGTH = 12
 
 def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
     """One head's weights, or a grid of all the heads of a layer. Both count from 0."""
+    _checks.instance("trace", trace, Trace)
     n_layers, n_heads, n_tokens, _ = trace.attention.shape
     layer = _checks.integer("layer", layer, -n_layers, n_layers - 1) % n_layers
     heads = range(n_heads) if head is None else [_checks.integer("head", head, 0, n_heads - 1)]
@@ -52,6 +53,8 @@ def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
 
 def logit_lens(model: GPT2, trace: Trace, *, last: int = 16) -> Figure:
     """The token that each layer would predict after each of the `last` tokens, by probability."""
+    _checks.instance("model", model, GPT2)
+    _checks.instance("trace", trace, Trace)
     model._require_language_head("predict tokens")
     last = _checks.integer("last", last, 1, _MAX_LABELS)
     hidden, tokens = trace.hidden[:, -last:], trace.tokens[-last:]

@@ -4,7 +4,6 @@ It shares no arithmetic with the engine, which is tested against it. Nothing her
 """
 
 import math
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,6 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _checks
+from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.places import DEFAULT_MODEL, Source
+from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
 
 __all__ = [
@@ -124,18 +126,21 @@ class GPT2:
     def __init__(self, config: Config, weights: Mapping[str, ArrayLike]) -> None:
         self.config = config
         self._weights = weights
+        self._tokens = TokenizerSource("the weights", None)  # for ids that the config leaves open
 
     @classmethod
     def from_pretrained(
         cls,
-        source: str | os.PathLike[str] = "openai-community/gpt2",
+        source: Source = DEFAULT_MODEL,
         *,
         n_heads: int | None = None,
         revision: str | None = None,
     ) -> "GPT2":
-        from gptkern._checkpoints import load_weights  # the kernels above need no hub client
-
-        return cls(*load_weights(source, n_heads=n_heads, revision=revision))
+        """Opens whatever `gptkern.load_weights` does."""
+        checkpoint = open_checkpoint(source, revision, n_heads, None)
+        model = cls(checkpoint.config, checkpoint.weights())
+        model._tokens = checkpoint.tokenizer
+        return model
 
     def __call__(self, ids: ArrayLike) -> _Array:
         """Logits: (batch, tokens) to (batch, tokens, vocab), or (tokens,) to (tokens, vocab)."""
@@ -151,15 +156,15 @@ class GPT2:
     ) -> list[list[int]]:
         """Each row's greedy continuation. There is no cache: `use_cache` changes nothing."""
         count = _checks.integer("max_new_tokens", max_new_tokens)
-        eos_id = self.config.eos_id if stop_at_eos else None
+        eos_id = self._tokens.eos_id(self.config) if stop_at_eos else None
         prompts = _checks.token_rows("rows", rows, self.config.vocab_size)
         return [self._continue(prompt.tolist(), count, eos_id) for prompt in prompts]
 
     def _continue(self, prompt: list[int], count: int, eos_id: int | None) -> list[int]:
         if not prompt:
-            if self.config.bos_id is None:
+            if (bos_id := self._tokens.bos_id(self.config)) is None:
                 raise ValueError("a row is empty, and this model has no start token to begin from")
-            prompt = [self.config.bos_id]
+            prompt = [bos_id]
         new: list[int] = []
         for _ in range(count):
             window = (prompt + new)[-self.config.context_length :]

@@ -24,9 +24,11 @@ _TOO_MANY_SPACES = re.compile(rf"(?<!\s)\s{{{_MAX_SPACES + 1}}}")
 class Tokenizer:
     """A checkpoint's tokenizer. Get one from `model.tokenizer` or `gptkern.load_tokenizer`."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        import tiktoken
+    def __init__(self, vocabulary: Vocabulary, /) -> None:
+        import tiktoken  # slow to import, and work on ids does without it
 
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError("use gptkern.load_tokenizer or a model's tokenizer")
         self._vocabulary = vocabulary
         self._merger = tiktoken.Encoding(
             "gptkern", pat_str=_WORDS, mergeable_ranks=vocabulary.ranks, special_tokens={}
@@ -144,9 +146,8 @@ def _any_of(tokens: dict[str, AddedToken]) -> re.Pattern[str] | None:
     return re.compile("|".join(choices)) if choices else None
 
 
-def _check_text(text: object) -> None:
-    if not isinstance(text, str):
-        raise TypeError(f"text must be a string, not {_checks.describe(text)}")
+def _check_text(text: str) -> None:
+    _checks.text("text", text)
     try:
         text.encode()
     except UnicodeEncodeError as error:

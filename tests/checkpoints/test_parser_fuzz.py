@@ -71,7 +71,7 @@ def fuzz(load_damaged, rounds=ROUNDS):
         for seed in range(rounds):
             try:
                 model = load_damaged(random.Random(seed))
-                assert model([0]).shape == (1, model.config.n_outputs)
+                assert model([0]).shape == (1, model.config.n_classes or model.config.vocab_size)
             except CheckpointError:
                 refused += 1
         assert tracemalloc.get_traced_memory()[1] < 50e6

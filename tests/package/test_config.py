@@ -1,9 +1,11 @@
 import dataclasses
+import math
 
 import numpy as np
 import pytest
 
 from gptkern import Config
+from gptkern._shapes import tensor_shapes
 
 
 def test_parameter_counts_of_gpt2():
@@ -17,6 +19,16 @@ def test_parameter_counts_of_gpt2():
 def test_estimate_for_gpt3_does_not_overflow(integer):
     config = Config(*map(integer, (50257, 2048, 12288, 96, 96)))
     assert config.estimated_parameters == 174_588_899_328
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("qkv_bias", [False, True])
+@pytest.mark.parametrize(
+    "head", [{}, {"tie_weights": True}, {"n_classes": 3}, {"n_classes": 3, "head_bias": True}]
+)
+def test_the_count_is_that_of_the_tensors(bias, qkv_bias, head):
+    config = Config(101, 7, 10, 2, 3, qkv_bias=qkv_bias, bias=bias, hidden_dim=13, **head)
+    assert config.num_parameters == sum(math.prod(shape) for _, shape in tensor_shapes(config))
 
 
 def test_bytes_follow_the_dtype():

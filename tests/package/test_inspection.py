@@ -49,7 +49,7 @@ def test_the_lens_takes_any_array_of_the_right_width(tiny_model):
     assert tiny_model.logit_lens(hidden[:0]).shape == (0, 7, 300)
     with pytest.raises(ValueError, match=r"\(\.\.\., 48\), not \(3, 48, 7\)"):
         tiny_model.logit_lens(hidden.transpose(0, 2, 1))
-    with pytest.raises(TypeError, match="array of numbers"):
+    with pytest.raises(TypeError, match="array of real numbers"):
         tiny_model.logit_lens(tiny_model.inspect(IDS))
 
 

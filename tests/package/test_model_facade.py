@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import os
+import pickle
 import subprocess
 import sys
 
@@ -140,3 +141,53 @@ def test_distilgpt2_loads():
     model = GPT2.from_pretrained("distilbert/distilgpt2")
     assert model.config.num_parameters == 81_912_576
     assert model.next_tokens("The United States of", 1)[0].token == " America"
+
+
+def test_results_pickle_under_their_public_names(tiny_model):
+    results = [
+        tiny_model.config,
+        tiny_model.score("The cat"),
+        tiny_model.inspect([1, 2]),
+        tiny_model.next_tokens("The")[0],
+        tiny_model.word_surprisal("The")[0],
+    ]
+    for result in results:
+        data = pickle.dumps(result)
+        assert b"gptkern._" not in data
+        np.testing.assert_equal(vars(pickle.loads(data)), vars(result))
+    assert pickle.loads(pickle.dumps(tiny_model.tokenizer)).encode(" cat") == [291]
+
+
+def test_a_trace_prints_as_one_line(tiny_model):
+    shown = "<gptkern.Trace of 2 tokens: hidden (3, 2, 48), attention (2, 3, 2, 2)>"
+    assert repr(tiny_model.inspect([1, 2])) == shown
+
+
+@pytest.mark.parametrize(
+    ("kind", "maker"),
+    [
+        (GPT2, "from_pretrained"),
+        (gptkern.Tokenizer, "load_tokenizer"),
+        (gptkern.ops.Packed, "pack"),
+    ],
+)
+def test_a_private_constructor_names_the_public_way(kind, maker):
+    with pytest.raises(TypeError, match=maker):
+        kind("gpt2")
+
+
+def test_the_oracle_takes_start_and_end_from_the_tokenizer_too(
+    write_checkpoint, tiny_config, make_weights
+):
+    config = dataclasses.replace(tiny_config, bos_id=None, eos_id=None)
+    weights = make_weights(config)
+    weights["lm_head.weight"][299] = (
+        1.5
+        * weights["lm_head.weight"][
+            GPT2.from_state_dict(weights, config=config).generate_ids([[299]], 1)[0][0]
+        ]
+    )
+    folder = write_checkpoint(config, weights)
+    for model in (GPT2.from_pretrained(folder), gptkern.reference.GPT2.from_pretrained(folder)):
+        assert model.generate_ids([[]], 1, stop_at_eos=False) == [[299]]
+        assert model.generate_ids([[]], 1) == [[]]

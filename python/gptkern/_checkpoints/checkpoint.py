@@ -32,3 +32,7 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     tokenizer: TokenizerSource
     settings: Mapping[str, Any] = field(default_factory=dict)  # config.json, if there was one
+
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        """Copies of the tensors, which outlast the file."""
+        return {name: np.array(self.tensors[name], np.float32, order="C") for name in self.tensors}

@@ -18,7 +18,6 @@ from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Source, as_path
 from gptkern._errors import CheckpointError
 from gptkern._shapes import tensor_shapes
-from gptkern._text import TextCodec
 from gptkern.tokenizer import Tokenizer
 
 _OWN_FILES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
@@ -64,8 +63,8 @@ def convert(
 
 
 def _settings(checkpoint: Checkpoint) -> bytes:
-    text = TextCodec(checkpoint.config, checkpoint.tokenizer)
-    config = dataclasses.replace(checkpoint.config, bos_id=text.bos_id, eos_id=text.eos_id)
+    config, tokens = checkpoint.config, checkpoint.tokenizer
+    config = dataclasses.replace(config, bos_id=tokens.bos_id(config), eos_id=tokens.eos_id(config))
     settings = huggingface.settings_for(config, checkpoint.settings)
     return (json.dumps(settings, indent=2, sort_keys=True) + "\n").encode()
 

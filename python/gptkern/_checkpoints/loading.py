@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from gptkern import _checks
 from gptkern._checkpoints import book, huggingface, llmc, nanogpt, pytorch
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
+from gptkern._checkpoints.deduction import infer_config
 from gptkern._checkpoints.files import read_json_object, read_safetensors, read_start, reading
 from gptkern._checkpoints.hub import HubRepository
-from gptkern._checkpoints.inference import infer_config
 from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._checkpoints.places import (
     DEFAULT_MODEL,
@@ -29,7 +29,7 @@ from gptkern._errors import CheckpointError
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
-WEIGHT_FILES = (
+_WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -48,10 +48,7 @@ def load_weights(
     Block matrices are (in, out). A tied head, and biases that the model lacks, are left out.
     """
     checkpoint = open_checkpoint(source, revision, n_heads, None)
-    tensors = checkpoint.tensors
-    return checkpoint.config, {
-        name: np.array(tensors[name], np.float32, order="C") for name in tensors
-    }
+    return checkpoint.config, checkpoint.weights()
 
 
 def open_checkpoint(
@@ -69,7 +66,7 @@ def open_checkpoint(
 
     # Other formats speak for themselves, so a config.json beside one of their files is not theirs.
     settings = None
-    if (not layout.stated or path.name in WEIGHT_FILES) and (declared := _read_settings(place)):
+    if (not layout.stated or path.name in _WEIGHT_FILES) and (declared := _read_settings(place)):
         settings, layout = declared
     name = place if isinstance(place, HubRepository) else path
     config, tensors = _check(name, stored, layout, n_heads)
@@ -91,8 +88,8 @@ def open_state_dict(
 ) -> Checkpoint:
     if not isinstance(mapping, Mapping):
         raise TypeError(f"mapping must map names to tensors, not be {_checks.describe(mapping)}")
-    if config is not None and not isinstance(config, Config):
-        raise TypeError(f"config must be a gptkern.Config, not {_checks.describe(config)}")
+    if config is not None:
+        _checks.instance("config", config, Config)
     name = "the state dict"
     with reading(name):
         stored, layout = _recognise(mapping)
@@ -124,7 +121,7 @@ def _read_settings(place: Place) -> tuple[dict[str, Any], Layout] | None:
 
 
 def _find_weights(place: Place) -> Path:
-    if path := place.find(*WEIGHT_FILES):
+    if path := place.find(*_WEIGHT_FILES):
         return path
     with reading(place):
         files = sorted(place.path.iterdir()) if isinstance(place, Folder) else []

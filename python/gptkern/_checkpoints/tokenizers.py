@@ -68,10 +68,15 @@ class TokenizerSource:
                 ) from error
         return self._files
 
-    def eot_id(self) -> int | None:
-        if self._eot_id is None and self.at_hand:
-            return self.load().eot_id
-        return self._eot_id
+    def eos_id(self, config: Config) -> int | None:
+        """The config's, or else end-of-text if the model has that id. Needs no network."""
+        if config.eos_id is not None:
+            return config.eos_id
+        eot_id = self.load().eot_id if self._eot_id is None and self.at_hand else self._eot_id
+        return eot_id if eot_id is not None and eot_id < config.vocab_size else None
+
+    def bos_id(self, config: Config) -> int | None:
+        return self.eos_id(config) if config.bos_id is None else config.bos_id
 
     def load(self) -> Tokenizer:
         if self._tokenizer is None:

@@ -16,8 +16,7 @@ from gptkern.tokenizer import Tokenizer
 
 
 def untrained(config: Config, seed: int, tokenizer: Tokenizer | Source | None) -> Checkpoint:
-    if not isinstance(config, Config):
-        raise TypeError(f"config must be a gptkern.Config, not {_checks.describe(config)}")
+    _checks.instance("config", config, Config)
     weights = _InitialWeights(config, _checks.integer("seed", seed, 0, 2**64 - 1))
     return Checkpoint(config, weights, TokenizerSource.alone("a random model", config, tokenizer))
 

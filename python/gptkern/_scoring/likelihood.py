@@ -1,22 +1,18 @@
 """The log-likelihood of continuations, by the conventions of lm-evaluation-harness."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _checks
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
+from gptkern._loaded import LoadedModel
 
 _Ids: TypeAlias = NDArray[np.int32]
 
 
-def loglikelihood(model: GPT2, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, bool]]:
+def loglikelihood(model: LoadedModel, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, bool]]:
     model._require_language_head("score")
     if isinstance(pairs, str | bytes) or not np.iterable(pairs):
         raise TypeError(
@@ -26,7 +22,9 @@ def loglikelihood(model: GPT2, pairs: Iterable[tuple[str, str]]) -> list[tuple[f
     return loglikelihood_ids(model, encoded)
 
 
-def loglikelihood_ids(model: GPT2, pairs: Sequence[tuple[_Ids, _Ids]]) -> list[tuple[float, bool]]:
+def loglikelihood_ids(
+    model: LoadedModel, pairs: Sequence[tuple[_Ids, _Ids]]
+) -> list[tuple[float, bool]]:
     """Each context has at least one id, and is cut on the left to fit with its continuation."""
     results = [(0.0, True)] * len(pairs)
     longest = model.config.context_length + 1
@@ -48,7 +46,7 @@ def loglikelihood_ids(model: GPT2, pairs: Sequence[tuple[_Ids, _Ids]]) -> list[t
     return results
 
 
-def _encode(model: GPT2, name: str, pair: object) -> tuple[_Ids, _Ids]:
+def _encode(model: LoadedModel, name: str, pair: object) -> tuple[_Ids, _Ids]:
     if not (
         isinstance(pair, tuple | list)
         and len(pair) == 2

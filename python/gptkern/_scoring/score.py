@@ -1,21 +1,17 @@
 """Scores each token of texts or of rows of ids."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _checks
+from gptkern._loaded import LoadedModel
 from gptkern._rows import end_to_end
 from gptkern._scoring.windows import check_stride, plan_windows
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
 
 __all__ = ["Score"]
 
@@ -61,7 +57,7 @@ class RowScores(NamedTuple):
     marked: NDArray[np.float32]
 
 
-def score_texts(model: GPT2, texts: list[str], bos: bool, stride: int | None) -> list[Score]:
+def score_texts(model: LoadedModel, texts: list[str], bos: bool, stride: int | None) -> list[Score]:
     start = [model._text.start_id("pass bos=False")] if _checks.flag("bos", bos) else []
     encoded = [model.tokenizer.encode_with_offsets(text) for text in texts]
     rows = [model._text.checked(start + ids) for ids, _ in encoded]
@@ -72,14 +68,14 @@ def score_texts(model: GPT2, texts: list[str], bos: bool, stride: int | None) ->
     ]
 
 
-def score_ids(model: GPT2, rows: object, stride: int | None) -> list[Score]:
+def score_ids(model: LoadedModel, rows: object, stride: int | None) -> list[Score]:
     checked = _checks.token_rows("rows", rows, model.config.vocab_size)
     results = score_rows(model, checked, stride)
     return [_summarise(model, *pair, None) for pair in zip(checked, results, strict=True)]
 
 
 def score_rows(
-    model: GPT2,
+    model: LoadedModel,
     rows: Sequence[NDArray[np.int32]],
     stride: int | None,
     marked: NDArray[np.bool_] | None = None,
@@ -106,7 +102,7 @@ def score_rows(
 
 
 def _summarise(
-    model: GPT2, row: NDArray[np.int32], scores: RowScores, offsets: NDArray[np.int64] | None
+    model: LoadedModel, row: NDArray[np.int32], scores: RowScores, offsets: NDArray[np.int64] | None
 ) -> Score:
     ids = row[1:]
     loss = -float(scores.logprobs.mean(dtype=np.float64)) if len(ids) else math.nan

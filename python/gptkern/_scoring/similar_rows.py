@@ -1,22 +1,17 @@
 """Scores rows that begin like their neighbours, without running those beginnings again."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._loaded import LoadedModel
 from gptkern._scoring.score import RowScores, score_rows
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
 
 
 def score_similar_rows(
-    model: GPT2, rows: Sequence[NDArray[np.int32]], marked: NDArray[np.bool_]
+    model: LoadedModel, rows: Sequence[NDArray[np.int32]], marked: NDArray[np.bool_]
 ) -> list[RowScores]:
     """What `score_rows` gives. The engine shares the ids that are left as context."""
     length = model.config.context_length

@@ -1,23 +1,19 @@
 """Surprisal by word, with and without the correction for where GPT-2 puts the space."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._loaded import LoadedModel
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
 from gptkern._scoring.score import RowScores, score_rows
 from gptkern._scoring.similar_rows import score_similar_rows
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
 
 
 @dataclass(frozen=True)
@@ -42,11 +38,11 @@ class _Boundaries(NamedTuple):
 
 
 _NO_START = "a first word's surprisal is measured after one"
-_boundaries: WeakKeyDictionary[GPT2, _Boundaries] = WeakKeyDictionary()
+_boundaries: WeakKeyDictionary[LoadedModel, _Boundaries] = WeakKeyDictionary()
 
 
 def word_surprisal(
-    model: GPT2, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None
+    model: LoadedModel, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None
 ) -> list[list[Word]]:
     """Each text's words. `advance` hears how many of the texts' characters are done."""
     model._require_language_head("score")
@@ -60,7 +56,7 @@ def word_surprisal(
     return [list(known[text]) for text in texts]
 
 
-def _score(model: GPT2, texts: list[str]) -> Iterator[list[Word]]:
+def _score(model: LoadedModel, texts: list[str]) -> Iterator[list[Word]]:
     start = np.array([model._text.start_id(_NO_START)], np.int32)
     words = [text.split() for text in texts]
     tokens = [
@@ -91,7 +87,7 @@ def _sum_by_word(words: list[str], counts: list[int], scores: RowScores) -> list
     ]
 
 
-def _find_boundaries(model: GPT2) -> _Boundaries:
+def _find_boundaries(model: LoadedModel) -> _Boundaries:
     if model not in _boundaries:
         tokenizer = model.tokenizer
         marked = np.zeros(model.config.vocab_size, bool)

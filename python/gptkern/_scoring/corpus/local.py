@@ -11,6 +11,7 @@ from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._scoring.corpus import manifest
 from gptkern._scoring.corpus.rows import Part, score_part
+from gptkern._shapes import attention_scales
 from gptkern.model import GPT2
 
 
@@ -45,7 +46,7 @@ def _digest(checkpoint: Checkpoint, model: GPT2) -> str:
     """Of all that decides the scores. Manifests store it, so what goes in may never change."""
     config, tokenizer = model.config, model.tokenizer
     start_id = model._text.start_id("a document is scored after one")
-    scales = [f"{scale:.6g}" for scale in config.attention_scales]
+    scales = [f"{scale:.6g}" for scale in attention_scales(config)]
     settings = [config.n_heads, config.eps, config.activation, scales, start_id]
     tokens = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]
     digest = hashlib.sha256(json.dumps([settings, tokens]).encode())
