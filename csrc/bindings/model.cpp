@@ -92,7 +92,7 @@ std::unique_ptr<Generation> generate(Model& model, const Array<Token>& ids,
                                      const Array<std::uint64_t>& seeds) {
   const auto tokens = copied(ids);
   const GenerationOptions options{
-      max_new_tokens, use_cache, eos_id, {n_choices, temperature, top_k, top_p}};
+      max_new_tokens, use_cache, eos_id, {n_choices, temperature, top_k, top_p}, drafting_from_environment()};
   return std::make_unique<Generation>(model, split_rows(tokens, copied(lengths)), copied(seeds),
                                       options);
 }

@@ -50,6 +50,7 @@ struct Capacity {
   Index sequences;    // generated side by side
   Index positions;    // in all their caches together, unless one sequence alone needs more
   Index steps_ahead;  // the most that run_steps takes in one call
+  bool drafts = false;  // whether it has load_draft
 };
 
 class Backend {
@@ -64,6 +65,8 @@ class Backend {
   virtual std::unique_ptr<Embedding> load_embedding(const MatrixView& tokens,
                                                     const MatrixView& positions,
                                                     const Head* tied) = 0;
+  // A rough copy that is quicker to run; see drafting.h.
+  virtual std::unique_ptr<Linear> load_draft(const Linear&) { return nullptr; }
   virtual std::unique_ptr<Cache> make_cache(Index positions) = 0;
 
   // Sets the batch that the calls below work on. It stays alive and unchanged until they end.
@@ -85,10 +88,10 @@ class Backend {
   // `marked` is null, or has a flag for each of the head's columns.
   virtual void score(Buffer stream, const Head& head, const Token* targets, const bool* marked,
                      TokenScore* out) = 0;
-  // Picks a token for each sequence (each has one output row), for run_steps to return.
+  // Picks a token for each, for run_steps to return. Only checking guesses gives a sequence several.
   virtual void pick(Buffer stream, const Head& head, const Sampling& sampling) = 0;
 
-  // Runs `step`, a pass that ends in pick(sampling), and returns the tokens: (steps, sequences).
+  // Runs `step`, a pass that ends in pick(sampling), and returns the tokens: (steps, outputs).
   // When `most` is above 1, every sequence has one row and a cache with room, and the backend may
   // feed the tokens back for up to `most` steps in all without returning to the host.
   virtual std::span<const Token> run_steps(Index most, const Sampling& sampling,

@@ -29,13 +29,14 @@ struct Sequence {
 
   // A sampled token depends on nothing but these and the logits.
   std::uint64_t seed = 0;
-  Index generated = 0;
+  Index generated = 0;  // tokens before that of the first output row
 };
 
 struct Batch {
   std::vector<Token> tokens;
   std::vector<Sequence> sequences;
   Index outputs = 0;
+  bool draft = false;  // its picks are only guesses, so it may be rough
 
   Index rows() const { return static_cast<Index>(tokens.size()); }
 
@@ -43,6 +44,7 @@ struct Batch {
     tokens.clear();
     sequences.clear();
     outputs = 0;
+    draft = false;
   }
 
   // Appends `sequence`, filling in where its rows are.

@@ -1,6 +1,7 @@
 #include "core/generation.h"
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 
 #include "core/errors.h"
@@ -35,15 +36,94 @@ Generation::NewTokens Generation::advance() {
   NewTokens news;
   if (unfinished_ == 0) return news;
   admit();
-  const Index most = fill_batch();
-  Backend& backend = model_.backend();
-  const auto tokens = backend.run_steps(most, options_.sampling, [this] {
+  const Index room = room_for_guesses();
+  const bool drafts = should_draft(room);
+  const auto start = std::chrono::steady_clock::now();
+  const auto seconds = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  if (drafts) {
+    // Equal rounds, so that the last is not a check of next to nothing.
+    const Index rounds = room / (kGuesses + 1) + 1;
+    guess(room / rounds);
+    check_guesses(news);
+    account_.add_round(seconds(), double(news.size()) / double(active_.size()));
+  } else {
+    step(news);
+    if (room > 0) account_.add_plain_step(seconds());
+  }
+  return news;
+}
+
+void Generation::step(NewTokens& news) {
+  const auto tokens = run_batch(fill_batch());
+  const std::size_t width = batch_.sequences.size();
+  for (std::size_t i = 0; i < tokens.size(); ++i) append(active_[i % width], tokens[i], news);
+}
+
+std::span<const Token> Generation::run_batch(Index most_steps) {
+  return model_.backend().run_steps(most_steps, options_.sampling, [this] {
     model_.forward(batch_);
     model_.backend().pick(Buffer::stream, model_.head(), options_.sampling);
   });
-  const std::size_t width = batch_.sequences.size();
-  for (std::size_t i = 0; i < tokens.size(); ++i) append(active_[i % width], tokens[i], news);
-  return news;
+}
+
+// `ids` stand `ahead` positions after those that the row's cache is known to hold.
+void Generation::add_to_batch(const Row& row, std::span<const Token> ids, Index ahead,
+                              Index outputs) {
+  batch_.add(ids, {.start = row.cached + ahead,
+                   .outputs = outputs,
+                   .cache = row.cache.get(),
+                   .seed = row.seed,
+                   .generated = row.generated() + ahead});
+}
+
+// How many guesses every active row's cache could take after its last token.
+Index Generation::room_for_guesses() const {
+  if (!capacity_.drafts || std::ssize(active_) > kDraftedSequences) return 0;
+  Index room = model_.shape().context_length;
+  for (const Index index : active_) {
+    const Row& row = rows_[index];
+    const bool decoding = row.cache && row.cached + 1 == std::ssize(row.tokens);
+    room = std::min(room, decoding ? row.reserved - row.cached - 1 : 0);
+  }
+  return room;
+}
+
+bool Generation::should_draft(Index room) {
+  if (room == 0 || options_.drafting == Drafting::never) return false;
+  if (options_.drafting == Drafting::always) return model_.ready_to_draft(kStepsWorthADraft);
+  return model_.ready_to_draft(room) && account_.pays();
+}
+
+// The draft reads the real keys and values, and adds rough ones that the check overwrites.
+void Generation::guess(Index count) {
+  for (const Index index : active_) rows_[index].guesses.assign(1, rows_[index].tokens.back());
+  for (Index ahead = 0; ahead < count; ++ahead) {
+    batch_.clear();
+    batch_.draft = true;
+    for (const Index index : active_) {
+      add_to_batch(rows_[index], std::span(rows_[index].guesses).last(1), ahead, 1);
+    }
+    const Token* token = run_batch(1).data();
+    for (const Index index : active_) rows_[index].guesses.push_back(*token++);
+  }
+}
+
+// Each pick is what a plain step would give, as long as the guesses before it were right.
+void Generation::check_guesses(NewTokens& news) {
+  batch_.clear();
+  for (const Index index : active_) {
+    add_to_batch(rows_[index], rows_[index].guesses, 0, std::ssize(rows_[index].guesses));
+  }
+  const Token* picks = run_batch(1).data();
+  for (const Index index : active_) {
+    const std::vector<Token>& guesses = rows_[index].guesses;
+    for (std::size_t i = 0; i < guesses.size() && (i == 0 || guesses[i] == picks[i - 1]); ++i) {
+      append(index, picks[i], news);
+    }
+    picks += guesses.size();
+  }
 }
 
 // A cache is no use to a row that takes one step, or whose window slides from the start.
@@ -79,11 +159,7 @@ Index Generation::fill_batch() {
     // The two loops differ only here: feed what the cache lacks, or else the whole window.
     const Index count = std::min(length - row.cached, model_.shape().context_length);
     if (batch_.rows() > 0 && batch_.rows() + count > capacity_.batch_rows) break;
-    batch_.add(std::span(row.tokens).last(count), {.start = row.cached,
-                                                   .outputs = 1,
-                                                   .cache = row.cache.get(),
-                                                   .seed = row.seed,
-                                                   .generated = row.generated()});
+    add_to_batch(row, std::span(row.tokens).last(count), 0, 1);
     most = std::min(most, row.cache && count == 1 ? row.reserved - row.cached : 1);
   }
   return most;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/drafting.h"
 #include "core/model.h"
 
 namespace gptkern {
@@ -17,6 +18,7 @@ struct GenerationOptions {
   bool use_cache = true;
   std::optional<Token> eos;
   Sampling sampling;
+  Drafting drafting = Drafting::never;
 };
 
 // Holds the model's turn for one step at a time, so that several can be under way at once.
@@ -28,7 +30,7 @@ class Generation {
              std::span<const std::uint64_t> seeds, const GenerationOptions& options);
 
   bool done();
-  // Runs a step, or as many as the backend takes at once.
+  // Runs a step, or as many as the backend or a draft takes at once.
   NewTokens advance();
   void stop(Index row);
   // Runs to the end, and returns each row's new tokens.
@@ -43,13 +45,21 @@ class Generation {
     std::unique_ptr<Cache> cache;
     Index reserved = 0;  // positions that the cache has room for
     Index cached = 0;    // and that it holds
+    std::vector<Token> guesses;  // the last of `tokens`, then what a draft thinks will follow
 
     Index generated() const { return std::ssize(tokens) - prompt_length; }
   };
 
   Index positions_needed(const Row& row) const;
   void admit();
+  Index room_for_guesses() const;
+  bool should_draft(Index room);
+  void step(NewTokens& news);
   Index fill_batch();
+  void guess(Index count);
+  void check_guesses(NewTokens& news);
+  void add_to_batch(const Row& row, std::span<const Token> ids, Index ahead, Index outputs);
+  std::span<const Token> run_batch(Index most_steps);
   void append(Index index, Token token, NewTokens& news);
   void drop_cache(Row& row);
   void retire(Index index);
@@ -63,6 +73,7 @@ class Generation {
   Index unfinished_ = 0;
   Index reserved_ = 0;
   Batch batch_;
+  DraftAccount account_;
 };
 
 }  // namespace gptkern

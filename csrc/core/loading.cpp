@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/drafting.h"
 #include "core/errors.h"
 #include "core/model.h"
 
@@ -104,6 +105,23 @@ void Model::load_block(const Fetch& fetch, Index layer) {
   block.attention_out = load("attn.c_proj", width, width, "");
   block.expand = load("mlp.c_fc", width, shape_.hidden_dim, prefix + "ln_2");
   block.contract = load("mlp.c_proj", shape_.hidden_dim, width, "");
+}
+
+bool Model::ready_to_draft(Index steps_ahead) {
+  if (draft_tried_) return !draft_blocks_.empty();
+  if (++undrafted_steps_ + steps_ahead < kStepsWorthADraft) return false;
+  try {
+    std::vector<Block> copies;
+    for (const Block& block : blocks_) {
+      copies.push_back({backend_->load_draft(*block.qkv), backend_->load_draft(*block.attention_out),
+                        backend_->load_draft(*block.expand), backend_->load_draft(*block.contract)});
+    }
+    draft_blocks_ = std::move(copies);
+  } catch (const OutOfMemory&) {
+    // Generation needs no draft.
+  }
+  draft_tried_ = true;
+  return !draft_blocks_.empty();
 }
 
 }  // namespace gptkern

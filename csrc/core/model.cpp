@@ -14,7 +14,7 @@ void Model::forward(const Batch& batch, const std::function<void(Index)>& watch)
   backend.embed(*embedding_, stream);
   if (watch) watch(0);
   for (Index layer = 0; layer < shape_.n_layers(); ++layer) {
-    const Block& block = blocks_[layer];
+    const Block& block = (batch.draft ? draft_blocks_ : blocks_)[layer];
     backend.norm_linear(stream, *block.qkv, qkv, Activation::none);
     // Of the other rows, the last block needs only the keys and values.
     if (layer + 1 == shape_.n_layers()) backend.keep_outputs(stream);

@@ -46,6 +46,9 @@ class Model {
   const Head& head() const { return *head_; }
   // Leaves the batch's output rows in Buffer::stream. `watch` is called with how many blocks ran.
   void forward(const Batch& batch, const std::function<void(Index)>& watch = nullptr);
+  // Whether draft batches can run. The copy is made once the steps that could have used it, this
+  // one included, and `steps_ahead` more are worth its making.
+  bool ready_to_draft(Index steps_ahead);
 
  private:
   struct Block {
@@ -62,6 +65,9 @@ class Model {
   std::unique_ptr<Head> head_;
   std::unique_ptr<Embedding> embedding_;
   std::vector<Block> blocks_;
+  std::vector<Block> draft_blocks_;
+  Index undrafted_steps_ = 0;
+  bool draft_tried_ = false;
 };
 
 }  // namespace gptkern

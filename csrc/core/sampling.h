@@ -24,10 +24,26 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
   return x ^ (x >> 31);
 }
 
-// A uniform draw in [0, 1). It has no state, so threads and batch neighbours cannot change it.
-constexpr double uniform_draw(std::uint64_t seed, Index generated) {
-  const std::uint64_t count = static_cast<std::uint64_t>(generated) + 1;
-  return static_cast<double>(scramble(scramble(seed) + count * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
-}
+// Sampling is a race. Each kept token waits -log(1 - uniform) / weight, and the first to arrive has
+// won with a chance in proportion to its weight. A small change in the logits seldom changes the
+// winner, so a draft, another number type or another device mostly draws the same token.
+//
+// The draws have no state, so threads and batch neighbours cannot change them.
+class Race {
+ public:
+  constexpr Race(std::uint64_t seed, Index generated) : key_(mix(scramble(seed), generated)) {}
+
+  // Strictly between 0 and 1.
+  constexpr double uniform(Token id) const {
+    return static_cast<double>(static_cast<std::int64_t>(mix(key_, id) >> 11 | 1)) * 0x1p-53;
+  }
+
+ private:
+  static constexpr std::uint64_t mix(std::uint64_t key, Index count) {
+    return scramble(key + (static_cast<std::uint64_t>(count) + 1) * 0x9e3779b97f4a7c15);
+  }
+
+  std::uint64_t key_;
+};
 
 }  // namespace gptkern

@@ -15,6 +15,8 @@ namespace {
 constexpr Index kBatchRows = 768;
 constexpr Index kSequences = 48;
 constexpr Index kCacheBytes = Index{2} << 30;
+// Enough for GPT-2 large. Memory is what limits larger models, so they get no second copy.
+constexpr double kMostDraftBytes = 1e9;
 
 using SharedMatrix = std::shared_ptr<const PackedMatrix>;
 
@@ -47,7 +49,7 @@ class CpuBackend : public Backend {
       : shape_(shape), dtype_(dtype), team_(threads), attention_(shape, dtype) {}
 
   Capacity capacity() const override {
-    return {kBatchRows, kSequences, kCacheBytes / attention_.bytes_per_position(), 1};
+    return {kBatchRows, kSequences, kCacheBytes / attention_.bytes_per_position(), 1, drafts()};
   }
 
   std::unique_ptr<Linear> load_linear(const LinearView& view) override {
@@ -75,6 +77,13 @@ class CpuBackend : public Backend {
     embedding->positions.resize(positions.rows * positions.columns);
     positions.copy_to(embedding->positions.data());
     return embedding;
+  }
+
+  std::unique_ptr<Linear> load_draft(const Linear& linear) override {
+    const PackedMatrix& matrix = matrix_of(linear);
+    auto draft = std::make_unique<CpuLinear>();
+    draft->matrix = std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
+    return draft;
   }
 
   std::unique_ptr<Cache> make_cache(Index positions) override {
@@ -142,19 +151,25 @@ class CpuBackend : public Backend {
     const Index stride = matrix.panels() * kPanelColumns, needed = logits_needed(sampling);
     const Rows logits{logits_.reserve(rows_ * stride), rows_, stride};
     auto& screen = static_cast<const CpuHead&>(head).screen;
-    if (!screen && Screen::suits(matrix, needed)) {
+    if (!screen && Screen::suits(matrix, batch_->draft ? 1 : needed)) {
       screen = std::make_unique<Screen>(team_, arena_, matrix);
     }
-    product_.prepare(team_, view(stream), matrix);
-    if (!screen ||
-        !screen->find_largest(team_, view(stream), product_, sampling.choices, needed, logits)) {
-      product_.store(team_, {logits.data, stride, matrix.columns(), matrix.bias()});
+    if (screen && batch_->draft) {
+      screen->estimate(team_, view(stream), sampling.choices, &logits);
+    } else {
+      product_.prepare(team_, view(stream), matrix);
+      if (!screen ||
+          !screen->find_largest(team_, view(stream), product_, sampling.choices, needed, logits)) {
+        product_.store(team_, {logits.data, stride, matrix.columns(), matrix.bias()});
+      }
+    }
+    races_.clear();
+    for (const Sequence& sequence : batch_->sequences) {
+      for (Index i = 0; i < sequence.outputs; ++i) races_.emplace_back(sequence.seed, sequence.generated + i);
     }
     picked_.resize(rows_);
     team_.run(rows_, kChoiceScratch * sampling.choices, [&](Index row, float* scratch) {
-      const Sequence& sequence = batch_->sequences[row];
-      picked_[row] = choose_token(team_.kernels, logits[row], sampling,
-                                  uniform_draw(sequence.seed, sequence.generated), scratch);
+      picked_[row] = choose_token(team_.kernels, logits[row], sampling, races_[row], scratch);
     });
   }
 
@@ -178,6 +193,12 @@ class CpuBackend : public Backend {
   }
 
  private:
+  bool drafts() const {
+    const Index width = shape_.emb_dim, hidden = shape_.hidden_dim;
+    const double bytes = double(shape_.n_layers()) * double(width) * double(4 * width + 2 * hidden);
+    return dtype_ != DType::int8 && bytes <= kMostDraftBytes && hidden <= kMaxInt8Channels;
+  }
+
   SharedMatrix pack(const MatrixView& matrix, const PackOptions& options) {
     return std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), options);
   }
@@ -219,6 +240,7 @@ class CpuBackend : public Backend {
   Index rows_ = 0;
   bool outputs_only_ = false;
   std::vector<Index> positions_;
+  std::vector<Race> races_;
   std::vector<Token> picked_;
 };
 

@@ -44,8 +44,9 @@ std::span<Entry> top_entries(std::span<const float> logits, Index count, Entry* 
   return {entries, entries + size};
 }
 
-// The entry at which the likeliest ones reach `wanted` together. It halves instead of sorting.
-Entry crossing_entry(std::span<Entry> entries, double wanted) {
+// The entry at which the likeliest ones reach `wanted` together; those are moved in front of it.
+// It halves instead of sorting.
+const Entry* crossing_entry(std::span<Entry> entries, double wanted) {
   while (entries.size() > 1) {
     const std::size_t half = entries.size() / 2;
     std::ranges::nth_element(entries, entries.begin() + half, likelier);
@@ -53,51 +54,61 @@ Entry crossing_entry(std::span<Entry> entries, double wanted) {
     entries = upper >= wanted ? entries.first(half) : entries.subspan(half);
     if (upper < wanted) wanted -= upper;
   }
-  return entries[0];
+  return entries.data();
 }
 
-// Walks the tokens in order of id until their weights pass the draw.
-Token draw_from(std::span<const Entry> entries, double draw) {
-  double left = draw * mass(entries);
-  for (const Entry& entry : entries) {
-    if ((left -= entry.weight) < 0) return entry.id;
+// The token that leads a race so far.
+class Leader {
+ public:
+  explicit Leader(Race race) : race_(race) {}
+
+  void meet(Token id, float weight) {
+    // -log(1 - u) is at least u, which spares nearly every logarithm.
+    const double uniform = race_.uniform(id);
+    if (weight <= speed_ * uniform) return;
+    const double speed = weight / -std::log1p(-uniform);
+    if (speed <= speed_) return;
+    speed_ = speed;
+    id_ = id;
   }
-  return std::ranges::min(entries, likelier).id;  // reached only by rounding
+
+  Token id() const { return id_; }
+
+ private:
+  Race race_;
+  double speed_ = 0;
+  Token id_ = 0;
+};
+
+// The winner among those that top-p keeps, of `total` weight before it.
+Token draw_from(std::span<Entry> entries, double total, float top_p, Race race) {
+  const Entry* end = top_p < 1 ? crossing_entry(entries, top_p * total) + 1 : entries.data() + entries.size();
+  Leader leader(race);
+  for (const Entry* entry = entries.data(); entry != end; ++entry) leader.meet(entry->id, entry->weight);
+  return leader.id();
 }
 
 Token sample_top_k(const Kernels& kernels, std::span<const float> logits, float peak,
-                   const Sampling& sampling, double draw, float* weights, Entry* room) {
-  auto entries = top_entries(logits, sampling.top_k, room);
+                   const Sampling& sampling, Race race, float* weights, Entry* room) {
+  const auto entries = top_entries(logits, sampling.top_k, room);
   std::ranges::transform(entries, weights, &Entry::logit);
   kernels.weigh(weights, std::ssize(entries), peak, sampling.temperature, weights);
   for (Entry& entry : entries) entry.weight = *weights++;
-  if (sampling.top_p < 1) {
-    const Entry last = crossing_entry(entries, sampling.top_p * mass(entries));
-    const auto cut_off = [&](const Entry& entry) { return likelier(last, entry); };
-    entries = {entries.begin(), std::remove_if(entries.begin(), entries.end(), cut_off)};
-    std::ranges::sort(entries, {}, &Entry::id);
-  }
-  return draw_from(entries, draw);
+  return draw_from(entries, mass(entries), sampling.top_p, race);
 }
 
 Token sample_all(const Kernels& kernels, std::span<const float> logits, float peak,
-                 const Sampling& sampling, double draw, float* weights, Entry* room) {
+                 const Sampling& sampling, Race race, float* weights, Entry* room) {
   const Index count = std::ssize(logits);
   const float total = kernels.weigh(logits.data(), count, peak, sampling.temperature, weights);
-  const auto gather = [&](auto keeps) {
-    Entry* end = room;
-    for (Token id = 0; id < count; ++id) {
-      *end = {logits[id], id, weights[id]};
-      end += keeps(*end);
-    }
-    return std::span(room, end);
-  };
-  if (sampling.top_p >= 1) return draw_from(gather([](const Entry&) { return true; }), draw);
   // The tokens below this weigh less together than what top-p leaves out. The best one weighs 1.
   const float floor = std::min(1.f, (1 - sampling.top_p) * total / static_cast<float>(count));
-  const auto heavy = gather([&](const Entry& entry) { return entry.weight >= floor; });
-  const Entry last = crossing_entry(heavy, double{sampling.top_p} * total);
-  return draw_from(gather([&](const Entry& entry) { return !likelier(last, entry); }), draw);
+  Entry* end = room;
+  for (Token id = 0; id < count; ++id) {
+    *end = {logits[id], id, weights[id]};
+    end += end->weight >= floor;
+  }
+  return draw_from({room, end}, total, sampling.top_p, race);
 }
 
 }  // namespace
@@ -107,7 +118,7 @@ Index logits_needed(const Sampling& sampling) {
   return sampling.top_k > 0 ? std::min(sampling.top_k, sampling.choices) : sampling.choices;
 }
 
-Token choose_token(const Kernels& kernels, const float* row, const Sampling& sampling, double draw,
+Token choose_token(const Kernels& kernels, const float* row, const Sampling& sampling, Race race,
                    float* scratch) {
   const std::span logits(row, sampling.choices);
   const float peak = kernels.maximum(row, sampling.choices);
@@ -121,7 +132,7 @@ Token choose_token(const Kernels& kernels, const float* row, const Sampling& sam
   }
   Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);
   const auto sample = needed < sampling.choices ? sample_top_k : sample_all;
-  return sample(kernels, logits, peak, sampling, draw, scratch, room);
+  return sample(kernels, logits, peak, sampling, race, scratch, room);
 }
 
 }  // namespace gptkern::cpu

@@ -11,7 +11,7 @@ Index logits_needed(const Sampling& sampling);
 
 // `draw` is in [0, 1). `scratch` holds kChoiceScratch floats for each of the choices.
 Token choose_token(const Kernels& kernels, const float* logits, const Sampling& sampling,
-                   double draw, float* scratch);
+                   Race race, float* scratch);
 
 constexpr Index kChoiceScratch = 4;
 

@@ -57,6 +57,11 @@ PanelSource panels_of(const MatrixView& matrix) {
   return {matrix.rows, matrix.columns, read};
 }
 
+PanelSource panels_of(const PackedMatrix& matrix) {
+  const auto read = [&matrix](Index panel, float* out) { matrix.read_panel(panel, out); };
+  return {matrix.weights().channels, matrix.columns(), read};
+}
+
 PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
                            const PackOptions& options)
     : columns_(source.columns) {

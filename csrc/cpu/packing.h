@@ -79,4 +79,7 @@ class PackedMatrix {
   std::vector<Rounding> roundings_;
 };
 
+// For float32 and bfloat16. Its centre, if it has one, is left out.
+PanelSource panels_of(const PackedMatrix& matrix);
+
 }  // namespace gptkern::cpu

@@ -57,10 +57,8 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
   const Index channels = head.weights().channels;
   std::vector<float> kept(channels, 1);
   for (const Index k : exact_channels_) kept[k] = 0;
-  const PanelSource stored{channels, head.columns(),
-                           [&](Index panel, float* out) { head.read_panel(panel, out); }};
   rounded_ = std::make_unique<PackedMatrix>(
-      team, arena, stored,
+      team, arena, panels_of(head),
       PackOptions{.dtype = DType::int8, .centre = true, .kept_channels = kept.data()});
 
   // A sum of K products errs by at most K 2^-24 |w| |x|. Twice that, and 128 more, leaves room for
@@ -109,7 +107,6 @@ bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index ch
   return true;
 }
 
-// Finds the largest estimate in each panel of each row, and writes them `all` if asked.
 void Screen::estimate(Team& team, ConstRows x, Index choices, const Rows* all) {
   const Kernels& kernels = team.kernels;
   const Weights& head = head_.weights();

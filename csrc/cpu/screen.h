@@ -24,12 +24,15 @@ class Screen {
   bool find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,
                     Rows logits);
 
+  // Estimates the logits, less a constant for each row. Keeps the largest of each panel, and writes
+  // them `all` unless that is null.
+  void estimate(Team& team, ConstRows x, Index choices, const Rows* all);
+
  private:
   struct Candidate {
     Index row, panel;
   };
 
-  void estimate(Team& team, ConstRows x, Index choices, const Rows* all);
   void select(Index row, Index choices, Index keep, const float* estimates);
 
   const PackedMatrix& head_;

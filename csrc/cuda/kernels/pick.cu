@@ -23,9 +23,9 @@ struct Shared {
   unsigned bins[kBins];
 };
 
-// Grows as x falls. The two zeros are equal, and NaN is as low as -inf.
+// Grows as x falls, from above 0. The two zeros are equal.
 GPTKERN_DEVICE unsigned descending(float x) {
-  const unsigned bits = __float_as_uint(fmaxf(x, -INFINITY) + 0.0f);
+  const unsigned bits = __float_as_uint(x + 0.0f);
   return bits >> 31 ? bits : bits ^ 0x7fffffff;
 }
 
@@ -42,15 +42,16 @@ GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
   }
 }
 
-GPTKERN_DEVICE Token likeliest(const float* logits, int count, Shared& shared) {
-  float best = -INFINITY;
-  int best_id = 0;
-  each_logit(logits, count, [&](float x, int id) {
-    if (x > best) best = x, best_id = id;
-  });
+// The first id with the largest value(logit, id). As in NumPy and PyTorch, NaN counts as the largest.
+template <class Value>
+GPTKERN_DEVICE Token largest(const float* logits, int count, Value value, Shared& shared) {
   const auto lower = [](Key a, Key b) { return a < b ? a : b; };
-  const Key key = Key{descending(best)} << 32 | best_id;
-  return static_cast<Token>(reduce_block(key, kLastKey, lower, shared.of_warps));
+  Key best = kLastKey;
+  each_logit(logits, count, [&](float x, int id) {
+    const float own = value(x, id);
+    best = lower(best, Key{own == own ? descending(own) : 0} << 32 | id);
+  });
+  return static_cast<Token>(reduce_block(best, kLastKey, lower, shared.of_warps));
 }
 
 // The first lane at which the running sum of `own` reaches `target`, or -1. The lanes before it are
@@ -98,33 +99,11 @@ class Sampler {
            [&](float x) { return __float2uint_rn(odds(x) * unit); });
   }
 
-  // The kept token at which the probabilities, summed by rising id, pass `uniform`. Each round
-  // gives every warp a part of the ids that are left, and keeps one part.
-  GPTKERN_DEVICE Token draw(double uniform) const {
-    const int warps = blockDim.x / 32;
-    int first = 0, end = count_;
-    Mass target = 0;
-    while (end - first > 1) {
-      const int part = (end - first + warps - 1) / warps, from = first + warp_index() * part;
-      Mass mass = 0;
-#pragma unroll 8
-      for (int id = from + lane_index(); id < min(from + part, end); id += 32) {
-        const float x = logits_[id];
-        if (key(x, id) <= cut_) mass += static_cast<Mass>(odds(x) * 0x1p32f);
-      }
-      mass = reduce_lanes(mass, Sum());
-      if (lane_index() == 0) shared_.of_warps[warp_index()] = mass;
-      __syncthreads();
-      mass = lane_index() < warps ? shared_.of_warps[lane_index()] : 0;
-      __syncthreads();
-      if (target == 0) {
-        const Mass total = reduce_lanes(mass, Sum());
-        target = min(static_cast<Mass>(uniform * static_cast<double>(total)) + 1, total);
-      }
-      first += lane_reaching(mass, target) * part;
-      end = min(end, first + part);
-    }
-    return first;
+  GPTKERN_DEVICE Token draw(Race race) const {
+    const auto speed = [&](float x, int id) {
+      return key(x, id) <= cut_ ? odds(x) / -log1pf(-static_cast<float>(race.uniform(id))) : -1;
+    };
+    return largest(logits_, count_, speed, shared_);
   }
 
  private:
@@ -132,9 +111,9 @@ class Sampler {
     return Key{descending(x) - descending(top_)} << id_bits_ | id;
   }
 
-  // Relative to the likeliest token; 0 for NaN.
+  // Relative to the likeliest token.
   GPTKERN_DEVICE float odds(float x) const {
-    return fmaxf(fast_exp2((x - top_) * bits_per_logit_), 0);
+    return fast_exp2((x - top_) * bits_per_logit_);
   }
 
   // Keeps the tokens up to the one at which the sum of their weights, by rising key, reaches
@@ -185,12 +164,12 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
   // Read before the first barrier, since thread 0 writes it at the end.
   DeviceSequence sequence = p.sequences[blockIdx.x];
 
-  Token token = likeliest(logits, count, shared);
+  Token token = largest(logits, count, [](float x, int) { return x; }, shared);
   if (options.temperature > 0 && fabsf(logits[token]) < INFINITY) {
     Sampler sampler(logits, count, logits[token], options.temperature, shared);
     if (options.top_k > 0 && options.top_k < count) sampler.keep_count(options.top_k);
     if (options.top_p < 1) sampler.keep_mass(options.top_p);
-    token = sampler.draw(uniform_draw(sequence.seed, sequence.generated));
+    token = sampler.draw(Race(sequence.seed, sequence.generated));
   }
 
   if (thread_index() != 0) return;
@@ -203,8 +182,7 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
 }  // namespace
 
 void pick(Stream& stream, const Pick& problem) {
-  // Two warps at least, or draw() could not narrow its range.
-  const int warps = std::clamp<Index>(ceil_div(problem.sampling.choices, 32 * 8), 2, 32);
+  const int warps = std::clamp<Index>(ceil_div(problem.sampling.choices, 32 * 8), 1, 32);
   launch(stream, pick_kernel, {problem.logits.rows, 32 * warps, sizeof(Shared)}, problem);
 }
 
