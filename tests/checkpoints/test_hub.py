@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -140,6 +141,68 @@ def test_no_network_and_nothing_cached_fails_without_retrying(hub, monkeypatch):
     with pytest.raises(CheckpointError, match=r"not cached.*cannot be reached.*its folder"):
         GPT2.from_pretrained("owner/tiny")
     assert len([request for request in hub.requests if "resolve" in request]) == 1
+
+
+def answer_with(monkeypatch, status, when, headers=()):
+    """Makes the stand-in answer so to the requests that `when` picks."""
+    usual = Handler.do_HEAD
+
+    def answer(handler):
+        if not when(handler):
+            return usual(handler)
+        handler.send_response(status)
+        for header in [*headers, ("Content-Length", "0")]:
+            handler.send_header(*header)
+        handler.end_headers()
+        return b""
+
+    monkeypatch.setattr(Handler, "do_HEAD", answer)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_is_asked_again(hub, monkeypatch, status):
+    busy = iter([True])
+    answer_with(monkeypatch, status, lambda asked: "resolve" in asked.path and next(busy, False))
+    assert GPT2.from_pretrained("owner/tiny").config.n_layers == 2
+
+
+def test_a_refused_token_is_not_blamed_on_the_name(hub, monkeypatch):
+    reason = ("X-Error-Message", "Invalid credentials in Authorization header")
+    answer_with(monkeypatch, 401, lambda _: True, [reason])
+    with pytest.raises(CheckpointError, match="refused the token"):
+        GPT2.from_pretrained("owner/tiny")
+
+
+def test_a_blocked_download_is_not_blamed_on_the_name(hub, monkeypatch):
+    answer_with(monkeypatch, 403, lambda asked: asked.path.endswith("model.safetensors"))
+    with pytest.raises(CheckpointError, match=r"download of model\.safetensors failed.*403"):
+        GPT2.from_pretrained("owner/tiny")
+
+
+def test_a_gated_model_says_so(hub, monkeypatch):
+    answer_with(monkeypatch, 401, lambda _: True, [("X-Error-Code", "GatedRepo")])
+    with pytest.raises(CheckpointError, match="gated"):
+        GPT2.from_pretrained("owner/tiny")
+
+
+def test_the_clients_timeout_setting_applies(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+    monkeypatch.setattr(Handler, "do_HEAD", lambda _: time.sleep(0.5))
+    with pytest.raises(CheckpointError, match=r"cannot be reached.*timed out"):
+        GPT2.from_pretrained("owner/tiny")
+
+
+def test_only_a_models_own_name_finds_it_in_the_cache(hub):
+    GPT2.from_pretrained("owner/tiny")
+    with pytest.raises(CheckpointError, match="no such file or folder"):
+        GPT2.from_pretrained("owner--tiny")
+
+
+@pytest.mark.parametrize("revision", ["", "/main", "../refs/main"])
+def test_a_revision_is_no_path(hub, revision):
+    with pytest.raises(ValueError, match="revision must be a branch, tag or commit"):
+        GPT2.from_pretrained("owner/tiny", revision=revision)
+    assert hub.requests == []
 
 
 def test_offline_mode_is_kept(hub, monkeypatch):

@@ -36,11 +36,13 @@ def test_llmc(make_weights, tmp_path, version):
 @pytest.mark.parametrize(
     ("slot", "value", "message"),
     [
+        (0, 20240527, "a training state of llm.c, not a model"),
         (1, 1, "version 1 is not supported"),
         (2, 2**31 - 1, "truncated"),
         (4, 10**9, "1,000,000,000 layers"),
         (4, 2, "damaged"),
         (5, 0, "n_heads"),
+        (7, 0, "from before it padded its vocabulary"),
         (7, 299, "pads a vocabulary of 300 to only 299"),
     ],
 )

@@ -5,12 +5,12 @@ model, so that happens only for a download.
 """
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from gptkern._errors import CheckpointError
 
 _TIMEOUT_SECONDS = 8
+_BUSY = (429, 500, 502, 503, 504)
 _USE_A_FOLDER = (
     "to load a local copy, give the path of its folder (with config.json and model.safetensors) "
     "in place of the name"
@@ -48,18 +48,14 @@ class HubRepository:
         return reference.read_text().strip() if os.path.isfile(reference) else self.revision
 
     def _download(self, name: str) -> Path | None:
-        import huggingface_hub as hub
-        from huggingface_hub import errors
+        from huggingface_hub import hf_hub_download
 
         try:
             if not self.went_online:
-                # Fails at once where a download would retry for half a minute.
-                url = hub.hf_hub_url(self.name, "config.json", revision=self._commit())
-                with suppress(errors.EntryNotFoundError):
-                    hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+                self._require_answer()
                 self.went_online = True
             return Path(
-                hub.hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
+                hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
             )
         except Exception as error:  # the classes depend on which HTTP library the client uses
             # The repository has answered, so it is the file that is absent. The status decides,
@@ -69,6 +65,21 @@ class HubRepository:
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
 
+    def _require_answer(self) -> None:
+        """With no network, fails at once where a download would retry for half a minute."""
+        from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+        chosen = constants.HF_HUB_ETAG_TIMEOUT != constants.DEFAULT_ETAG_TIMEOUT
+        url = hf_hub_url(self.name, "config.json", revision=self._commit())
+        try:
+            get_hf_file_metadata(
+                url, timeout=constants.HF_HUB_ETAG_TIMEOUT if chosen else _TIMEOUT_SECONDS
+            )
+        except errors.HfHubHTTPError as error:
+            # A busy hub has answered, and the download waits for it as the client sees fit.
+            if not isinstance(error, errors.EntryNotFoundError) and _status(error) not in _BUSY:
+                raise
+
     def _explain(self, error: Exception, name: str) -> str:
         from huggingface_hub import errors
 
@@ -77,13 +88,15 @@ class HubRepository:
             return f"the hub has no revision {self.revision!r} of it"
         if isinstance(error, errors.GatedRepoError):
             return "the model is gated, so accept its terms on the hub and set HF_TOKEN"
+        if self.went_online:
+            return f"the download of {name} failed ({detail})"
+        if "Invalid credentials" in str(error):  # such a token fails for public models too
+            return "the hub refused the token in HF_TOKEN or the saved login; renew or remove it"
         if _status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             return (
                 "no such file or folder, and no such model on the Hugging Face hub "
                 "(check the spelling; a private model needs HF_TOKEN)"
             )
-        if self.went_online:
-            return f"the download of {name} failed ({detail})"
         return (
             "it is no local path, it is not cached, and the Hugging Face hub cannot be reached "
             f"({detail})"

@@ -9,20 +9,29 @@ from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._shapes import Shape, block_shapes
 from gptkern.config import Config
 
-MAGIC = (20240326).to_bytes(4, "little")
-
+_MODEL_MAGIC = 20240326
+_OTHER_FILES = {20240327: "a debug state", 20240328: "a tokenizer", 20240527: "a training state"}
 _HEADER_BYTES = 1024
 _TYPE_OF_VERSION = {3: "float32", 5: "bfloat16"}
 _MAX_LAYERS = 10_000
+
+
+def matches(start: bytes) -> bool:
+    return int.from_bytes(start[:4], "little") in (_MODEL_MAGIC, *_OTHER_FILES)
 
 
 def read(path: Path) -> tuple[Stored, Layout]:
     data = map_file(path)
     if len(data) < _HEADER_BYTES:
         raise ValueError("the file is truncated inside its llm.c header")
-    version, context, vocab, layers, heads, width, padded_vocab = data[4:32].view("<i4").tolist()
+    header = data[:32].view("<i4").tolist()
+    magic, version, context, vocab, layers, heads, width, padded_vocab = header
+    if magic != _MODEL_MAGIC:
+        raise ValueError(f"this is {_OTHER_FILES[magic]} of llm.c, not a model")
     if version not in _TYPE_OF_VERSION:
         raise ValueError(f"llm.c version {version} is not supported, only 3 and 5; export it again")
+    if padded_vocab == 0:  # version 3 then meant bfloat16
+        raise ValueError("this llm.c file is from before it padded its vocabulary; export it again")
     config = Config(vocab, context, width, heads, layers, qkv_bias=True, tie_weights=True)
     if layers > _MAX_LAYERS:
         raise ValueError(f"its header claims {layers:,} layers; at most {_MAX_LAYERS:,} are read")

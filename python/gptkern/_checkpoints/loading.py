@@ -151,7 +151,7 @@ def _read_file(path: Path) -> tuple[Stored, Layout]:
     """Goes by the contents: llm.c and PyTorch both end their files in .bin."""
     start = read_start(path, 32)
     with reading(path):
-        if start.startswith(llmc.MAGIC):
+        if llmc.matches(start):
             return llmc.read(path)
         if start[8:9] == b"{":
             return _recognise(read_safetensors(path))

@@ -14,7 +14,8 @@ WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 
 Source = str | os.PathLike[str]
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+# The hub allows no "--" in a name, since its cache writes that for the slash.
+_HUB_NAME = re.compile(r"(?!.*--)(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,8 @@ def as_path(name: str, value: object, allowed: str) -> Path:
 def locate(source: Source, revision: str | None = None) -> Place | Path:
     """A folder, a file, or else a hub repository if the source can be the name of one."""
     path = as_path("the source", source, "a hub name, a folder or a file")
-    if revision is not None and not isinstance(revision, str):
-        raise TypeError(
-            f"revision must be a branch, tag or commit, not {_checks.describe(revision)}"
-        )
+    if revision is not None and {"", ".."} & set(_checks.text("revision", revision).split("/")):
+        raise ValueError(f"revision must be a branch, tag or commit, not {revision!r}")
     if os.path.exists(path):
         if revision is not None:
             raise ValueError(f"revision={revision!r} is for hub models, but {path} is a local path")

@@ -29,20 +29,33 @@ def read_pickle(path: Path, *, zipped: bool) -> object:
         raise ValueError(f"reading a PyTorch pickle needs PyTorch: {_INSTALL}") from error
     if torch.__version__ < "2.6":  # compares as versions do; older ones can be made to run code
         raise ValueError(f"PyTorch {torch.__version__} cannot read pickles safely: {_INSTALL}")
+    # PyTorch takes these off its one list afterwards, even those that the caller had put there.
+    allowed = list(set(_training_records()).difference(torch.serialization.get_safe_globals()))
     try:
-        with warnings.catch_warnings(), torch.serialization.safe_globals(_training_records()):
+        with warnings.catch_warnings(), torch.serialization.safe_globals(allowed):
             warnings.simplefilter("ignore")  # they advise PyTorch's callers, not ours
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+            mappable = zipped and _is_uncompressed(path)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
     except Exception as error:  # a damaged pickle can raise anything
-        wanted = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and wanted:
-            raise ValueError(
-                f"refused, because loading it would run code ({wanted[1]}); save only tensors, "
-                "as with torch.save(model.state_dict(), path)"
-            ) from None
-        raise ValueError(
-            f"the file is truncated, damaged or not a PyTorch checkpoint ({type(error).__name__})"
-        ) from error
+        raise ValueError(_explain(error)) from None  # its own text advises an unsafe load
+
+
+def _is_uncompressed(path: Path) -> bool:
+    """PyTorch maps an entry's bytes as they lie, without asking whether they are compressed."""
+    with zipfile.ZipFile(path) as archive:
+        return all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
+
+
+def _explain(error: Exception) -> str:
+    refusal = str(error) if isinstance(error, pickle.UnpicklingError) else ""
+    if wanted := re.search(r"GLOBAL (\S+)", refusal):
+        return (
+            f"refused, because loading it would run code ({wanted[1]}); save only tensors, "
+            "as with torch.save(model.state_dict(), path)"
+        )
+    if f"Unsupported operand {ord(pickle.FRAME)}" in refusal:
+        return "PyTorch reads safely only what torch.save wrote with its default pickle_protocol"
+    return f"the file is truncated, damaged or not a PyTorch checkpoint ({type(error).__name__})"
 
 
 def _training_records() -> list[Any]:

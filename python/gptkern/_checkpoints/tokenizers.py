@@ -6,7 +6,7 @@ from pathlib import Path
 from gptkern._checkpoints import nanogpt
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
-from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, locate
+from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, as_path, locate
 from gptkern._errors import CheckpointError, NotInCheckpointError
 from gptkern._vocabulary import read_vocabulary
 from gptkern.config import Config
@@ -32,11 +32,11 @@ class TokenizerSource:
     @classmethod
     def given(cls, tokenizer: Tokenizer | Source) -> "TokenizerSource":
         """From the argument `tokenizer=`."""
+        if not isinstance(tokenizer, Tokenizer):
+            as_path("tokenizer", tokenizer, "a Tokenizer, a hub name, a folder or a file")
+            tokenizer = load_tokenizer(tokenizer)
         source = cls(tokenizer, None)
-        source._tokenizer = (
-            tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer)
-        )
-        source._files = source._tokenizer._vocabulary.files
+        source._tokenizer, source._files = tokenizer, tokenizer._vocabulary.files
         return source
 
     @classmethod
