@@ -15,6 +15,9 @@ constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple)
 // Throws OutOfMemory.
 std::shared_ptr<std::byte> allocate(Index bytes);
 
+// Tells AddressSanitizer, in a build that has it, that only the first `used` bytes may be touched.
+void fence(const std::byte* memory, Index used, Index size);
+
 // Lays matrices end to end in large slabs, so that the small ones get huge pages too.
 class Arena {
  public:
@@ -38,6 +41,7 @@ class Scratch {
       memory_ = allocate(capacity * Index{sizeof(T)});
       capacity_ = capacity;
     }
+    fence(memory_.get(), count * Index{sizeof(T)}, capacity_ * Index{sizeof(T)});
     return data();
   }
 
