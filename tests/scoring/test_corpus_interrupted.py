@@ -11,8 +11,7 @@ from pathlib import Path
 import distributed
 import pytest
 
-from gptkern._scoring.corpus import job
-from gptkern.integrations import _dask
+from gptkern._corpus import cluster, job
 
 # Dies when its third part is written but not yet named. The first write is the manifest.
 KILLED_WHILE_WRITING = """
@@ -52,8 +51,8 @@ def client():
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
     ):
         yield client
 
@@ -71,16 +70,18 @@ def test_a_cluster_gives_the_same_files_with_one_model_a_worker(
     run_cli, command, undisturbed, client
 ):
     def count_loads():
-        from gptkern.integrations import _dask
+        from gptkern._corpus import cluster
 
-        load, _dask.loads = _dask.LocalRunner, []
-        _dask.LocalRunner = lambda **source: _dask.loads.append(source["threads"]) or load(**source)
+        load, cluster.loads = cluster.LocalRunner, []
+        cluster.LocalRunner = lambda **source: (
+            cluster.loads.append(source["threads"]) or load(**source)
+        )
 
     client.run(count_loads)
     done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address)
     assert done.code == 0, done.err
     assert content_of("out") == undisturbed
-    loads = client.run(lambda: sys.modules["gptkern.integrations._dask"].loads)
+    loads = client.run(lambda: sys.modules["gptkern._corpus.cluster"].loads)
     assert list(loads.values()) == [[2], [2]]
 
 
@@ -91,9 +92,9 @@ def test_a_job_that_loses_a_worker_gives_each_row_once(
     fatal = Path("fatal").absolute()
 
     def die_in_the_next_part():
-        from gptkern.integrations import _dask
+        from gptkern._corpus import cluster
 
-        _dask.score_part = lambda *_: fatal.touch() or os.kill(pid, signal.SIGKILL)
+        cluster.score_part = lambda *_: fatal.touch() or os.kill(pid, signal.SIGKILL)
 
     client.run(die_in_the_next_part, workers=[victim])
     written, atomic = [], job.atomic
@@ -113,7 +114,7 @@ def test_a_workers_error_is_one_line(run_cli, command, client):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(run_cli, command, monkeypatch):
-    monkeypatch.setattr(_dask, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -7,7 +7,10 @@ import matplotlib
 import pytest
 
 from gptkern import Word
-from gptkern._scoring import plots, shading
+from gptkern._cli import plot_file
+from gptkern._corpus.histogram import histogram
+from gptkern._scoring import shading
+from gptkern._stimuli import plot
 
 AWKWARD = "<script>alert(1)</script> $x$ $\\frac{$ \x1b[2J [red]a[/red] &amp;"
 SHOWN = AWKWARD.replace("\x1b", r"\x1b")
@@ -79,14 +82,14 @@ def test_the_plot_labels_words_as_they_are(draw, tmp_path):
 
 
 def test_a_long_text_goes_on_in_further_panels_and_says_where_it_stops():
-    figure = plots.by_word([[], [Word("w", 1, bits, 0, 0) for bits in range(300)]])
+    figure = plot.by_word([[], [Word("w", 1, bits, 0, 0) for bits in range(300)]])
     assert [bar.get_height() for axes in figure.axes for bar in axes.patches] == list(range(240))
     assert "first 240 of 300" in figure.get_suptitle()
 
 
 @pytest.mark.parametrize("values", [[], [1.0], [30.0] * 5, [1.0, 1e300], list(range(1, 2000))])
 def test_the_histogram_counts_every_document(values, tmp_path):
-    figure = plots.histogram(iter(values), 5, 50)
+    figure = histogram(iter(values), 5, 50)
     assert sum(bar.get_height() for bar in figure.axes[0].patches) == len(values)
-    plots.save(figure, path := tmp_path / "histogram.png")
+    plot_file.save(figure, path := tmp_path / "histogram.png")
     assert path.read_bytes().startswith(b"\x89PNG")

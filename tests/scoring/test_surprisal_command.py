@@ -325,6 +325,6 @@ def test_a_failed_write_leaves_the_old_file(surprisal, tmp_path, monkeypatch):
 
 def test_a_missing_extra_says_what_to_install(surprisal, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    monkeypatch.delitem(sys.modules, "gptkern._scoring.tables.workbook", raising=False)
-    monkeypatch.delattr("gptkern._scoring.tables.workbook", raising=False)
+    monkeypatch.delitem(sys.modules, "gptkern._tables.workbook", raising=False)
+    monkeypatch.delattr("gptkern._tables.workbook", raising=False)
     assert 'pip install "gptkern[xlsx]"' in surprisal(SHEET, "-o", tmp_path / "out.xlsx").err

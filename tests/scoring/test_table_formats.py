@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gptkern._scoring import tables, text_files
-from gptkern._scoring.tables import delimited, workbook
+from gptkern import _tables as tables
+from gptkern._tables import delimited, text_files, workbook
 
 HEADER = ["item", "condition", "phrase"]
 ROWS = [

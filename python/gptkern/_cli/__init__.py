@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from io import TextIOWrapper
+from typing import NoReturn, cast
 
 import click
 
@@ -14,10 +15,10 @@ from gptkern._cli.filter import filter_corpus
 from gptkern._cli.generate import generate
 from gptkern._cli.info import info
 from gptkern._cli.next import next_tokens
-from gptkern._cli.output import printable
 from gptkern._cli.perplexity import perplexity
 from gptkern._cli.score import score
 from gptkern._cli.surprisal import surprisal
+from gptkern._printable import printable
 
 __all__ = ["main"]
 
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command and exits. Any failure is one line."""
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
+        cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         with commands.make_context("gptkern", arguments) as context:
             commands.invoke(context)
         sys.stdout.flush()
@@ -59,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _fail(error.format_message(), error.exit_code)
     except BrokenPipeError:
         _discard_output()  # the reader has all that it wants
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt:
         sys.exit(130)
     except _EXPECTED as error:
         _fail(str(error) or type(error).__name__, 1)

@@ -6,7 +6,8 @@ import click
 
 import gptkern
 from gptkern._cli.options import n_heads_option, revision_option, tokenizer_option
-from gptkern._cli.output import printable, write
+from gptkern._cli.output import write
+from gptkern._printable import printable
 
 
 @click.command()

@@ -6,29 +6,26 @@ from pathlib import Path
 
 import click
 
-from gptkern._cli.notes import counted, note
-from gptkern._cli.options import ModelSource, model_options
-from gptkern._cli.output import progress
+from gptkern._cli.options import PATH, ModelSource, model_options, stride_option
+from gptkern._cli.output import counted, note, progress
+from gptkern._corpus import manifest
+from gptkern._corpus.folder import Scores
+from gptkern._corpus.job import Job, Runner, survey_input
+from gptkern._corpus.local import LocalRunner
+from gptkern._corpus.manifest import Options
+from gptkern._corpus.rows import first_record
 from gptkern._files import check_destination
-from gptkern._scoring.corpus import manifest
-from gptkern._scoring.corpus.folder import Scores
-from gptkern._scoring.corpus.job import Job, Runner, survey_input
-from gptkern._scoring.corpus.local import LocalRunner
-from gptkern._scoring.corpus.manifest import Options
-from gptkern._scoring.corpus.rows import first_record
 from gptkern._scoring.windows import check_stride
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=_PATH)
+@click.argument("files", nargs=-1, required=True, type=PATH)
 @click.option(
     "-o",
     "--output",
     "folder",
     required=True,
-    type=_PATH,
+    type=PATH,
     metavar="FOLDER",
     help="The job's folder.",
 )
@@ -37,7 +34,7 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--max-tokens", type=click.IntRange(1), metavar="N", help="Score only a text's first N tokens."
 )
-@click.option("--stride", type=int, show_default="half the context", help="Tokens between windows.")
+@stride_option
 @click.option(
     "--part-bytes",
     type=click.IntRange(1, 2**28),
@@ -46,7 +43,7 @@ _PATH = click.Path(path_type=Path)
     help="The input for one part: the most work that an interruption can lose.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-@click.option("--plot", type=_PATH, metavar="IMAGE", help="Plot a histogram of the perplexities.")
+@click.option("--plot", type=PATH, metavar="IMAGE", help="Plot a histogram of the perplexities.")
 @model_options
 def corpus(
     files: tuple[Path, ...],
@@ -62,9 +59,10 @@ def corpus(
 ) -> None:
     """Score each line of JSON Lines files (plain, .gz or .zst). Run it again to resume."""
     if plot:
-        from gptkern._scoring import plots
+        from gptkern._cli import plot_file
+        from gptkern._corpus.histogram import histogram
 
-        plots.check_name(plot)
+        plot_file.check_name(plot)
         if plot.parent != folder:  # which may not be there yet
             check_destination(plot, files)
     inputs = []
@@ -87,14 +85,14 @@ def corpus(
     scores = Scores.open(folder)
     _report(scores, written)
     if plot:
-        plots.save(plots.histogram(scores.perplexities()), plot)
+        plot_file.save(histogram(scores.perplexities()), plot)
 
 
 def _start_runner(source: ModelSource, scheduler: str | None) -> AbstractContextManager[Runner]:
     arguments = asdict(source)
     if scheduler is None:
         return nullcontext(LocalRunner(**arguments))
-    from gptkern.integrations._dask import connect
+    from gptkern._corpus.cluster import connect
 
     for name in ("model", "tokenizer"):  # workers have working folders of their own
         if arguments[name] and Path(arguments[name]).exists():

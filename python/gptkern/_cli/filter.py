@@ -7,28 +7,27 @@ from pathlib import Path
 
 import click
 
-from gptkern._cli.notes import counted, note
-from gptkern._cli.output import printable, write
+from gptkern._cli.options import PATH
+from gptkern._cli.output import counted, note, write
+from gptkern._corpus import manifest, shards
+from gptkern._corpus.folder import Scores
 from gptkern._files import atomic, check_destination
-from gptkern._scoring.corpus import manifest, shards
-from gptkern._scoring.corpus.folder import Scores
-
-_PATH = click.Path(path_type=Path)
+from gptkern._printable import printable
 
 
 @click.command("filter")
-@click.argument("folder", type=_PATH)
+@click.argument("folder", type=PATH)
 @click.option("--min", "low", type=float, metavar="X", help="The lowest perplexity to keep.")
 @click.option("--max", "high", type=float, metavar="X", help="The highest perplexity to keep.")
 @click.option(
     "-o",
     "--output",
     required=True,
-    type=_PATH,
+    type=PATH,
     metavar="OUT",
     help='The file to write, compressed if it ends in .gz or .zst. "-" is standard output.',
 )
-@click.option("--plot", type=_PATH, metavar="IMAGE", help="Plot the perplexities and the range.")
+@click.option("--plot", type=PATH, metavar="IMAGE", help="Plot the perplexities and the range.")
 def filter_corpus(
     folder: Path, low: float | None, high: float | None, output: Path, plot: Path | None
 ) -> None:
@@ -43,10 +42,11 @@ def filter_corpus(
     if not to_stdout:
         check_destination(output, [*inputs, *stored])
     if plot:
-        from gptkern._scoring import plots
+        from gptkern._cli import plot_file
+        from gptkern._corpus.histogram import histogram
 
-        plots.check_name(plot)
-        plots.save(plots.histogram(scores.perplexities(), low, high), plot)
+        plot_file.check_name(plot)
+        plot_file.save(histogram(scores.perplexities(), low, high), plot)
 
     kept = 0
     to_terminal = to_stdout and sys.stdout.isatty()

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from gptkern._cli.options import ModelSource, model_options, read_text
-from gptkern._cli.output import printable, write
+from gptkern._cli.output import write
+from gptkern._printable import printable
 
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 

@@ -43,7 +43,7 @@ def _processor() -> str:
 
 
 def _describe(source: ModelSource) -> dict[str, Any]:
-    config = open_checkpoint(source.model, source.revision, source.n_heads, None).config
+    config = open_checkpoint(source.model, source.revision, source.n_heads, source.tokenizer).config
     return {
         "source": source.model,
         **dataclasses.asdict(config),

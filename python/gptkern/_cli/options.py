@@ -5,6 +5,7 @@ import functools
 import io
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,17 @@ import click
 from gptkern import GPT2, _checks
 from gptkern._checkpoints.places import DEFAULT_MODEL
 
+PATH = click.Path(path_type=Path)
+
+encoding_option = click.option(
+    "--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE."
+)
+stride_option = click.option(
+    "--stride", type=int, show_default="half the context", help="Tokens between windows."
+)
+no_bos_option = click.option(
+    "--no-bos", is_flag=True, help="Put no start token in front of the text."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 revision_option = click.option("--revision", metavar="NAME", help="A hub branch, tag or commit.")
 n_heads_option = click.option(

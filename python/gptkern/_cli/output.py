@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from gptkern._printable import printable, quoted
-
-__all__ = ["print_facts", "print_json", "print_table", "printable", "progress", "quoted", "write"]
+from gptkern._printable import printable
 
 
 def write(text: str) -> None:
-    """Prints at once. A character that the output's encoding lacks is escaped."""
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
+    print(text, end="", flush=True)
+
+
+def note(message: str) -> None:
+    """Tells the user something beside the result."""
+    print(printable(message), file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def print_json(value: Any) -> None:
@@ -55,7 +59,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 @contextmanager
-def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Yields a function that advances a bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield lambda amount: None

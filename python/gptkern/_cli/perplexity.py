@@ -2,18 +2,25 @@
 
 import click
 
-from gptkern._cli.options import ModelSource, json_option, model_options
+from gptkern._cli.options import (
+    ModelSource,
+    encoding_option,
+    json_option,
+    model_options,
+    no_bos_option,
+    stride_option,
+)
 from gptkern._cli.output import print_facts, print_json, progress
-from gptkern._scoring import text_files
 from gptkern._scoring.perplexity import encode, score_long_row
 from gptkern._scoring.windows import check_stride
+from gptkern._tables import text_files
 
 
 @click.command()
 @click.argument("file")
-@click.option("--stride", type=int, show_default="half the context", help="Tokens between windows.")
-@click.option("--no-bos", is_flag=True, help="Put no start token in front of the text.")
-@click.option("--encoding", metavar="NAME", show_default="UTF-8", help="The file's encoding.")
+@stride_option
+@no_bos_option
+@encoding_option
 @json_option
 @model_options
 def perplexity(

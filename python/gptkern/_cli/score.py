@@ -2,14 +2,22 @@
 
 import click
 
-from gptkern._cli.options import ModelSource, json_option, model_options, read_text
-from gptkern._cli.output import print_facts, print_json, print_table, quoted, write
+from gptkern._cli.options import (
+    ModelSource,
+    json_option,
+    model_options,
+    no_bos_option,
+    read_text,
+    stride_option,
+)
+from gptkern._cli.output import print_facts, print_json, print_table, write
+from gptkern._printable import quoted
 
 
 @click.command()
 @click.argument("text")
-@click.option("--stride", type=int, show_default="half the context", help="Tokens between windows.")
-@click.option("--no-bos", is_flag=True, help="Put no start token in front of the text.")
+@stride_option
+@no_bos_option
 @json_option
 @model_options
 def score(text: str, stride: int | None, no_bos: bool, as_json: bool, source: ModelSource) -> None:

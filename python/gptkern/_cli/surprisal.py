@@ -6,18 +6,16 @@ from pathlib import Path
 
 import click
 
-from gptkern._cli.notes import counted, note
-from gptkern._cli.options import ModelSource, json_option, model_options
-from gptkern._cli.output import printable, progress, write
+from gptkern import _tables
+from gptkern._cli.options import PATH, ModelSource, encoding_option, json_option, model_options
+from gptkern._cli.output import counted, note, progress, write
 from gptkern._files import atomic, check_destination
-from gptkern._scoring import tables
-from gptkern._scoring.cautions import cautions
-from gptkern._scoring.results import ResultLayout
-from gptkern._scoring.stimuli import Stimulus, assemble, only_text_column, text_of
-from gptkern._scoring.tables.table import Table
+from gptkern._printable import printable
 from gptkern._scoring.words import Word, word_surprisal
-
-_PATH = click.Path(path_type=Path)
+from gptkern._stimuli.cautions import cautions
+from gptkern._stimuli.results import ResultLayout
+from gptkern._stimuli.texts import Stimulus, assemble, only_text_column, text_of
+from gptkern._tables.table import Table
 
 
 @click.command()
@@ -44,21 +42,21 @@ _PATH = click.Path(path_type=Path)
     help="A result row for each word, or the sum for each cell.",
 )
 @click.option(
-    "-o", "--output", type=_PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
+    "-o", "--output", type=PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
 )
 @click.option(
     "--format",
     "form",
-    type=click.Choice(tables.INPUT_FORMATS),
+    type=click.Choice(_tables.INPUT_FORMATS),
     show_default="from its name",
     help="The format of FILE.",
 )
-@click.option("--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE.")
+@encoding_option
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
 @click.option("--verbatim", is_flag=True, help="Put no apostrophe before cells like =1+1 or -ing.")
 @click.option("--shade", is_flag=True, help="Print the texts shaded by surprisal, not the table.")
-@click.option("--html", type=_PATH, metavar="PAGE", help="Write the shaded texts as a web page.")
-@click.option("--plot", type=_PATH, metavar="IMAGE", help="Plot the first texts, word by word.")
+@click.option("--html", type=PATH, metavar="PAGE", help="Write the shaded texts as a web page.")
+@click.option("--plot", type=PATH, metavar="IMAGE", help="Plot the first texts, word by word.")
 @json_option
 @model_options
 def surprisal(
@@ -82,7 +80,7 @@ def surprisal(
     if order is not None and not groups:
         raise click.UsageError("--order sorts the rows of a group, so it needs --group")
     output = None if str(output) == "-" else output
-    output_form = tables.format_of(str(output or ""), "json" if as_json else "csv")
+    output_form = _tables.format_of(str(output or ""), "json" if as_json else "csv")
     if as_json and output_form not in ("json", "jsonl"):
         raise click.UsageError(f"--json does not fit the name {output}")
     destinations = [path for path in (output, html, plot) if path]
@@ -91,20 +89,21 @@ def surprisal(
     for path in destinations:
         check_destination(path, [Path(file)])
     if plot:
-        from gptkern._scoring import plots
+        from gptkern._cli import plot_file
+        from gptkern._stimuli.plot import by_word
 
-        plots.check_name(plot)
+        plot_file.check_name(plot)
 
     wanted = [*columns, *groups, *([] if order is None else [order])]
-    form = form or tables.format_of(file, "tsv" if wanted else "text")
-    table = tables.read(file, form, wanted, encoding=encoding, sheet=sheet)
+    form = form or _tables.format_of(file, "tsv" if wanted else "text")
+    table = _tables.read(file, form, wanted, encoding=encoding, sheet=sheet)
     stimuli = _find_texts(table, columns, groups, order)
     layout = ResultLayout(
         [] if form == "text" else table.columns, per == "region", len(columns) > 1
     )
     texts = list(map(text_of, stimuli))
     if output_form == "xlsx":
-        from gptkern._scoring.tables import workbook
+        from gptkern._tables import workbook
 
         blanks = [[Word(word, 0, 0, 0, 0) for word in text.split()] for text in texts]
         workbook.check_fits(layout.rows(stimuli, blanks))
@@ -117,19 +116,19 @@ def surprisal(
     rows = layout.rows(stimuli, scores)
     if output:
         with atomic(output) as stream:
-            tables.write(stream, output_form, layout.columns, rows, verbatim=verbatim)
+            _tables.write(stream, output_form, layout.columns, rows, verbatim=verbatim)
     if html:
         _write_page(html, table.source, scores)
     if plot:
-        plots.save(plots.by_word(scores), plot)
+        plot_file.save(by_word(scores), plot)
     # Last, so that the files are written even if the reader of a pipe leaves early.
     if shade:
         _print_shaded(scores)
     elif not output and sys.stdout.isatty():
-        for line in tables.lines(output_form, layout.columns, rows, verbatim=verbatim):
+        for line in _tables.lines(output_form, layout.columns, rows, verbatim=verbatim):
             write(printable(line, keep="\n"))
     elif not output:
-        tables.write(sys.stdout.buffer, output_form, layout.columns, rows, verbatim=verbatim)
+        _tables.write(sys.stdout.buffer, output_form, layout.columns, rows, verbatim=verbatim)
 
 
 def _find_texts(

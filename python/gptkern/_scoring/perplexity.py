@@ -1,20 +1,16 @@
 """The totals of a text, without keeping a number for each token."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._loaded import LoadedModel
 from gptkern._scoring.batches import BATCH_CHARACTERS, BATCH_TOKENS
 from gptkern._scoring.windows import plan_windows
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
 
 # A space that follows anything but white space always begins a token.
 _TOKEN_EDGE = re.compile(r"(?<=\S) ")
@@ -30,7 +26,7 @@ class Totals(NamedTuple):
 
 
 def encode(
-    model: GPT2, text: str, *, bos: bool, max_tokens: int | None = None
+    model: LoadedModel, text: str, *, bos: bool, max_tokens: int | None = None
 ) -> NDArray[np.int32]:
     """The row to score. It is encoded in pieces, so that a token costs four bytes and no more."""
     pieces = [np.array([model._text.start_id("pass --no-bos")] if bos else [], np.int32)]
@@ -51,7 +47,7 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def totals(model: GPT2, row: NDArray[np.int32], nats: float) -> Totals:
+def totals(model: LoadedModel, row: NDArray[np.int32], nats: float) -> Totals:
     """From the summed surprisal of every id of the row but its first."""
     if len(row) < 2:
         return Totals(0, math.nan, math.nan, math.nan)
@@ -64,7 +60,7 @@ def totals(model: GPT2, row: NDArray[np.int32], nats: float) -> Totals:
 
 
 def score_long_row(
-    model: GPT2, row: NDArray[np.int32], stride: int, advance: Callable[[int], None]
+    model: LoadedModel, row: NDArray[np.int32], stride: int, advance: Callable[[int], None]
 ) -> Totals:
     """Scores a few windows at a time. `advance` hears how many tokens are done."""
     windows = plan_windows(len(row), model.config.context_length, stride)

@@ -13,8 +13,6 @@ from gptkern._loaded import LoadedModel
 from gptkern._rows import end_to_end
 from gptkern._scoring.windows import check_stride, plan_windows
 
-__all__ = ["Score"]
-
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -40,6 +38,10 @@ class Score:
     offsets: NDArray[np.int64] | None
     loss: float
     perplexity: float
+
+    def __repr__(self) -> str:
+        totals = f"loss {self.loss:.4f}, perplexity {self.perplexity:.2f}"
+        return f"<gptkern.Score of {len(self.ids):,} tokens: {totals}>"
 
     def _repr_html_(self) -> str:
         """How a notebook shows it: each token shaded by its surprisal."""

@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from gptkern._scoring.corpus import manifest, shards
-from gptkern._scoring.corpus.manifest import Input, Manifest
+from gptkern._corpus import manifest, shards
+from gptkern._corpus.manifest import Input, Manifest
 
 
 class Row(NamedTuple):

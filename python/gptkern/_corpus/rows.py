@@ -1,24 +1,21 @@
 """Scoring the lines of one part. This is all that a worker does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._scoring import perplexity, typed_json
+from gptkern._corpus.manifest import Options
+from gptkern._corpus.shards import MAX_LINE_BYTES, read_lines
+from gptkern._loaded import LoadedModel
+from gptkern._scoring import perplexity
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
-from gptkern._scoring.corpus.manifest import Options
-from gptkern._scoring.corpus.shards import MAX_LINE_BYTES, read_lines
 from gptkern._scoring.score import score_rows
-from gptkern._scoring.tables.table import listing
-
-if TYPE_CHECKING:
-    from gptkern.model import GPT2
+from gptkern._tables import typed_json
+from gptkern._tables.table import listing
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,10 @@ class _Document(NamedTuple):
 
 
 def score_part(
-    model: GPT2, part: Part, options: Options, advance: Callable[[int], None] = lambda _: None
+    model: LoadedModel,
+    part: Part,
+    options: Options,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> bytes:
     """The content of the part's file. `advance` hears how many bytes of input are done."""
     numbered = enumerate(part.lines, part.first_line)
@@ -82,7 +82,7 @@ def _text_of(record: dict[str, object], field: str) -> str:
     return text
 
 
-def _read(model: GPT2, number: int, line: bytes, options: Options) -> _Document:
+def _read(model: LoadedModel, number: int, line: bytes, options: Options) -> _Document:
     identifier = None
     try:
         record = _parse(line)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from gptkern._scoring.tables.table import (
+from gptkern._tables.table import (
     HEAD_ROWS,
     Row,
     Table,
@@ -18,7 +18,7 @@ from gptkern._scoring.tables.table import (
     is_blank,
     named_header,
 )
-from gptkern._scoring.text_files import MAX_BYTES
+from gptkern._tables.text_files import MAX_BYTES
 
 _SEPARATORS = ",;\t"
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)

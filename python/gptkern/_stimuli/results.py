@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gptkern._scoring.stimuli import Region, Stimulus
-from gptkern._scoring.tables.table import fold
 from gptkern._scoring.words import Word
+from gptkern._stimuli.texts import Region, Stimulus
+from gptkern._tables.table import fold
 
 _OWN_COLUMNS = (
     "text_index",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gptkern._scoring import typed_json
+from gptkern._tables import typed_json
 
 MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000

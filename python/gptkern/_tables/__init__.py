@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from gptkern._scoring import text_files
-from gptkern._scoring.tables import delimited, json_rows
-from gptkern._scoring.tables.table import Row, Table
+from gptkern._tables import delimited, json_rows, text_files
+from gptkern._tables.table import Row, Table
 
 INPUT_FORMATS = ("text", "csv", "tsv", "jsonl", "xlsx")
 _BY_SUFFIX = {
@@ -41,7 +40,7 @@ def read(
     name = text_files.display_name(source)
     data = text_files.read_bytes(source)
     if form == "xlsx":
-        from gptkern._scoring.tables import workbook
+        from gptkern._tables import workbook
 
         return workbook.read(name, data, wanted, sheet)
     if sheet is not None:
@@ -77,7 +76,7 @@ def write(
     verbatim: bool = False,
 ) -> None:
     if form == "xlsx":
-        from gptkern._scoring.tables import workbook
+        from gptkern._tables import workbook
 
         workbook.write(file, columns, rows)
     else:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from gptkern._scoring.tables.table import (
+from gptkern._tables.table import (
     USUAL_TEXT_COLUMNS,
     Row,
     Table,
@@ -16,7 +16,7 @@ from gptkern._scoring.tables.table import (
     fold,
     listing,
 )
-from gptkern._scoring.typed_json import Number
+from gptkern._tables.typed_json import Number
 
 
 class Region(NamedTuple):

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
+from gptkern._corpus import manifest
+from gptkern._corpus.local import LocalRunner
+from gptkern._corpus.rows import Part, score_part
 from gptkern._extras import extra
-from gptkern._scoring.corpus import manifest
-from gptkern._scoring.corpus.local import LocalRunner
-from gptkern._scoring.corpus.rows import Part, score_part
 
 with extra("dask", "--scheduler"):
     import distributed

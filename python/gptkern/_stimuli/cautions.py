@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gptkern._scoring.stimuli import Stimulus
-from gptkern._scoring.tables.table import Row, Table, cell_text
+from gptkern._stimuli.texts import Stimulus
+from gptkern._tables.table import Row, Table, cell_text
 
 # Each with what to say of a row that has it. Word processors and web pages leave the first two.
 _SUSPECT = {

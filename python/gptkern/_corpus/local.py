@@ -9,10 +9,10 @@ import numpy as np
 from gptkern import _checks
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._scoring.corpus import manifest
-from gptkern._scoring.corpus.rows import Part, score_part
+from gptkern._corpus import manifest
+from gptkern._corpus.rows import Part, score_part
+from gptkern._loaded import LoadedModel
 from gptkern._shapes import attention_scales
-from gptkern.model import GPT2
 
 
 class LocalRunner:
@@ -27,7 +27,7 @@ class LocalRunner:
         tokenizer: str | None,
     ) -> None:
         checkpoint = open_checkpoint(model, revision, n_heads, tokenizer)
-        self.model = GPT2(checkpoint, dtype, device, _checks.threads(threads))
+        self.model = LoadedModel(checkpoint, dtype, device, _checks.threads(threads))
         self.model._require_language_head("score")
         self._record = manifest.Model(
             model, revision, _digest(checkpoint, self.model), dtype, device
@@ -42,7 +42,7 @@ class LocalRunner:
         return ((part.name, score_part(self.model, part, options, advance)) for part in parts)
 
 
-def _digest(checkpoint: Checkpoint, model: GPT2) -> str:
+def _digest(checkpoint: Checkpoint, model: LoadedModel) -> str:
     """Of all that decides the scores. Manifests store it, so what goes in may never change."""
     config, tokenizer = model.config, model.tokenizer
     start_id = model._text.start_id("a document is scored after one")

@@ -11,10 +11,10 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from gptkern._extras import extra
-from gptkern._scoring.tables import table
-from gptkern._scoring.tables.table import Row, Table, cell_text, fold, listing
-from gptkern._scoring.text_files import MAX_BYTES
-from gptkern._scoring.typed_json import Number
+from gptkern._tables import table
+from gptkern._tables.table import Row, Table, cell_text, fold, listing
+from gptkern._tables.text_files import MAX_BYTES
+from gptkern._tables.typed_json import Number
 
 with extra("xlsx", "reading or writing xlsx"):
     import openpyxl

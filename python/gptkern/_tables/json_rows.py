@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gptkern._scoring import typed_json
-from gptkern._scoring.tables.table import Row, Table, check_size
+from gptkern._tables import typed_json
+from gptkern._tables.table import Row, Table, check_size
 
 
 def read(source: str, text: str) -> Table:
