@@ -105,8 +105,8 @@ class HubRepository:
 
 def _status(error: Exception) -> int | None:
     """The client wraps a response that it cannot name in an error about its cache."""
-    response = getattr(error, "response", getattr(error.__cause__, "response", None))
-    return getattr(response, "status_code", None)
+    responses = (getattr(one, "response", None) for one in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
 
 
 def _root_cause(error: BaseException) -> str:
