@@ -191,3 +191,10 @@ def test_the_oracle_takes_start_and_end_from_the_tokenizer_too(
     for model in (GPT2.from_pretrained(folder), gptkern.reference.GPT2.from_pretrained(folder)):
         assert model.generate_ids([[]], 1, stop_at_eos=False) == [[299]]
         assert model.generate_ids([[]], 1) == [[]]
+
+
+def test_loaded_weights_can_be_changed_and_run(tiny_folder, tiny_model):
+    config, weights = gptkern.load_weights(tiny_folder)
+    assert np.array_equal(GPT2.from_state_dict(weights, config=config)([1]), tiny_model([1]))
+    weights["h.1.mlp.c_proj.weight"][:] = 0
+    assert not np.allclose(GPT2.from_state_dict(weights, config=config)([1]), tiny_model([1]))
