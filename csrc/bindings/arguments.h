@@ -31,9 +31,10 @@ template <class T>
 const T* input(const Array<T>& values, std::initializer_list<Index> shape) {
   require(std::ranges::equal(std::span(values.shape(), values.ndim()), shape),
           "an array has the wrong shape");
-  require(reinterpret_cast<std::uintptr_t>(values.py::array::data()) % alignof(T) == 0,
-          "an array is not aligned");
-  return values.data();
+  const auto address = reinterpret_cast<std::uintptr_t>(values.py::array::data());
+  // NumPy calls every empty array aligned.
+  require(address % alignof(T) == 0 || values.size() == 0, "an array is not aligned");
+  return reinterpret_cast<const T*>(address - address % alignof(T));
 }
 
 template <class T>
@@ -43,8 +44,8 @@ const T* input(const std::optional<Array<T>>& values, std::initializer_list<Inde
 
 template <class T>
 T* output(Array<T>& values, std::initializer_list<Index> shape) {
-  input(values, shape);
-  return values.mutable_data();
+  require(values.writeable(), "an output is read-only");
+  return const_cast<T*>(input(values, shape));
 }
 
 // Indices are copied, so that another thread cannot change one after it has been checked.

@@ -2,6 +2,7 @@
 #include "core/model.h"
 
 #include "bindings/arguments.h"
+#include "bindings/classes.h"
 #include "core/generation.h"
 #include "core/scoring.h"
 #include "cpu/device.h"
@@ -9,6 +10,28 @@
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
 #endif
+
+namespace gptkern::bindings {
+
+// Keeps its model alive. py::keep_alive would crash on a call whose arguments do not fit.
+struct ModelOwner {
+  py::object owner;
+};
+struct OwningGeneration : ModelOwner, Generation {
+  template <class... Arguments>
+  explicit OwningGeneration(Model& model, const Arguments&... arguments)
+      : ModelOwner{py::cast(&model, py::return_value_policy::reference)},
+        Generation(model, arguments...) {}
+};
+
+}  // namespace gptkern::bindings
+
+template <>
+class pybind11::detail::type_caster<gptkern::Model>
+    : public gptkern::bindings::ConstructedOnly<gptkern::Model> {};
+template <>
+class pybind11::detail::type_caster<gptkern::bindings::OwningGeneration>
+    : public gptkern::bindings::ConstructedOnly<gptkern::bindings::OwningGeneration> {};
 
 namespace gptkern::bindings {
 namespace {
@@ -85,16 +108,19 @@ py::tuple score(Model& model, const Array<Token>& ids, const Array<Index>& windo
       column_of(scores, &TokenScore::entropy), column_of(scores, &TokenScore::marked_logprob));
 }
 
-std::unique_ptr<Generation> generate(Model& model, const Array<Token>& ids,
-                                     const Array<Index>& lengths, Index max_new_tokens,
-                                     bool use_cache, std::optional<Token> eos_id, Index n_choices,
-                                     float temperature, Index top_k, float top_p,
-                                     const Array<std::uint64_t>& seeds) {
+std::unique_ptr<OwningGeneration> generate(Model& model, const Array<Token>& ids,
+                                           const Array<Index>& lengths, Index max_new_tokens,
+                                           bool use_cache, std::optional<Token> eos_id,
+                                           Index n_choices, float temperature, Index top_k,
+                                           float top_p, const Array<std::uint64_t>& seeds) {
   const auto tokens = copied(ids);
-  const GenerationOptions options{
-      max_new_tokens, use_cache, eos_id, {n_choices, temperature, top_k, top_p}, drafting_from_environment()};
-  return std::make_unique<Generation>(model, split_rows(tokens, copied(lengths)), copied(seeds),
-                                      options);
+  const GenerationOptions options{max_new_tokens,
+                                  use_cache,
+                                  eos_id,
+                                  {n_choices, temperature, top_k, top_p},
+                                  drafting_from_environment()};
+  return std::make_unique<OwningGeneration>(model, split_rows(tokens, copied(lengths)),
+                                            copied(seeds), options);
 }
 
 void trace(Model& model, const Array<Token>& ids, Array<float>& hidden, Array<float>& qkv) {
@@ -119,13 +145,15 @@ void project(Model& model, const Array<float>& hidden, Array<float>& out) {
 void bind_model(py::module_& module) {
   using namespace py::literals;
   using Releasing = py::call_guard<Released>;
-  py::class_<Generation>(module, "Generation")
-      .def_property_readonly("done", py::cpp_function(&Generation::done, Releasing()))
+  bind_class<OwningGeneration>(module, "Generation", "a stream cannot be copied or pickled")
+      .def_property_readonly(
+          "done",
+          py::cpp_function(py::method_adaptor<OwningGeneration>(&Generation::done), Releasing()))
       .def("advance", &Generation::advance, Releasing())
       .def("stop", &Generation::stop, "row"_a, Releasing())
       .def("finish", &Generation::finish, Releasing());
 
-  py::class_<Model>(module, "Model")
+  bind_class<Model>(module, "Model", "a model cannot be copied or pickled; load it in each process")
       .def(py::init(&make_model), "fetch"_a, py::kw_only(), "vocab_size"_a, "context_length"_a,
            "emb_dim"_a, "n_heads"_a, "hidden_dim"_a, "eps"_a, "activation"_a, "attention_scales"_a,
            "dtype"_a, "device"_a, "threads"_a)
@@ -135,7 +163,7 @@ void bind_model(py::module_& module) {
       .def("score", score, array("ids"), array("windows"), array("marked"))
       .def("generate", generate, array("ids"), array("lengths"), py::kw_only(), "max_new_tokens"_a,
            "use_cache"_a, "eos_id"_a, "n_choices"_a, "temperature"_a, "top_k"_a, "top_p"_a,
-           array("seeds"), py::keep_alive<0, 1>())
+           array("seeds"))
       .def("trace", trace, array("ids"), array("hidden"), array("qkv"))
       .def("project", project, array("hidden"), array("out"));
 }

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "bindings/arguments.h"
+#include "bindings/classes.h"
 #include "cpu/device.h"
 
 #ifdef GPTKERN_CUDA
@@ -36,6 +37,9 @@ void with_ops(const std::string& device, int threads, const Call& call) {
   call(*kept.cpu);
 }
 
+// An output without columns needs no work, however many rows it has.
+Index rows_to_fill(const Array<float>& out) { return out.size() == 0 ? 0 : out.shape(0); }
+
 struct Matrix {
   Matrix(const Strided& b, const std::string& dtype_name, const std::string& device_name,
          int threads)
@@ -52,14 +56,25 @@ struct Matrix {
   std::unique_ptr<Packed> packed;
 };
 
+}  // namespace
+}  // namespace gptkern::bindings
+
+template <>
+class pybind11::detail::type_caster<gptkern::bindings::Matrix>
+    : public gptkern::bindings::ConstructedOnly<gptkern::bindings::Matrix> {};
+
+namespace gptkern::bindings {
+namespace {
+
 void matmul(const Array<float>& a, const Matrix& b, const std::optional<Array<float>>& bias,
             const std::string& activation, Array<float>& out, int threads) {
   const Index rows = a.shape(0);
   const float* in = input(a, {rows, b.rows});
   const float* added = input(bias, {b.columns});
   float* values = output(out, {rows, b.columns});
+  const Index filled = rows_to_fill(out);
   with_ops(b.device, threads, [&](Ops& ops) {
-    ops.matmul(in, rows, *b.packed, added, activation_named(activation), values);
+    ops.matmul(in, filled, *b.packed, added, activation_named(activation), values);
   });
 }
 
@@ -85,8 +100,9 @@ void layer_norm(const Array<float>& x, const std::optional<Array<float>>& residu
   const NormView norm{input(scale, {columns}), input(shift, {columns}), eps};
   float* values = output(out, {rows, columns});
   float* sums = total ? output(*total, {rows, columns}) : nullptr;
+  const Index filled = rows_to_fill(out);
   with_ops(device, threads,
-           [&](Ops& ops) { ops.layer_norm(in, added, rows, columns, norm, values, sums); });
+           [&](Ops& ops) { ops.layer_norm(in, added, filled, columns, norm, values, sums); });
 }
 
 void gelu(const Array<float>& x, const std::string& activation, Array<float>& out,
@@ -102,7 +118,8 @@ void softmax(const Array<float>& x, Array<float>& out, const std::string& device
   const Index rows = x.shape(0), columns = x.shape(1);
   const float* in = input(x, {rows, columns});
   float* values = output(out, {rows, columns});
-  with_ops(device, threads, [&](Ops& ops) { ops.softmax(in, rows, columns, values); });
+  const Index filled = rows_to_fill(out);
+  with_ops(device, threads, [&](Ops& ops) { ops.softmax(in, filled, columns, values); });
 }
 
 void attention(const Array<float>& q, const Array<float>& k, const Array<float>& v, bool causal,
@@ -138,7 +155,7 @@ void attention(const Array<float>& q, const Array<float>& k, const Array<float>&
 
 void bind_ops(py::module_& module) {
   using namespace py::literals;
-  py::class_<Matrix>(module, "Packed")
+  bind_class<Matrix>(module, "Packed", "a packed matrix cannot be copied or pickled; pack it again")
       .def(py::init<const Strided&, const std::string&, const std::string&, int>(), array("b"),
            py::kw_only(), "dtype"_a, "device"_a, "threads"_a)
       .def_property_readonly("shape", [](const Matrix& m) { return std::pair(m.rows, m.columns); })

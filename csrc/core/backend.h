@@ -46,10 +46,10 @@ struct LinearView {
 
 // How much work a backend likes to have at once.
 struct Capacity {
-  Index batch_rows;   // a batch has at most this many rows, unless one sequence alone has more
-  Index sequences;    // generated side by side
-  Index positions;    // in all their caches together, unless one sequence alone needs more
-  Index steps_ahead;  // the most that run_steps takes in one call
+  Index batch_rows;     // a batch has at most this many rows, unless one sequence alone has more
+  Index sequences;      // generated side by side
+  Index positions;      // in all their caches together, unless one sequence alone needs more
+  Index steps_ahead;    // the most that run_steps takes in one call
   bool drafts = false;  // whether it has load_draft
 };
 
@@ -88,7 +88,8 @@ class Backend {
   // `marked` is null, or has a flag for each of the head's columns.
   virtual void score(Buffer stream, const Head& head, const Token* targets, const bool* marked,
                      TokenScore* out) = 0;
-  // Picks a token for each, for run_steps to return. Only checking guesses gives a sequence several.
+  // Picks a token for each, for run_steps to return. Only checking guesses gives a sequence
+  // several.
   virtual void pick(Buffer stream, const Head& head, const Sampling& sampling) = 0;
 
   // Runs `step`, a pass that ends in pick(sampling), and returns the tokens: (steps, outputs).

@@ -43,8 +43,8 @@ class Generation {
     std::uint64_t seed = 0;
     bool finished = false;
     std::unique_ptr<Cache> cache;
-    Index reserved = 0;  // positions that the cache has room for
-    Index cached = 0;    // and that it holds
+    Index reserved = 0;          // positions that the cache has room for
+    Index cached = 0;            // and that it holds
     std::vector<Token> guesses;  // the last of `tokens`, then what a draft thinks will follow
 
     Index generated() const { return std::ssize(tokens) - prompt_length; }

@@ -113,8 +113,9 @@ bool Model::ready_to_draft(Index steps_ahead) {
   try {
     std::vector<Block> copies;
     for (const Block& block : blocks_) {
-      copies.push_back({backend_->load_draft(*block.qkv), backend_->load_draft(*block.attention_out),
-                        backend_->load_draft(*block.expand), backend_->load_draft(*block.contract)});
+      copies.push_back(
+          {backend_->load_draft(*block.qkv), backend_->load_draft(*block.attention_out),
+           backend_->load_draft(*block.expand), backend_->load_draft(*block.contract)});
     }
     draft_blocks_ = std::move(copies);
   } catch (const OutOfMemory&) {

@@ -82,7 +82,9 @@ class CpuBackend : public Backend {
   std::unique_ptr<Linear> load_draft(const Linear& linear) override {
     const PackedMatrix& matrix = matrix_of(linear);
     auto draft = std::make_unique<CpuLinear>();
-    draft->matrix = std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
+    draft->matrix = std::make_shared<PackedMatrix>(
+        team_, arena_, panels_of(matrix),
+        PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
     return draft;
   }
 
@@ -165,7 +167,8 @@ class CpuBackend : public Backend {
     }
     races_.clear();
     for (const Sequence& sequence : batch_->sequences) {
-      for (Index i = 0; i < sequence.outputs; ++i) races_.emplace_back(sequence.seed, sequence.generated + i);
+      for (Index i = 0; i < sequence.outputs; ++i)
+        races_.emplace_back(sequence.seed, sequence.generated + i);
     }
     picked_.resize(rows_);
     team_.run(rows_, kChoiceScratch * sampling.choices, [&](Index row, float* scratch) {

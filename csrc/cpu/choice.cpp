@@ -82,9 +82,11 @@ class Leader {
 
 // The winner among those that top-p keeps, of `total` weight before it.
 Token draw_from(std::span<Entry> entries, double total, float top_p, Race race) {
-  const Entry* end = top_p < 1 ? crossing_entry(entries, top_p * total) + 1 : entries.data() + entries.size();
+  const Entry* end =
+      top_p < 1 ? crossing_entry(entries, top_p * total) + 1 : entries.data() + entries.size();
   Leader leader(race);
-  for (const Entry* entry = entries.data(); entry != end; ++entry) leader.meet(entry->id, entry->weight);
+  for (const Entry* entry = entries.data(); entry != end; ++entry)
+    leader.meet(entry->id, entry->weight);
   return leader.id();
 }
 

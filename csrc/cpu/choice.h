@@ -9,9 +9,9 @@ namespace gptkern::cpu {
 // How many of the largest logits the choice depends on.
 Index logits_needed(const Sampling& sampling);
 
-// `draw` is in [0, 1). `scratch` holds kChoiceScratch floats for each of the choices.
-Token choose_token(const Kernels& kernels, const float* logits, const Sampling& sampling,
-                   Race race, float* scratch);
+// `scratch` holds kChoiceScratch floats for each of the choices.
+Token choose_token(const Kernels& kernels, const float* logits, const Sampling& sampling, Race race,
+                   float* scratch);
 
 constexpr Index kChoiceScratch = 4;
 

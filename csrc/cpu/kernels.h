@@ -19,8 +19,9 @@ constexpr Index kPanelColumns = 32;
 // channel 16 j + i, so packing is shifts and ors on whole vectors, and needs no shuffle.
 constexpr Index kChunkWords = 16;
 // A panel's words are dealt out to this many planes of memory, like cards. One pass over it then
-// reads four streams at once, which keeps more of memory's bandwidth busy than one stream can.
-constexpr Index kPlanes = 4;
+// reads two streams at once. Zen 3 needs more than one to keep memory busy, and four slow Zen 4
+// down.
+constexpr Index kPlanes = 2;
 // int8 channels are rotated in blocks of this many: one chunk.
 constexpr Index kRotationBlock = 64;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
@@ -32,7 +33,7 @@ struct Weights {
   DType dtype;
   Index channels;
   Index chunks;
-  const Word* words;     // [plane][panel][chunks * 4][32]
+  const Word* words;     // [plane][panel][chunks * 16 / planes][32]
   Index plane_words;     // from one plane to the next
   const float* scales;   // int8: one for each column
   const Word* sums;      // int8: of each column's values

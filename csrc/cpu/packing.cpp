@@ -73,7 +73,7 @@ PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
   weights_.dtype = options.dtype;
   weights_.channels = channels;
   weights_.chunks = depth_ / chunk_channels;
-  // A quarter of a page over whole pages, so that the streams fall in different cache sets.
+  // Part of a page over whole pages, so that the streams fall in different cache sets.
   const Index plane_words = panels() * weights_.chunks * kChunkWords / kPlanes * kWidth;
   weights_.plane_words = round_up(plane_words, kPageWords) + kPageWords / kPlanes;
   words_ = arena.take(kPlanes * weights_.plane_words * Index{sizeof(Word)});

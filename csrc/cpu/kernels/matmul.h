@@ -19,7 +19,7 @@ constexpr Index kBlockChunks = 48;
 template <class Dot>
 constexpr Index kRunChunks = Dot::kDepth == 1 ? 8 : kBlockChunks / Dot::kParts;
 // In each plane: enough bytes under way to cover the latency of memory.
-constexpr Index kStreamDistance = 1024;
+constexpr Index kStreamDistance = 2048;
 
 // Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
 struct Prefetch {

@@ -70,28 +70,30 @@ template <int Level>
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
+// Lane i of the result is lane Source{}(i) of `a` and `b` laid end to end.
+template <class Source, int... Lane>
+inline Floats shuffle(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Source{}(Lane)...);
+#else
+  return __builtin_shuffle(a, b, Ints{Source{}(Lane)...});
+#endif
+}
+
+using Lanes = std::make_integer_sequence<int, kLanes>;
+
 // Swaps each lane with the one at `Distance`, a power of two.
 template <int Distance>
 inline Floats exchange(Floats v) {
-  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-    return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
-#else
-    return __builtin_shuffle(v, Ints{(Lane ^ Distance)...});
-#endif
-  }(std::make_integer_sequence<int, kLanes>{});
+  const auto source = [](int lane) { return lane ^ Distance; };
+  return shuffle<decltype(source)>(v, v, Lanes{});
 }
 
 // Lanes of the first or second half of `a` and of `b`, taken in turn.
 template <int Half>
 inline Floats interleave(Floats a, Floats b) {
-  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-    return __builtin_shufflevector(a, b, (Lane % 2 * kLanes + (Half * kLanes + Lane) / 2)...);
-#else
-    return __builtin_shuffle(a, b, Ints{(Lane % 2 * kLanes + (Half * kLanes + Lane) / 2)...});
-#endif
-  }(std::make_integer_sequence<int, kLanes>{});
+  const auto source = [](int lane) { return lane % 2 * kLanes + (Half * kLanes + lane) / 2; };
+  return shuffle<decltype(source)>(a, b, Lanes{});
 }
 
 // Each round rotates the bits of an element's (row, lane) by one, until the two have changed
@@ -111,9 +113,7 @@ inline void transpose(Floats (&rows)[kLanes]) {
 }
 
 inline Ints lane_numbers() {
-  return []<int... Lane>(std::integer_sequence<int, Lane...>) {
-    return Ints{Lane...};
-  }(std::make_integer_sequence<int, kLanes>{});
+  return []<int... Lane>(std::integer_sequence<int, Lane...>) { return Ints{Lane...}; }(Lanes{});
 }
 
 template <int Distance = kLanes / 2>

@@ -42,7 +42,8 @@ GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
   }
 }
 
-// The first id with the largest value(logit, id). As in NumPy and PyTorch, NaN counts as the largest.
+// The first id with the largest value(logit, id). As in NumPy and PyTorch, NaN counts as the
+// largest.
 template <class Value>
 GPTKERN_DEVICE Token largest(const float* logits, int count, Value value, Shared& shared) {
   const auto lower = [](Key a, Key b) { return a < b ? a : b; };
@@ -112,9 +113,7 @@ class Sampler {
   }
 
   // Relative to the likeliest token.
-  GPTKERN_DEVICE float odds(float x) const {
-    return fast_exp2((x - top_) * bits_per_logit_);
-  }
+  GPTKERN_DEVICE float odds(float x) const { return fast_exp2((x - top_) * bits_per_logit_); }
 
   // Keeps the tokens up to the one at which the sum of their weights, by rising key, reaches
   // `target`; all of them if it never does.
