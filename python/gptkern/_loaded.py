@@ -20,7 +20,7 @@ class LoadedModel:
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: Checkpoint | None = None,
         dtype: str = "float32",
         device: str = "cpu",
         threads: int = 1,

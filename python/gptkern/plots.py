@@ -20,11 +20,13 @@ _LABEL_LENGTH = 12
 
 
 def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
-    """One head's weights, or a grid of all the heads of a layer. Both count from 0."""
+    """One head's weights, or a grid of all the heads of a layer. Both index as lists do."""
     _checks.instance("trace", trace, Trace)
     n_layers, n_heads, n_tokens, _ = trace.attention.shape
     layer = _checks.integer("layer", layer, -n_layers, n_layers - 1) % n_layers
-    heads = range(n_heads) if head is None else [_checks.integer("head", head, 0, n_heads - 1)]
+    heads = list(range(n_heads))
+    if head is not None:
+        heads = [heads[_checks.integer("head", head, -n_heads, n_heads - 1)]]
     n_columns = math.ceil(math.sqrt(len(heads)))
     n_rows = math.ceil(len(heads) / n_columns)
     ticks = range(0, n_tokens, math.ceil(n_tokens / (_MAX_LABELS if head is not None else 20)))

@@ -124,6 +124,7 @@ class GPT2:
     """The model, from a `Config` and weights as `gptkern.load_weights` gives them."""
 
     def __init__(self, config: Config, weights: Mapping[str, ArrayLike]) -> None:
+        _checks.instance("config", config, Config)
         self.config = config
         self._weights = weights
         self._tokens = TokenizerSource("the weights", None)  # for ids that the config leaves open
@@ -141,6 +142,9 @@ class GPT2:
         model = cls(checkpoint.config, checkpoint.weights())
         model._tokens = checkpoint.tokenizer
         return model
+
+    def __repr__(self) -> str:
+        return f"<gptkern.reference.GPT2 of {self.config.num_parameters:,} parameters>"
 
     def __call__(self, ids: ArrayLike) -> _Array:
         """Logits: (batch, tokens) to (batch, tokens, vocab), or (tokens,) to (tokens, vocab)."""

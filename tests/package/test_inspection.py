@@ -109,3 +109,14 @@ def test_tokens_stay_text_in_a_plot(tiny_model):
         figure.savefig(io.BytesIO())  # would fail on the first token as a formula
         labels = [label.get_text() for label in figure.axes[0].get_xticklabels()]
         assert labels == [r"$\bad{$", r"\x1b[2J", "' '"]
+
+
+def test_a_plot_counts_layers_and_heads_from_either_end(need, tiny_model):
+    need("matplotlib")
+    from gptkern import plots
+
+    trace = tiny_model.inspect(IDS)
+    figure = plots.attention(trace, -1, -1)
+    assert (figure.get_suptitle(), figure.axes[0].get_title()) == ("Attention in layer 1", "head 2")
+    with pytest.raises(TypeError, match=r"trace must be a gptkern\.Trace"):
+        plots.attention(tiny_model, 0)
