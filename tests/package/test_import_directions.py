@@ -12,11 +12,11 @@ PACKAGE = Path(gptkern.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "__init__ integrations plots reference _scoring.corpus",
+    "__init__ integrations plots reference _corpus _stimuli",
     "model",
     "_generation _inspection _prediction _scoring",
     "_loaded ops",
-    "_text _arrays _rows _stop_strings _training_pairs _info",
+    "_text _tables _arrays _rows _stop_strings _training_pairs _info",
     "_checkpoints",
     "_shapes tokenizer",
     "config _vocabulary",
