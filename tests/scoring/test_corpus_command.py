@@ -289,3 +289,11 @@ def test_both_commands_draw_the_histogram(corpus, run_cli):
     run_cli("filter", "out", "--max=500", "-o", "kept.jsonl", "--plot", "kept.svg")
     assert "Perplexity of 12 documents" in Path("out/all.svg").read_text("utf-8")
     assert "max 500" in Path("kept.svg").read_text("utf-8")
+
+
+def test_zstd_with_a_long_window_is_read(corpus):
+    zstd = shards._zstd()
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    Path("long.jsonl.zst").write_bytes(packer.compress(CONTENT) + packer.flush())
+    assert corpus("long.jsonl.zst").code == 0
+    assert len(rows_in()) == len(LINES)

@@ -13,6 +13,11 @@ import pytest
 
 from gptkern._corpus import cluster, job
 
+PRIVATE = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
 # Dies when its third part is written but not yet named. The first write is the manifest.
 KILLED_WHILE_WRITING = """
 import itertools, os, signal
@@ -48,9 +53,7 @@ def client():
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=2,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            **PRIVATE,
         ) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
@@ -120,3 +123,17 @@ def test_a_scheduler_that_does_not_answer_is_named(run_cli, command, monkeypatch
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         done = run_cli(*command, "-o", "out", "--scheduler", address)
     assert f"no Dask scheduler answers at {address}" in done.err
+
+
+def test_a_scheduler_that_goes_away_is_explained(run_cli, command, undisturbed, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
+    with distributed.LocalCluster(**options, **PRIVATE) as local:
+        atomic = job.atomic
+        monkeypatch.setattr(job, "atomic", lambda path: (local.close(), atomic(path))[1])
+        done = run_cli(*command, "-o", "out", "--scheduler", local.scheduler_address)
+    assert done.code == 1
+    assert "run the command again" in done.err.splitlines()[-1]
+    monkeypatch.setattr(job, "atomic", atomic)
+    assert run_cli(*command, "-o", "out").code == 0
+    assert content_of("out") == undisturbed

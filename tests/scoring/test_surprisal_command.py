@@ -198,11 +198,12 @@ def test_a_table_named_like_plain_text_gets_a_hint(surprisal):
     assert "name a --column" in surprisal("item\tsentence\n1\tThe cat\n", name="sheet.txt").err
 
 
-def test_output_piped_into_head_is_a_quiet_exit(tiny_folder, tmp_path):
+@pytest.mark.parametrize("form", ["--per=word", "--shade"])
+def test_output_piped_into_head_is_a_quiet_exit(tiny_folder, tmp_path, form):
     (path := tmp_path / "lines.txt").write_text(f"{FIRST}\n" * 5000)
-    command = [sys.executable, "-m", "gptkern", "surprisal", path, "--model", tiny_folder]
+    command = [sys.executable, "-m", "gptkern", "surprisal", path, form, "--model", tiny_folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout.readline().startswith(b"text_index,")
+        assert process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b"5,000 texts from 5,000 rows\n"
     assert process.returncode == 0

@@ -208,6 +208,7 @@ def test_the_sheet_with_the_columns_is_read(read):
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "-ing", " =1+1", "\t=1+1", '=HYPERLINK("x","y")']
 HARMLESS = ["-", "+", "=", "-1.5", "+3", "-1e-5", "-1,5", "a=b", "'tis", "#N/A", "\x1b[0m", "a\rb"]
+HARMLESS += ["_x000A_"]  # as a workbook spells a newline
 
 
 @pytest.mark.parametrize(("form", "separator"), [("csv", ","), ("tsv", "\t")])
@@ -232,6 +233,6 @@ def test_formulas_are_text_cells_in_a_workbook():
 
 def test_what_a_workbook_cannot_hold_is_refused():
     with pytest.raises(ValueError, match="32,768 characters"):
-        workbook.check_fits([["x" * 32_768]])
+        workbook.check_fits(["a"], [["x" * 32_768]])
     with pytest.raises(ValueError, match="1,048,576 rows"):
-        workbook.check_fits([[]] * 1_048_576)
+        workbook.check_fits([], [[]] * 1_048_576)

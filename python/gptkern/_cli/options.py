@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import io
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,9 @@ import click
 
 from gptkern import GPT2, _checks
 from gptkern._checkpoints.places import DEFAULT_MODEL
+from gptkern._tables.text_files import read_bytes
 
+MAX_PROMPT_BYTES = 2**24  # `score` holds about a kilobyte for each token
 PATH = click.Path(path_type=Path)
 
 encoding_option = click.option(
@@ -82,7 +83,7 @@ def read_text(argument: str) -> str:
     if argument != "-":
         return argument
     try:
-        text = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
+        text = io.TextIOWrapper(io.BytesIO(read_bytes("-", MAX_PROMPT_BYTES)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ValueError(f"standard input is not UTF-8 (at byte {error.start})") from None
     return text.removesuffix("\n")

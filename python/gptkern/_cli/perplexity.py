@@ -33,7 +33,7 @@ def perplexity(
 ) -> None:
     """Measure the perplexity of a text file of any length. "-" is standard input."""
     name = text_files.display_name(file)
-    text = text_files.decode(text_files.read_bytes(file, limit=None), name, encoding)
+    text = text_files.decode(text_files.read_bytes(file), name, encoding)
     model = source.load()
     model._require_language_head("score")
     stride = check_stride(stride, model.config.context_length)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
 from pathlib import Path
 
 import click
@@ -101,12 +102,14 @@ def surprisal(
     layout = ResultLayout(
         [] if form == "text" else table.columns, per == "region", len(columns) > 1
     )
+    if output or not shade:
+        layout.check_size(stimuli)
     texts = list(map(text_of, stimuli))
     if output_form == "xlsx":
         from gptkern._tables import workbook
 
         blanks = [[Word(word, 0, 0, 0, 0) for word in text.split()] for text in texts]
-        workbook.check_fits(layout.rows(stimuli, blanks))
+        workbook.check_fits(layout.columns, layout.rows(stimuli, blanks))
     _report(table, stimuli, order)
 
     model = source.load()
@@ -174,7 +177,7 @@ def _print_shaded(scores: Sequence[Sequence[Word]]) -> None:
     from gptkern._scoring.shading import terminal_key, terminal_text
 
     console = Console(force_terminal=True)  # the shades are the result, in a pipe too
-    for text in _shaded(scores):
-        console.print(terminal_text(*text))
-    console.print()
-    console.print(terminal_key())
+    for text in chain(starmap(terminal_text, _shaded(scores)), ["", terminal_key()]):
+        with console.capture() as shaded:  # rich itself would meet a closed pipe with status 1
+            console.print(text)
+        write(shaded.get())

@@ -74,7 +74,11 @@ def connect(
             note(f"waiting for a worker to join {address}")
         try:
             yield ClusterRunner(client, source)
-        except (distributed.KilledWorker, CancelledError) as error:
+        except Exception as error:
+            # A lost scheduler shows as one of several errors, by what the client was doing.
+            gave_up = isinstance(error, distributed.KilledWorker | CancelledError)
+            if not gave_up and client.status == "running":
+                raise
             raise RuntimeError(
                 f"the Dask cluster gave up; run the command again to go on. It said: {error}"
             ) from None

@@ -89,8 +89,9 @@ def load(folder: Path) -> Manifest:
     if not path.is_file():
         raise ValueError(f"{folder} has no {NAME}; give a folder that `gptkern corpus` wrote")
     try:
-        with path.open("rb") as file:
-            content = json.loads(file.read(_MAX_BYTES))
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
+        content = json.loads(path.read_bytes())
         if content["format"] != _FORMAT:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] == _VERSION:

@@ -15,6 +15,8 @@ from gptkern._scoring.batches import by_size
 
 # Part boundaries follow from this limit, so it is part of the stored format.
 MAX_LINE_BYTES = 2**26
+# As a power of two. The library stops at 27, and large corpora are packed with `zstd --long=31`.
+_LARGEST_ZSTD_WINDOW = 31
 
 
 class Survey(NamedTuple):
@@ -34,7 +36,9 @@ def compressed(
     if suffix == ".gz":
         return cast(BinaryIO, gzip.GzipFile("", mode, 6, file, mtime=0))
     if suffix in (".zst", ".zstd"):
-        return cast(BinaryIO, _zstd().ZstdFile(file, mode))
+        zstd = _zstd()
+        window = {zstd.DecompressionParameter.window_log_max: _LARGEST_ZSTD_WINDOW}
+        return cast(BinaryIO, zstd.ZstdFile(file, mode, options=window if mode == "rb" else None))
     if suffix in (".bz2", ".xz", ".zip", ".parquet"):
         raise ValueError(f"{name}: {suffix} is not supported; use JSON Lines, plain, .gz or .zst")
     return nullcontext(file)

@@ -1,12 +1,13 @@
 """The results table of `gptkern surprisal`: the input's cells beside each word's numbers."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gptkern._scoring.words import Word
 from gptkern._stimuli.texts import Region, Stimulus
-from gptkern._tables.table import fold
+from gptkern._tables.table import cell_text, fold
 
 _OWN_COLUMNS = (
     "text_index",
@@ -17,6 +18,7 @@ _OWN_COLUMNS = (
     "surprisal_uncorrected",
     "entropy_bits",
 )
+MAX_COPIED_CHARACTERS = 10**10
 _DECIMALS = 6  # about all that float32 arithmetic knows
 
 
@@ -31,15 +33,31 @@ class ResultLayout:
         own = [*_OWN_COLUMNS, "region"] if self.name_regions else list(_OWN_COLUMNS)
         taken = {*own, *map(fold, self.carried)}
         names: dict[str, None] = {}
+        attempts: Counter[str] = Counter()
         for original in self.carried:
-            name, attempt = original, 1
+            name = original
             if fold(name) in own or name in names:
                 while fold(name) in taken:
+                    attempt = attempts[fold(original)] = attempts[fold(original)] + 1
                     name = f"input_{original}" + (f"_{attempt}" if attempt > 1 else "")
-                    attempt += 1
                 taken.add(fold(name))
             names[name] = None
         return [*names, *own]
+
+    def check_size(self, stimuli: Iterable[Stimulus]) -> None:
+        """Each word's row repeats its input row, so a long text in one cell costs its square."""
+        copied = sum(
+            (len(self.carried) + sum(map(len, map(cell_text, region.row.cells))))
+            * (1 if self.per_region else len(region.words))
+            for stimulus in (stimuli if self.carried else [])
+            for region in stimulus
+        )
+        if copied > MAX_COPIED_CHARACTERS:
+            raise ValueError(
+                f"the result would copy more than {MAX_COPIED_CHARACTERS:,} characters of the "
+                "input, a whole row beside each word; give long texts as plain text, one a line, "
+                "or as a word a row with --group"
+            )
 
     def rows(
         self, stimuli: Iterable[Stimulus], scores: Iterable[list[Word]]

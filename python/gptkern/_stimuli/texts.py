@@ -2,10 +2,11 @@
 
 import datetime
 import math
+import re
 import reprlib
 import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple, TypeAlias
 
 from gptkern._tables.table import (
@@ -13,10 +14,14 @@ from gptkern._tables.table import (
     Row,
     Table,
     cell_text,
+    check_count,
     fold,
     listing,
 )
 from gptkern._tables.typed_json import Number
+
+MAX_WORDS = 20_000_000
+_WORD = re.compile(r"\S+")
 
 
 class Region(NamedTuple):
@@ -38,6 +43,9 @@ def assemble(
     table: Table, columns: Sequence[int], groups: Sequence[int] = (), order: int | None = None
 ) -> list[Stimulus]:
     """The table's texts, in order of first appearance. Without groups, each row is one."""
+    cells = (cell_text(row.cells[column]) for row in table.rows for column in columns)
+    words = chain.from_iterable(map(_WORD.finditer, cells))  # counted before they are held
+    check_count(table.source, sum(1 for _ in islice(words, MAX_WORDS + 1)), MAX_WORDS, "words")
     row_sets = _group(table, groups, order) if groups else [[row] for row in table.rows]
     return [
         [Region(row, column, _words(table, row, column)) for row in rows for column in columns]

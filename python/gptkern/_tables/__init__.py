@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gptkern._tables import delimited, json_rows, text_files
-from gptkern._tables.table import Row, Table
+from gptkern._tables.table import MAX_ROWS, Row, Table, check_count
 
 INPUT_FORMATS = ("text", "csv", "tsv", "jsonl", "xlsx")
 _BY_SUFFIX = {
@@ -46,13 +46,15 @@ def read(
     if sheet is not None:
         raise ValueError(f"--sheet is for xlsx workbooks, but {name} is read as {form}")
     text = text_files.decode(data, name, encoding)
+    # Counted before parsing, which takes some hundred bytes for each.
+    check_count(name, text.count("\n", 0, -1) + 1, MAX_ROWS, "rows")
+    if form in ("json", "jsonl"):
+        return json_rows.read(name, text)
     if form == "text":
         lines = enumerate(text.split("\n"), 1)
         rows = [Row(n, [line]) for n, line in lines if line.strip()]
         tabbed = rows and all("\t" in str(row.cells[0]).strip() for row in rows)
         return Table(name, ["text"], rows, [_TABBED] if tabbed else [])
-    if form in ("json", "jsonl"):
-        return json_rows.read(name, text)
     return delimited.read(name, text, wanted, "\t" if form == "tsv" else ",")
 
 

@@ -9,28 +9,35 @@ from itertools import chain, islice
 
 from gptkern._tables.table import (
     HEAD_ROWS,
+    MAX_CELLS,
     Row,
     Table,
     cell_text,
+    check_count,
     filled_rows,
     find_header,
     from_grid,
     is_blank,
     named_header,
 )
-from gptkern._tables.text_files import MAX_BYTES
+from gptkern._tables.text_files import MAX_BYTES, split_lines
 
 _SEPARATORS = ",;\t"
+_SPEECH = re.compile('"[^"]*[,;]"')
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)
 
 
 def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table:
     """Reads a table; `separator` is the one that the file's name suggests."""
+    check_count(source, max(map(text.count, _SEPARATORS)), MAX_CELLS, "cells")
     csv.field_size_limit(MAX_BYTES)
     try:
         separators = dict.fromkeys(separator + _SEPARATORS)
         separator = max(separators, key=lambda candidate: _fit(text, candidate, wanted))
-        rows = _tab_rows(text) if separator == "\t" else _quoted_rows(text, separator, wanted)
+        if separator == "\t":
+            rows, unquoted = _tab_rows(text)
+        else:
+            rows, unquoted = _quoted_rows(text, separator, wanted), None
     except csv.Error as error:
         hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
         raise ValueError(f"{source}, {error}{hint}") from None
@@ -44,26 +51,16 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
                     f"that holds {separator!r} in double quotes"
                 )
     table = from_grid(source, rows, wanted)
-    if separator == "\t" and (number := _first_unquoted(text, table.rows)):
+    if unquoted:
         table.notes.append(
-            f"double quotes around cells, first in row {number}, are read as a spreadsheet's "
+            f"double quotes around cells, first in row {unquoted}, are read as a spreadsheet's "
             "quoting; if they are part of the text, save the table as xlsx or JSON Lines"
         )
     return table
 
 
-def _first_unquoted(text: str, rows: Sequence[Row]) -> int | None:
-    """The first row that lost quotes around a word such as "Well,", which may have been speech."""
-    lines = text.split("\n")
-    for row in (row for row in rows if '"' in lines[row.number - 1]):
-        typed = lines[row.number - 1].split("\t")
-        if any(f'"{cell}"' in typed for cell in row.cells if re.search("[,;]$", str(cell))):
-            return row.number
-    return None
-
-
 def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:
-    grid = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=skip_spaces)
+    grid = csv.reader(split_lines(text), delimiter=separator, skipinitialspace=skip_spaces)
     return list(islice(filled_rows(grid), HEAD_ROWS))
 
 
@@ -89,40 +86,47 @@ def _quoted_rows(text: str, separator: str, wanted: Sequence[str]) -> list[Row]:
     return list(filled_rows(_parse(text, separator, skip_spaces=spaced)))
 
 
-def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> list[list[str]]:
-    lines = io.StringIO(text)
-    grid: list[list[str]] = []
+def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> Iterator[list[str]]:
+    reader = csv.reader(
+        split_lines(text), delimiter=separator, skipinitialspace=skip_spaces, strict=True
+    )
+    number = 1
     try:
-        for row in csv.reader(
-            lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True
-        ):
-            grid.append(row)
+        for row in reader:
+            yield row
+            number += 1
     except csv.Error as error:
         raise csv.Error(
-            f"row {len(grid) + 1}: {error}; a cell that begins with a double quote must end with "
+            f"row {number}: {error}; a cell that begins with a double quote must end with "
             "one, and have any others doubled"
         ) from None
-    return grid
 
 
-def _tab_rows(text: str) -> list[Row]:
-    """Spreadsheets quote cells in a TSV; in one from a corpus or an editor, a quote is text."""
+def _tab_rows(text: str) -> tuple[list[Row], int | None]:
+    """Also gives the first row that lost quotes around a word such as "Well,": perhaps speech."""
     plain = list(filled_rows(line.split("\t") for line in text.split("\n")))
     try:
-        quoted = list(filled_rows(_parse(text, "\t")))
+        quoted = list(filled_rows(_parse(text, "\t"))) if '"' in text else None
     except csv.Error:
-        return plain
+        quoted = None
+    if quoted is None or not _is_quoted(plain, quoted):
+        return plain, None
+    speech = (row.number for row in plain for cell in row.cells if _SPEECH.fullmatch(str(cell)))
+    return quoted, next(speech, None)
+
+
+def _is_quoted(plain: Sequence[Row], quoted: Sequence[Row]) -> bool:
+    """Spreadsheets quote cells in a TSV; in one from a corpus or an editor, a quote is text."""
     plain_widths, quoted_widths = ([len(row.cells) for row in rows] for rows in (plain, quoted))
     if plain_widths != quoted_widths:
         # Quotes enclose tabs or line ends, rightly so if that makes the rows more even.
-        return quoted if _uneven(quoted_widths) < _uneven(plain_widths) else plain
+        return _uneven(quoted_widths) < _uneven(plain_widths)
     with_quotes = [str(cell) for row in plain for cell in row.cells if '"' in str(cell)]
-    if not with_quotes or not all(cell.startswith('"') for cell in with_quotes):
-        return plain
+    if not all(cell.startswith('"') for cell in with_quotes):
+        return False
     # A program quotes the header too, or else only the cells that need it.
     in_header = any('"' in str(cell) for cell in plain[0].cells)
-    needed = all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
-    return quoted if in_header or needed else plain
+    return in_header or all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
 
 
 def _uneven(widths: list[int]) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gptkern._tables import typed_json
-from gptkern._tables.table import Row, Table, check_size
+from gptkern._tables.table import MAX_CELLS, Row, Table, check_count, check_size
 
 
 def read(source: str, text: str) -> Table:
     records: dict[int, dict[str, object]] = {}
+    check_count(source, text.count(","), MAX_CELLS, "cells")
     place = source
     try:
         array = typed_json.loads(text) if text.lstrip().startswith("[") else None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gptkern._tables import typed_json
 
+MAX_ROWS = 10_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000
 # How many rows that are not blank may hold the header, and are read to choose a separator.
@@ -66,11 +67,14 @@ def is_blank(cell: object) -> bool:
 
 
 def check_size(source: str, n_rows: int, n_columns: int) -> None:
-    if n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
-        raise ValueError(
-            f"{source} has {n_rows:,} rows of {n_columns:,} columns; the limits are "
-            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
-        )
+    check_count(source, n_rows, MAX_ROWS, "rows")
+    check_count(source, n_columns, MAX_COLUMNS, "columns")
+    check_count(source, n_rows * n_columns, MAX_CELLS, "cells")
+
+
+def check_count(source: str, count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise ValueError(f"{source} has more than {limit:,} {things}; split it")
 
 
 def filled_rows(grid: Iterable[Sequence[object]]) -> Iterable[Row]:

@@ -1,27 +1,35 @@
 """Reading a user's text file, or standard input."""
 
 import io
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 MAX_BYTES = 2**30
+_PIECE_BYTES = 2**20
 
 
 def display_name(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
-def read_bytes(source: str, limit: int | None = MAX_BYTES) -> bytes:
+def read_bytes(source: str, limit: int = MAX_BYTES) -> bytes:
     """The content of a file, or of standard input for "-"."""
-    size = -1 if limit is None else limit + 1
-    if source == "-":
-        data = sys.stdin.buffer.read(size)
-    else:
-        with Path(source).open("rb") as file:
-            data = file.read(size)
-    if limit is not None and len(data) > limit:
-        raise ValueError(f"{display_name(source)} is larger than {limit:,} bytes; split it")
-    return data
+    too_large = ValueError(f"{display_name(source)} is larger than {limit:,} bytes; split it")
+    if source != "-" and Path(source).stat().st_size > limit:
+        raise too_large
+    content = io.BytesIO()
+    with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
+        # A pipe has no size, and read(limit) would set that much memory aside for any input.
+        while piece := file.read(_PIECE_BYTES):
+            content.write(piece)
+            if content.tell() > limit:
+                raise too_large
+            if len(piece) < _PIECE_BYTES:
+                break  # a terminal would wait for a second Ctrl-D
+    return content.getvalue()
 
 
 def decode(data: bytes, name: str, encoding: str | None) -> str:
@@ -38,3 +46,8 @@ def decode(data: bytes, name: str, encoding: str | None) -> str:
             "--encoding, such as cp1252 or utf-16, or save it as UTF-8"
         ) from None
     return text.removeprefix("\ufeff")
+
+
+def split_lines(text: str) -> Iterator[str]:
+    """Each line with its end, without a second copy of the text. Only a newline ends one."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))

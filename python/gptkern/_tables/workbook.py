@@ -19,18 +19,20 @@ from gptkern._tables.typed_json import Number
 with extra("xlsx", "reading or writing xlsx"):
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.read_only import EMPTY_CELL
 
 MAX_ROWS = 1_048_576
+MAX_SHEET_CELLS = 50_000_000  # more than fit in MAX_BYTES, were there no gaps
 MAX_CELL_LENGTH = 32_767
 # XML cannot hold these characters, so workbooks spell them _xHHHH_.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_SPELLED = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
+_SPELLED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 
 def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> Table:
     """The sheet named, or else the first that has the wanted columns."""
     try:
-        sheets = _read_sheets(source, data, sheet)
+        sheets = _read_sheets(data, sheet)
     except MemoryError:
         raise
     except Exception as error:  # openpyxl lets the errors of its zip and XML layers through
@@ -46,7 +48,7 @@ def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> 
     return replace(found, source=f"{source} (sheet {name!r})", notes=[note, *found.notes])
 
 
-def _read_sheets(source: str, data: bytes, only: str | None) -> dict[str, list[Row]]:
+def _read_sheets(data: bytes, only: str | None) -> dict[str, list[Row]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes; save it as CSV")
@@ -61,24 +63,29 @@ def _read_sheets(source: str, data: bytes, only: str | None) -> dict[str, list[R
             names = [sheet.title for sheet in typed.worksheets if fold(sheet.title) == fold(only)]
             if not names:
                 raise ValueError(f"no sheet {only!r} among {listing(typed.sheetnames)}")
-        sheets = {name: _read_sheet(source, typed[name], computed[name]) for name in names}
+        sheets = {name: _read_sheet(typed[name], computed[name]) for name in names}
     return {name: rows for name, rows in sheets.items() if rows}
 
 
-def _read_sheet(source: str, typed: Any, computed: Any) -> list[Row]:
+def _read_sheet(typed: Any, computed: Any) -> list[Row]:
     """A formula gives its stored result or, if no program ever ran it, its text."""
-    rows = []
+    rows, n_cells = [], 0
     typed.reset_dimensions()  # some programs state a wrong size
     computed.reset_dimensions()
     for number, pair in enumerate(zip(typed.rows, computed.rows, strict=True), 1):
         if number > MAX_ROWS:
             raise ValueError(f"it has more than {MAX_ROWS:,} rows")
-        cells = [_value(b if b.value is not None else a) for a, b in zip(*pair, strict=True)]
+        # openpyxl fills the gaps in a row, so a small file may stand for any number of cells.
+        n_cells += len(pair[0])
+        table.check_count("it", n_cells, MAX_SHEET_CELLS, "cells")
+        cells = [
+            None if a is EMPTY_CELL else _value(a if b.value is None else b)
+            for a, b in zip(*pair, strict=True)
+        ]
         while cells and cells[-1] is None:
             cells.pop()
         if not all(map(table.is_blank, cells)):
             rows.append(Row(number, cells))
-            table.check_size(source, len(rows), len(cells))
     return rows
 
 
@@ -98,8 +105,13 @@ def _value(cell: Any) -> object:
     return value
 
 
-def check_fits(rows: Iterable[Sequence[object]]) -> None:
-    for number, row in enumerate(rows, 2):
+def check_fits(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """openpyxl would write past Excel's limits, and cut a long cell without a word."""
+    if len(columns) > table.MAX_COLUMNS:
+        raise ValueError(
+            f"the result passes a workbook's {table.MAX_COLUMNS:,} columns; write CSV instead"
+        )
+    for number, row in enumerate(chain([columns], rows), 1):
         if number > MAX_ROWS:
             raise ValueError(f"the result passes a workbook's {MAX_ROWS:,} rows; write CSV instead")
         for cell in row:
