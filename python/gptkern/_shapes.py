@@ -42,7 +42,7 @@ def outer_shapes(config: Config) -> dict[str, Shape]:
 
 
 def tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
-    """Every tensor, lazily: a config read from a file may claim any number of layers."""
+    """Every tensor, lazily: a config read from a file may claim layers that it lacks."""
     yield from outer_shapes(config).items()
     block = block_shapes(config)
     for layer in range(config.n_layers):

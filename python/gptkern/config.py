@@ -10,6 +10,7 @@ __all__ = ["Config"]
 
 _BYTES_EACH = {"float32": 4, "bfloat16": 2, "int8": 1}
 _MAX_SIZE = 2**31 - 1  # ids are 32-bit
+_MAX_LAYERS = 10_000  # each takes time and memory, however narrow it is
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Config:
 
     def __post_init__(self) -> None:
         size = partial(_checks.integer, minimum=1, maximum=_MAX_SIZE)
-        self._check(size, "vocab_size", "context_length", "emb_dim", "n_heads", "n_layers")
+        self._check(size, "vocab_size", "context_length", "emb_dim", "n_heads")
+        self._check(partial(size, maximum=_MAX_LAYERS), "n_layers")
         self._check(size, "hidden_dim", "n_classes", optional=True)
         token = partial(_checks.integer, maximum=self.vocab_size - 1)
         self._check(token, "bos_id", "eos_id", optional=True)

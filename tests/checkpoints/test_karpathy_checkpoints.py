@@ -39,7 +39,7 @@ def test_llmc(make_weights, tmp_path, version):
         (0, 20240527, "a training state of llm.c, not a model"),
         (1, 1, "version 1 is not supported"),
         (2, 2**31 - 1, "truncated"),
-        (4, 10**9, "1,000,000,000 layers"),
+        (4, 10**9, "n_layers .* not 1000000000"),
         (4, 2, "damaged"),
         (5, 0, "n_heads"),
         (7, 0, "from before it padded its vocabulary"),

@@ -108,7 +108,7 @@ def test_a_random_model_is_seeded_and_guesses_blindly(tiny_config):
 
 def test_a_model_too_large_for_memory_is_refused_at_once():
     with pytest.raises(MemoryError, match=r"weights take [\d,.]+ GB"):
-        GPT2.random(Config(emb_dim=12288, n_heads=96, n_layers=10**9))
+        GPT2.random(Config(emb_dim=12288, n_heads=96, n_layers=10_000))
 
 
 def test_a_folder_without_a_tokenizer_takes_ids_and_explains_text(write_checkpoint, tiny_config):

@@ -13,7 +13,6 @@ _MODEL_MAGIC = 20240326
 _OTHER_FILES = {20240327: "a debug state", 20240328: "a tokenizer", 20240527: "a training state"}
 _HEADER_BYTES = 1024
 _TYPE_OF_VERSION = {3: "float32", 5: "bfloat16"}
-_MAX_LAYERS = 10_000
 
 
 def matches(start: bytes) -> bool:
@@ -33,8 +32,6 @@ def read(path: Path) -> tuple[Stored, Layout]:
     if padded_vocab == 0:  # version 3 then meant bfloat16
         raise ValueError("this llm.c file is from before it padded its vocabulary; export it again")
     config = Config(vocab, context, width, heads, layers, qkv_bias=True, tie_weights=True)
-    if layers > _MAX_LAYERS:
-        raise ValueError(f"its header claims {layers:,} layers; at most {_MAX_LAYERS:,} are read")
     if padded_vocab < vocab:
         raise ValueError(f"its header pads a vocabulary of {vocab} to only {padded_vocab}")
 
