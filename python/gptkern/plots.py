@@ -1,6 +1,7 @@
 """Pictures of a `Trace`. Each function returns a matplotlib Figure; they need the extra `plots`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ __all__ = ["attention", "logit_lens"]
 
 _MAX_LABELS = 40
 _LABEL_LENGTH = 12
+# Tokens are no formulas, even where the user's settings send all text through LaTeX.
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
@@ -43,8 +46,8 @@ def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
         image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1)
         axes.set_title(f"head {number}", size=10)
         lowest, leftmost = place + n_columns >= len(heads), place % n_columns == 0
-        axes.set_xticks(ticks, labels, rotation=90, size=8, parse_math=False)
-        axes.set_yticks(ticks, labels, size=8, parse_math=False)
+        axes.set_xticks(ticks, labels, rotation=90, size=8, **_LITERAL)
+        axes.set_yticks(ticks, labels, size=8, **_LITERAL)
         axes.tick_params(length=0, labelbottom=lowest, labelleft=leftmost)
     figure.colorbar(image, ax=grid[: len(heads)], label="weight", shrink=0.6)
     figure.suptitle(f"Attention in layer {layer}")
@@ -73,9 +76,9 @@ def logit_lens(model: GPT2, trace: Trace, *, last: int = 16) -> Figure:
     for (row, column), probability in np.ndenumerate(probabilities):
         colour = "white" if probability > 0.6 else "black"
         label = _label(likeliest[row][column])
-        axes.text(column, row, label, ha="center", va="center", size=8, c=colour, parse_math=False)
+        axes.text(column, row, label, ha="center", va="center", size=8, c=colour, **_LITERAL)
     depths = ["embeddings", *(f"layer {layer}" for layer in range(len(hidden) - 1))]
-    axes.set_xticks(range(len(tokens)), list(map(_label, tokens)), size=9, parse_math=False)
+    axes.set_xticks(range(len(tokens)), list(map(_label, tokens)), size=9, **_LITERAL)
     axes.set_yticks(range(len(hidden)), depths, size=9)
     axes.tick_params(length=0)
     axes.set(xlabel="input token", title="Logit lens: the likeliest next token")

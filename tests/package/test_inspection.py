@@ -120,3 +120,13 @@ def test_a_plot_counts_layers_and_heads_from_either_end(need, tiny_model):
     assert (figure.get_suptitle(), figure.axes[0].get_title()) == ("Attention in layer 1", "head 2")
     with pytest.raises(TypeError, match=r"trace must be a gptkern\.Trace"):
         plots.attention(tiny_model, 0)
+
+
+def test_tokens_never_go_to_latex(need, tiny_model):
+    with need("matplotlib").rc_context({"text.usetex": True}):
+        from gptkern import plots
+
+        trace = tiny_model.inspect(tiny_model.tokenizer.encode("50% $x_1"))
+        for figure in (plots.attention(trace, 0, 0), plots.logit_lens(tiny_model, trace)):
+            labels = [*figure.axes[0].get_xticklabels(), *figure.axes[0].texts]
+            assert labels and not any(label.get_usetex() for label in labels)
