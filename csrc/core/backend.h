@@ -85,9 +85,10 @@ class Backend {
 
   // The head's three consumers. Each takes the output rows.
   virtual void logits(Buffer stream, const Head& head, float* out) = 0;
-  // `marked` is null, or has a flag for each of the head's columns.
-  virtual void score(Buffer stream, const Head& head, const Token* targets, const bool* marked,
-                     TokenScore* out) = 0;
+  // Scores targets[i] in output row rows[i]. Every row comes up, and first in its turn; some may
+  // come up again. `marked` is null, or has a flag for each of the head's columns.
+  virtual void score(Buffer stream, const Head& head, std::span<const int> rows,
+                     const Token* targets, const bool* marked, TokenScore* out) = 0;
   // Picks a token for each, for run_steps to return. Only checking guesses gives a sequence
   // several.
   virtual void pick(Buffer stream, const Head& head, const Sampling& sampling) = 0;

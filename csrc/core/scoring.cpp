@@ -23,6 +23,64 @@ Index common_prefix(std::span<const Token> a, std::span<const Token> b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
 
+// Windows that run together. Those that begin as an earlier one does, run that beginning once.
+class WindowBatch {
+ public:
+  explicit WindowBatch(Index budget) : budget_(budget) {}
+
+  // Returns false, and adds nothing, if the batch is full.
+  bool add(std::span<const Token> fed, std::span<const Token> predicted) {
+    const Index context = std::ssize(fed) - std::ssize(predicted);
+    Index shared = common_prefix(fed.first(context), leader_.fed);
+    // A window that shares little does more good as the leader of those that follow.
+    if (2 * shared < context) shared = 0;
+    // A shared context is worth more than the budget, which a long one would fill by itself.
+    const Index limit = shared > 0 ? budget_ + std::ssize(leader_.fed) : budget_;
+    // Every text begins with the start token, which is a tenth of a sentence's work.
+    const bool shares_start = context == 0 && leader_.first_output >= 0 && fed[0] == leader_.fed[0];
+    if (shares_start) shared = 1;
+    const bool full =
+        batch_.rows() + std::ssize(fed) - shared > limit || std::ssize(targets_) >= 2 * limit;
+    if (full && !targets_.empty()) return false;
+
+    if (shared == 0) leader_ = {fed, batch_.rows(), context == 0 ? batch_.outputs : -1};
+    targets_.insert(targets_.end(), predicted.begin(), predicted.end());
+    if (shares_start) rows_.push_back(static_cast<int>(leader_.first_output));
+    const Index outputs = std::ssize(targets_) - std::ssize(rows_);
+    for (Index i = 0; i < outputs; ++i) rows_.push_back(static_cast<int>(batch_.outputs + i));
+    if (outputs > 0) {
+      batch_.add(fed.subspan(shared),
+                 {.start = shared, .outputs = outputs, .prefix_row = leader_.row});
+    }
+    return true;
+  }
+
+  // Leaves the batch empty, and returns where the next scores go.
+  TokenScore* run(Model& model, const bool* marked, TokenScore* out) {
+    if (targets_.empty()) return out;
+    const std::lock_guard lock(model.turn());
+    model.forward(batch_);
+    model.backend().score(Buffer::stream, model.head(), rows_, targets_.data(), marked, out);
+    out += targets_.size();
+    *this = WindowBatch(budget_);
+    return out;
+  }
+
+ private:
+  // The latest window to run whole.
+  struct Leader {
+    std::span<const Token> fed;
+    Index row = 0;
+    Index first_output = -1;  // of its first row, if that has one
+  };
+
+  Index budget_;
+  Batch batch_;
+  Leader leader_;
+  std::vector<Token> targets_;
+  std::vector<int> rows_;  // the output that predicts each target
+};
+
 }  // namespace
 
 std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
@@ -31,42 +89,13 @@ std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
   model.check_ids(ids);
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
-  const Index budget = model.backend().capacity().batch_rows;
-
-  Batch batch;
-  std::vector<Token> targets;
-  std::span<const Token> leader;  // the latest window of this batch to run whole
-  Index leader_row = 0;
-  const auto run_batch = [&] {
-    const std::lock_guard lock(model.turn());
-    model.forward(batch);
-    model.backend().score(Buffer::stream, model.head(), targets.data(), marked, out);
-    out += batch.outputs;
-    batch.clear();
-    targets.clear();
-  };
-
+  WindowBatch batch(model.backend().capacity().batch_rows);
   for (const auto [start, length, scored] : windows) {
     const auto fed = ids.subspan(start, length);
-    const Index context = length - scored;
-    Index shared = common_prefix(fed.first(context), leader);
-    // A window that shares little does more good as the leader of those that follow.
-    if (2 * shared < context) shared = 0;
-    // A shared context is worth more than the budget, which a long one would fill by itself.
-    const Index limit = shared > 0 ? budget + std::ssize(leader) : budget;
-    if (batch.rows() > 0 && batch.rows() + length - shared > limit) {
-      run_batch();
-      shared = 0;
-    }
-    if (shared == 0) {
-      leader = fed;
-      leader_row = batch.rows();
-    }
-    batch.add(fed.subspan(shared), {.start = shared, .outputs = scored, .prefix_row = leader_row});
-    const auto predicted = ids.subspan(start + context + 1, scored);
-    targets.insert(targets.end(), predicted.begin(), predicted.end());
+    const auto predicted = ids.subspan(start + length - scored + 1, scored);
+    while (!batch.add(fed, predicted)) out = batch.run(model, marked, out);
   }
-  if (batch.rows() > 0) run_batch();
+  batch.run(model, marked, out);
   return scores;
 }
 

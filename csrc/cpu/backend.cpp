@@ -142,10 +142,10 @@ class CpuBackend : public Backend {
     multiply(stream, matrix, {out, rows_, matrix.columns()}, Activation::none, false);
   }
 
-  void score(Buffer stream, const Head& head, const Token* targets, const bool* marked,
-             TokenScore* out) override {
+  void score(Buffer stream, const Head& head, std::span<const int> rows, const Token* targets,
+             const bool* marked, TokenScore* out) override {
     product_.prepare(team_, view(stream), matrix_of(head));
-    scorer_.score(team_, product_, targets, marked, out);
+    scorer_.score(team_, product_, rows, targets, marked, out);
   }
 
   void pick(Buffer stream, const Head& head, const Sampling& sampling) override {

@@ -32,31 +32,31 @@ TokenScore combine(std::span<const SlabSummary> slabs, float target) {
 
 }  // namespace
 
-void Scorer::score(Team& team, const Product& logits, const Token* targets, const bool* marked,
-                   TokenScore* out) {
-  const Index rows = logits.rows(), columns = logits.matrix().columns();
+void Scorer::score(Team& team, const Product& logits, std::span<const int> rows,
+                   const Token* targets, const bool* marked, TokenScore* out) {
+  const Index count = std::ssize(rows), columns = logits.matrix().columns();
   const Index slabs = ceil_div(columns, Product::kSlabColumns);
-  float* target_logits = target_logits_.reserve(rows);
-  SlabSummary* summaries = summaries_.reserve(rows * slabs);
+  float* target_logits = target_logits_.reserve(count);
+  SlabSummary* summaries = summaries_.reserve(count * slabs);
   if (marked) marked_.assign(marked, marked + columns);
 
   // The rank needs the target's logit first. It has the same bits here as it will in its slab.
-  team.run(rows, kPanelColumns, [&](Index row, float* panel) {
-    logits.store_panel(row, targets[row] / kPanelColumns, panel);
-    target_logits[row] = panel[targets[row] % kPanelColumns];
+  team.run(count, kPanelColumns, [&](Index i, float* panel) {
+    logits.store_panel(rows[i], targets[i] / kPanelColumns, panel);
+    target_logits[i] = panel[targets[i] % kPanelColumns];
   });
   logits.for_each_slab(team, [&](const Block& block, Rows values, float*) {
     const Index column = block.first_panel * kPanelColumns;
-    const Index count = std::min(Product::kSlabColumns, columns - column);
-    for (Index r = 0; r < block.rows; ++r) {
-      const Index row = block.first_row + r;
-      summaries[row * slabs + column / Product::kSlabColumns] = team.kernels.summarise(
-          values[r], count, target_logits[row], marked ? marked_.data() + column : nullptr);
+    const Index width = std::min(Product::kSlabColumns, columns - column);
+    for (Index i = 0; i < count; ++i) {
+      const Index r = rows[i] - block.first_row;
+      if (r < 0 || r >= block.rows) continue;
+      summaries[i * slabs + column / Product::kSlabColumns] = team.kernels.summarise(
+          values[r], width, target_logits[i], marked ? marked_.data() + column : nullptr);
     }
   });
-  team.for_rows(rows, 16 * slabs, 0, [&](Index row, float*) {
-    out[row] =
-        combine({summaries + row * slabs, summaries + (row + 1) * slabs}, target_logits[row]);
+  team.for_rows(count, 16 * slabs, 0, [&](Index i, float*) {
+    out[i] = combine({summaries + i * slabs, summaries + (i + 1) * slabs}, target_logits[i]);
   });
 }
 

@@ -1,6 +1,7 @@
 // The head that scores: each slab of logits is reduced as it is made, and none is stored.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cpu/matmul.h"
@@ -9,9 +10,9 @@ namespace gptkern::cpu {
 
 class Scorer {
  public:
-  // `marked` is null, or has a flag for each column.
-  void score(Team& team, const Product& logits, const Token* targets, const bool* marked,
-             TokenScore* out);
+  // Scores targets[i] in row rows[i]. `marked` is null, or has a flag for each column.
+  void score(Team& team, const Product& logits, std::span<const int> rows, const Token* targets,
+             const bool* marked, TokenScore* out);
 
  private:
   Scratch<float> target_logits_;

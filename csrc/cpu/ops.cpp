@@ -1,4 +1,6 @@
 // The kernels one at a time, on the CPU.
+#include <numeric>
+
 #include "cpu/attention.h"
 #include "cpu/device.h"
 #include "cpu/head.h"
@@ -35,9 +37,12 @@ class CpuOps : public Ops {
   void linear_cross_entropy(const float* x, Index rows, const Packed& b, const Token* targets,
                             float* out) override {
     std::vector<TokenScore> scores;
+    std::vector<int> each_row;
     for_each_product(x, rows, b, [&](Index first_row) {
       scores.resize(product_.rows());
-      scorer_.score(team_, product_, targets + first_row, nullptr, scores.data());
+      each_row.resize(product_.rows());
+      std::iota(each_row.begin(), each_row.end(), 0);
+      scorer_.score(team_, product_, each_row, targets + first_row, nullptr, scores.data());
       std::ranges::transform(scores, out + first_row, std::negate{}, &TokenScore::logprob);
     });
   }

@@ -132,11 +132,15 @@ class CudaBackend final : public Backend {
   }
 
   // Here and in pick(), a centred head's shift is left out: it moves all of a row's logits alike.
-  void score(Buffer stream, const Head& head, const Token* targets, const bool* marked,
-             TokenScore* out) override {
+  void score(Buffer stream, const Head& head, std::span<const int> rows, const Token* targets,
+             const bool* marked, TokenScore* out) override {
     const auto& layer = static_cast<const DeviceLinear&>(head);
-    scorer_.score(stream_, normalize(at(stream), layer), layer.weight, layer.bias, targets, marked,
-                  out);
+    Matrix in = at(stream);
+    if (const Index count = std::ssize(rows); count > in.rows) {
+      in = reserve_matrix(stream_, arrays_.repeated, count, in.columns, in.dtype);
+      gather_rows(stream_, at(stream), arrays_.scored_rows.assign(stream_, rows.data(), count), in);
+    }
+    scorer_.score(stream_, normalize(in, layer), layer.weight, layer.bias, targets, marked, out);
   }
 
   void pick(Buffer stream, const Head& head, const Sampling& sampling) override {
@@ -217,7 +221,8 @@ class CudaBackend final : public Backend {
   std::shared_ptr<PagePool> pool_;
 
   struct {
-    Array batch, residual, kept, normed, qkv, mixed, hidden, shifts, logits, picked;
+    Array batch, residual, kept, scored_rows, repeated, normed, qkv, mixed, hidden, shifts, logits,
+        picked;
   } arrays_;
   Scorer scorer_;
   std::vector<Step> steps_;

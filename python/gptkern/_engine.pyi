@@ -97,7 +97,7 @@ class Generation:
     @property
     def done(self) -> bool: ...
     def advance(self) -> list[tuple[int, int]]:
-        """Runs a step (on a GPU, a few); returns the new (row, token) pairs, without eos_id."""
+        """Runs a step, or a few at once; returns the new (row, token) pairs, without eos_id."""
 
     def stop(self, row: int) -> None:
         """Ends a row early."""

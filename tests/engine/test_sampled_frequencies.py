@@ -143,3 +143,21 @@ def test_a_seed_repeats_and_seeds_differ(small_model, dtype, device):
     model = small_model(dtype=dtype, device=device)
     first, again, other = model.generate_ids([PROMPT] * 3, 6, temperature=3, seed=[1, 1, 2])
     assert first == again != other
+
+
+def test_a_seed_mostly_draws_the_same_token_in_any_type_on_any_device(make_weights, dtype, device):
+    config = dataclasses.replace(MICRO, vocab_size=500, emb_dim=64)
+    model, _ = pair(make_weights, config, dtype=dtype, device=device)
+    exact, _ = pair(make_weights, config)
+    assert np.mean(draw(model, 100, temperature=2) == draw(exact, 100, temperature=2)) >= 0.9
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 1}], ids=str)
+def test_a_nan_among_the_logits_counts_as_the_largest(options, make_weights, device):
+    weights = make_weights(MICRO)
+    # The final norm overflows in one channel, and infinity times 0 is NaN.
+    weights["wpe.weight"][:, 0], weights["ln_f.weight"][0] = 1e3, 3e38
+    weights["lm_head.weight"][[20, 30], 0] = 0
+    model = GPT2.from_state_dict(weights, config=MICRO, device=device)
+    assert np.isnan(model(PROMPT)[-1]).nonzero()[0].tolist() == [20, 30]
+    assert set(draw(model, 3, **options)[:, 0]) == {20}

@@ -150,3 +150,22 @@ def test_a_shared_context_changes_nothing(shared, count, small_model, dtype, dev
     else:
         error = TOLERANCE[dtype] * model(context).std()
         np.testing.assert_allclose(together[0], alone[0], rtol=0, atol=2 * error)
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(4000, marks=pytest.mark.large)])
+@pytest.mark.parametrize("longest", [1, 5])
+def test_a_shared_start_token_changes_nothing(count, longest, small_model, dtype, device):
+    model, marked = small_model(dtype=dtype, device=device), np.arange(SMALL.vocab_size) % 3 == 0
+    endings = random_rows(SMALL, 1 + np.arange(count) % longest)
+    rows = [[3 if row % 1999 == 7 else 9, *ending] for row, ending in enumerate(endings)]
+    scored = [*map(len, endings)]
+    scored[4] = 1
+    together = score_windows(model, rows, scored, marked)
+    alone = [score_windows(model, [row], [n], marked) for row, n in zip(rows, scored, strict=True)]
+    for field, actual in enumerate(together):
+        expected = np.concatenate([scores[field] for scores in alone])
+        if device == "cpu":
+            assert_same_bits(actual, expected)
+        elif actual.dtype == np.float32:
+            error = TOLERANCE[dtype] * model([9]).std()
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=2 * error)
