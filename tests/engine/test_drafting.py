@@ -19,7 +19,7 @@ SAMPLING = [
 @pytest.fixture(params=["float32", "bfloat16"])
 def jumpy_model(request, small_weights):
     """Its attention is so sharp that rounding often moves it, and many guesses are wrong."""
-    weights = {name: 4 * w if "c_attn" in name else w for name, w in small_weights.items()}
+    weights = {name: 8 * w if "c_attn" in name else w for name, w in small_weights.items()}
     return GPT2.from_state_dict(weights, config=SMALL, dtype=request.param)
 
 
