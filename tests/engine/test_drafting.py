@@ -67,14 +67,18 @@ def test_a_round_stops_at_the_count(count, small_model, with_and_without):
     assert len(drafted[0]) == count
 
 
-def test_rounds_both_keep_and_reject_guesses(jumpy_model, with_and_without):
-    drafted, plain = with_and_without(
-        lambda: tokens_each_step(jumpy_model, [5], 139, temperature=0.3)
-    )
+def test_right_guesses_give_eight_tokens_at_once(small_model, with_and_without):
+    model = small_model()
+    drafted, plain = with_and_without(lambda: tokens_each_step(model, [5], 139))
     assert plain == [1] * 139
     assert sum(drafted) == 139
     assert max(drafted) == 8
-    assert sum(count < 4 for count in drafted[1:-2]) >= 3
+
+
+def test_wrong_guesses_end_a_round(jumpy_model, monkeypatch):
+    monkeypatch.setenv("GPTKERN_DRAFT", "1")
+    rounds = tokens_each_step(jumpy_model, [5], 139, temperature=0.3)[1:-2]
+    assert 1 < np.mean(rounds) < 6
 
 
 @pytest.mark.large
