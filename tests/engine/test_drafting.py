@@ -18,8 +18,12 @@ SAMPLING = [
 
 @pytest.fixture(params=["float32", "bfloat16"])
 def jumpy_model(request, small_weights):
-    """Its attention is so sharp that rounding often moves it, and many guesses are wrong."""
-    weights = {name: 8 * w if "c_attn" in name else w for name, w in small_weights.items()}
+    """Its logits come in close groups, which int8 cannot tell apart: many guesses are wrong."""
+    head = small_weights["lm_head.weight"]
+    weights = small_weights | {
+        "lm_head.weight": 100 * head[np.arange(len(head)) % 5] + head,
+        "wpe.weight": 20 * small_weights["wpe.weight"],  # or it soon repeats one token
+    }
     return GPT2.from_state_dict(weights, config=SMALL, dtype=request.param)
 
 
@@ -77,8 +81,8 @@ def test_right_guesses_give_eight_tokens_at_once(small_model, with_and_without):
 
 def test_wrong_guesses_end_a_round(jumpy_model, monkeypatch):
     monkeypatch.setenv("GPTKERN_DRAFT", "1")
-    rounds = tokens_each_step(jumpy_model, [5], 139, temperature=0.3)[1:-2]
-    assert 1 < np.mean(rounds) < 6
+    rounds = tokens_each_step(jumpy_model, [5], 139)[1:-2]
+    assert 1 < np.mean(rounds) < 6, rounds
 
 
 @pytest.mark.large
