@@ -329,3 +329,7 @@ def test_a_missing_extra_says_what_to_install(surprisal, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "gptkern._tables.workbook", raising=False)
     monkeypatch.delattr("gptkern._tables.workbook", raising=False)
     assert 'pip install "gptkern[xlsx]"' in surprisal(SHEET, "-o", tmp_path / "out.xlsx").err
+
+
+def test_plain_text_may_be_nothing_but_numbers(surprisal):
+    assert column(rows_of(surprisal("1984\nNA\n", name="lines.txt")), "word") == ["1984", "NA"]

@@ -24,7 +24,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def print_json(value: Any) -> None:
-    write(json.dumps(_finite(value), indent=2, allow_nan=False) + "\n")
+    json.dump(_finite(value), sys.stdout, indent=2, allow_nan=False)
+    write("\n")
 
 
 def _finite(value: Any) -> Any:
@@ -49,7 +50,7 @@ def print_table(
         for cell, width, side in zip(line, widths, columns.values(), strict=True):
             padding = " " * (width - cell_len(cell))
             cells.append(cell + padding if side == "left" else padding + cell)
-        write("  ".join(cells).rstrip() + "\n")
+        print("  ".join(cells).rstrip())
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

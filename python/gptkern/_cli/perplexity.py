@@ -31,7 +31,7 @@ def perplexity(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Measure the perplexity of a text file of any length. "-" is standard input."""
+    """Measure the perplexity of a text file. "-" is standard input."""
     name = text_files.display_name(file)
     text = text_files.decode(text_files.read_bytes(file), name, encoding)
     model = source.load()

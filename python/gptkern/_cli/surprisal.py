@@ -98,21 +98,21 @@ def surprisal(
     wanted = [*columns, *groups, *([] if order is None else [order])]
     form = form or _tables.format_of(file, "tsv" if wanted else "text")
     table = _tables.read(file, form, wanted, encoding=encoding, sheet=sheet)
+    if form == "text":
+        columns = columns or tuple(table.columns)  # even if every line is a number
     stimuli = _find_texts(table, columns, groups, order)
     layout = ResultLayout(
         [] if form == "text" else table.columns, per == "region", len(columns) > 1
     )
     if output or not shade:
         layout.check_size(stimuli)
-    texts = list(map(text_of, stimuli))
     if output_form == "xlsx":
         from gptkern._tables import workbook
 
-        blanks = [[Word(word, 0, 0, 0, 0) for word in text.split()] for text in texts]
-        workbook.check_fits(layout.columns, layout.rows(stimuli, blanks))
+        workbook.check_fits(layout.columns, layout.unscored_rows(stimuli))
     _report(table, stimuli, order)
 
-    model = source.load()
+    model, texts = source.load(), list(map(text_of, stimuli))
     with progress("Scoring", sum(map(len, texts))) as advance:
         scores = word_surprisal(model, texts, advance)
 

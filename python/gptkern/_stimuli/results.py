@@ -59,6 +59,13 @@ class ResultLayout:
                 "or as a word a row with --group"
             )
 
+    def unscored_rows(self, stimuli: Iterable[Stimulus]) -> Iterator[list[object]]:
+        """What is known of each row before scoring: the input's cells and the words."""
+        for stimulus in stimuli:
+            words = [word for region in stimulus for word in region.words]
+            for region, start, stop in self._spans(stimulus):
+                yield [*(region.row.cells if self.carried else []), " ".join(words[start:stop])]
+
     def rows(
         self, stimuli: Iterable[Stimulus], scores: Iterable[list[Word]]
     ) -> Iterator[list[object]]:

@@ -2,11 +2,10 @@
 
 import datetime
 import math
-import re
 import reprlib
 import unicodedata
 from collections.abc import Sequence
-from itertools import chain, islice, pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 from gptkern._tables.table import (
@@ -21,7 +20,6 @@ from gptkern._tables.table import (
 from gptkern._tables.typed_json import Number
 
 MAX_WORDS = 20_000_000
-_WORD = re.compile(r"\S+")
 
 
 class Region(NamedTuple):
@@ -44,8 +42,8 @@ def assemble(
 ) -> list[Stimulus]:
     """The table's texts, in order of first appearance. Without groups, each row is one."""
     cells = (cell_text(row.cells[column]) for row in table.rows for column in columns)
-    words = chain.from_iterable(map(_WORD.finditer, cells))  # counted before they are held
-    check_count(table.source, sum(1 for _ in islice(words, MAX_WORDS + 1)), MAX_WORDS, "words")
+    for n_words in accumulate(len(cell.split(maxsplit=MAX_WORDS)) for cell in cells):
+        check_count(table.source, n_words, MAX_WORDS, "words")  # before they are all held
     row_sets = _group(table, groups, order) if groups else [[row] for row in table.rows]
     return [
         [Region(row, column, _words(table, row, column)) for row in rows for column in columns]
