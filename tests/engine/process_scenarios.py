@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,8 +85,12 @@ def interrupt(call):
     model = GPT2.random(MEDIUM, threads=2)
     expected = use(model)
     long_row, tall = random_ids(MEDIUM, 2_000_000), np.ones((1, 300_000, 16), np.float32)
-    # Left alone, each of these takes a minute or so.
+    # Left alone, each of these takes far longer than is allowed below.
     run = {
+        "load": lambda: GPT2.random(Config(8, 8, 512, 1, 1000), dtype="int8", threads=2),
+        "logits": lambda: GPT2.random(replace(MEDIUM, vocab_size=2), threads=2)(
+            np.ones((999, 999), int)
+        ),
         "score": lambda: model.score_ids([long_row]),
         "generate": lambda: model.generate_ids([[1]] * 500, 1000),
         "kv_free": lambda: model.generate_ids([long_row[:1024]], 1000, use_cache=False),
@@ -113,6 +118,26 @@ def one_core():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     assert gptkern.info()["threads"] == GPT2.random(SMALL).threads == 1
     assert use(GPT2.random(SMALL, threads=8)) == expected
+
+
+def crowd(processes, threads, cores):
+    """Threads that spin for a core that another holds would burn many times the job's own work."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
+    alone, expected = decoding_cost(1)
+    with multiprocessing.get_context("fork").Pool(int(processes)) as pool:
+        for crowded, tokens in pool.map(decoding_cost, [int(threads)] * int(processes), 1):
+            assert tokens == expected
+            assert crowded < 4 * alone, f"{crowded:.2f} s of processor time, against {alone:.2f}"
+
+
+def decoding_cost(threads):
+    """In processor time, which a busy machine does not stretch."""
+    model, runs = GPT2.random(replace(MEDIUM, emb_dim=512, n_layers=2), threads=threads), []
+    for _ in range(3):
+        start = time.process_time()
+        tokens = model.generate_ids([[1]], 60, temperature=1, seed=0)
+        runs.append((time.process_time() - start, tokens))
+    return min(runs)
 
 
 def idle():

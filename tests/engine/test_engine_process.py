@@ -71,13 +71,20 @@ class TestInAProcessOfItsOwn:
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
         run("exit_mid_call")
 
-    @pytest.mark.parametrize("call", ["score", "generate", "kv_free", "attention", "cross_entropy"])
+    @pytest.mark.parametrize(
+        "call", ["load", "logits", "score", "generate", "kv_free", "attention", "cross_entropy"]
+    )
     def test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable(self, call):
         run("interrupt", call)
 
     @linux_only
     def test_one_core_gets_one_thread_and_survives_eight(self):
         run("one_core")
+
+    @linux_only
+    @pytest.mark.parametrize(("processes", "threads", "cores"), ["121", "182", "222"])
+    def test_crowded_cores_give_the_same_tokens_without_spinning(self, processes, threads, cores):
+        run("crowd", processes, threads, cores)
 
     @linux_only
     @pytest.mark.parametrize(
