@@ -1,0 +1,184 @@
+"""Each command's processor time and peak memory, at a usual input and at ten times it (Linux).
+
+The model is tiny and reads bytes, so that the engine does not hide a command's own costs.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from bench import texts
+from bench.random_checkpoint import write_checkpoint
+from bench.report import Figure, Report, Row
+from gptkern import Config, info
+from gptkern._vocabulary import BYTE_ALPHABET, END_OF_TEXT
+
+TINY = Config(vocab_size=257, emb_dim=16, n_heads=1, n_layers=1, bos_id=256, eos_id=256)
+MOST_GROWTH = 11
+
+# The process reports on itself, since the peak that its parent is told includes the parent's own.
+_MEASURED_COMMAND = r"""
+import atexit, pathlib, re, time
+from gptkern._cli import main
+
+@atexit.register
+def report():
+    peak = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+    pathlib.Path("cost").write_text(f"{time.process_time()} {int(peak) * 1024 / 1e6}")
+
+main()
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def run(folder: Path, command: str) -> Cost:
+    with (folder / "input").open("rb") as stdin:
+        done = subprocess.run(
+            [sys.executable, "-c", _MEASURED_COMMAND, *command.split()],
+            cwd=folder,
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    if done.returncode:
+        raise click.ClickException(f"gptkern {command} failed: {done.stderr}")
+    return Cost(*map(float, (folder / "cost").read_text().split()))
+
+
+def sentences(count: int) -> list[str]:
+    """All different, since a text that repeats is scored once."""
+    endless = cycle(texts.sentences(None))
+    return [f"{number} {text}" for number, text in enumerate(islice(endless, count))]
+
+
+def prose(folder: Path, size: int) -> None:
+    (folder / "input").write_text(" ".join(sentences(size // 20 + 1))[:size])
+
+
+def stimuli(folder: Path, size: int) -> None:
+    rows = (f"{number}\t{text}\n" for number, text in enumerate(sentences(size)))
+    (folder / "input").write_text("item\tsentence\n" + "".join(rows))
+
+
+def words(folder: Path, size: int) -> None:
+    found = enumerate(" ".join(sentences(size // 5 + 1)).split()[:size])
+    rows = (f"{number // 1000}\t{number}\t{word}\n" for number, word in found)
+    (folder / "input").write_text("story\tzone\tword\n" + "".join(rows))
+
+
+def workbook(folder: Path, size: int) -> None:
+    words(folder, size)
+    run(folder, f"surprisal input --column=word --group=story -o words.xlsx {_MODEL}")
+
+
+def documents(folder: Path, size: int) -> None:
+    lines = (json.dumps({"text": text * 10}) + "\n" for text in sentences(size))
+    (folder / "input").write_text("".join(lines))
+
+
+def scores(folder: Path, size: int) -> None:
+    documents(folder, size)
+    run(folder, f"corpus input -o scores --max-tokens=2 {_MODEL}")
+
+
+def checkpoint(folder: Path, size: int) -> None:
+    write_checkpoint(folder / "deep", replace(TINY, emb_dim=256, n_layers=size))
+
+
+class Case(NamedTuple):
+    command: str  # and its options, as the table shows them
+    arguments: str
+    usual: int
+    unit: str
+    prepare: Callable[[Path, int], None] = lambda folder, size: None
+
+
+_MODEL = "--model=../model --threads=1"
+CASES = [
+    Case("generate", f"a -n {{size}} --ignore-eos {_MODEL}", 100, "new tokens"),
+    Case("next", f"- {_MODEL}", 100_000, "bytes", prose),
+    Case("score", f"- {_MODEL}", 20_000, "bytes", prose),
+    Case("score --json", f"- {_MODEL}", 20_000, "bytes", prose),
+    Case("perplexity", f"input {_MODEL}", 200_000, "bytes", prose),
+    Case("surprisal", f"input --column=sentence {_MODEL}", 2000, "sentences", stimuli),
+    Case(
+        "surprisal --group",
+        f"story input --column=word --order=zone {_MODEL}",
+        20_000,
+        "words",
+        words,
+    ),
+    Case("surprisal --shade --html", f"page input {_MODEL}", 20_000, "bytes in one text", prose),
+    Case(
+        "surprisal words.xlsx",
+        f"--column=input_word --group=story -o out.xlsx {_MODEL}",
+        2000,
+        "words",
+        workbook,
+    ),
+    Case("corpus", f"input -o scores {_MODEL}", 500, "documents", documents),
+    Case("filter", "scores -o kept.gz", 5000, "documents", scores),
+    Case("info --model", "deep", 12, "layers", checkpoint),
+    Case("convert", "deep converted --tokenizer=../model", 12, "layers", checkpoint),
+]
+
+
+def measure(case: Case, scratch: Path, size: int) -> Cost:
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        (folder := Path(name)).joinpath("input").touch()
+        case.prepare(folder, size)
+        return run(folder, f"{case.command} {case.arguments.format(size=size)}")
+
+
+def growth_of(case: Case, scratch: Path, scale: float, rounds: int) -> Row:
+    usual = max(round(case.usual * scale), 1)
+    runs = [
+        [measure(case, scratch, size) for size in (1, usual, 10 * usual)] for _ in range(rounds)
+    ]
+    least, small, large = map(min, zip(*runs, strict=True))
+    row: Row = {"Command": case.command, "Usual input": f"{usual:,} {case.unit}"}
+    for index, (name, form, noise) in enumerate([("Seconds", ".2f", 0.2), ("MB", ",.0f", 2)]):
+        row[name] = " / ".join(f"{cost[index]:{form}}" for cost in (least, small, large))
+        # Start-up would hide any growth. Where the rest is too little to measure, noise stands in.
+        growth = (large[index] - least[index]) / max(small[index] - least[index], noise)
+        row[f"{name}, growth"] = Figure(max(growth, 0), "{:.1f}x", at_most=MOST_GROWTH)
+    return row
+
+
+@click.command(help=__doc__)
+@click.argument(
+    "commands", nargs=-1, type=click.Choice(sorted({case.command.split()[0] for case in CASES}))
+)
+@click.option("--rounds", default=3, type=click.IntRange(1), help="The fastest counts.")
+@click.option("--scale", default=1.0, type=click.FloatRange(0), help="Multiplies the usual inputs.")
+@click.option(
+    "--json", "path", type=click.Path(path_type=Path), help="Also write the results here."
+)
+def main(commands: tuple[str, ...], scale: float, rounds: int, path: Path | None) -> None:
+    report = Report(path, {"isa": info()["isa"], "threads": 1})
+    cases = [case for case in CASES if not commands or case.command.split()[0] in commands]
+    with tempfile.TemporaryDirectory() as scratch:
+        model = write_checkpoint(Path(scratch, "model"), TINY)
+        ids = {token: id_ for id_, token in enumerate([*BYTE_ALPHABET, END_OF_TEXT])}
+        (model / "vocab.json").write_text(json.dumps(ids))
+        (model / "merges.txt").write_text("#version: 0.2\n")
+        rows = [growth_of(case, Path(scratch), scale, rounds) for case in cases]
+    report.table("The least input / the usual / ten times that", rows)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()
