@@ -19,6 +19,8 @@ namespace {
 constexpr Index kExactChannels = 16;
 // The lengths in the bound are rounded too, and their squares may underflow.
 constexpr float kRelativeMargin = 1.01f, kAbsoluteMargin = 1e-15f;
+// Times for one panel, in units of one row of a full tile: to come from memory, and for a lone row.
+constexpr Index kFetchCost = 12, kLoneRowCost = 4;
 
 float length(const float* x, Index count) {
   return x ? std::sqrt(std::inner_product(x, x + count, x, 0.f)) : 0;
@@ -87,19 +89,22 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
 bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,
                           Rows logits) {
   const Index panels = ceil_div(choices, kPanelColumns);
-  // One row alone multiplies about a quarter as fast as a tile of them.
-  const Index worthwhile = std::max<Index>(x.count / 4, 1) * panels / 2;
-  if (keep * x.count > worthwhile || keep > panels) return false;
+  const Index full_cost = std::max(x.count, kFetchCost) * panels;
+  if (2 * kLoneRowCost * keep * x.count > full_cost || keep > panels) return false;
 
   estimate(team, x, choices, keep > 1 ? &logits : nullptr);
   candidates_.clear();
   for (Index row = 0; row < x.count; ++row) select(row, choices, keep, logits[row]);
-  if (std::ssize(candidates_) > worthwhile) return false;
+  // Rows that want the same panel then find it in the cache.
+  std::ranges::sort(candidates_, {}, &Candidate::panel);
+  Index cost = 0;
+  for (std::size_t i = 0; i < candidates_.size(); ++i) {
+    cost += i > 0 && candidates_[i].panel == candidates_[i - 1].panel ? kLoneRowCost : kFetchCost;
+  }
+  if (cost > full_cost) return false;
 
   team.for_rows(x.count, choices, 0,
                 [&](Index row, float*) { std::fill_n(logits[row], choices, -INFINITY); });
-  // Rows that want the same panel then find it in the cache.
-  std::ranges::sort(candidates_, {}, &Candidate::panel);
   team.run(std::ssize(candidates_), 0, [&](Index task, float*) {
     const auto [row, panel] = candidates_[task];
     full.store_panel(row, panel, logits[row] + panel * kPanelColumns);
