@@ -1,0 +1,132 @@
+"""Installs gptkern as users do, each time into a new environment, and runs it there.
+
+    python tests/installs/run.py                  a wheel, the sdist that made it, and git's HEAD
+    python tests/installs/run.py --python PATH    the sdist on that Python, with a wheel's tests
+    python tests/installs/run.py --python PATH --lowest    ... and the oldest dependencies allowed
+
+It needs Linux and the packages of .ci/tools.txt, and leaves the sdist and the wheel in dist/.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pybind11
+import tomllib
+from environment import Environment, expect
+
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parents[1]
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+LARGEST_WHEEL = 5_000_000
+
+
+def git(*arguments: str) -> list[str]:
+    return subprocess.check_output(["git", *arguments], cwd=CHECKOUT, text=True).splitlines()
+
+
+def tool(*arguments: str | Path) -> None:
+    done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True)
+    expect(done.returncode == 0, f"{arguments}\n{done.stdout}{done.stderr}")
+
+
+def build_sdist(work: Path) -> Path:
+    tool("build", "--sdist", "--outdir", work, CHECKOUT)
+    (sdist,) = work.glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        held = {name.partition("/")[2] for name in archive.getnames()}
+    wanted = {"PKG-INFO", *(name for name in git("ls-files") if not name.startswith("."))}
+    expect(held == wanted, f"the sdist and git differ in {sorted(held ^ wanted)}")
+    return sdist
+
+
+def build_wheel(sdist: Path, work: Path) -> Path:
+    tool("pip", "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", work / "plain", sdist)
+    tool("auditwheel", "repair", "--wheel-dir", work, *(work / "plain").glob("*.whl"))
+    (wheel,) = work.glob("*manylinux*.whl")
+    expect(wheel.stat().st_size < LARGEST_WHEEL, f"the wheel has {wheel.stat().st_size} bytes")
+    with zipfile.ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if not name.endswith("/")}
+    held = {name for name in held if ".dist-info/" not in name and "/_engine.cpython" not in name}
+    wanted = {name.removeprefix("python/") for name in git("ls-files", "python")}
+    wanted |= {"gptkern/_engine.pyi", "gptkern/py.typed"}
+    expect(held == wanted, f"the wheel and python/ differ in {sorted(held ^ wanted)}")
+    return wheel
+
+
+def check_types(environment: Environment) -> None:
+    environment.install("--constraint", CHECKOUT / ".ci/tools.txt", "mypy")
+    shutil.copy(HERE / "typed_user.py", environment.folder)
+    environment.run(environment.python, "-m", "mypy", "--strict", "typed_user.py")
+    environment.run("stubtest", "--allowlist", HERE / "stubtest.allow", "gptkern._engine")
+
+
+def three_installs(work: Path) -> None:
+    # pip's own copy has a new path for each build, which would defeat ccache.
+    os.environ["SKBUILD_CMAKE_DEFINE"] += f";pybind11_DIR={pybind11.get_cmake_dir()}"
+    sdist = build_sdist(work)
+    wheel = build_wheel(sdist, work)
+    (CHECKOUT / "dist").mkdir(exist_ok=True)
+    for package in (sdist, wheel):
+        shutil.copy(package, CHECKOUT / "dist")
+        print(f"{package.name}: {package.stat().st_size:,} bytes", flush=True)
+    url = f"git+{CHECKOUT.as_uri()}@{git('rev-parse', 'HEAD')[0]}"
+    for name, source in {"wheel": wheel, "sdist": sdist, "git": url}.items():
+        environment = Environment(work / name)
+        environment.install(source)
+        environment.check_sentence()
+        if name == "wheel":
+            check_types(environment)
+        print(f"The {name} install works.", flush=True)
+
+
+def oldest(requirements: list[str]) -> list[str]:
+    return [requirement.replace(">=", "==", 1) for requirement in requirements]
+
+
+def on_another_python(work: Path, python: str, lowest: bool) -> None:
+    """Runs the tests that cibuildwheel would."""
+    settings = PROJECT["tool"]["cibuildwheel"]
+    extras = settings["test-extras"]
+    wanted = [f"{build_sdist(work)}[{','.join(extras)}]", *settings["test-requires"]]
+    environment = Environment(work / "python", python)
+    if lowest:
+        environment.install(*oldest(PROJECT["build-system"]["requires"]))
+        wanted += ["--no-build-isolation", *oldest(PROJECT["project"]["dependencies"])]
+        for extra in extras:
+            wanted += oldest(PROJECT["project"]["optional-dependencies"][extra])
+    environment.install(*wanted)
+    environment.check_sentence()
+    for source in settings["test-sources"]:
+        subprocess.run(["cp", "-r", CHECKOUT / source, environment.folder], check=True)
+    outcome = environment.run("sh", "-c", settings["test-command"]).splitlines()[-1]
+    print(environment.run(environment.python, "--version").strip(), outcome, sep=": ")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--python")
+    parser.add_argument("--lowest", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.lowest and not arguments.python:
+        parser.error("--lowest needs --python")
+    with tempfile.TemporaryDirectory() as work:
+        # pip unpacks each source into a new folder, which ccache then sees past.
+        os.environ.update(TMPDIR=work, CCACHE_BASEDIR=work)
+        os.environ["SKBUILD_CMAKE_DEFINE"] = "GPTKERN_CUDA=OFF;GPTKERN_WERROR=ON"
+        if arguments.python:
+            on_another_python(Path(work), arguments.python, arguments.lowest)
+        else:
+            three_installs(Path(work))
+
+
+if __name__ == "__main__":
+    main()
