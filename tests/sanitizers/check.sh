@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Runs the tests under the sanitizers, after showing that each reports a planted fault.
+#   bash tests/sanitizers/check.sh quick    the engine's small tests, on the widest instruction set
+#   bash tests/sanitizers/check.sh full     all tests, and the small ones on the other sets too
+# A second argument, address or thread, chooses one build. Needs `pip install ".[test]"`.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+read -ra isas < <(python -c 'import gptkern; print(*gptkern.info()["available_isas"][::-1])')
+case ${1:-} in
+  quick) isas=("${isas[0]}") ;;
+  full) ;;
+  *) echo "usage: $0 quick|full [address|thread]" >&2 && exit 2 ;;
+esac
+GPTKERN_ISAS=$(IFS=';' && echo "${isas[*]}")
+export GPTKERN_ISAS CI=true # so that hypothesis does not mind a slow build
+
+under() { bash tests/sanitizers/under.sh "$sanitizer" "$@"; }
+
+reports() {
+  local output
+  if output=$(under "build/sanitizers/$sanitizer/faults" "$1" 2>&1) || [[ $output != *"$2"* ]]; then
+    printf '%s\nThe fault "%s" was not reported as "%s".\n' "$output" "$1" "$2" >&2
+    exit 1
+  fi
+}
+
+planted_address() {
+  local fault
+  for fault in padding mapping spare_capacity arena; do reports $fault "WRITE of size 1"; done
+  reports overflow "signed integer overflow"
+}
+
+planted_thread() { reports race "ThreadSanitizer: data race"; }
+
+pytest=(python -m pytest -q -p no:cacheprovider -k "not cuda")
+small=(-m "not large and not real_weights" tests/kernels tests/engine tests/properties)
+
+# These measure or cap the process's memory, most of which is then the sanitizer's.
+own_process=tests/engine/test_engine_process.py::TestInAProcessOfItsOwn
+left_out=(
+  tests/bench/test_bench_soak.py
+  tests/limits/test_limits.py::test_past_a_limit_comes_a_refusal_that_names_it
+  "$own_process::test_memory_does_not_grow"
+  "$own_process::test_logits_past_two_to_the_31_values_are_right"
+  "$own_process::test_logits_that_do_not_fit_raise_memory_error_with_their_size"
+)
+
+for sanitizer in ${2:-address thread}; do
+  echo "--- $sanitizer"
+  under python -c 'import gptkern; assert "/sanitizers/" in gptkern._engine.__file__'
+  "planted_$sanitizer"
+  if [[ $1 == quick ]]; then
+    PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 under "${pytest[@]}" "${small[@]}"
+    continue
+  fi
+  under "${pytest[@]}" "${left_out[@]/#/--deselect=}"
+  [[ $sanitizer == address ]] || continue # the sets differ in what they read, not in their threads
+  for isa in "${isas[@]:1}"; do
+    echo "--- $isa"
+    GPTKERN_ISA=$isa under "${pytest[@]}" "${small[@]}"
+  done
+done
