@@ -29,6 +29,8 @@ inline void append_to(const Pages pages, Index position, Index count, const floa
                       const float* values, Index stride, bool round) {
   const Index head_dim = pages.head_dim;
   const auto read = [&](const float* rows, Index row, Index d) {
+    // The next task is the next head, and the rows are too far apart for the processor to foresee.
+    prefetch<2>(address_of(rows + row * stride + d) + head_dim * sizeof(float));
     const Floats v = load(rows + row * stride + d, head_dim - d);
     return round ? round_to_bfloat16(v) : v;
   };
