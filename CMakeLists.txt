@@ -26,8 +26,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
-  csrc/core/generation.cpp csrc/core/loading.cpp csrc/core/model.cpp csrc/core/process.cpp
-  csrc/core/scoring.cpp)
+  csrc/core/drafting.cpp csrc/core/generation.cpp csrc/core/loading.cpp csrc/core/model.cpp
+  csrc/core/process.cpp csrc/core/scoring.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)
 

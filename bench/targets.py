@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from bench.roof import Limits
 
-# The least share of the roof. The roof counts every weight as read, and greedy decoding skips
-# most of the head, so it can pass 100%.
+# The least share of the roof. The roof counts every weight as read, and decoding skips most of the
+# head and drafts, so it can pass 100%.
 _ARITHMETIC_SHARES = {"float32": 0.80, "bfloat16": 0.65, "int8": 0.50}
 ROOF_SHARE = {
     "decode": {"float32": 1.10, "bfloat16": 1.00, "int8": 0.80},

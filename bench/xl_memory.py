@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from bench.random_checkpoint import write_checkpoint
 from bench.sections.new_process import peak_private_bytes
 from gptkern import Config
 from gptkern._checkpoints.huggingface import settings_for
@@ -27,20 +28,8 @@ _LOAD_AND_GENERATE = """
 import sys
 from gptkern import GPT2
 model = GPT2.from_pretrained(sys.argv[1], dtype=sys.argv[2])
-assert len(model.generate_ids([range(16)], 16, stop_at_eos=False)[0]) == 16
+assert len(model.generate_ids([range(16)], 100, stop_at_eos=False)[0]) == 100
 """
-
-
-def write_checkpoint(folder: Path) -> None:
-    """Tensors of one shape share their values, which changes nothing for the reader."""
-    generator = np.random.default_rng(0)
-    shapes = dict(tensor_shapes(XL))
-    values = {
-        shape: 0.02 * generator.standard_normal(shape, np.float32)
-        for shape in sorted(set(shapes.values()))
-    }
-    save_file({name: values[shape] for name, shape in shapes.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(settings_for(XL, {})))
 
 
 def main() -> None:
@@ -49,7 +38,7 @@ def main() -> None:
     parser.add_argument("--folder", help="where to put the temporary checkpoint")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        write_checkpoint(Path(folder))
+        write_checkpoint(Path(folder), XL)
         command = [sys.executable, "-c", _LOAD_AND_GENERATE, folder, options.dtype]
         with subprocess.Popen(command) as process:
             peak = peak_private_bytes(process)

@@ -9,6 +9,7 @@ SECTIONS = {
     "drift": generation.beside_probe,
     "position": generation.late_position,
     "prompts": generation.many_prompts,
+    "drafting": generation.drafting,
     "sampling": generation.sampling,
     "scaling": threads.second_thread,
     "contention": threads.contention,

@@ -1,10 +1,12 @@
-"""A closer look at generation: drift, late positions, long queues of prompts, and sampling."""
+"""A closer look at generation: drift, late positions, long queues, drafting and sampling."""
 
+import os
 from dataclasses import replace
 from statistics import harmonic_mean, mean, median
+from unittest import mock
 
 from bench import jobs, roof, targets
-from bench.report import SHARE, Figure, Row
+from bench.report import RATIO, SHARE, Figure, Row
 from bench.runtimes import Rows
 from bench.runtimes.gptkern import Gptkern
 from bench.session import Session
@@ -121,6 +123,41 @@ def many_prompts(session: Session) -> None:
             }
         )
     session.report.table("A queue of prompts, against a full batch", rows)
+
+
+def _undrafted_rate(runtime: Gptkern, job: jobs.Job) -> float:
+    with mock.patch.dict(os.environ, GPTKERN_DRAFT="0"):
+        return jobs.rate(runtime, job)
+
+
+def drafting(session: Session) -> None:
+    """Each round has a prompt and a seed of its own, since the text decides how guesses fare."""
+    decode, rows = session.jobs["decode"], []
+    length = len(decode.rows[0])
+    starts = [(jobs.LONGEST_ROW - length) * n // session.rounds for n in range(session.rounds)]
+    for dtype in (name for name in session.dtypes if name != "int8"):
+        worker = session.worker(f"gptkern:{dtype}")
+        worker.call(jobs.rate, decode)  # makes the copy
+        for name, options in {"greedy": {}, "top_k=50": {"temperature": 1, "top_k": 50}}.items():
+            plain, drafted = [], []
+            for at in starts:
+                prompt = session.ids[at : at + length]
+                job = replace(decode, rows=[prompt], options=options | {"seed": at})
+                plain.append(worker.call(_undrafted_rate, job))
+                drafted.append(worker.call(jobs.rate, job))
+            gains = [fast / slow for fast, slow in zip(drafted, plain, strict=True)]
+            rows.append(
+                {
+                    "Type": dtype,
+                    "Picks": name,
+                    "Tokens/s without": Figure(median(plain)),
+                    "Tokens/s with": Figure(median(drafted)),
+                    "Median gain": Figure(median(gains), RATIO),
+                    "Least gain": Figure(min(gains), RATIO),
+                }
+            )
+    if rows:
+        session.report.table("Decoding with and without drafts", rows)
 
 
 def sampling(session: Session) -> None:

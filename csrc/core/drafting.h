@@ -42,16 +42,17 @@ class DraftAccount {
   // `steps` is how many tokens the round gave each sequence, on average.
   void add_round(double seconds, double steps) {
     ++rounds_;
-    add(steps - seconds / step_seconds_);
+    add(steps - seconds / std::max(step_seconds_, 1e-9));
   }
 
  private:
-  static constexpr double kAllowance = 0.05, kOpeningBalance = 4, kMostBalance = 16;
+  static constexpr double kAllowance = 0.05, kMostBalance = 16;
   static constexpr Index kRoundsBetweenPlainSteps = 16;
 
-  void add(double steps) { balance_ = std::min(balance_ + steps, kMostBalance); }
+  // Bounded below too, so that one stall, such as a suspended process, does not end drafting.
+  void add(double steps) { balance_ = std::clamp(balance_ + steps, -kMostBalance, kMostBalance); }
 
-  double balance_ = kOpeningBalance;
+  double balance_ = kMostBalance;
   double step_seconds_ = 0;
   Index rounds_ = kRoundsBetweenPlainSteps;  // a plain step comes first, to be timed
 };

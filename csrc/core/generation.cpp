@@ -1,7 +1,6 @@
 #include "core/generation.h"
 
 #include <algorithm>
-#include <chrono>
 #include <mutex>
 
 #include "core/errors.h"
@@ -37,21 +36,7 @@ Generation::NewTokens Generation::advance() {
   if (unfinished_ == 0) return news;
   admit();
   const Index room = room_for_guesses();
-  const bool drafts = should_draft(room);
-  const auto start = std::chrono::steady_clock::now();
-  const auto seconds = [&] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  if (drafts) {
-    // Equal rounds, so that the last is not a check of next to nothing.
-    const Index rounds = room / (kGuesses + 1) + 1;
-    guess(room / rounds);
-    check_guesses(news);
-    account_.add_round(seconds(), double(news.size()) / double(active_.size()));
-  } else {
-    step(news);
-    if (room > 0) account_.add_plain_step(seconds());
-  }
+  room > 0 ? draft_or_step(room, news) : step(news);
   return news;
 }
 
@@ -76,54 +61,6 @@ void Generation::add_to_batch(const Row& row, std::span<const Token> ids, Index 
                    .cache = row.cache.get(),
                    .seed = row.seed,
                    .generated = row.generated() + ahead});
-}
-
-// How many guesses every active row's cache could take after its last token.
-Index Generation::room_for_guesses() const {
-  if (!capacity_.drafts || std::ssize(active_) > kDraftedSequences) return 0;
-  Index room = model_.shape().context_length;
-  for (const Index index : active_) {
-    const Row& row = rows_[index];
-    const bool decoding = row.cache && row.cached + 1 == std::ssize(row.tokens);
-    room = std::min(room, decoding ? row.reserved - row.cached - 1 : 0);
-  }
-  return room;
-}
-
-bool Generation::should_draft(Index room) {
-  if (room == 0 || options_.drafting == Drafting::never) return false;
-  if (options_.drafting == Drafting::always) return model_.ready_to_draft(kStepsWorthADraft);
-  return model_.ready_to_draft(room) && account_.pays();
-}
-
-// The draft reads the real keys and values, and adds rough ones that the check overwrites.
-void Generation::guess(Index count) {
-  for (const Index index : active_) rows_[index].guesses.assign(1, rows_[index].tokens.back());
-  for (Index ahead = 0; ahead < count; ++ahead) {
-    batch_.clear();
-    batch_.draft = true;
-    for (const Index index : active_) {
-      add_to_batch(rows_[index], std::span(rows_[index].guesses).last(1), ahead, 1);
-    }
-    const Token* token = run_batch(1).data();
-    for (const Index index : active_) rows_[index].guesses.push_back(*token++);
-  }
-}
-
-// Each pick is what a plain step would give, as long as the guesses before it were right.
-void Generation::check_guesses(NewTokens& news) {
-  batch_.clear();
-  for (const Index index : active_) {
-    add_to_batch(rows_[index], rows_[index].guesses, 0, std::ssize(rows_[index].guesses));
-  }
-  const Token* picks = run_batch(1).data();
-  for (const Index index : active_) {
-    const std::vector<Token>& guesses = rows_[index].guesses;
-    for (std::size_t i = 0; i < guesses.size() && (i == 0 || guesses[i] == picks[i - 1]); ++i) {
-      append(index, picks[i], news);
-    }
-    picks += guesses.size();
-  }
 }
 
 // A cache is no use to a row that takes one step, or whose window slides from the start.

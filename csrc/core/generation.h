@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "core/drafting.h"
 #include "core/model.h"
 
 namespace gptkern {
@@ -52,17 +51,19 @@ class Generation {
 
   Index positions_needed(const Row& row) const;
   void admit();
-  Index room_for_guesses() const;
-  bool should_draft(Index room);
   void step(NewTokens& news);
   Index fill_batch();
-  void guess(Index count);
-  void check_guesses(NewTokens& news);
   void add_to_batch(const Row& row, std::span<const Token> ids, Index ahead, Index outputs);
   std::span<const Token> run_batch(Index most_steps);
   void append(Index index, Token token, NewTokens& news);
   void drop_cache(Row& row);
   void retire(Index index);
+
+  // In drafting.cpp.
+  Index room_for_guesses() const;
+  void draft_or_step(Index room, NewTokens& news);
+  void guess(Index count);
+  void check_guesses(NewTokens& news);
 
   Model& model_;
   GenerationOptions options_;
@@ -73,7 +74,6 @@ class Generation {
   Index unfinished_ = 0;
   Index reserved_ = 0;
   Batch batch_;
-  DraftAccount account_;
 };
 
 }  // namespace gptkern

@@ -3,7 +3,6 @@
 #include <limits>
 #include <utility>
 
-#include "core/drafting.h"
 #include "core/errors.h"
 #include "core/model.h"
 

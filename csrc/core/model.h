@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "core/drafting.h"
 #include "core/process.h"
 
 namespace gptkern {
@@ -49,6 +50,7 @@ class Model {
   // Whether draft batches can run. The copy is made once the steps that could have used it, this
   // one included, and `steps_ahead` more are worth its making.
   bool ready_to_draft(Index steps_ahead);
+  DraftAccount& draft_account() { return draft_account_; }
 
  private:
   struct Block {
@@ -68,6 +70,7 @@ class Model {
   std::vector<Block> draft_blocks_;
   Index undrafted_steps_ = 0;
   bool draft_tried_ = false;
+  DraftAccount draft_account_;
 };
 
 }  // namespace gptkern

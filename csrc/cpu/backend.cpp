@@ -85,6 +85,7 @@ class CpuBackend : public Backend {
     draft->matrix = std::make_shared<PackedMatrix>(
         team_, arena_, panels_of(matrix),
         PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
+    has_drafts_ = true;
     return draft;
   }
 
@@ -153,7 +154,7 @@ class CpuBackend : public Backend {
     const Index stride = matrix.panels() * kPanelColumns, needed = logits_needed(sampling);
     const Rows logits{logits_.reserve(rows_ * stride), rows_, stride};
     auto& screen = static_cast<const CpuHead&>(head).screen;
-    if (!screen && Screen::suits(matrix, batch_->draft ? 1 : needed)) {
+    if (!screen && Screen::suits(matrix, has_drafts_ ? 1 : needed)) {
       screen = std::make_unique<Screen>(team_, arena_, matrix);
     }
     if (screen && batch_->draft) {
@@ -238,6 +239,7 @@ class CpuBackend : public Backend {
   Scorer scorer_;
   std::array<Scratch<float>, 4> buffers_;
   Scratch<float> logits_;
+  bool has_drafts_ = false;
 
   const Batch* batch_ = nullptr;
   Index rows_ = 0;
