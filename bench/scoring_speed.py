@@ -1,38 +1,27 @@
 """Measures what the scoring commands cost beyond the engine's own work.
 
-python -m bench.scoring_speed --blimp blimp-sample.jsonl [context] [commands] [minicons] [growth]
+python -m bench.scoring_speed --blimp blimp-sample.jsonl [context] [commands] [minicons]
 """
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
-from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import click
 import numpy as np
-from safetensors.numpy import save_file
 
 from bench.report import RATIO, SHARE, Figure, Report, Row
 from bench.timing import seconds_of
-from gptkern import GPT2, Config, info
-from gptkern._checkpoints.huggingface import settings_for
-from gptkern._shapes import tensor_shapes
+from gptkern import GPT2, info
 
 MODEL = "openai-community/gpt2"
 SECONDS = "{:.2f}"
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float  # the peak of private memory
 
 
 @dataclass
@@ -53,24 +42,18 @@ class Bench:
         return [[start, *self.model.tokenizer.encode(text)] for text in self.sentences]
 
     @cached_property
-    def surprisal(self) -> Cost:
+    def surprisal(self) -> float:
         return self.run("surprisal", self.sentences)
 
-    def run(self, command: str, texts: list[str], *options: str) -> Cost:
-        """The whole command, in a new process."""
+    def run(self, command: str, texts: list[str]) -> float:
+        """The seconds of the whole command, in a new process."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         source = folder / "input.jsonl"
         source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-        arguments = [command, source, "-o", folder / "out", f"--threads={self.threads}", *options]
-        start, peak = time.perf_counter(), 0
-        with subprocess.Popen([sys.executable, "-m", "gptkern", *arguments]) as process:
-            while process.poll() is None:
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
-                time.sleep(0.02)
-        if process.returncode:
-            raise click.ClickException(f"gptkern {command} failed")
-        return Cost(time.perf_counter() - start, peak * 1024 / 1e6)
+        arguments = [command, source, "-o", folder / "out", f"--threads={self.threads}"]
+        return seconds_of(
+            partial(subprocess.run, [sys.executable, "-m", "gptkern", *arguments], check=True)
+        )
 
 
 def context(bench: Bench) -> list[Row]:
@@ -108,8 +91,8 @@ def commands(bench: Bench) -> list[Row]:
         {"job": name, "seconds": Figure(seconds, SECONDS), "tokens/s": Figure(n_tokens / seconds)}
         for name, seconds in (("score_ids, before", before), ("score_ids, after", after))
     ]
-    for name, (seconds, _) in costs.items():
-        start_up = bench.run(name, bench.sentences[:1]).seconds
+    for name, seconds in costs.items():
+        start_up = bench.run(name, bench.sentences[:1])
         rows.append(
             {
                 "job": f"gptkern {name}",
@@ -127,7 +110,7 @@ def minicons(bench: Bench) -> list[Row]:
     """Corrected surprisal: minicons once loaded, against the whole command."""
     if not find_spec("minicons"):
         return [{"minicons": "is not installed"}]
-    ours = bench.surprisal.seconds
+    ours = bench.surprisal
     import torch
     from minicons.scorer import IncrementalLMScorer
 
@@ -159,31 +142,7 @@ def minicons(bench: Bench) -> list[Row]:
     ]
 
 
-def growth(bench: Bench) -> list[Row]:
-    """`corpus` at ten times the input, with a model too small to hide the job's own costs."""
-    config = Config(emb_dim=16, n_heads=1, n_layers=1, qkv_bias=True, tie_weights=True)
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    folder = Path(tempfile.mkdtemp(dir=bench.scratch))
-    weights = {name: normal(shape) for name, shape in tensor_shapes(config)}
-    save_file(weights, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(settings_for(config, {})))
-    options = (f"--model={folder}", f"--tokenizer={MODEL}", "--max-tokens=16")
-    endless = cycle(bench.sentences)
-    documents = [" ".join(islice(endless, 45)) for _ in range(2500)]
-    small, large = (bench.run("corpus", documents * times, *options) for times in (1, 10))
-    size = sum(map(len, documents)) / 1e6
-    return [
-        {
-            "input": f"{size:.0f} and {10 * size:.0f} MB",
-            "seconds": f"{small.seconds:.2f} and {large.seconds:.2f}",
-            "time": Figure(large.seconds / small.seconds, RATIO, at_most=11),
-            "peak MB": f"{small.megabytes:.0f} and {large.megabytes:.0f}",
-            "memory": Figure(large.megabytes / small.megabytes, RATIO, at_most=1.05),
-        }
-    ]
-
-
-SECTIONS = {section.__name__: section for section in (context, commands, minicons, growth)}
+SECTIONS = {section.__name__: section for section in (context, commands, minicons)}
 
 
 @click.command(help=__doc__)

@@ -6,20 +6,14 @@ The weights are random. They take 6.2 GB in a temporary folder, and as much memo
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from safetensors.numpy import save_file
-
 from bench.random_checkpoint import write_checkpoint
 from bench.sections.new_process import peak_private_bytes
 from gptkern import Config
-from gptkern._checkpoints.huggingface import settings_for
-from gptkern._shapes import tensor_shapes
 
 XL = Config(emb_dim=1600, n_heads=25, n_layers=48, qkv_bias=True, tie_weights=True)
 TARGET = 1.3

@@ -22,6 +22,7 @@ from gptkern import GPT2
 model = GPT2.from_pretrained(sys.argv[1], dtype=sys.argv[2], threads=int(sys.argv[3]))
 """
 _SCORE = _LOAD + "model.score(model.tokenizer.decode(json.loads(sys.argv[4])))"
+_GENERATE = _LOAD + "model.generate('Every effort moves you', 128, stop_at_eos=False)"
 _FIRST_TOKEN = _LOAD + "print(ascii(model.generate('Every effort moves you', 1)), flush=True)"
 _TRANSFORMERS_FIRST_TOKEN = """
 import sys, torch
@@ -67,10 +68,19 @@ def memory(session: Session) -> None:
     rows: list[Row] = []
     for dtype in session.dtypes:
         with _start(_SCORE, session, dtype, ids) as process:
-            megabytes = peak_private_bytes(process) / 1e6
-        peak = Figure(megabytes, at_most=targets.PEAK_MEGABYTES[dtype])
-        rows.append({"Type": dtype, "Peak RssAnon, MB": peak})
-    session.report.table(f"Loading the model and scoring {SCORED_TOKENS:,} tokens", rows)
+            scoring = peak_private_bytes(process) / 1e6
+        with _start(_GENERATE, session, dtype) as process:
+            generating = peak_private_bytes(process) / 1e6
+        rows.append(
+            {
+                "Type": dtype,
+                f"Scoring {SCORED_TOKENS:,} tokens": Figure(
+                    scoring, at_most=targets.PEAK_MEGABYTES[dtype]
+                ),
+                "Generating 128": Figure(generating),
+            }
+        )
+    session.report.table("Peak RssAnon in MB, from loading the model on", rows)
 
 
 def _seconds_to_first_line(program: str, session: Session, dtype: str) -> float:

@@ -3,7 +3,8 @@ add_library(gptkern_cpu STATIC
   ops.cpp packing.cpp screen.cpp thread_pool.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 
-# Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run.
+# Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run, and
+# prefers later ones.
 function(add_isa name header)
   if(GPTKERN_ISAS AND NOT name IN_LIST GPTKERN_ISAS)
     return()
@@ -14,7 +15,7 @@ function(add_isa name header)
   target_compile_definitions(kernels_${name} PRIVATE
     GPTKERN_ISA=${name} GPTKERN_ISA_NAME="${name}" GPTKERN_SIMD_HEADER="cpu/simd/${header}")
   target_sources(gptkern_cpu PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
-  set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS GPTKERN_HAS_${name})
+  set(built "${built} ISA(${name})" PARENT_SCOPE)
 endfunction()
 
 set(processor ${CMAKE_SYSTEM_PROCESSOR})
@@ -36,3 +37,4 @@ elseif(processor MATCHES "^(aarch64|arm64)$")
   add_isa(neon neon.h)
   add_isa(neon_dot neon.h -march=armv8.2-a+dotprod -DGPTKERN_DOT_INT8)
 endif()
+set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS "GPTKERN_BUILT_ISAS=${built}")

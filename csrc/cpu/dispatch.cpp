@@ -12,84 +12,54 @@
 #include <sys/auxv.h>
 #endif
 
-#define GPTKERN_DECLARE_ISA(name) \
-  namespace name {                \
-  extern const Kernels kKernels;  \
-  }
-
 namespace gptkern::cpu {
 
-GPTKERN_DECLARE_ISA(scalar)
-GPTKERN_DECLARE_ISA(avx2)
-GPTKERN_DECLARE_ISA(avx2_vnni)
-GPTKERN_DECLARE_ISA(avx512)
-GPTKERN_DECLARE_ISA(avx512_vnni)
-GPTKERN_DECLARE_ISA(avx512_bf16)
-GPTKERN_DECLARE_ISA(neon)
-GPTKERN_DECLARE_ISA(neon_dot)
+// CMakeLists.txt lists the sets that were built, from the slowest to the fastest, as ISA(name)...
+#define ISA(name)                \
+  namespace name {               \
+  extern const Kernels kKernels; \
+  }
+GPTKERN_BUILT_ISAS
+#undef ISA
+
+// Whether this processor runs a set.
+struct Runs {
+  static bool scalar() { return true; }
+#if defined(__x86_64__)
+  // The builtin also checks that the system saves the registers.
+  static bool avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+  static bool avx2_vnni() {
+    unsigned a = 0, b = 0, c = 0, d = 0;  // older compilers' builtin does not know this one
+    return avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+  }
+  static bool avx512() {
+    return avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  }
+  static bool avx512_vnni() { return avx512() && __builtin_cpu_supports("avx512vnni"); }
+  static bool avx512_bf16() { return avx512_vnni() && __builtin_cpu_supports("avx512bf16"); }
+#elif defined(__aarch64__)
+  static bool neon() { return true; }
+  static bool neon_dot() {
+#if defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+    return true;  // every Apple processor that runs macOS has it
+#else
+    return false;
+#endif
+  }
+#endif
+};
 
 namespace {
 
-#if defined(__x86_64__)
-// The builtin also checks that the system saves the registers.
-[[maybe_unused]] bool has_avx2() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-
-[[maybe_unused]] bool has_avx_vnni() {
-  unsigned a = 0, b = 0, c = 0, d = 0;  // older compilers' builtin does not know this one
-  return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
-}
-
-[[maybe_unused]] bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-
-[[maybe_unused]] bool has_avx512_vnni() {
-  return has_avx512() && __builtin_cpu_supports("avx512vnni");
-}
-#elif defined(__aarch64__)
-[[maybe_unused]] bool has_neon_dot() {
-#if defined(__linux__)
-  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#elif defined(__APPLE__)
-  return true;  // every Apple processor that runs macOS has it
-#else
-  return false;
-#endif
-}
-#endif
-
-// From the slowest to the fastest.
 std::vector<const Kernels*> runnable() {
   std::vector<const Kernels*> tables;
-#ifdef GPTKERN_HAS_scalar
-  tables.push_back(&scalar::kKernels);
-#endif
-#ifdef GPTKERN_HAS_avx2
-  if (has_avx2()) tables.push_back(&avx2::kKernels);
-#endif
-#ifdef GPTKERN_HAS_avx2_vnni
-  if (has_avx_vnni()) tables.push_back(&avx2_vnni::kKernels);
-#endif
-#ifdef GPTKERN_HAS_avx512
-  if (has_avx512()) tables.push_back(&avx512::kKernels);
-#endif
-#ifdef GPTKERN_HAS_avx512_vnni
-  if (has_avx512_vnni()) tables.push_back(&avx512_vnni::kKernels);
-#endif
-#ifdef GPTKERN_HAS_avx512_bf16
-  if (has_avx512_vnni() && __builtin_cpu_supports("avx512bf16")) {
-    tables.push_back(&avx512_bf16::kKernels);
-  }
-#endif
-#ifdef GPTKERN_HAS_neon
-  tables.push_back(&neon::kKernels);
-#endif
-#ifdef GPTKERN_HAS_neon_dot
-  if (has_neon_dot()) tables.push_back(&neon_dot::kKernels);
-#endif
+#define ISA(name) \
+  if (Runs::name()) tables.push_back(&name::kKernels);
+  GPTKERN_BUILT_ISAS
+#undef ISA
   return tables;
 }
 
