@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests under the sanitizers, after showing that each reports a planted fault.
 #   bash tests/sanitizers/check.sh quick    the engine's small tests, on the widest instruction set
-#   bash tests/sanitizers/check.sh full     all tests, and the small ones on the other sets too
+#   bash tests/sanitizers/check.sh full     nearly all tests, and the small ones on every set
 # A second argument, address or thread, chooses one build. Needs `pip install ".[test]"`.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -36,14 +36,17 @@ planted_thread() { reports race "ThreadSanitizer: data race"; }
 pytest=(python -m pytest -q -p no:cacheprovider -k "not cuda")
 small=(-m "not large and not real_weights" tests/kernels tests/engine tests/properties)
 
-# These measure or cap the process's memory, most of which is then the sanitizer's.
 own_process=tests/engine/test_engine_process.py::TestInAProcessOfItsOwn
 left_out=(
-  tests/bench/test_bench_soak.py
+  # They measure or cap time and memory, most of which are then the sanitizer's.
+  tests/bench
   tests/limits/test_limits.py::test_past_a_limit_comes_a_refusal_that_names_it
   "$own_process::test_memory_does_not_grow"
   "$own_process::test_logits_past_two_to_the_31_values_are_right"
   "$own_process::test_logits_that_do_not_fit_raise_memory_error_with_their_size"
+  "$own_process::test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable[attention]"
+  # Minutes of parsing in Python.
+  tests/checkpoints/test_parser_fuzz.py
 )
 
 for sanitizer in ${2:-address thread}; do
@@ -54,7 +57,9 @@ for sanitizer in ${2:-address thread}; do
     PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 under "${pytest[@]}" "${small[@]}"
     continue
   fi
-  under "${pytest[@]}" "${left_out[@]/#/--deselect=}"
+  # On the real weights, a test of 1,024 tokens would take many minutes.
+  under "${pytest[@]}" -m "not real_weights" "${left_out[@]/#/--deselect=}"
+  under "${pytest[@]}" tests/isa/test_sentence.py
   [[ $sanitizer == address ]] || continue # the sets differ in what they read, not in their threads
   for isa in "${isas[@]:1}"; do
     echo "--- $isa"

@@ -42,7 +42,8 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$build/packages
 
 # Python itself is not built with the sanitizer, whose library must come first, and see C++'s.
 status=0
-LD_PRELOAD="$(g++ -print-file-name=$library) $(g++ -print-file-name=libstdc++.so)" "$@" || status=$?
+LD_PRELOAD="$(g++ -print-file-name=$library) $(g++ -print-file-name=libstdc++.so)" "$@" ||
+  status=$?
 if grep -rqE 'ERROR|FATAL|SUMMARY' "$reports"; then
   cat "$reports"/* >&2
   exit 1
