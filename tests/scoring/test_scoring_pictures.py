@@ -81,6 +81,12 @@ def test_the_plot_labels_words_as_they_are(draw, tmp_path):
     assert {"$x$", "$\\frac{$", r"\x1b[2J"} <= set(ElementTree.parse(path).getroot().itertext())
 
 
+def test_words_never_go_to_latex():
+    with matplotlib.rc_context({"text.usetex": True}):
+        (label,) = plot.by_word([[Word("50%", 1, 0, 0, 0)]]).axes[0].get_xticklabels()
+    assert not label.get_usetex()
+
+
 def test_a_long_text_goes_on_in_further_panels_and_says_where_it_stops():
     figure = plot.by_word([[], [Word("w", 1, bits, 0, 0) for bits in range(300)]])
     assert [bar.get_height() for axes in figure.axes for bar in axes.patches] == list(range(240))

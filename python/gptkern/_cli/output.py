@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from gptkern._printable import printable
+from gptkern._scoring.batches import by_size
 
 
 def write(text: str) -> None:
@@ -24,7 +25,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def print_json(value: Any) -> None:
-    json.dump(_finite(value), sys.stdout, indent=2, allow_nan=False)
+    pieces = json.JSONEncoder(indent=2, allow_nan=False).iterencode(_finite(value))
+    for some in by_size(pieces, len, 2**16):  # all at once, they would double the peak of memory
+        write("".join(some))
     write("\n")
 
 

@@ -41,9 +41,9 @@ def by_word(texts: Sequence[Sequence[Word]]) -> Figure:
             label="uncorrected",
         )
         labels = [_shorten(printable(word.word)) for word in words]
-        axes.set_xticks(
-            places, labels, parse_math=False, rotation=35, ha="right", rotation_mode="anchor"
-        )
+        axes.set_xticks(places, labels, rotation=35, ha="right", rotation_mode="anchor")
+        for label in axes.get_xticklabels():  # words are no formulas, whatever the user's settings
+            label.set(parse_math=False, usetex=False)
         axes.set(xlim=(-0.7, slots - 0.3), ylabel="bits")
         axes.set_title(f"Text {number}" + (", continued" if start else ""), loc="left", size=10)
         axes.spines[["top", "right"]].set_visible(False)
