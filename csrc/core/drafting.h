@@ -21,7 +21,7 @@ constexpr Index kStepsWorthADraft = 64;
 enum class Drafting { never, when_faster, always };
 
 inline Drafting drafting_from_environment() {
-  const char* value = std::getenv("GPTKERN_DRAFT");
+  const char* value = std::getenv("GPTKERN_DRAFT");  // NOLINT(concurrency-mt-unsafe): under the GIL
   const std::string_view name = value ? value : "";
   require(name.empty() || name == "0" || name == "1", "GPTKERN_DRAFT must be 0, 1 or unset");
   return name.empty() ? Drafting::when_faster : name == "0" ? Drafting::never : Drafting::always;

@@ -66,7 +66,7 @@ std::vector<const Kernels*> runnable() {
 const Kernels& choose() {
   const auto tables = runnable();
   if (tables.empty()) throw std::runtime_error("this build has no kernels for this processor");
-  const char* forced = std::getenv("GPTKERN_ISA");
+  const char* forced = std::getenv("GPTKERN_ISA");  // NOLINT(concurrency-mt-unsafe): under the GIL
   if (forced == nullptr || *forced == '\0') return *tables.back();
   std::string names;
   for (const Kernels* table : tables) {

@@ -62,7 +62,7 @@ std::string explain_absence(cudaError_t status, int driver) {
     return "the NVIDIA driver supports CUDA " + std::to_string(driver / 1000) +
            " and this build needs CUDA " + std::to_string(CUDART_VERSION / 1000);
   }
-  const std::string cause = std::string("CUDA did not start: ") + cudaGetErrorString(status);
+  std::string cause = std::string("CUDA did not start: ") + cudaGetErrorString(status);
   if (status != cudaErrorInitializationError) return cause;
   return cause + " (as happens after a fork of a process that had used CUDA)";
 }
