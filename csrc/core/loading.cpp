@@ -111,6 +111,7 @@ bool Model::ready_to_draft(Index steps_ahead) {
   if (++undrafted_steps_ + steps_ahead < kStepsWorthADraft) return false;
   try {
     std::vector<Block> copies;
+    copies.reserve(blocks_.size());
     for (const Block& block : blocks_) {
       copies.push_back(
           {backend_->load_draft(*block.qkv), backend_->load_draft(*block.attention_out),
