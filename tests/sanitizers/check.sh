@@ -55,8 +55,11 @@ for sanitizer in ${2:-address thread}; do
   "planted_$sanitizer"
   if [[ $1 == quick ]]; then
     PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 under "${pytest[@]}" "${small[@]}"
+    [[ $sanitizer == thread ]] || under "${pytest[@]}" tests/properties/test_hostile_arguments.py
     continue
   fi
+  # ThreadSanitizer cannot follow threads that start after a fork.
+  if [[ $sanitizer == thread ]]; then left_out+=("$own_process::test_a_forked_child_works"); fi
   # On the real weights, a test of 1,024 tokens would take many minutes.
   under "${pytest[@]}" -m "not real_weights" "${left_out[@]/#/--deselect=}"
   under "${pytest[@]}" tests/isa/test_sentence.py

@@ -20,7 +20,7 @@ cmake -S "$checkout" -B "$build" -GNinja --log-level=WARNING -DCMAKE_BUILD_TYPE=
   -DCMAKE_CXX_COMPILER=g++ -DGPTKERN_CUDA=OFF -DGPTKERN_ISAS="${GPTKERN_ISAS:-}" \
   -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1" \
   -DCMAKE_CXX_FLAGS="-fsanitize=$checks -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS" \
-  -DCMAKE_PROJECT_gptkern_INCLUDE="$checkout/tests/sanitizers/faults.cmake" \
+  -DCMAKE_PROJECT_gptkern_INCLUDE="$checkout/tests/sanitizers/additions.cmake" \
   -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$build/packages/gptkern" \
   -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" \
   >/dev/null
@@ -44,8 +44,6 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$build/packages
 status=0
 LD_PRELOAD="$(g++ -print-file-name=$library) $(g++ -print-file-name=libstdc++.so)" "$@" ||
   status=$?
-if grep -rqE 'ERROR|FATAL|SUMMARY' "$reports"; then
-  cat "$reports"/* >&2
-  exit 1
-fi
+# An allocation that a test means to be refused leaves a warning, which is no fault.
+if grep -rhv 'WARNING: .*Sanitizer failed to allocate' "$reports" >&2; then exit 1; fi
 exit "$status"
