@@ -1,5 +1,6 @@
 """Fixtures that tests of every area share: tiny models, the real one, and the command line."""
 
+import functools
 import importlib
 import io
 import json
@@ -73,6 +74,32 @@ def make_weights():
         return weights
 
     return make
+
+
+@pytest.fixture(scope="session")
+def assert_won():
+    """Replays the races of csrc/core/sampling.h: each new token won, or lost by `slack` at most.
+
+    Any logit may win, so that tests more of a row than a greedy token does.
+    """
+
+    def scramble(x):
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    def mix(key, count):
+        return scramble((key + (count + 1) * 0x9E3779B97F4A7C15) % 2**64)
+
+    def check(logits, prompt, new, seed, slack):
+        seed = functools.reduce(mix, prompt, scramble(seed))
+        for step, (row, token) in enumerate(zip(logits, new, strict=True)):
+            key = mix(seed, step)
+            uniforms = np.array([(mix(key, id) >> 11 | 1) / 2**53 for id in range(len(row))])
+            speeds = row - np.log(-np.log1p(-uniforms))
+            assert speeds[token] >= speeds.max() - slack
+
+    return check
 
 
 @pytest.fixture(scope="session")

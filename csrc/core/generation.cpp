@@ -25,7 +25,7 @@ Generation::Generation(Model& model, std::span<const std::span<const Token>> pro
     Row& row = rows_[i];
     row.prompt_length = std::min<Index>(std::ssize(prompts[i]), shape.context_length);
     row.tokens.assign(prompts[i].end() - row.prompt_length, prompts[i].end());
-    row.seed = seeds[i];
+    row.seed = seed_after(row.tokens, seeds[i]);
   }
   unfinished_ = options.max_new_tokens > 0 ? std::ssize(rows_) : 0;
 }

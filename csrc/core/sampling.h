@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
+#include <span>
 
 #include "core/types.h"
 
@@ -24,6 +26,10 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
   return x ^ (x >> 31);
 }
 
+constexpr std::uint64_t mix(std::uint64_t key, Index count) {
+  return scramble(key + (static_cast<std::uint64_t>(count) + 1) * 0x9e3779b97f4a7c15);
+}
+
 // Sampling is a race. Each kept token waits -log(1 - uniform) / weight, and the first to arrive has
 // won with a chance in proportion to its weight. A small change in the logits seldom changes the
 // winner, so a draft, another number type or another device mostly draws the same token.
@@ -31,7 +37,7 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
 // The draws have no state, so threads and batch neighbours cannot change them.
 class Race {
  public:
-  constexpr Race(std::uint64_t seed, Index generated) : key_(mix(scramble(seed), generated)) {}
+  constexpr Race(std::uint64_t seed, Index generated) : key_(mix(seed, generated)) {}
 
   // Strictly between 0 and 1.
   constexpr double uniform(Token id) const {
@@ -39,11 +45,12 @@ class Race {
   }
 
  private:
-  static constexpr std::uint64_t mix(std::uint64_t key, Index count) {
-    return scramble(key + (static_cast<std::uint64_t>(count) + 1) * 0x9e3779b97f4a7c15);
-  }
-
   std::uint64_t key_;
 };
+
+// With the seed alone, one lucky token would win the race after every prompt.
+inline std::uint64_t seed_after(std::span<const Token> prompt, std::uint64_t seed) {
+  return std::accumulate(prompt.begin(), prompt.end(), scramble(seed), mix);
+}
 
 }  // namespace gptkern

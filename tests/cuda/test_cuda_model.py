@@ -39,28 +39,6 @@ def assert_rows_match(logits, expected, precision):
     assert errors.mean() <= TYPICAL_ERROR[precision]
 
 
-def uniform_draw(seed, generated):
-    """As in csrc/core/sampling.h."""
-
-    def scramble(x):
-        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
-        return x ^ x >> 31
-
-    return (scramble((scramble(seed) + (generated + 1) * 0x9E3779B97F4A7C15) % 2**64) >> 11) / 2**53
-
-
-def assert_drawn_from(chances, new, seed, slack):
-    """Each token is where the chances, summed by rising id, pass its step's draw.
-
-    That tests a whole row of logits, of which a greedy token shows only the largest.
-    """
-    for step, (row, token) in enumerate(zip(chances, new, strict=True)):
-        assert row[token] > 0
-        assert row[:token].sum() - slack <= uniform_draw(seed, step)
-        assert uniform_draw(seed, step) <= row[: token + 1].sum() + slack
-
-
 @pytest.mark.parametrize("length", [1, 5, 64, 131])
 def test_logits_match_the_oracle(length, model, oracle):
     ids = random_ids(length)
@@ -86,12 +64,12 @@ def test_greedy_tokens_are_the_oracles(use_cache, model, oracle):
         pytest.param([1, 7, 3, 2, 66], 3, id="too_many_rows_to_fuse_the_norm"),
     ],
 )
-def test_cached_steps_have_the_oracles_distribution(lengths, steps, model, oracle):
+def test_cached_steps_have_the_oracles_distribution(lengths, steps, model, oracle, assert_won):
     prompts = [random_ids(length, seed=length) for length in lengths]
     rows = model.generate_ids(prompts, steps, temperature=1, seed=lengths)
     for prompt, new, seed in zip(prompts, rows, lengths, strict=True):
-        chances = reference.softmax(oracle(prompt + new)[len(prompt) - 1 : -1])
-        assert_drawn_from(chances, new, seed, slack=TYPICAL_ERROR[model.dtype] / 2)
+        logits = oracle(prompt + new)[len(prompt) - 1 : -1]
+        assert_won(logits, prompt, new, seed, slack=4 * TYPICAL_ERROR[model.dtype] * logits.std())
 
 
 def test_pages_may_be_reused_and_graphs_too(model):
@@ -104,19 +82,19 @@ def test_pages_may_be_reused_and_graphs_too(model):
 @pytest.mark.parametrize(
     ("top_k", "top_p"), [(None, None), (50, None), (None, 0.6), (3000, 0.9)], ids=str
 )
-def test_a_full_block_samples_from_the_kept_tokens(top_k, top_p, make_weights, gpu):
+def test_a_full_block_samples_from_the_kept_tokens(top_k, top_p, make_weights, gpu, assert_won):
     config = Config(8300, 2, 8, 1, 1)  # enough tokens for all 1,024 threads
     weights = make_weights(config)
     logits = reference.GPT2(config, weights)([3])[0]
     kept = np.argsort(-logits)[:top_k]
     before = np.cumsum(reference.softmax(logits[kept])) - reference.softmax(logits[kept])
     kept = kept[before < (top_p or 2)]
-    chances = np.zeros(config.vocab_size)
-    chances[kept] = reference.softmax(logits[kept])
+    racing = np.full(config.vocab_size, -np.inf)
+    racing[kept] = logits[kept]
     model = GPT2.from_state_dict(weights, config=config, device="cuda")
     rows = model.generate_ids([[3]] * 3, 1, temperature=1, top_k=top_k, top_p=top_p, seed=[0, 1, 2])
     for seed, new in enumerate(rows):
-        assert_drawn_from([chances], new, seed, slack=TYPICAL_ERROR["float32"] / 2)
+        assert_won([racing], [3], new, seed, slack=4 * TYPICAL_ERROR["float32"] * logits.std())
 
 
 def test_scores_after_a_shared_context_match_the_oracle(model, oracle):

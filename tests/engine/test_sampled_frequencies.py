@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, random_rows
+from engine_tools import DTYPES, SMALL, TOLERANCE, random_rows
 
 from gptkern import GPT2, reference
 
@@ -161,3 +161,19 @@ def test_a_nan_among_the_logits_counts_as_the_largest(options, make_weights, dev
     model = GPT2.from_state_dict(weights, config=MICRO, device=device)
     assert np.isnan(model(PROMPT)[-1]).nonzero()[0].tolist() == [20, 30]
     assert set(draw(model, 3, **options)[:, 0]) == {20}
+
+
+def test_each_token_wins_its_race(small_model, small_oracle, assert_won, device):
+    prompt = [4, 0, 210]
+    (new,) = small_model(device=device).generate_ids([prompt], 12, temperature=1, seed=2**64 - 1)
+    logits = small_oracle(prompt + new)[len(prompt) - 1 : -1]
+    assert_won(logits, prompt, new, 2**64 - 1, slack=TOLERANCE["float32"] * logits.std())
+
+
+def test_one_seed_gives_other_prompts_other_draws(make_weights, device):
+    weights = make_weights(MICRO)
+    weights["lm_head.weight"][...] = 0
+    model = GPT2.from_state_dict(weights, config=MICRO, device=device)
+    prompts = [[first, second] for first in range(20) for second in range(20)]
+    draws = np.array(model.generate_ids(prompts, 1, temperature=1, seed=0))
+    assert fits(draws[:, 0], np.full(37, 1 / 37))
