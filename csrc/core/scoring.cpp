@@ -19,8 +19,11 @@ Index count_scored(const Model& model, Index ids, std::span<const Window> window
   return total;
 }
 
-Index common_prefix(std::span<const Token> a, std::span<const Token> b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
+// How many of a window's first ids need not run again after `leader`.
+Index shared_context(std::span<const Token> context, std::span<const Token> leader) {
+  const Index shared = std::ranges::mismatch(context, leader).in1 - context.begin();
+  // A window that shares little does more good as the leader of those that follow.
+  return 2 * shared < std::ssize(context) ? 0 : shared;
 }
 
 // Windows that run together. Those that begin as an earlier one does, run that beginning once.
@@ -29,15 +32,16 @@ class WindowBatch {
   explicit WindowBatch(Index budget) : budget_(budget) {}
 
   // Returns false, and adds nothing, if the batch is full.
-  bool add(std::span<const Token> fed, std::span<const Token> predicted) {
+  bool add(std::span<const Token> fed, std::span<const Token> predicted,
+           std::span<const Token> next_context) {
     const Index context = std::ssize(fed) - std::ssize(predicted);
-    Index shared = common_prefix(fed.first(context), leader_.fed);
-    // A window that shares little does more good as the leader of those that follow.
-    if (2 * shared < context) shared = 0;
+    Index shared = shared_context(fed.first(context), leader_.fed);
     // A shared context is worth more than the budget, which a long one would fill by itself.
     const Index limit = shared > 0 ? budget_ + std::ssize(leader_.fed) : budget_;
-    // Every text begins with the start token, which is a tenth of a sentence's work.
-    const bool shares_start = context == 0 && leader_.first_output >= 0 && fed[0] == leader_.fed[0];
+    // Every text begins with the start token, which is a tenth of a sentence's work. But only a
+    // window that runs whole can lend its rows to the next.
+    const bool shares_start = context == 0 && leader_.first_output >= 0 &&
+                              fed[0] == leader_.fed[0] && shared_context(next_context, fed) <= 1;
     if (shares_start) shared = 1;
     const bool full =
         batch_.rows() + std::ssize(fed) - shared > limit || std::ssize(targets_) >= 2 * limit;
@@ -90,10 +94,13 @@ std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
   WindowBatch batch(model.backend().capacity().batch_rows);
-  for (const auto [start, length, scored] : windows) {
+  for (std::size_t i = 0; i < windows.size(); ++i) {
+    const auto [start, length, scored] = windows[i];
+    const Window next = i + 1 < windows.size() ? windows[i + 1] : Window{};
     const auto fed = ids.subspan(start, length);
     const auto predicted = ids.subspan(start + length - scored + 1, scored);
-    while (!batch.add(fed, predicted)) out = batch.run(model, marked, out);
+    const auto next_context = ids.subspan(next.start, next.length - next.scored);
+    while (!batch.add(fed, predicted, next_context)) out = batch.run(model, marked, out);
   }
   batch.run(model, marked, out);
   return scores;
