@@ -11,7 +11,9 @@ template <class T>
 struct ConstructedOnly : pybind11::detail::type_caster_base<T> {
   bool load(pybind11::handle object, bool convert) {
     auto* instance = reinterpret_cast<pybind11::detail::instance*>(object.ptr());
-    return pybind11::isinstance<T>(object) &&
+    auto* type = reinterpret_cast<PyTypeObject*>(pybind11::type::handle_of<T>().ptr());
+    // Not isinstance(), which believes a proxy's __class__.
+    return PyObject_TypeCheck(object.ptr(), type) &&
            instance->get_value_and_holder().holder_constructed() &&
            pybind11::detail::type_caster_base<T>::load(object, convert);
   }

@@ -12,6 +12,7 @@ import random
 import signal
 import sys
 import warnings
+import weakref
 from collections.abc import Iterator
 from functools import partial
 
@@ -226,6 +227,9 @@ def engine_objects(folder):
     model, packed = GPT2.from_pretrained(folder), ops.pack(floats(3, 4))
     for kind in (_engine.Model, _engine.Generation, _engine.Packed):
         selves = {"None": lambda: None, "object": object, "unmade": partial(kind.__new__, kind)}
+        selves["proxy"] = partial(
+            weakref.proxy, {_engine.Model: model._engine}.get(kind, packed._matrix)
+        )
         for (label, make), (name, member) in itertools.product(selves.items(), vars(kind).items()):
             if not name.startswith("_"):
                 method = getattr(member, "fget", member)
