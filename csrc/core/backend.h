@@ -67,6 +67,8 @@ class Backend {
                                                     const Head* tied) = 0;
   // A rough copy that is quicker to run; see drafting.h.
   virtual std::unique_ptr<Linear> load_draft(const Linear&) { return nullptr; }
+  // Makes what pick() needs to be quick on a draft batch.
+  virtual void load_draft(const Head&) {}
   virtual std::unique_ptr<Cache> make_cache(Index positions) = 0;
 
   // Sets the batch that the calls below work on. It stays alive and unchanged until they end.

@@ -117,6 +117,7 @@ bool Model::ready_to_draft(Index steps_ahead) {
           {backend_->load_draft(*block.qkv), backend_->load_draft(*block.attention_out),
            backend_->load_draft(*block.expand), backend_->load_draft(*block.contract)});
     }
+    backend_->load_draft(*head_);
     draft_blocks_ = std::move(copies);
   } catch (const OutOfMemory&) {
     // Generation needs no draft.

@@ -85,9 +85,10 @@ class CpuBackend : public Backend {
     draft->matrix = std::make_shared<PackedMatrix>(
         team_, arena_, panels_of(matrix),
         PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
-    has_drafts_ = true;
     return draft;
   }
+
+  void load_draft(const Head& head) override { screen_for(head, 1); }
 
   std::unique_ptr<Cache> make_cache(Index positions) override {
     return attention_.make_cache(positions);
@@ -153,10 +154,7 @@ class CpuBackend : public Backend {
     const PackedMatrix& matrix = matrix_of(head);
     const Index stride = matrix.panels() * kPanelColumns, needed = logits_needed(sampling);
     const Rows logits{logits_.reserve(rows_ * stride), rows_, stride};
-    auto& screen = static_cast<const CpuHead&>(head).screen;
-    if (!screen && Screen::suits(matrix, has_drafts_ ? 1 : needed)) {
-      screen = std::make_unique<Screen>(team_, arena_, matrix);
-    }
+    Screen* screen = screen_for(head, needed);
     if (screen && batch_->draft) {
       screen->estimate(team_, view(stream), sampling.choices, &logits);
     } else {
@@ -203,6 +201,15 @@ class CpuBackend : public Backend {
     return dtype_ != DType::int8 && bytes <= kMostDraftBytes && hidden <= kMaxInt8Channels;
   }
 
+  // Makes the head's screen if that helps to find its `needed` largest logits. Null if it has none.
+  Screen* screen_for(const Head& head, Index needed) {
+    auto& screen = static_cast<const CpuHead&>(head).screen;
+    if (!screen && Screen::suits(matrix_of(head), needed)) {
+      screen = std::make_unique<Screen>(team_, arena_, matrix_of(head));
+    }
+    return screen.get();
+  }
+
   SharedMatrix pack(const MatrixView& matrix, const PackOptions& options) {
     return std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), options);
   }
@@ -239,7 +246,6 @@ class CpuBackend : public Backend {
   Scorer scorer_;
   std::array<Scratch<float>, 4> buffers_;
   Scratch<float> logits_;
-  bool has_drafts_ = false;
 
   const Batch* batch_ = nullptr;
   Index rows_ = 0;

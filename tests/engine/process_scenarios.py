@@ -58,6 +58,7 @@ def keep_using(model):
 
 
 def fork(moment):
+    os.environ["GPTKERN_DRAFT"] = "1"
     model = GPT2.random(SMALL, threads=2)
     expected = use(model)
     if moment == "mid_call":
@@ -82,6 +83,7 @@ def exit_mid_call():
 
 
 def interrupt(call):
+    os.environ["GPTKERN_DRAFT"] = "1"
     model = GPT2.random(MEDIUM, threads=2)
     expected = use(model)
     long_row, tall = random_ids(MEDIUM, 2_000_000), np.ones((1, 300_000, 16), np.float32)
@@ -93,6 +95,7 @@ def interrupt(call):
         ),
         "score": lambda: model.score_ids([long_row]),
         "generate": lambda: model.generate_ids([[1]] * 500, 1000),
+        "drafts": lambda: [model.generate_ids([[1]], 1000) for _ in range(100)],
         "kv_free": lambda: model.generate_ids([long_row[:1024]], 1000, use_cache=False),
         "attention": lambda: ops.attention(tall, tall, tall, threads=2),
         "cross_entropy": lambda: ops.linear_cross_entropy(
@@ -200,6 +203,18 @@ def too_many_logits():
     else:
         raise AssertionError("8.9 GB fitted into 2")
     assert use(model) == expected
+
+
+def no_room_for_a_draft(megabytes):
+    """The copy of the blocks takes 50 MB, and the screen as much again."""
+    model = GPT2.random(Config(48_000, 128, 1024, 8, 4, tie_weights=True), threads=1)
+    os.environ["GPTKERN_DRAFT"] = "0"
+    expected = model.generate_ids([[1]], 6, temperature=1, seed=0)
+    limit = 1024 * status("VmSize") + int(megabytes) * MEGABYTE
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    os.environ["GPTKERN_DRAFT"] = "1"
+    for _ in range(2):
+        assert model.generate_ids([[1]], 6, temperature=1, seed=0) == expected
 
 
 def logits_past_two_to_the_31():

@@ -72,7 +72,8 @@ class TestInAProcessOfItsOwn:
         run("exit_mid_call")
 
     @pytest.mark.parametrize(
-        "call", ["load", "logits", "score", "generate", "kv_free", "attention", "cross_entropy"]
+        "call",
+        ["load", "logits", "score", "generate", "drafts", "kv_free", "attention", "cross_entropy"],
     )
     def test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable(self, call):
         run("interrupt", call)
@@ -120,6 +121,11 @@ class TestInAProcessOfItsOwn:
     @linux_only
     def test_logits_that_do_not_fit_raise_memory_error_with_their_size(self):
         run("too_many_logits")
+
+    @linux_only
+    @pytest.mark.parametrize("megabytes", ["30", "100"])
+    def test_generation_goes_on_without_memory_for_a_draft(self, megabytes):
+        run("no_room_for_a_draft", megabytes)
 
     @linux_only
     def test_logits_past_two_to_the_31_values_are_right(self):
