@@ -32,7 +32,7 @@ GPTKERN_DEVICE unsigned descending(float x) {
 // Calls visit(logit, id) for this thread's share of a row, by rising id.
 template <class Visit>
 GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
-#pragma unroll 4
+#pragma unroll 2  // more would spill: 1,024 threads have 64 registers each
   for (int first = 8 * thread_index(); first < count; first += 8 * blockDim.x) {
     const Eight<float> run = load_eight(logits + first);
 #pragma unroll
@@ -42,18 +42,22 @@ GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
   }
 }
 
-// The first id with the largest value(logit, id). As in NumPy and PyTorch, NaN counts as the
-// largest.
-template <class Value>
-GPTKERN_DEVICE Token largest(const float* logits, int count, Value value, Shared& shared) {
-  const auto lower = [](Key a, Key b) { return a < b ? a : b; };
-  Key best = kLastKey;
-  each_logit(logits, count, [&](float x, int id) {
-    const float own = value(x, id);
-    best = lower(best, Key{own == own ? descending(own) : 0} << 32 | id);
-  });
-  return static_cast<Token>(reduce_block(best, kLastKey, lower, shared.of_warps));
-}
+// Finds the first id with the largest value. As in NumPy and PyTorch, NaN counts as the largest.
+class Largest {
+ public:
+  GPTKERN_DEVICE void meet(float value, int id) {
+    const Key own = Key{value == value ? descending(value) : 0} << 32 | id;
+    best_ = own < best_ ? own : best_;
+  }
+
+  GPTKERN_DEVICE Token of_block(Shared& shared) const {
+    const auto lower = [](Key a, Key b) { return a < b ? a : b; };
+    return static_cast<Token>(reduce_block(best_, kLastKey, lower, shared.of_warps));
+  }
+
+ private:
+  Key best_ = kLastKey;
+};
 
 // The first lane at which the running sum of `own` reaches `target`, or -1. The lanes before it are
 // taken off `target`.
@@ -101,10 +105,14 @@ class Sampler {
   }
 
   GPTKERN_DEVICE Token draw(Race race) const {
-    const auto speed = [&](float x, int id) {
-      return key(x, id) <= cut_ ? odds(x) / -log1pf(-static_cast<float>(race.uniform(id))) : -1;
-    };
-    return largest(logits_, count_, speed, shared_);
+    Largest speed;
+#pragma unroll 2
+    for (int id = thread_index(); id < count_; id += blockDim.x) {
+      const float x = logits_[id];
+      if (key(x, id) <= cut_)
+        speed.meet(odds(x) / -log1pf(-static_cast<float>(race.uniform(id))), id);
+    }
+    return speed.of_block(shared_);
   }
 
  private:
@@ -160,10 +168,12 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
   const Sampling& options = p.sampling;
   const float* logits = p.logits.row<float>(blockIdx.x);
   const int count = options.choices;
-  // Read before the first barrier, since thread 0 writes it at the end.
-  DeviceSequence sequence = p.sequences[blockIdx.x];
+  // Thread 0 changes it at the end, after the barriers that follow every other thread's reads.
+  DeviceSequence& sequence = p.sequences[blockIdx.x];
 
-  Token token = largest(logits, count, [](float x, int) { return x; }, shared);
+  Largest logit;
+  each_logit(logits, count, [&](float x, int id) { logit.meet(x, id); });
+  Token token = logit.of_block(shared);
   if (options.temperature > 0 && fabsf(logits[token]) < INFINITY) {
     Sampler sampler(logits, count, logits[token], options.temperature, shared);
     if (options.top_k > 0 && options.top_k < count) sampler.keep_count(options.top_k);
@@ -174,7 +184,6 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
   if (thread_index() != 0) return;
   p.picked[sequence.steps * p.logits.rows + blockIdx.x] = token;
   ++sequence.steps, ++sequence.start, ++sequence.generated;
-  p.sequences[blockIdx.x] = sequence;
   p.rows[sequence.first_row] = {token, sequence.start, static_cast<int>(blockIdx.x)};
 }
 
