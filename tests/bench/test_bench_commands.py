@@ -37,11 +37,11 @@ def run_bench(tiny_config, write_checkpoint, tmp_path):
 
 @linux_only
 def test_every_section_reports_a_table(run_bench):
-    results = run_bench("bench", "--dtypes int8 --peers none --rounds 1 --kernels 512")
+    results = run_bench("bench", "--dtypes bfloat16 --peers none --rounds 1 --kernels 512")
     assert len(results["tables"]) == len(SECTIONS)
     decode = results["tables"]["Whole jobs"][0]
     share = decode["Tokens/s"] / decode["Roof"]
-    assert decode["Share of roof"] == {"value": share, "at_least": 0.8, "met": share >= 0.8}
+    assert decode["Share of roof"] == {"value": share, "at_least": 1.0, "met": share >= 1.0}
 
 
 def test_the_race_names_a_peer_that_it_cannot_run(run_bench, tmp_path):

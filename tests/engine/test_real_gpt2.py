@@ -1,6 +1,5 @@
 """The published weights: accuracy in each dtype, and the guarantees at full size."""
 
-import inspect
 import math
 from pathlib import Path
 
@@ -33,7 +32,7 @@ def prose(real_model):
 @pytest.fixture(scope="module")
 def ids(real_model, prose):
     """1,025 tokens: half prose, half source code."""
-    code = real_model.tokenizer.encode(inspect.getsource(reference.GPT2))
+    code = real_model.tokenizer.encode(Path(__file__).with_name("code.txt").read_text("utf-8"))
     return np.array([*prose[:512], *code][:1025])
 
 
