@@ -18,10 +18,6 @@ constexpr Index kPanelColumns = 32;
 // Input channels are packed in chunks of 16 words, a cache line. Value j of word i is the chunk's
 // channel 16 j + i, so packing is shifts and ors on whole vectors, and needs no shuffle.
 constexpr Index kChunkWords = 16;
-// A panel's words are dealt out to this many planes of memory, like cards. One pass over it then
-// reads two streams at once. Zen 3 needs more than one to keep memory busy, and four slow Zen 4
-// down.
-constexpr Index kPlanes = 2;
 // int8 channels are rotated in blocks of this many: one chunk.
 constexpr Index kRotationBlock = 64;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
@@ -110,6 +106,8 @@ constexpr Index kStripQueries = 24;
 struct Kernels {
   const char* name;
   Index tile_rows;
+  // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
+  Index planes;
 
   Index (*input_words)(const Weights&);  // for each row
   // `scratch` holds a float for each channel, padded to whole chunks.

@@ -64,7 +64,7 @@ PanelSource panels_of(const PackedMatrix& matrix) {
 
 PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
                            const PackOptions& options)
-    : columns_(source.columns) {
+    : columns_(source.columns), planes_(team.kernels.planes) {
   const Index channels = source.channels;
   const bool int8 = options.dtype == DType::int8;
   require(!int8 || channels <= kMaxInt8Channels, "an int8 matrix may have at most 131,072 rows");
@@ -74,9 +74,9 @@ PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
   weights_.channels = channels;
   weights_.chunks = depth_ / chunk_channels;
   // Part of a page over whole pages, so that the streams fall in different cache sets.
-  const Index plane_words = panels() * weights_.chunks * kChunkWords / kPlanes * kWidth;
-  weights_.plane_words = round_up(plane_words, kPageWords) + kPageWords / kPlanes;
-  words_ = arena.take(kPlanes * weights_.plane_words * Index{sizeof(Word)});
+  const Index plane_words = panels() * weights_.chunks * kChunkWords / planes_ * kWidth;
+  weights_.plane_words = round_up(plane_words, kPageWords) + kPageWords / planes_;
+  words_ = arena.take(planes_ * weights_.plane_words * Index{sizeof(Word)});
   weights_.words = words_at(0, 0);
 
   if (options.bias) bias_.assign(options.bias, options.bias + columns_);
@@ -226,8 +226,9 @@ void PackedMatrix::quantise_panel(Index panel, float* values) {
 
 // One word of each of a panel's 32 columns.
 Word* PackedMatrix::words_at(Index panel, Index word) const {
-  const Index line = (panel * weights_.chunks * kChunkWords + word) / kPlanes;
-  return reinterpret_cast<Word*>(words_.get()) + word % kPlanes * weights_.plane_words +
+  const Index line =
+      (panel * weights_.chunks * kChunkWords + word) >> std::countr_zero(Word(planes_));
+  return reinterpret_cast<Word*>(words_.get()) + (word & (planes_ - 1)) * weights_.plane_words +
          line * kWidth;
 }
 

@@ -72,7 +72,7 @@ class PackedMatrix {
   void for_each_channel(Index panel, const Use& use) const;
 
   Weights weights_{};
-  Index columns_, depth_;
+  Index columns_, planes_, depth_;
   std::shared_ptr<std::byte> words_;
   std::vector<float> bias_, norm_scale_, norm_shift_, centre_, factors_, scales_;
   std::vector<Word> sums_;

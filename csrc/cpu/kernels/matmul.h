@@ -10,6 +10,9 @@
 namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kPanelVectors = kPanelColumns / kLanes;
+// Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 4 is
+// fastest with two. Zen 3 wants four, which also give narrow tiles a longer inner loop.
+constexpr Index kPlanes = kLanes == 16 ? 2 : 4;
 constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
 // 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
 // the second while the rows go by.
@@ -19,7 +22,7 @@ constexpr Index kBlockChunks = 48;
 template <class Dot>
 constexpr Index kRunChunks = Dot::kDepth == 1 ? 8 : kBlockChunks / Dot::kParts;
 // In each plane: enough bytes under way to cover the latency of memory.
-constexpr Index kStreamDistance = 2048;
+constexpr Index kStreamDistance = 4096 / kPlanes;
 
 // Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
 struct Prefetch {

@@ -10,6 +10,7 @@ extern const Kernels kKernels;
 constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
     .tile_rows = kTileRows,
+    .planes = kPlanes,
     .input_words = input_words,
     .prepare = prepare,
     .multiply = multiply,
