@@ -37,6 +37,7 @@ ROUNDS = 40  # each has new threads, and ends with a reading of what the process
 RELOAD_SHARE = 0.02
 GROWTH_ALLOWED = {"private kB": 4096, "threads": 0, "open files": 0}
 LOST_AFTER_SECONDS = 60
+M_ARENA_MAX = -8  # of glibc's mallopt
 
 Call = Callable[[GPT2, Random], object]
 
@@ -167,6 +168,8 @@ def holdings() -> dict[str, int]:
 @click.option("--model", help="In place of a small random model with GPT-2's tokenizer.")
 def main(minutes: float, workers: int, model: str | None) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_ARENA_MAX, 1)  # malloc_trim leaves what is free at the top of a thread's arena
     counts: Counter[str] = Counter()
     readings = []
     with tempfile.TemporaryDirectory() as scratch:
