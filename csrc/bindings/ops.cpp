@@ -15,15 +15,16 @@ namespace gptkern::bindings {
 namespace {
 
 // Each Python thread keeps its own pool and working memory, so calls neither wait nor start
-// threads.
+// threads. Inside the template below, there would be one of these for each kernel.
+struct Kept {
+  TurnLock turn;  // refuses a call from a signal handler
+  std::unique_ptr<Ops> cpu;
+  int threads = 0;
+};
+thread_local Kept kept;
+
 template <class Call>
 void with_ops(const std::string& device, int threads, const Call& call) {
-  struct Kept {
-    TurnLock turn;  // refuses a call from a signal handler
-    std::unique_ptr<Ops> cpu;
-    int threads = 0;
-  };
-  thread_local Kept kept;
   const Released released;
   if (is_cuda(device)) {
 #ifdef GPTKERN_CUDA
