@@ -28,7 +28,7 @@ import numpy as np
 
 from bench.random_checkpoint import write_checkpoint
 from bench.soak_calls import CALLS
-from gptkern import GPT2, Config, Tokenizer, load_tokenizer
+from gptkern import GPT2, Config, Tokenizer, load_tokenizer, ops
 
 SMALL = Config(context_length=160, emb_dim=72, n_heads=3, n_layers=2, tie_weights=True)
 DTYPES = ("float32", "bfloat16", "int8")
@@ -150,8 +150,28 @@ class Interrupter:
         return ours
 
 
-def holdings() -> dict[str, int]:
+def others_asleep() -> bool:
+    others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+    try:
+        return all("(sleeping)" in Path(f"/proc/self/task/{n}/status").read_text() for n in others)
+    except OSError:  # one has just ended
+        return False
+
+
+def come_to_rest() -> None:
+    """Leaves the same threads after each round, whatever its last calls were."""
+    ops.gelu([0.0], threads=1)  # in place of the pool that this thread's last kernel used
     gc.collect()
+    # Python's join returns before a thread has closed its pool and ended.
+    deadline = time.monotonic() + LOST_AFTER_SECONDS
+    while not others_asleep():
+        if time.monotonic() > deadline:
+            raise click.ClickException("a thread does not come to rest")
+        time.sleep(0.01)
+
+
+def holdings() -> dict[str, int]:
+    come_to_rest()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # glibc keeps freed memory, which is no leak
     status = dict(re.findall(r"(\w+):\s+(\d+)", Path("/proc/self/status").read_text()))
