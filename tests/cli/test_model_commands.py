@@ -145,6 +145,14 @@ def test_a_full_disk_is_one_line():
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
 
 
+@pytest.mark.parametrize(("closing", "name"), [(">&-", "output"), ("<&-", "input")])
+def test_a_closed_stream_is_named(tiny_folder, closing, name):
+    command = [sys.executable, "-m", "gptkern", "perplexity", "-", "--model", tiny_folder]
+    done = subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *command], capture_output=True)
+    assert done.returncode == 1
+    assert done.stderr == f"gptkern: error: standard {name} is closed\n".encode()
+
+
 def test_ctrl_c_is_a_quiet_exit(tiny_folder):
     with start("generate", "a", "-n", 10**9, "--ignore-eos", "--model", tiny_folder) as process:
         process.stdout.read(10)

@@ -45,6 +45,8 @@ commands.add_command(convert)
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command and exits. Any failure is one line."""
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if sys.stdout is None:
+        _fail("standard output is closed", 1)
     try:
         cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         with commands.make_context("gptkern", arguments) as context:

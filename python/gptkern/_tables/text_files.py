@@ -21,6 +21,8 @@ def read_bytes(source: str, limit: int = MAX_BYTES) -> bytes:
     if source != "-" and Path(source).stat().st_size > limit:
         raise too_large
     content = io.BytesIO()
+    if source == "-" and sys.stdin is None:
+        raise OSError("standard input is closed")
     with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
         # A pipe has no size, and read(limit) would set that much memory aside for any input.
         while piece := file.read(_PIECE_BYTES):
