@@ -82,9 +82,7 @@ class CpuBackend : public Backend {
   std::unique_ptr<Linear> load_draft(const Linear& linear) override {
     const PackedMatrix& matrix = matrix_of(linear);
     auto draft = std::make_unique<CpuLinear>();
-    draft->matrix = std::make_shared<PackedMatrix>(
-        team_, arena_, panels_of(matrix),
-        PackOptions{DType::int8, matrix.bias(), matrix.weights().norm});
+    draft->matrix = pack(matrix, {DType::int8, matrix.bias(), matrix.weights().norm});
     return draft;
   }
 
@@ -210,7 +208,8 @@ class CpuBackend : public Backend {
     return screen.get();
   }
 
-  SharedMatrix pack(const MatrixView& matrix, const PackOptions& options) {
+  template <class Matrix>
+  SharedMatrix pack(const Matrix& matrix, const PackOptions& options) {
     return std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), options);
   }
 

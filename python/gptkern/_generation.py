@@ -52,8 +52,7 @@ def generate_texts(
 
 def stream(model: LoadedModel, prompt: str, request: Request, stop: Stop) -> Iterator[str]:
     """Not itself a generator, so that a wrong argument fails at the call."""
-    if not isinstance(prompt, str):
-        raise TypeError(f"prompt must be one string, not {_checks.describe(prompt)}")
+    prompt = _checks.text("prompt", prompt)
     stops = _check_stops(stop)
     generation = _start_on_texts(model, [prompt], request)
     return (piece for _, piece in _pieces(generation, model.tokenizer, 1, stops) if piece)
