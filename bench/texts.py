@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -32,18 +33,29 @@ def prose(path: Path | None) -> str:
 
 
 def sentences(path: Path | None) -> list[str]:
-    """The first 256 of a file with one sentence a line, or of BLiMP's pairs (.jsonl)."""
-    if path is None:
-        return _made_up_sentences(N_SENTENCES)
-    found = [line.strip() for line in read(path).split("\n") if line.strip()]
-    if path.suffix == ".jsonl":
-        try:
-            pairs = map(json.loads, found)
-            found = [pair[key] for pair in pairs for key in ("sentence_good", "sentence_bad")]
-        except (ValueError, KeyError, TypeError) as error:
-            raise click.ClickException(
-                f"each line of {path} should be an object with sentence_good and sentence_bad"
-            ) from error
+    """The first 256 that do not begin with the same word as the one before.
+
+    gptkern would run such a beginning once and its peers twice, which says nothing of the kernels.
+    """
+    given = read_sentences(path) if path else _made_up_sentences(2 * N_SENTENCES)
+    found = [next(alike) for _, alike in groupby(given, lambda text: text.split()[:1])]
     if len(found) < N_SENTENCES:
-        raise click.ClickException(f"{path} has {len(found)} sentences; {N_SENTENCES} are needed")
+        raise click.ClickException(
+            f"{path} has {len(found)} sentences that begin unlike the one before; "
+            f"{N_SENTENCES} are needed"
+        )
     return found[:N_SENTENCES]
+
+
+def read_sentences(path: Path) -> list[str]:
+    """From a file with one sentence a line, or of BLiMP's pairs (.jsonl)."""
+    lines = [line.strip() for line in read(path).split("\n") if line.strip()]
+    if path.suffix != ".jsonl":
+        return lines
+    try:
+        pairs = map(json.loads, lines)
+        return [pair[key] for pair in pairs for key in ("sentence_good", "sentence_bad")]
+    except (ValueError, KeyError, TypeError) as error:
+        raise click.ClickException(
+            f"each line of {path} should be an object with sentence_good and sentence_bad"
+        ) from error

@@ -90,3 +90,11 @@ def test_sentences_come_from_lines_or_from_pairs(tmp_path):
     assert texts.sentences(tmp_path / "a.jsonl") == ["Yes.", "No."] * 128
     with pytest.raises(click.ClickException, match="256 are needed"):
         texts.sentences(tmp_path / "few.txt")
+
+
+def test_no_sentence_of_the_job_begins_like_the_one_before(tmp_path):
+    (tmp_path / "a.txt").write_text("He runs.\nHe run.\nWe run.\nWe runs.\n" * 128)
+    assert texts.sentences(tmp_path / "a.txt") == ["He runs.", "We run."] * 128
+    firsts = [text.split()[0] for text in texts.sentences(None)]
+    assert len(firsts) == 256
+    assert all(map(str.__ne__, firsts, firsts[1:]))
