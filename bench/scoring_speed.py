@@ -1,6 +1,6 @@
 """Measures what the scoring commands cost beyond the engine's own work.
 
-python -m bench.scoring_speed --blimp blimp-sample.jsonl [context] [commands] [minicons]
+python -m bench.scoring_speed --blimp blimp-sample.jsonl [context] [pairs] [commands] [minicons]
 """
 
 import json
@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TextIO
 
 import click
 import numpy as np
 
 from bench.report import RATIO, SHARE, Figure, Report, Row
+from bench.texts import read_sentences
 from bench.timing import seconds_of
 from gptkern import GPT2, info
 
@@ -66,16 +66,30 @@ def context(bench: Bench) -> list[Row]:
         " in the old house.",
         " as we all know.",
     )
-    pairs = [(text, ending) for ending in endings]
-    one, four = (partial(bench.model.loglikelihood, some) for some in (pairs[:1], pairs))
+    cases = [(text, ending) for ending in endings]
+    one, four = (partial(bench.model.loglikelihood, some) for some in (cases[:1], cases))
     t_one, t_four = np.min([(seconds_of(one), seconds_of(four)) for _ in range(7)], axis=0)
-    same = four() == [bench.model.loglikelihood([pair])[0] for pair in pairs]
+    same = four() == [bench.model.loglikelihood([case])[0] for case in cases]
     return [
         {
             "one, s": Figure(t_one, "{:.3f}"),
             "four, s": Figure(t_four, "{:.3f}"),
             "ratio": Figure(t_four / t_one, RATIO, at_most=1.4),
             "same bits as four calls": "yes" if same else "NO",
+        }
+    ]
+
+
+def pairs(bench: Bench) -> list[Row]:
+    """Minimal pairs side by side, against the same sentences with each pair parted."""
+    rows = bench.rows[:256]
+    orders = [partial(bench.model.score_ids, some) for some in (rows, rows[::2] + rows[1::2])]
+    together, apart = np.min([list(map(seconds_of, orders)) for _ in range(3)], axis=0)
+    return [
+        {
+            "side by side, s": Figure(together, SECONDS),
+            "parted, s": Figure(apart, SECONDS),
+            "gain": Figure(apart / together, RATIO, at_least=1.1),
         }
     ]
 
@@ -142,7 +156,7 @@ def minicons(bench: Bench) -> list[Row]:
     ]
 
 
-SECTIONS = {section.__name__: section for section in (context, commands, minicons)}
+SECTIONS = {section.__name__: section for section in (context, pairs, commands, minicons)}
 
 
 @click.command(help=__doc__)
@@ -150,14 +164,13 @@ SECTIONS = {section.__name__: section for section in (context, commands, minicon
 @click.option(
     "--blimp",
     required=True,
-    type=click.File(encoding="utf-8-sig"),
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="JSON Lines with sentence_good and sentence_bad.",
 )
 @click.option("--threads", default=2, type=click.IntRange(1))
-def main(sections: tuple[str, ...], blimp: TextIO, threads: int) -> None:
-    pairs = [json.loads(line) for line in blimp if line.strip()]
+def main(sections: tuple[str, ...], blimp: Path, threads: int) -> None:
     # The command scores a repeated sentence once, which the others would not.
-    sentences = {pair[key]: None for pair in pairs for key in ("sentence_good", "sentence_bad")}
+    sentences = dict.fromkeys(read_sentences(blimp))
     report = Report(None, {"isa": info()["isa"], "threads": threads, "sentences": len(sentences)})
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(list(sentences), threads, Path(scratch))

@@ -58,7 +58,7 @@ class Soak:
         self.cases = list(self.expected)
         self.models = {dtype: self.load(dtype, threads=2) for dtype in DTYPES}
         for model in self.models.values():  # so that working memory is at its full size
-            model.score_ids([[0] * 8] * 600)
+            model.score_ids([[row % 2] * 8 for row in range(600)] + [[0] * 8] * 600)
             model.word_surprisal("a")
         self.slowest_interrupt = 0.0
 

@@ -19,42 +19,45 @@ Index count_scored(const Model& model, Index ids, std::span<const Window> window
   return total;
 }
 
-// How many of a window's first ids need not run again after `leader`.
-Index shared_context(std::span<const Token> context, std::span<const Token> leader) {
-  const Index shared = std::ranges::mismatch(context, leader).in1 - context.begin();
-  // A window that shares little does more good as the leader of those that follow.
-  return 2 * shared < std::ssize(context) ? 0 : shared;
+// A window's input. Nobody wants the outputs of its first `context` ids.
+struct Feed {
+  std::span<const Token> ids;
+  Index context = 0;
+};
+
+// How many of its first rows `feed` can take from `leader`, with the outputs that it wants of them.
+Index shared_rows(const Feed& feed, const Feed& leader) {
+  const Index alike = std::ranges::mismatch(feed.ids, leader.ids).in1 - feed.ids.begin();
+  return feed.context < leader.context ? std::min(alike, feed.context) : alike;
 }
 
-// Windows that run together. Those that begin as an earlier one does, run that beginning once.
+// Windows that run together. Those that begin as an earlier one does, run that beginning once: the
+// start token, a question's context, or the words that a minimal pair has in common.
 class WindowBatch {
  public:
   explicit WindowBatch(Index budget) : budget_(budget) {}
 
   // Returns false, and adds nothing, if the batch is full.
-  bool add(std::span<const Token> fed, std::span<const Token> predicted,
-           std::span<const Token> next_context) {
-    const Index context = std::ssize(fed) - std::ssize(predicted);
-    Index shared = shared_context(fed.first(context), leader_.fed);
-    // A shared context is worth more than the budget, which a long one would fill by itself.
-    const Index limit = shared > 0 ? budget_ + std::ssize(leader_.fed) : budget_;
-    // Every text begins with the start token, which is a tenth of a sentence's work. But only a
-    // window that runs whole can lend its rows to the next.
-    const bool shares_start = context == 0 && leader_.first_output >= 0 &&
-                              fed[0] == leader_.fed[0] && shared_context(next_context, fed) <= 1;
-    if (shares_start) shared = 1;
-    const bool full =
-        batch_.rows() + std::ssize(fed) - shared > limit || std::ssize(targets_) >= 2 * limit;
+  bool add(const Feed& feed, std::span<const Token> predicted, const Feed& next) {
+    Index shared = shared_rows(feed, leader_.feed);
+    // Only a window that runs whole can lend its rows, which may save the next more than it costs.
+    if (shared_rows(next, feed) >= 2 * shared) shared = 0;
+    // Shared rows come on top of the budget, which a long context would fill by itself.
+    const Index limit = budget_ + shared, length = std::ssize(feed.ids);
+    const bool full = batch_.rows() + length - shared > limit || std::ssize(targets_) >= 2 * limit;
     if (full && !targets_.empty()) return false;
 
-    if (shared == 0) leader_ = {fed, batch_.rows(), context == 0 ? batch_.outputs : -1};
+    if (shared == 0) leader_ = {feed, batch_.rows(), batch_.outputs};
+    const Index first_own = std::max(shared, feed.context);
+    for (Index position = feed.context; position < length; ++position) {
+      const Index output = position < shared ? leader_.output + position - leader_.feed.context
+                                             : batch_.outputs + position - first_own;
+      rows_.push_back(static_cast<int>(output));
+    }
     targets_.insert(targets_.end(), predicted.begin(), predicted.end());
-    if (shares_start) rows_.push_back(static_cast<int>(leader_.first_output));
-    const Index outputs = std::ssize(targets_) - std::ssize(rows_);
-    for (Index i = 0; i < outputs; ++i) rows_.push_back(static_cast<int>(batch_.outputs + i));
-    if (outputs > 0) {
-      batch_.add(fed.subspan(shared),
-                 {.start = shared, .outputs = outputs, .prefix_row = leader_.row});
+    if (shared < length) {
+      batch_.add(feed.ids.subspan(shared),
+                 {.start = shared, .outputs = length - first_own, .prefix_row = leader_.row});
     }
     return true;
   }
@@ -73,9 +76,8 @@ class WindowBatch {
  private:
   // The latest window to run whole.
   struct Leader {
-    std::span<const Token> fed;
-    Index row = 0;
-    Index first_output = -1;  // of its first row, if that has one
+    Feed feed;
+    Index row = 0, output = 0;  // its first of each in the batch
   };
 
   Index budget_;
@@ -94,13 +96,14 @@ std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
   WindowBatch batch(model.backend().capacity().batch_rows);
+  const auto feed_of = [ids](const Window& window) {
+    return Feed{ids.subspan(window.start, window.length), window.length - window.scored};
+  };
   for (std::size_t i = 0; i < windows.size(); ++i) {
     const auto [start, length, scored] = windows[i];
-    const Window next = i + 1 < windows.size() ? windows[i + 1] : Window{};
-    const auto fed = ids.subspan(start, length);
     const auto predicted = ids.subspan(start + length - scored + 1, scored);
-    const auto next_context = ids.subspan(next.start, next.length - next.scored);
-    while (!batch.add(fed, predicted, next_context)) out = batch.run(model, marked, out);
+    const Feed next = i + 1 < windows.size() ? feed_of(windows[i + 1]) : Feed{};
+    while (!batch.add(feed_of(windows[i]), predicted, next)) out = batch.run(model, marked, out);
   }
   batch.run(model, marked, out);
   return scores;

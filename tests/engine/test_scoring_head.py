@@ -46,6 +46,19 @@ def score_windows(model, rows, scored, marked=None):
     return model._engine.score(np.concatenate(rows).astype(np.int32), windows, marked)
 
 
+def assert_as_if_alone(model, rows, scored):
+    marked = np.arange(SMALL.vocab_size) % 3 == 0
+    together = score_windows(model, rows, scored, marked)
+    alone = [score_windows(model, [row], [n], marked) for row, n in zip(rows, scored, strict=True)]
+    for field, actual in enumerate(together):
+        expected = np.concatenate([scores[field] for scores in alone])
+        if model.device == "cpu":
+            assert_same_bits(actual, expected)
+        elif actual.dtype == np.float32:
+            error = TOLERANCE[model.dtype] * model(rows[0][:-1]).std()
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=2 * error)
+
+
 def test_scores_match_the_oracle(small_model, small_oracle, dtype, device):
     rows = random_rows(SMALL, [2, 67, 9])
     rows[2][1:3] = 0, SMALL.vocab_size - 1
@@ -141,31 +154,28 @@ def test_a_shared_context_changes_nothing(shared, count, small_model, dtype, dev
     # Then a repeat, a longer context that starts alike, and one that parts from it at its end.
     rows += [rows[-1], [*context, 8, 9, 10], [*context[:-1], (context[-1] + 1) % 211, 9]]
     scored = [*map(len, endings), len(endings[-1]), 1, 1]
-    together = score_windows(model, rows, scored)
-    alone = [score_windows(model, [row], [n]) for row, n in zip(rows, scored, strict=True)]
-    alone = [np.concatenate(field) for field in zip(*alone, strict=True)]
-    if device == "cpu":
-        for actual, expected in zip(together, alone, strict=True):
-            assert_same_bits(actual, expected)
-    else:
-        error = TOLERANCE[dtype] * model(context).std()
-        np.testing.assert_allclose(together[0], alone[0], rtol=0, atol=2 * error)
+    assert_as_if_alone(model, rows, scored)
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(4000, marks=pytest.mark.large)])
 @pytest.mark.parametrize("longest", [1, 5])
 def test_a_shared_start_token_changes_nothing(count, longest, small_model, dtype, device):
-    model, marked = small_model(dtype=dtype, device=device), np.arange(SMALL.vocab_size) % 3 == 0
+    model = small_model(dtype=dtype, device=device)
     endings = random_rows(SMALL, 1 + np.arange(count) % longest)
     rows = [[3 if row % 1999 == 7 else 9, *ending] for row, ending in enumerate(endings)]
     scored = [*map(len, endings)]
     scored[4] = 1
-    together = score_windows(model, rows, scored, marked)
-    alone = [score_windows(model, [row], [n], marked) for row, n in zip(rows, scored, strict=True)]
-    for field, actual in enumerate(together):
-        expected = np.concatenate([scores[field] for scores in alone])
-        if device == "cpu":
-            assert_same_bits(actual, expected)
-        elif actual.dtype == np.float32:
-            error = TOLERANCE[dtype] * model([9]).std()
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=2 * error)
+    assert_as_if_alone(model, rows, scored)
+
+
+@pytest.mark.parametrize("count", [30, pytest.param(1500, marks=pytest.mark.large)])
+@pytest.mark.parametrize("whole", [True, False], ids=["whole", "ends"])
+def test_rows_that_begin_alike_change_nothing(count, whole, small_model, dtype, device):
+    random = np.random.default_rng(count)
+    rows = [[9, 9]]
+    for _ in range(count):
+        kept = rows[-1][: random.integers(len(rows[-1]) + 2)][:70]
+        fewest = max(2 - len(kept), 0)
+        rows.append(kept + random.integers(8, 11, random.integers(fewest, 9)).tolist())
+    scored = [len(row) - 1 if whole else random.integers(1, len(row)) for row in rows]
+    assert_as_if_alone(small_model(dtype=dtype, device=device), rows, scored)

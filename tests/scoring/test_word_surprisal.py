@@ -102,7 +102,7 @@ def test_texts_that_begin_alike_get_the_bits_of_single_calls(tiny_model, shapes)
     assert tiny_model.word_surprisal(texts) == list(map(tiny_model.word_surprisal, texts))
 
 
-def test_a_common_beginning_is_scored_once(tiny_model, monkeypatch):
+def test_texts_that_begin_alike_reach_the_engine_side_by_side(tiny_model, monkeypatch):
     tiny_model.word_surprisal("The")
     engine, scored = tiny_model._engine, []
 
@@ -112,8 +112,8 @@ def test_a_common_beginning_is_scored_once(tiny_model, monkeypatch):
             return engine.score(ids, windows, marked)
 
     monkeypatch.setattr(tiny_model, "_engine", Recorder())
-    tiny_model.word_surprisal(["The cat sat on", "a", "The cat sat the"])
-    assert scored == [5, 2, 2]
+    tiny_model.word_surprisal(["The cat sat on", "a", "The cat sat the", "a"])
+    assert scored == [5, 5, 2]
 
 
 def test_what_is_not_text_is_refused(tiny_model):

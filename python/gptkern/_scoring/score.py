@@ -81,22 +81,17 @@ def score_rows(
     rows: Sequence[NDArray[np.int32]],
     stride: int | None,
     marked: NDArray[np.bool_] | None = None,
-    skips: Sequence[int] | None = None,
 ) -> list[RowScores]:
-    """Scores checked rows of any lengths in one call to the engine.
-
-    `skips` leaves out the first scores of each row: fewer than its first window has.
-    """
+    """Scores checked rows of any lengths in one call to the engine."""
     model._require_language_head("score")
     context_length = model.config.context_length
     stride = check_stride(stride, context_length)
     plans = [np.empty((0, 3), np.int64)]
     kept = []
     n_ids = n_scored = 0
-    for row, skip in zip(rows, skips or [0] * len(rows), strict=True):
+    for row in rows:
         plans.append(plan_windows(len(row), context_length, stride) + np.array([n_ids, 0, 0]))
-        plans[-1][:1, 2] -= skip
-        kept.append(slice(n_scored, n_scored + len(row[1:]) - skip))
+        kept.append(slice(n_scored, n_scored + len(row[1:])))
         n_ids, n_scored = n_ids + len(row), kept[-1].stop
     ids, _ = end_to_end(rows)
     logprobs, ranks, entropy, mass = model._engine.score(ids, np.concatenate(plans), marked)

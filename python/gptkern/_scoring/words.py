@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gptkern._loaded import LoadedModel
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
 from gptkern._scoring.score import RowScores, score_rows
-from gptkern._scoring.similar_rows import score_similar_rows
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _score(model: LoadedModel, texts: list[str]) -> Iterator[list[Word]]:
     # Whether the last word ends is read from the prediction after it, which needs some target.
     rows = [np.concatenate([start, *text, start]) if text else start for text in tokens]
     boundaries = _find_boundaries(model)
-    scores = score_similar_rows(model, rows, boundaries.marked)
+    scores = score_rows(model, rows, None, boundaries.marked)
     for text, ids, score in zip(words, tokens, scores, strict=True):
         # Some tokenizers put a space before the first word too, which makes it like any other.
         if text and not boundaries.marked[ids[0][0]]:
