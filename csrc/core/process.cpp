@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "core/types.h"
+
 namespace gptkern {
 namespace {
 
@@ -13,6 +15,8 @@ using Clock = std::chrono::steady_clock;
 // Polling takes Python's lock, which may mean a wait of 5 ms.
 constexpr std::chrono::milliseconds kPollInterval{100};
 constexpr std::chrono::microseconds kLockRetryInterval{500};
+// Handing over leaves the lock idle for up to an interval, so it should not happen at every step.
+constexpr Index kRetriesBeforeGoingNext = 20;
 
 thread_local InterruptScope* current_scope = nullptr;
 
@@ -45,14 +49,24 @@ std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
 
 void TurnLock::lock() {
   const std::uint64_t me = std::uint64_t{fork_count()} << 32 | thread_number();
-  for (;;) {
-    std::uint64_t owner = owner_.load(std::memory_order_relaxed);
-    if (owner == me) {
-      throw std::runtime_error("gptkern was called from a signal handler during one of its calls");
-    }
-    const bool free = owner == 0 || owner >> 32 != me >> 32;
-    if (free && owner_.compare_exchange_strong(owner, me, std::memory_order_acquire)) return;
+  if (owner_ == me) {
+    throw std::runtime_error("gptkern was called from a signal handler during one of its calls");
+  }
+  const auto vacant = [me](std::uint64_t holder) {
+    return holder == 0 || holder >> 32 != me >> 32;
+  };
+  const auto claim = [&](std::atomic<std::uint64_t>& place) {
+    std::uint64_t holder = place;
+    return vacant(holder) && place.compare_exchange_strong(holder, me);
+  };
+  for (Index retries = 0; !(vacant(next_) && claim(owner_)); ++retries) {
+    const bool next = retries >= kRetriesBeforeGoingNext && claim(next_);
     std::this_thread::sleep_for(kLockRetryInterval);
+    if (next) {
+      const bool locked = claim(owner_);
+      next_ = 0;  // before a signal handler runs, which may throw or wait for another thread
+      if (locked) return;
+    }
     check_interrupt();
   }
 }

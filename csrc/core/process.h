@@ -29,14 +29,16 @@ void check_interrupt();
 // Grows by one in the child of each fork, where all other threads are gone.
 std::uint32_t fork_count();
 
-// A mutex whose wait can be interrupted, and that a forked child finds unlocked.
+// A mutex whose wait can be interrupted, and that a forked child finds unlocked. A thread that has
+// waited long goes before one that unlocks and locks again.
 class TurnLock {
  public:
   void lock();
   void unlock() { owner_.store(0, std::memory_order_release); }
 
  private:
-  std::atomic<std::uint64_t> owner_{0};  // fork_count() above a thread's number, or 0
+  // Each is fork_count() above a thread's number, or 0.
+  std::atomic<std::uint64_t> owner_{0}, next_{0};
 };
 
 }  // namespace gptkern

@@ -82,6 +82,18 @@ def exit_mid_call():
     keep_using(GPT2.random(SMALL, threads=2))
 
 
+def short_calls_beside_a_long_one():
+    model = GPT2.random(MEDIUM, threads=1)
+    long_call = threading.Thread(target=model.generate_ids, args=([[1]] * 999, 1000), daemon=True)
+    long_call.start()
+    time.sleep(0.3)
+    # Counted in processor time, which a busy machine does not stretch. The long call takes minutes.
+    signal.setitimer(signal.ITIMER_PROF, 60)
+    for _ in range(10):
+        model([1])
+    assert long_call.is_alive()
+
+
 def interrupt(call):
     os.environ["GPTKERN_DRAFT"] = "1"
     model = GPT2.random(MEDIUM, threads=2)

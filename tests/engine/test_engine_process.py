@@ -71,6 +71,9 @@ class TestInAProcessOfItsOwn:
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
         run("exit_mid_call")
 
+    def test_a_long_call_lets_other_threads_have_turns(self):
+        run("short_calls_beside_a_long_one")
+
     @pytest.mark.parametrize(
         "call",
         ["load", "logits", "score", "generate", "drafts", "kv_free", "attention", "cross_entropy"],
