@@ -119,7 +119,7 @@ bool Model::ready_to_draft(Index steps_ahead) {
     }
     backend_->load_draft(*head_);
     draft_blocks_ = std::move(copies);
-  } catch (const OutOfMemory&) {
+  } catch (const std::bad_alloc&) {
     // Generation needs no draft.
   }
   draft_tried_ = true;

@@ -28,6 +28,7 @@ struct CpuHead : Head {
   SharedMatrix matrix;
   // Made when a token is first picked, so that scoring pays neither its time nor its memory.
   mutable std::unique_ptr<Screen> screen;
+  mutable bool no_room_for_screen = false;
 };
 
 struct CpuEmbedding : Embedding {
@@ -201,11 +202,15 @@ class CpuBackend : public Backend {
 
   // Makes the head's screen if that helps to find its `needed` largest logits. Null if it has none.
   Screen* screen_for(const Head& head, Index needed) {
-    auto& screen = static_cast<const CpuHead&>(head).screen;
-    if (!screen && Screen::suits(matrix_of(head), needed)) {
-      screen = std::make_unique<Screen>(team_, arena_, matrix_of(head));
+    const auto& held = static_cast<const CpuHead&>(head);
+    if (!held.screen && !held.no_room_for_screen && Screen::suits(*held.matrix, needed)) {
+      try {
+        held.screen = std::make_unique<Screen>(team_, arena_, *held.matrix);
+      } catch (const std::bad_alloc&) {
+        held.no_room_for_screen = true;  // the full head gives the same tokens
+      }
     }
-    return screen.get();
+    return held.screen.get();
   }
 
   template <class Matrix>

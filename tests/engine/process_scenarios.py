@@ -222,11 +222,13 @@ def no_room_for_a_draft(megabytes):
     model = GPT2.random(Config(48_000, 128, 1024, 8, 4, tie_weights=True), threads=1)
     os.environ["GPTKERN_DRAFT"] = "0"
     expected = model.generate_ids([[1]], 6, temperature=1, seed=0)
+    likeliest = model([1])[0].argmax()
     limit = 1024 * status("VmSize") + int(megabytes) * MEGABYTE
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     os.environ["GPTKERN_DRAFT"] = "1"
     for _ in range(2):
         assert model.generate_ids([[1]], 6, temperature=1, seed=0) == expected
+        assert model.generate_ids([[1]], 1) == [[likeliest]]
 
 
 def logits_past_two_to_the_31():
