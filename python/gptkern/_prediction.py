@@ -38,7 +38,7 @@ def next_tokens(model: LoadedModel, prompt: str, k: int) -> list[Candidate]:
     prompt, k = _checks.text("prompt", prompt), _checks.integer("k", k, 1)
     window = model._text.or_start(model._text.encode(prompt))[-model.config.context_length :]
     last = _last_logits(model, [window])[0]
-    probabilities = ops.softmax(last, threads=1)
+    probabilities = ops.softmax(last, threads=model.threads)
     likeliest = np.argsort(-last[: model._text.n_choices], kind="stable")[:k].tolist()
     text_of = model.tokenizer.token_text
     return [Candidate(id_, text_of(id_), float(probabilities[id_])) for id_ in likeliest]
@@ -64,7 +64,8 @@ def classify(model: LoadedModel, texts: list[str], pad_to: int | None) -> NDArra
         rows = [_cut_or_pad(row, length, model._text.eos_id) for row in rows]
     for index, row in enumerate(rows):
         _checks.require_fit(f"texts[{index}]", len(row), config.context_length)
-    return ops.softmax(_last_logits(model, [model._text.or_start(row) for row in rows]), threads=1)
+    last = _last_logits(model, [model._text.or_start(row) for row in rows])
+    return ops.softmax(last, threads=model.threads)
 
 
 def _cut_or_pad(row: NDArray[np.int32], length: int, eos_id: int | None) -> NDArray[np.int32]:
