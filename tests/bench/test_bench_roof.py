@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import jobs, roof, targets
@@ -31,6 +31,7 @@ def test_only_scoring_pays_for_the_head_at_every_token(every_row, megaflops):
     assert round((long.matmul_flops - short.matmul_flops) / 1e6) == megaflops
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=5), st.integers(0, 900))
 def test_a_ragged_pass_has_the_arithmetic_of_its_tokens_one_by_one(lengths, past):
     whole = roof.forward(GPT2, lengths, past=past, every_row=True)

@@ -4,7 +4,6 @@ import hashlib
 import shutil
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -188,9 +187,11 @@ def test_a_gated_model_says_so(hub, monkeypatch):
 
 def test_the_clients_timeout_setting_applies(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
-    monkeypatch.setattr(Handler, "do_HEAD", lambda _: time.sleep(0.5))
+    over = threading.Event()
+    monkeypatch.setattr(Handler, "do_HEAD", lambda _: over.wait(5))  # less than the default timeout
     with pytest.raises(CheckpointError, match=r"cannot be reached.*timed out"):
         GPT2.from_pretrained("owner/tiny")
+    over.set()
 
 
 def test_only_a_models_own_name_finds_it_in_the_cache(hub):

@@ -189,9 +189,10 @@ def many_loads():
     for index in range(26):
         use(GPT2.random(config, dtype=DTYPES[index % 3], threads=2))
         sizes.append((private_bytes(), status("Threads")))
-    (memory, threads), (final_memory, final_threads) = sizes[5], sizes[-1]
+    (memory, threads), (final_memory, _) = sizes[5], sizes[-1]
     assert final_memory - memory < config.num_bytes(), sizes
-    assert final_threads <= threads
+    # A thread is counted for a moment after it is joined.
+    assert min(count for _, count in sizes[-5:]) <= threads
 
 
 def many_prompts():

@@ -13,6 +13,7 @@ from arm_python import ArmPython
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
 WORK = CHECKOUT / "build/isa"
+JOBS = min(4, len(os.sched_getaffinity(0)))  # each run may hold a copy of GPT-2
 
 MODELLED = ["avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16"]
 ARM_PYTHON = ArmPython(WORK / "arm-python")
@@ -35,7 +36,7 @@ def compile_engine(name, **settings):
     definitions = [f"-D{setting}={value}" for setting, value in settings.items()]
     configure = ["cmake", "-S", CHECKOUT, "-B", folder, "-GNinja", "--log-level=WARNING"]
     subprocess.run([*configure, *definitions], check=True)
-    subprocess.run(["ninja", "--quiet", "-C", folder, f"-j{os.cpu_count()}"], check=True)
+    subprocess.run(["ninja", "--quiet", "-C", folder, f"-j{JOBS}"], check=True)
 
     shutil.rmtree(target, ignore_errors=True)
     shutil.copytree(CHECKOUT / "python", target, ignore=shutil.ignore_patterns("*.so"))

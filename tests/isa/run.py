@@ -14,7 +14,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from builds import ARM_PYTHON, BUILDS, CHECKOUT, MODELLED, WORK, packages
+from builds import ARM_PYTHON, BUILDS, CHECKOUT, JOBS, MODELLED, WORK, packages
 from leaks import find_leaks
 
 SMALL = ["-m", "not large", "-k", "not cuda"]
@@ -150,7 +150,7 @@ def main():
         return
     runs = choose(parser, {run.name: run for run in plan()}, arguments.names)
     results = [] if arguments.names else [check_for_leaks()]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(JOBS) as pool:
         results += pool.map(report, runs)
     print(f"isa: {sum(results)} passed, {results.count(False)} failed")
     sys.exit(not all(results))

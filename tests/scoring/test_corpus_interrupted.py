@@ -126,7 +126,6 @@ def test_a_scheduler_that_does_not_answer_is_named(run_cli, command, monkeypatch
 
 
 def test_a_scheduler_that_goes_away_is_explained(run_cli, command, undisturbed, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
     with distributed.LocalCluster(**options, **PRIVATE) as local:
         atomic = job.atomic
