@@ -25,10 +25,10 @@ struct Feed {
   Index context = 0;
 };
 
-// How many of its first rows `feed` can take from `leader`, with the outputs that it wants of them.
-Index shared_rows(const Feed& feed, const Feed& leader) {
-  const Index alike = std::ranges::mismatch(feed.ids, leader.ids).in1 - feed.ids.begin();
-  return feed.context < leader.context ? std::min(alike, feed.context) : alike;
+// How many first rows `follower` can take from `leader`, with the outputs that it wants of them.
+Index shared_rows(const Feed& follower, const Feed& leader) {
+  const Index alike = std::ranges::mismatch(follower.ids, leader.ids).in1 - follower.ids.begin();
+  return follower.context < leader.context ? std::min(alike, follower.context) : alike;
 }
 
 // Windows that run together. Those that begin as an earlier one does, run that beginning once: the
