@@ -108,6 +108,7 @@ struct Kernels {
   Index tile_rows;
   // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
   Index planes;
+  bool rounds_bfloat16_inputs;  // or only the weights are rounded
 
   Index (*input_words)(const Weights&);  // for each row
   // `scratch` holds a float for each channel, padded to whole chunks.

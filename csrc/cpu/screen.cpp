@@ -123,7 +123,7 @@ void Screen::estimate(Team& team, ConstRows x, Index choices, const Rows* all) {
   for (Index row = 0; row < x.count; ++row) {
     float* operand = normed[row];  // exactly what the full head multiplies
     kernels.layer_norm(x[row], nullptr, head.channels, head.norm, operand, nullptr);
-    if (head.dtype == DType::bfloat16) {
+    if (head.dtype == DType::bfloat16 && kernels.rounds_bfloat16_inputs) {
       std::transform(operand, operand + head.channels, operand,
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }

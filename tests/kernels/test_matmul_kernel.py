@@ -14,8 +14,9 @@ from kernel_tools import (
     quick,
     seeds,
 )
+from ml_dtypes import bfloat16
 
-from gptkern import ops, reference
+from gptkern import info, ops, reference
 
 ACTIVATIONS = [None, "gelu_tanh", "gelu"]
 STEEPEST_GELU = 1.13
@@ -95,6 +96,12 @@ def test_small_integers_multiply_exactly(rows, precision, device):
     a, b = random.integers(-127, 128, (rows, 333)), random.integers(-127, 128, (333, 67))
     product = ops.matmul(a, ops.pack(b, dtype=precision, device=device))
     np.testing.assert_array_equal(product, a @ b)
+
+
+def test_bfloat16_rounds_its_inputs_only_where_an_instruction_needs_it():
+    a = normal(13, 70, seed=1)
+    expected = a.astype(bfloat16).astype(np.float32) if info()["isa"].endswith("bf16") else a
+    assert_same_bits(ops.matmul(a, ops.pack(np.eye(70), dtype="bfloat16")), expected)
 
 
 @pytest.mark.parametrize("shape", [(9,), (2, 3, 9), (2, 0, 9), (1, 2, 1, 9)])

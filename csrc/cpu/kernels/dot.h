@@ -28,10 +28,12 @@ struct BFloat16Dot : Float32Dot {
     return dot_bfloat16(sums, input, weights);
   }
   static Words pack(const float* x, int) {
-    return load<Words>(x) >> 16 | load<Words>(x + kChunkWords);
+    return Words(round_to_bfloat16(load(x))) >> 16 |
+           Words(round_to_bfloat16(load(x + kChunkWords)));
   }
 };
 #else
+// The inputs stay float32. Rounding them would save nothing, and triple the error of a model.
 struct BFloat16Dot : Float32Dot {
   static constexpr int kDepth = 2, kParts = 2;
   static Words widen(Words words, int part) { return part == 0 ? words << 16 : words & 0xffff0000; }

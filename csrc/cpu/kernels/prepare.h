@@ -90,10 +90,7 @@ inline void prepare_row(const Weights& weights, const float* x, Index row, const
 
   RowFacts facts{};
   if (weights.centre) facts.offset = dot_product(x, weights.centre, padded);
-  if constexpr (Dot::kDepth == 2) {
-    for (Index i = 0; i < padded; i += kLanes) store(scratch + i, round_to_bfloat16(load(x + i)));
-    x = scratch;
-  } else if constexpr (Dot::kDepth == 4) {
+  if constexpr (Dot::kDepth == 4) {
     quantise(x, weights.factors, padded, scratch, facts);
     x = scratch;
   }

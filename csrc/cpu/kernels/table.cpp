@@ -11,6 +11,7 @@ constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
     .tile_rows = kTileRows,
     .planes = kPlanes,
+    .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
     .input_words = input_words,
     .prepare = prepare,
     .multiply = multiply,
