@@ -36,6 +36,17 @@ IN_FULL = [
 UNDER_QEMU = [[*SMALL, *KERNELS, *MODELS, f"{SENTENCE}[float32]"]]
 COMMON_CODE = [[*SMALL, *MODELS]]
 
+# Each of these sets is its base with an instruction for one type, and is otherwise the same source.
+ADDS = {"avx2_vnni": "int8", "avx512_vnni": "int8", "avx512_bf16": "bfloat16", "neon_dot": "int8"}
+
+
+def emulated(isa, tests):
+    """Emulation is slow, so it runs only the tests of what a set adds."""
+    if isa not in ADDS:
+        return tests
+    only = ["-m", "not large", "-k", f"{ADDS[isa]} and not cuda"]
+    return [[*only, "tests/kernels", "tests/engine", SENTENCE]]
+
 
 @dataclass
 class Run:
@@ -84,7 +95,7 @@ class Failure(Exception):
 def on_arm(processor, offers):
     python = ("env", f"QEMU_CPU={processor}", ARM_PYTHON.launcher)
     how = f"emulated: qemu-aarch64, {processor}"
-    return Run(offers[-1], how, UNDER_QEMU, python, "arm", offers=offers)
+    return Run(offers[-1], how, emulated(offers[-1], UNDER_QEMU), python, "arm", offers=offers)
 
 
 def on_older_x86(processor, offers, tests):
@@ -102,7 +113,7 @@ def plan():
         on_older_x86("Nehalem", ["scalar"], COMMON_CODE),
         on_older_x86("Haswell", ["scalar", "avx2"], COMMON_CODE),
         *(
-            Run(i, "emulated: modelled intrinsics", IN_FULL, build="models", forced=i)
+            Run(i, "emulated: modelled intrinsics", emulated(i, IN_FULL), build="models", forced=i)
             for i in modelled
         ),
         *(Run(isa, "hardware", IN_FULL, forced=isa) for isa in in_hardware),
