@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from gptkern import Config
 from gptkern._checkpoints.huggingface import settings_for
-from gptkern._shapes import tensor_shapes
+from gptkern._checkpoints.shapes import tensor_shapes
 
 
 def write_checkpoint(folder: Path, config: Config) -> Path:

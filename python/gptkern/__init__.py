@@ -6,15 +6,15 @@
 """
 
 from gptkern import ops, reference
+from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import convert, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
-from gptkern._errors import CheckpointError
-from gptkern._info import info
-from gptkern._inspection import Trace
-from gptkern._prediction import Candidate
+from gptkern._generation.prediction import Candidate
+from gptkern._inspection.trace import Trace
+from gptkern._runtime.info import info
 from gptkern._scoring.score import Score
 from gptkern._scoring.words import Word
-from gptkern._training_pairs import windows
+from gptkern._training.pairs import windows
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer

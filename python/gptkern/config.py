@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from gptkern import _checks
+from gptkern._base import checks
 
 __all__ = ["Config"]
 
@@ -56,17 +56,17 @@ class Config:
     eos_id: int | None = None
 
     def __post_init__(self) -> None:
-        size = partial(_checks.integer, minimum=1, maximum=_MAX_SIZE)
+        size = partial(checks.integer, minimum=1, maximum=_MAX_SIZE)
         self._check(size, "vocab_size", "context_length", "emb_dim", "n_heads")
         self._check(partial(size, maximum=_MAX_LAYERS), "n_layers")
         self._check(size, "hidden_dim", "n_classes", optional=True)
-        token = partial(_checks.integer, maximum=self.vocab_size - 1)
+        token = partial(checks.integer, maximum=self.vocab_size - 1)
         self._check(token, "bos_id", "eos_id", optional=True)
-        self._check(partial(_checks.number, minimum=0, maximum=1), "drop_rate")
-        self._check(partial(_checks.number, minimum=0), "eps")
-        self._check(partial(_checks.choice, allowed=("gelu_tanh", "gelu")), "activation")
-        self._check(_checks.flag, "qkv_bias", "bias", "head_bias", "tie_weights")
-        self._check(_checks.flag, "scale_attention", "scale_attention_by_layer", "classify_padded")
+        self._check(partial(checks.number, minimum=0, maximum=1), "drop_rate")
+        self._check(partial(checks.number, minimum=0), "eps")
+        self._check(partial(checks.choice, allowed=("gelu_tanh", "gelu")), "activation")
+        self._check(checks.flag, "qkv_bias", "bias", "head_bias", "tie_weights")
+        self._check(checks.flag, "scale_attention", "scale_attention_by_layer", "classify_padded")
         if self.emb_dim % self.n_heads:
             raise ValueError(f"n_heads must divide emb_dim ({self.emb_dim}), not be {self.n_heads}")
         if self.n_classes is None and (self.head_bias or self.classify_padded):
@@ -111,4 +111,4 @@ class Config:
 
     def num_bytes(self, dtype: str = "float32") -> int:
         """The parameters times the bytes that each takes."""
-        return self.num_parameters * _BYTES_EACH[_checks.dtype(dtype)]
+        return self.num_parameters * _BYTES_EACH[checks.dtype(dtype)]

@@ -8,14 +8,16 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _checks, _generation, _inspection, _prediction
+from gptkern._base import checks
 from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.untrained import untrained
-from gptkern._generation import Request, Seed, Stop
-from gptkern._inspection import Trace
-from gptkern._loaded import LoadedModel
-from gptkern._prediction import Candidate
+from gptkern._generation import loops, prediction
+from gptkern._generation.loops import Request, Seed, Stop
+from gptkern._generation.prediction import Candidate
+from gptkern._inspection import trace
+from gptkern._inspection.trace import Trace
+from gptkern._runtime.loaded import LoadedModel
 from gptkern._scoring.likelihood import loglikelihood
 from gptkern._scoring.score import Score, score_ids, score_texts
 from gptkern._scoring.words import Word, word_surprisal
@@ -31,6 +33,8 @@ class GPT2(LoadedModel):
     Each of those takes `dtype` ("float32", "bfloat16" or "int8"), `device` ("cpu" or "cuda"),
     `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer, or a hub
     name, folder or file to read one from, in place of the checkpoint's own).
+
+    Methods that take text read "<|endoftext|>" in it as that token only with `allow_special=True`.
     """
 
     @classmethod
@@ -86,7 +90,7 @@ class GPT2(LoadedModel):
 
     def __call__(self, ids: ArrayLike) -> NDArray[np.float32]:
         """Logits: (batch, tokens) gives (batch, tokens, vocab), and (tokens,) (tokens, vocab)."""
-        return _prediction.logits(self, ids)
+        return prediction.logits(self._network, ids)
 
     @overload
     def generate(self, prompt: str, max_new_tokens: int = 50, **options: Any) -> str: ...
@@ -106,6 +110,7 @@ class GPT2(LoadedModel):
         top_p: float | None = None,
         seed: Seed = None,
         stop: Stop = None,
+        allow_special: bool = False,
     ) -> str | list[str]:
         """Continues a prompt, or each of a list, and returns only what is new.
 
@@ -114,7 +119,9 @@ class GPT2(LoadedModel):
         strings ends a text and is cut off. `use_cache=False` runs the whole window at every step.
         """
         request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        texts = _generation.generate_texts(self, _checks.texts("prompt", prompt), request, stop)
+        texts = loops.generate_texts(
+            self._network, self._codec, checks.texts("prompt", prompt), request, stop, allow_special
+        )
         return texts[0] if isinstance(prompt, str) else texts
 
     def stream(
@@ -129,10 +136,11 @@ class GPT2(LoadedModel):
         top_p: float | None = None,
         seed: Seed = None,
         stop: Stop = None,
+        allow_special: bool = False,
     ) -> Iterator[str]:
         """What `generate` returns, in pieces of whole characters as they are made."""
         request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        return _generation.stream(self, prompt, request, stop)
+        return loops.stream(self._network, self._codec, prompt, request, stop, allow_special)
 
     def generate_ids(
         self,
@@ -148,34 +156,48 @@ class GPT2(LoadedModel):
     ) -> list[list[int]]:
         """`generate` for rows of ids, of any lengths."""
         request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        return _generation.generate_ids(self, rows, request)
+        return loops.generate_ids(self._network, self._codec, rows, request)
 
-    def next_tokens(self, prompt: str, k: int = 16) -> list[Candidate]:
+    def next_tokens(
+        self, prompt: str, k: int = 16, *, allow_special: bool = False
+    ) -> list[Candidate]:
         """The `k` likeliest next tokens, likeliest first."""
-        return _prediction.next_tokens(self, prompt, k)
+        return prediction.next_tokens(self._network, self._codec, prompt, k, allow_special)
 
     @overload
     def score(  # type: ignore[overload-overlap]
-        self, text: str, *, bos: bool = True, stride: int | None = None
+        self, text: str, *, bos: bool = True, stride: int | None = None, allow_special: bool = False
     ) -> Score: ...
     @overload
     def score(
-        self, text: Iterable[str], *, bos: bool = True, stride: int | None = None
+        self,
+        text: Iterable[str],
+        *,
+        bos: bool = True,
+        stride: int | None = None,
+        allow_special: bool = False,
     ) -> list[Score]: ...
     def score(
-        self, text: str | Iterable[str], *, bos: bool = True, stride: int | None = None
+        self,
+        text: str | Iterable[str],
+        *,
+        bos: bool = True,
+        stride: int | None = None,
+        allow_special: bool = False,
     ) -> Score | list[Score]:
         """Scores each token of a text, or of each of a list.
 
         With `bos=False` no start token is put in front, so the first token is context only. A text
         longer than the context is read in windows `stride` tokens apart (default: half a window).
         """
-        scores = score_texts(self, _checks.texts("text", text), bos, stride)
+        scores = score_texts(
+            self._network, self._codec, checks.texts("text", text), bos, stride, allow_special
+        )
         return scores[0] if isinstance(text, str) else scores
 
     def score_ids(self, rows: Iterable[ArrayLike], *, stride: int | None = None) -> list[Score]:
         """`score` for rows of ids, of any lengths. A row's first id is context only."""
-        return score_ids(self, rows, stride)
+        return score_ids(self._network, self._codec, rows, stride)
 
     @overload
     def word_surprisal(self, text: str) -> list[Word]: ...  # type: ignore[overload-overlap]
@@ -183,31 +205,35 @@ class GPT2(LoadedModel):
     def word_surprisal(self, text: Iterable[str]) -> list[list[Word]]: ...
     def word_surprisal(self, text: str | Iterable[str]) -> list[Word] | list[list[Word]]:
         """The surprisal of each word of a text, or of each of a list, in bits."""
-        words = word_surprisal(self, _checks.texts("text", text))
+        words = word_surprisal(self._network, self._codec, checks.texts("text", text))
         return words[0] if isinstance(text, str) else words
 
-    def loglikelihood(self, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, bool]]:
+    def loglikelihood(
+        self, pairs: Iterable[tuple[str, str]], *, allow_special: bool = False
+    ) -> list[tuple[float, bool]]:
         """For each (context, continuation): its log-probability in nats, and if it is greedy."""
-        return loglikelihood(self, pairs)
+        return loglikelihood(self._network, self._codec, pairs, allow_special)
 
     def classify(
-        self, texts: str | Iterable[str], *, pad_to: int | None = None
+        self, texts: str | Iterable[str], *, pad_to: int | None = None, allow_special: bool = False
     ) -> NDArray[np.float32]:
         """A class head's probabilities at the last position: (texts, classes).
 
         `pad_to` first cuts each text to that many tokens, or pads it with end-of-text.
         """
-        return _prediction.classify(self, _checks.texts("texts", texts), pad_to)
+        return prediction.classify(
+            self._network, self._codec, checks.texts("texts", texts), pad_to, allow_special
+        )
 
     def inspect(self, ids: ArrayLike) -> Trace:
         """The hidden states and attention weights of one row of ids."""
-        return _inspection.inspect(self, ids)
+        return trace.inspect(self._network, self._codec, ids)
 
     def logit_lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
         """The final norm and the head, on any (..., emb_dim) array."""
-        return _inspection.logit_lens(self, hidden)
+        return trace.logit_lens(self._network, hidden)
 
 
 def _check_placement(dtype: str, device: str, threads: int | None) -> tuple[str, str, int]:
     """Runs before a checkpoint is opened, so that a mistake costs no download."""
-    return _checks.dtype(dtype), _checks.device(device), _checks.threads(threads)
+    return checks.dtype(dtype), checks.device(device), checks.threads(threads)

@@ -15,8 +15,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gptkern import _arrays, _checks, _engine
-from gptkern._arrays import Floats, Output, Shape
+from gptkern import _engine
+from gptkern._base import arrays, checks
+from gptkern._base.arrays import Floats, Output, Shape
 
 __all__ = [
     "Packed",
@@ -65,8 +66,8 @@ def pack(
 
     `dtype` is "float32", "bfloat16" or "int8": the precision in which products with it are taken.
     """
-    dtype, threads, device = _checks.dtype(dtype), _checks.threads(threads), _checks.device(device)
-    b = _arrays.real("pack: b", b)
+    dtype, threads, device = checks.dtype(dtype), checks.threads(threads), checks.device(device)
+    b = arrays.real("pack: b", b)
     if b.ndim != 2:
         raise ValueError(f"pack: b has shape {b.shape}; it should be a matrix, (K, N)")
     b = b.astype(np.float32, copy=False)
@@ -88,15 +89,15 @@ def matmul(
     `activation` is None, "gelu_tanh" or "gelu" (the erf form). `device` is by default the one
     that b was packed for, or else the CPU.
     """
-    form = _checks.choice("matmul: activation", activation, (None, "gelu_tanh", "gelu")) or "none"
-    threads = _checks.threads(threads)
-    a = _arrays.floats("matmul: a", a, axes=1)
+    form = checks.choice("matmul: activation", activation, (None, "gelu_tanh", "gelu")) or "none"
+    threads = checks.threads(threads)
+    a = arrays.floats("matmul: a", a, axes=1)
     b = _right_operand("matmul", "a", a.shape, b, threads, device)
     if bias is not None:
         bias = _per_column("matmul", "bias", bias, "b", b.shape)
     result = Output("matmul: out", out, (*a.shape[:-1], b.shape[1]), (a, bias))
-    product = _arrays.rows(result.buffer)
-    _engine.matmul(_arrays.rows(a), b._matrix, bias, form, product, threads=threads)
+    product = arrays.rows(result.buffer)
+    _engine.matmul(arrays.rows(a), b._matrix, bias, form, product, threads=threads)
     return result.result()
 
 
@@ -114,15 +115,15 @@ def linear_cross_entropy(
     x is (..., K) and b is (K, N); targets and the result are (...). `device` is as in `matmul`.
     """
     operation = "linear_cross_entropy"
-    threads = _checks.threads(threads)
-    x = _arrays.floats(f"{operation}: x", x, axes=1)
+    threads = checks.threads(threads)
+    x = arrays.floats(f"{operation}: x", x, axes=1)
     b = _right_operand(operation, "x", x.shape, b, threads, device)
-    ids = _checks.token_ids(f"{operation}: targets", targets, b.shape[1])
+    ids = checks.token_ids(f"{operation}: targets", targets, b.shape[1])
     if ids.shape != x.shape[:-1]:
         raise _misfit(operation, "x", x.shape, "targets", ids.shape, x.shape[:-1])
     result = Output(f"{operation}: out", out, ids.shape, (x,))
     _engine.linear_cross_entropy(
-        _arrays.rows(x), b._matrix, ids.ravel(), result.buffer.ravel(), threads=threads
+        arrays.rows(x), b._matrix, ids.ravel(), result.buffer.ravel(), threads=threads
     )
     return result.result()
 
@@ -138,13 +139,13 @@ def layer_norm(
     device: str = "cpu",
 ) -> Floats:
     """(x - mean) / sqrt(variance + eps) * scale + shift over the last axis; variance is biased."""
-    threads, device = _checks.threads(threads), _checks.device(device)
-    eps = _checks.number("layer_norm: eps", eps, minimum=0)
-    x = _arrays.floats("layer_norm: x", x, axes=1)
+    threads, device = checks.threads(threads), checks.device(device)
+    eps = checks.number("layer_norm: eps", eps, minimum=0)
+    x = arrays.floats("layer_norm: x", x, axes=1)
     scale = _per_column("layer_norm", "scale", scale, "x", x.shape)
     shift = _per_column("layer_norm", "shift", shift, "x", x.shape)
     result = Output("layer_norm: out", out, x.shape, (x, scale, shift))
-    x, normed = _arrays.rows(x), _arrays.rows(result.buffer)
+    x, normed = arrays.rows(x), arrays.rows(result.buffer)
     _engine.layer_norm(x, None, scale, shift, eps, normed, None, device=device, threads=threads)
     return result.result()
 
@@ -162,22 +163,22 @@ def add_layer_norm(
 ) -> tuple[Floats, Floats]:
     """(layer_norm(x + residual), x + residual) in one pass. `out` is a pair; either may be None."""
     operation = "add_layer_norm"
-    threads, device = _checks.threads(threads), _checks.device(device)
-    eps = _checks.number(f"{operation}: eps", eps, minimum=0)
-    x = _arrays.floats(f"{operation}: x", x, axes=1)
-    residual = _arrays.floats(f"{operation}: residual", residual)
+    threads, device = checks.threads(threads), checks.device(device)
+    eps = checks.number(f"{operation}: eps", eps, minimum=0)
+    x = arrays.floats(f"{operation}: x", x, axes=1)
+    residual = arrays.floats(f"{operation}: residual", residual)
     if residual.shape != x.shape:
         raise _misfit(operation, "x", x.shape, "residual", residual.shape, x.shape)
     scale = _per_column(operation, "scale", scale, "x", x.shape)
     shift = _per_column(operation, "shift", shift, "x", x.shape)
     pair = (None, None) if out is None else out
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TypeError(f"{operation}: out must be a pair of arrays, not {_checks.describe(out)}")
+        raise TypeError(f"{operation}: out must be a pair of arrays, not {checks.describe(out)}")
     inputs = (x, residual, scale, shift)
     normed, total = (Output(f"{operation}: out[{i}]", pair[i], x.shape, inputs) for i in (0, 1))
     if pair[0] is not None and pair[1] is not None and np.shares_memory(pair[0], pair[1]):
         raise ValueError(f"{operation}: out[0] and out[1] overlap; they must be separate arrays")
-    x, residual, first, second = map(_arrays.rows, (x, residual, normed.buffer, total.buffer))
+    x, residual, first, second = map(arrays.rows, (x, residual, normed.buffer, total.buffer))
     _engine.layer_norm(
         x, residual, scale, shift, eps, first, second, device=device, threads=threads
     )
@@ -193,10 +194,10 @@ def gelu(
     device: str = "cpu",
 ) -> Floats:
     """GELU of each element: GPT-2's "tanh" form, or with approximate="none" the erf form."""
-    threads, device = _checks.threads(threads), _checks.device(device)
-    approximate = _checks.choice("gelu: approximate", approximate, ("tanh", "none"))
+    threads, device = checks.threads(threads), checks.device(device)
+    approximate = checks.choice("gelu: approximate", approximate, ("tanh", "none"))
     form = "gelu_tanh" if approximate == "tanh" else "gelu"
-    x = _arrays.floats("gelu: x", x)
+    x = arrays.floats("gelu: x", x)
     result = Output("gelu: out", out, x.shape, (x,))
     _engine.gelu(x.ravel(), form, result.buffer.ravel(), device=device, threads=threads)
     return result.result()
@@ -206,10 +207,10 @@ def softmax(
     x: ArrayLike, *, out: Floats | None = None, threads: int | None = None, device: str = "cpu"
 ) -> Floats:
     """exp(x) / sum(exp(x)) over the last axis. A row of nothing but -inf gives zeros."""
-    threads, device = _checks.threads(threads), _checks.device(device)
-    x = _arrays.floats("softmax: x", x, axes=1)
+    threads, device = checks.threads(threads), checks.device(device)
+    x = arrays.floats("softmax: x", x, axes=1)
     result = Output("softmax: out", out, x.shape, (x,))
-    _engine.softmax(_arrays.rows(x), _arrays.rows(result.buffer), device=device, threads=threads)
+    _engine.softmax(arrays.rows(x), arrays.rows(result.buffer), device=device, threads=threads)
     return result.result()
 
 
@@ -232,11 +233,11 @@ def attention(
     keys); it applies on top of `causal`. A query with nothing to attend gives zeros. `scale` is by
     default 1 / sqrt(head_dim).
     """
-    threads, device = _checks.threads(threads), _checks.device(device)
-    causal = _checks.flag("attention: causal", causal)
-    q = _arrays.floats("attention: q", q, axes=2)
-    k = _arrays.floats("attention: k", k, axes=2)
-    v = _arrays.floats("attention: v", v, axes=2)
+    threads, device = checks.threads(threads), checks.device(device)
+    causal = checks.flag("attention: causal", causal)
+    q = arrays.floats("attention: q", q, axes=2)
+    k = arrays.floats("attention: k", k, axes=2)
+    v = arrays.floats("attention: v", v, axes=2)
     keys, head_dim = k.shape[-2], q.shape[-1]
     if k.shape != (*q.shape[:-2], keys, head_dim):
         raise _misfit("attention", "q", q.shape, "k", k.shape, (*q.shape[:-2], keys, head_dim))
@@ -244,12 +245,12 @@ def attention(
         raise _misfit("attention", "k", k.shape, "v", v.shape, k.shape)
     if scale is None:
         scale = 1 / math.sqrt(max(head_dim, 1))
-    scale = _checks.number("attention: scale", scale)
+    scale = checks.number("attention: scale", scale)
     masks = index = None
     if mask is not None:
-        masks, index = _arrays.distinct_masks("attention: mask", mask, (*q.shape[:-1], keys))
+        masks, index = arrays.distinct_masks("attention: mask", mask, (*q.shape[:-1], keys))
     result = Output("attention: out", out, q.shape, (q, k, v))
-    q, k, v, mixed = map(_arrays.heads, (q, k, v, result.buffer))
+    q, k, v, mixed = map(arrays.heads, (q, k, v, result.buffer))
     _engine.attention(q, k, v, causal, masks, index, scale, mixed, device=device, threads=threads)
     return result.result()
 
@@ -258,12 +259,12 @@ def _right_operand(
     operation: str, name: str, left: Shape, b: ArrayLike | Packed, threads: int, device: str | None
 ) -> Packed:
     if not isinstance(b, Packed):
-        b = _arrays.real(f"{operation}: b", b)
+        b = arrays.real(f"{operation}: b", b)
     if len(b.shape) != 2 or b.shape[0] != left[-1]:
         raise _misfit(operation, name, left, "b", b.shape, f"({left[-1]}, N)")
     if not isinstance(b, Packed):
         return pack(b, threads=threads, device="cpu" if device is None else device)
-    if device is not None and _checks.device(device) != b.device:
+    if device is not None and checks.device(device) != b.device:
         raise ValueError(
             f"{operation}: device is {device!r} but b was packed for {b.device!r}; "
             f"use pack(b, device={device!r})"
@@ -272,7 +273,7 @@ def _right_operand(
 
 
 def _per_column(operation: str, name: str, value: ArrayLike, of: str, shape: Shape) -> Floats:
-    vector = _arrays.floats(f"{operation}: {name}", value)
+    vector = arrays.floats(f"{operation}: {name}", value)
     if vector.shape != shape[-1:]:
         raise _misfit(operation, of, shape, name, vector.shape, shape[-1:])
     return vector

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gptkern import _checks, ops
-from gptkern._extras import extra
-from gptkern._inspection import Trace
-from gptkern._printable import printable
+from gptkern import ops
+from gptkern._base import checks
+from gptkern._base.extras import extra
+from gptkern._base.printable import printable
+from gptkern._inspection.trace import Trace
+from gptkern._runtime.loaded import parts
 from gptkern.model import GPT2
 
 with extra("plots", "a plot"):
@@ -24,12 +26,12 @@ _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
     """One head's weights, or a grid of all the heads of a layer. Both index as lists do."""
-    _checks.instance("trace", trace, Trace)
+    checks.instance("trace", trace, Trace)
     n_layers, n_heads, n_tokens, _ = trace.attention.shape
-    layer = _checks.integer("layer", layer, -n_layers, n_layers - 1) % n_layers
+    layer = checks.integer("layer", layer, -n_layers, n_layers - 1) % n_layers
     heads = list(range(n_heads))
     if head is not None:
-        heads = [heads[_checks.integer("head", head, -n_heads, n_heads - 1)]]
+        heads = [heads[checks.integer("head", head, -n_heads, n_heads - 1)]]
     n_columns = math.ceil(math.sqrt(len(heads)))
     n_rows = math.ceil(len(heads) / n_columns)
     ticks = range(0, n_tokens, math.ceil(n_tokens / (_MAX_LABELS if head is not None else 20)))
@@ -58,15 +60,16 @@ def attention(trace: Trace, layer: int, head: int | None = None) -> Figure:
 
 def logit_lens(model: GPT2, trace: Trace, *, last: int = 16) -> Figure:
     """The token that each layer would predict after each of the `last` tokens, by probability."""
-    _checks.instance("model", model, GPT2)
-    _checks.instance("trace", trace, Trace)
-    model._require_language_head("predict tokens")
-    last = _checks.integer("last", last, 1, _MAX_LABELS)
+    checks.instance("model", model, GPT2)
+    checks.instance("trace", trace, Trace)
+    network, codec = parts(model)
+    network.require_language_head("predict tokens")
+    last = checks.integer("last", last, 1, _MAX_LABELS)
     hidden, tokens = trace.hidden[:, -last:], trace.tokens[-last:]
     likeliest, probabilities = [], []
     for states in hidden:  # a layer at a time: each has a vocabulary of logits for every token
         logits = model.logit_lens(states)
-        likeliest.append(model._text.labels(logits.argmax(axis=1)))
+        likeliest.append(codec.labels(logits.argmax(axis=1)))
         probabilities.append(ops.softmax(logits, threads=model.threads).max(axis=1))
 
     size = (max(2.4 + 0.95 * len(tokens), 6), 1.6 + 0.3 * len(hidden))

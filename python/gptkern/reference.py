@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.tokenizers import TokenizerSource
@@ -34,7 +34,7 @@ def matmul(
     a: ArrayLike, b: ArrayLike, bias: ArrayLike | None = None, *, activation: str | None = None
 ) -> _Array:
     """activation(a @ b + bias), for a (..., K), b (K, N) and bias (N,)."""
-    _checks.choice("matmul: activation", activation, (None, "gelu_tanh", "gelu"))
+    checks.choice("matmul: activation", activation, (None, "gelu_tanh", "gelu"))
     product = _float64(a) @ _float64(b)
     if bias is not None:
         product += _float64(bias)
@@ -65,7 +65,7 @@ def add_layer_norm(
 def gelu(x: ArrayLike, *, approximate: str = "tanh") -> _Array:
     """x times the chance that a standard normal is below x: exact, or as GPT-2 approximates it."""
     x = _float64(x)
-    if _checks.choice("gelu: approximate", approximate, ("tanh", "none")) == "tanh":
+    if checks.choice("gelu: approximate", approximate, ("tanh", "none")) == "tanh":
         erf: _Array = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     else:
         erf = np.vectorize(math.erf, otypes=[np.float64])(x / math.sqrt(2))
@@ -114,7 +114,7 @@ def attention(
 def linear_cross_entropy(x: ArrayLike, b: ArrayLike, targets: ArrayLike) -> _Array:
     """Each row's -log softmax(x @ b)[target]."""
     logits = matmul(x, b)
-    ids = _checks.token_ids("linear_cross_entropy: targets", targets, logits.shape[-1])
+    ids = checks.token_ids("linear_cross_entropy: targets", targets, logits.shape[-1])
     logits -= logits.max(axis=-1, keepdims=True, initial=-np.inf)
     log_total: _Array = np.log(np.exp(logits).sum(axis=-1))
     return log_total - np.take_along_axis(logits, ids[..., None], axis=-1)[..., 0]
@@ -124,7 +124,7 @@ class GPT2:
     """The model, from a `Config` and weights as `gptkern.load_weights` gives them."""
 
     def __init__(self, config: Config, weights: Mapping[str, ArrayLike]) -> None:
-        _checks.instance("config", config, Config)
+        checks.instance("config", config, Config)
         self.config = config
         self._weights = weights
         self._tokens = TokenizerSource("the weights", None)  # for ids that the config leaves open
@@ -159,9 +159,9 @@ class GPT2:
         stop_at_eos: bool = True,
     ) -> list[list[int]]:
         """Each row's greedy continuation. There is no cache: `use_cache` changes nothing."""
-        count = _checks.integer("max_new_tokens", max_new_tokens)
+        count = checks.integer("max_new_tokens", max_new_tokens)
         eos_id = self._tokens.eos_id(self.config) if stop_at_eos else None
-        prompts = _checks.token_rows("rows", rows, self.config.vocab_size)
+        prompts = checks.token_rows("rows", rows, self.config.vocab_size)
         return [self._continue(prompt.tolist(), count, eos_id) for prompt in prompts]
 
     def _continue(self, prompt: list[int], count: int, eos_id: int | None) -> list[int]:
@@ -180,7 +180,7 @@ class GPT2:
 
     def _stream(self, ids: ArrayLike) -> _Array:
         """The residual stream after the last block: (..., tokens, emb_dim)."""
-        ids = _checks.token_ids("ids", ids, self.config.vocab_size)
+        ids = checks.token_ids("ids", ids, self.config.vocab_size)
         context = self.config.context_length
         if ids.ndim not in (1, 2) or ids.shape[-1] > context:
             raise ValueError(

@@ -7,8 +7,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _checks
-from gptkern._vocabulary import END_OF_TEXT, AddedToken, Vocabulary
+from gptkern._base import checks
+from gptkern._text.vocabulary import END_OF_TEXT, AddedToken, Vocabulary
 
 __all__ = ["Tokenizer"]
 
@@ -78,7 +78,7 @@ class Tokenizer:
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of a row of ids. Bytes that make no whole character become U+FFFD."""
-        row = _checks.token_ids("ids", ids, self.vocab_size)
+        row = checks.token_ids("ids", ids, self.vocab_size)
         if row.ndim > 1:
             raise ValueError(f"ids must be one row of token ids, not of shape {row.shape}")
         token_bytes = self._vocabulary.token_bytes
@@ -86,7 +86,7 @@ class Tokenizer:
 
     def token_bytes(self, id: int) -> bytes:
         """One token's bytes."""
-        return self._vocabulary.token_bytes[_checks.integer("id", id, 0, self.vocab_size - 1)]
+        return self._vocabulary.token_bytes[checks.integer("id", id, 0, self.vocab_size - 1)]
 
     def token_text(self, id: int) -> str:
         r"""One token's text. Part of a character shows as \xNN."""
@@ -98,7 +98,7 @@ class Tokenizer:
         """Cuts a text into added tokens and the stretches between them."""
         _check_text(text)
         done = 0
-        pattern = self._added_pattern[_checks.flag("allow_special", allow_special)]
+        pattern = self._added_pattern[checks.flag("allow_special", allow_special)]
         while pattern and (match := pattern.search(text, done)):
             token = self._vocabulary.added[match.group()]
             start, end = match.span()
@@ -147,7 +147,7 @@ def _any_of(tokens: dict[str, AddedToken]) -> re.Pattern[str] | None:
 
 
 def _check_text(text: str) -> None:
-    _checks.text("text", text)
+    checks.text("text", text)
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -121,7 +121,7 @@ def test_masks_are_no_weights(write_checkpoint, tiny_config, make_weights, tiny_
 @pytest.mark.parametrize(("n_layers", "n_heads"), [(12, 12), (11, None)])
 def test_a_standard_head_count_needs_both_width_and_depth(n_layers, n_heads):
     config = Config(8, 8, 768, 1, n_layers, hidden_dim=1)
-    shapes = gptkern._shapes.tensor_shapes(config)
+    shapes = gptkern._checkpoints.shapes.tensor_shapes(config)
     state = {name: np.broadcast_to(np.float32(1), shape) for name, shape in shapes}
     if n_heads:
         assert open_state_dict(state, None, None, None).config.n_heads == n_heads

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import gptkern
-from gptkern._printable import printable
+from gptkern._base.printable import printable
 
 
 @pytest.fixture

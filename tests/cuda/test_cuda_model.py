@@ -101,7 +101,7 @@ def test_scores_after_a_shared_context_match_the_oracle(model, oracle):
     rows = [random_ids(70) + random_ids(count, seed=count) for count in (2, 3, 66)]
     lengths = np.array([len(row) for row in rows])
     windows = np.column_stack([np.cumsum(lengths) - lengths, lengths - 1, lengths - 70])
-    logprobs, *_ = model._engine.score(np.concatenate(rows).astype(np.int32), windows, None)
+    logprobs, *_ = model._network.engine.score(np.concatenate(rows).astype(np.int32), windows, None)
     logits = np.concatenate([oracle(row)[69:-1] for row in rows])
     targets = np.concatenate([row[70:] for row in rows])
     expected = np.log(reference.softmax(logits))[range(len(targets)), targets]

@@ -236,7 +236,7 @@ def logits_past_two_to_the_31():
     model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
     ids = random_ids(model.config, 43, 1024).astype(np.int32)
     logits = hollow_floats(ids.size * 50257, solid=1024 * 50257).reshape(ids.size, 50257)
-    model._engine.logits(ids.ravel(), np.full(43, 1024, np.int64), logits, last_only=False)
+    model._network.engine.logits(ids.ravel(), np.full(43, 1024, np.int64), logits, last_only=False)
     assert_same_bits(logits[:1024], model(ids[0]))
     assert_same_bits(logits[-1024:], model(ids[-1]))
 

@@ -23,7 +23,9 @@ def start(model, prompts, max_new_tokens, **changes):
         np.concatenate(prompts).astype(np.int32),
         np.array([*map(len, prompts)], np.int64),
     )
-    return model._engine.generate(ids, lengths, max_new_tokens=max_new_tokens, **options | changes)
+    return model._network.engine.generate(
+        ids, lengths, max_new_tokens=max_new_tokens, **options | changes
+    )
 
 
 def collect(generation, rows):

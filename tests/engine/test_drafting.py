@@ -40,7 +40,7 @@ def with_and_without(monkeypatch):
 
 
 def tokens_each_step(model, prompt, count, temperature=0):
-    generation = model._engine.generate(
+    generation = model._network.engine.generate(
         np.array(prompt, np.int32),
         np.array([len(prompt)]),
         max_new_tokens=count,

@@ -110,7 +110,7 @@ SLIPS = [
 
 @pytest.mark.parametrize(("call", "slip"), SLIPS)
 def test_a_slip_is_refused_and_the_engine_goes_on(call, slip, small_model):
-    engine = small_model()._engine
+    engine = small_model()._network.engine
     with pytest.raises((ValueError, TypeError)):
         call(engine, **slip)
     call(engine)

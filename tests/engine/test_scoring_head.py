@@ -43,7 +43,7 @@ def assert_follows(score, logits, targets, error):
 def score_windows(model, rows, scored, marked=None):
     lengths = np.array([len(row) for row in rows], np.int64)
     windows = np.column_stack([np.cumsum(lengths) - lengths, lengths - 1, scored])
-    return model._engine.score(np.concatenate(rows).astype(np.int32), windows, marked)
+    return model._network.engine.score(np.concatenate(rows).astype(np.int32), windows, marked)
 
 
 def assert_as_if_alone(model, rows, scored):

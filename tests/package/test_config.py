@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gptkern import Config
-from gptkern._shapes import tensor_shapes
+from gptkern._checkpoints.shapes import tensor_shapes
 
 
 def test_parameter_counts_of_gpt2():

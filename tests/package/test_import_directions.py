@@ -12,15 +12,15 @@ PACKAGE = Path(gptkern.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "__init__ integrations plots reference _corpus _stimuli",
+    "__init__ integrations plots reference _corpus _studies",
     "model",
-    "_generation _inspection _prediction _scoring",
-    "_loaded ops",
-    "_text _tables _arrays _rows _stop_strings _training_pairs _info",
+    "_generation _inspection _scoring _training",
+    "_runtime ops",
+    "_text.codec _tables",
     "_checkpoints",
-    "_shapes tokenizer",
-    "config _vocabulary",
-    "_checks _errors _extras _files _printable",
+    "tokenizer",
+    "config _text",
+    "_base",
     "_engine",
 ]
 DEPTHS = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
@@ -76,4 +76,4 @@ def test_no_imports_go_round_in_a_circle():
 
 def test_the_oracle_takes_only_checks_settings_and_files_from_the_package():
     parts = {module.partition(".")[0] for module in IMPORTS["reference"]}
-    assert parts == {"_checkpoints", "_checks", "config"}
+    assert parts == {"_base", "_checkpoints", "config"}

@@ -228,7 +228,7 @@ def engine_objects(folder):
     for kind in (_engine.Model, _engine.Generation, _engine.Packed):
         selves = {"None": lambda: None, "object": object, "unmade": partial(kind.__new__, kind)}
         selves["proxy"] = partial(
-            weakref.proxy, {_engine.Model: model._engine}.get(kind, packed._matrix)
+            weakref.proxy, {_engine.Model: model._network.engine}.get(kind, packed._matrix)
         )
         for (label, make), (name, member) in itertools.product(selves.items(), vars(kind).items()):
             if not name.startswith("_"):
@@ -236,7 +236,7 @@ def engine_objects(folder):
                 for rest in ([], [0]):
                     call = partial(lambda m, make, rest: m(make(), *rest), method, make, rest)
                     attempt(f"{kind.__name__}.{name}({label}, *{rest})", call, Exception)
-    for thing in (model, model._engine, model.tokenizer, model.stream("a"), packed):
+    for thing in (model, model._network.engine, model.tokenizer, model.stream("a"), packed):
         for duplicate in (
             copy.copy,
             copy.deepcopy,

@@ -39,14 +39,14 @@ def test_a_shared_context_gives_the_bits_of_separate_calls(real_model):
 
 
 def test_pairs_that_share_a_context_reach_the_engine_side_by_side(tiny_model, monkeypatch):
-    engine, firsts = tiny_model._engine, []
+    engine, firsts = tiny_model._network.engine, []
 
     class Recorder:
         def score(self, ids, windows, marked):
             firsts.extend(tiny_model.tokenizer.decode(ids[windows[:, 0]]))
             return engine.score(ids, windows, marked)
 
-    monkeypatch.setattr(tiny_model, "_engine", Recorder())
+    monkeypatch.setitem(vars(tiny_model._network), "engine", Recorder())
     tiny_model.loglikelihood([(f"{first} cat", end) for end in (" a", " on") for first in "xyz"])
     assert "".join(firsts) == "xxyyzz"
 

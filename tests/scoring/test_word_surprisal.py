@@ -104,14 +104,14 @@ def test_texts_that_begin_alike_get_the_bits_of_single_calls(tiny_model, shapes)
 
 def test_texts_that_begin_alike_reach_the_engine_side_by_side(tiny_model, monkeypatch):
     tiny_model.word_surprisal("The")
-    engine, scored = tiny_model._engine, []
+    engine, scored = tiny_model._network.engine, []
 
     class Recorder:
         def score(self, ids, windows, marked):
             scored.extend(windows[:, 2])
             return engine.score(ids, windows, marked)
 
-    monkeypatch.setattr(tiny_model, "_engine", Recorder())
+    monkeypatch.setitem(vars(tiny_model._network), "engine", Recorder())
     tiny_model.word_surprisal(["The cat sat on", "a", "The cat sat the", "a"])
     assert scored == [5, 5, 2]
 

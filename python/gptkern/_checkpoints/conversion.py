@@ -11,13 +11,13 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
+from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import huggingface, tokenizers
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Source, as_path
-from gptkern._errors import CheckpointError
-from gptkern._shapes import tensor_shapes
+from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern.tokenizer import Tokenizer
 
 _OWN_FILES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
@@ -40,7 +40,7 @@ def convert(
     present = [name for name in _OWN_FILES if os.path.lexists(target / name)]
     if target.exists() and not target.is_dir():
         raise NotADirectoryError(f"{target} is a file; convert writes a folder")
-    if not _checks.flag("overwrite", overwrite) and present:
+    if not checks.flag("overwrite", overwrite) and present:
         raise FileExistsError(
             f"{target} already has {present[-1]}; pass overwrite=True (--overwrite) to replace it"
         )

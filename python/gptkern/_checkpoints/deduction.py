@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.errors import NotInCheckpointError
 from gptkern._checkpoints.layout import Layout, Stored
-from gptkern._errors import NotInCheckpointError
-from gptkern._shapes import block_shapes
+from gptkern._checkpoints.shapes import block_shapes
 from gptkern.config import Config
 
 _STANDARD_HEADS = {(768, 12): 12, (1024, 24): 16, (1280, 36): 20, (1600, 48): 25}  # width, layers

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from gptkern._errors import CheckpointError
+from gptkern._base.errors import CheckpointError
 
 _MAX_TEXT_BYTES = 256 << 20
 _LFS_POINTER = b"version https://git-lfs"

@@ -7,7 +7,7 @@ model, so that happens only for a download.
 import os
 from pathlib import Path
 
-from gptkern._errors import CheckpointError
+from gptkern._base.errors import CheckpointError
 
 _TIMEOUT_SECONDS = 8
 _BUSY = (429, 500, 502, 503, 504)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gptkern import _checks
+from gptkern._base import checks
 from gptkern._checkpoints.layout import Layout
 from gptkern.config import Config
 
@@ -50,10 +50,10 @@ def layout(settings: Mapping[str, Any]) -> Layout:
     stated = {field: settings[key] for key, field in _FIELDS.items() if key in settings}
     activation = settings.get("activation_function", "gelu_new")
     stated["activation"] = _ACTIVATIONS[
-        _checks.choice("activation_function", activation, list(_ACTIVATIONS))
+        checks.choice("activation_function", activation, list(_ACTIVATIONS))
     ]
     # Only a stored head can confirm that it is tied, so True states nothing.
-    if not _checks.flag("tie_word_embeddings", settings.get("tie_word_embeddings", True)):
+    if not checks.flag("tie_word_embeddings", settings.get("tie_word_embeddings", True)):
         stated["tie_weights"] = False
     for key, field in _TOKENS.items():
         stated[field] = _token_id(key, settings)
@@ -69,8 +69,8 @@ def _token_id(key: str, settings: Mapping[str, Any]) -> int | None:
     if value is None:
         return None
     # transformers writes 50256 unless told otherwise, however small the vocabulary.
-    vocab_size = _checks.integer("vocab_size", settings.get("vocab_size", Config.vocab_size))
-    return value if 0 <= _checks.integer(key, value, -1) < vocab_size else None
+    vocab_size = checks.integer("vocab_size", settings.get("vocab_size", Config.vocab_size))
+    return value if 0 <= checks.integer(key, value, -1) < vocab_size else None
 
 
 def settings_for(config: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:

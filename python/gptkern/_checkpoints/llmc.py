@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gptkern._checkpoints.files import map_file, numpy_type
 from gptkern._checkpoints.layout import Layout, Stored
-from gptkern._shapes import Shape, block_shapes
+from gptkern._checkpoints.shapes import Shape, block_shapes
 from gptkern.config import Config
 
 _MODEL_MAGIC = 20240326

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
+from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import book, huggingface, llmc, nanogpt, pytorch
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
 from gptkern._checkpoints.deduction import infer_config
@@ -25,7 +26,6 @@ from gptkern._checkpoints.places import (
 )
 from gptkern._checkpoints.tensors import gather, weights_only, without_wrappers
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._errors import CheckpointError
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -87,9 +87,9 @@ def open_state_dict(
     tokenizer: Tokenizer | Source | None,
 ) -> Checkpoint:
     if not isinstance(mapping, Mapping):
-        raise TypeError(f"mapping must map names to tensors, not be {_checks.describe(mapping)}")
+        raise TypeError(f"mapping must map names to tensors, not be {checks.describe(mapping)}")
     if config is not None:
-        _checks.instance("config", config, Config)
+        checks.instance("config", config, Config)
     name = "the state dict"
     with reading(name):
         stored, layout = _recognise(mapping)
@@ -100,7 +100,7 @@ def open_state_dict(
 
 
 def _check_heads(n_heads: int | None) -> int | None:
-    return None if n_heads is None else _checks.integer("n_heads", n_heads, 1)
+    return None if n_heads is None else checks.integer("n_heads", n_heads, 1)
 
 
 def _check(

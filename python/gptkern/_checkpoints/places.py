@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from gptkern import _checks
+from gptkern._base import checks
+from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.hub import HubRepository
-from gptkern._errors import CheckpointError
 
 DEFAULT_MODEL = "openai-community/gpt2"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
@@ -36,7 +36,7 @@ Place = Folder | HubRepository
 def as_path(name: str, value: object, allowed: str) -> Path:
     """Refuses "", as from an unset shell variable, which Path would take for the current folder."""
     if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be {allowed}, not {_checks.describe(value)}")
+        raise TypeError(f"{name} must be {allowed}, not {checks.describe(value)}")
     if value == "":
         raise ValueError(f"{name} must be {allowed}, not an empty string")
     return Path(os.path.expanduser(value))
@@ -45,7 +45,7 @@ def as_path(name: str, value: object, allowed: str) -> Path:
 def locate(source: Source, revision: str | None = None) -> Place | Path:
     """A folder, a file, or else a hub repository if the source can be the name of one."""
     path = as_path("the source", source, "a hub name, a folder or a file")
-    if revision is not None and {"", ".."} & set(_checks.text("revision", revision).split("/")):
+    if revision is not None and {"", ".."} & set(checks.text("revision", revision).split("/")):
         raise ValueError(f"revision must be a branch, tag or commit, not {revision!r}")
     if os.path.exists(path):
         if revision is not None:

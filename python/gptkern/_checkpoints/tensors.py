@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gptkern._checkpoints.checkpoint import Deferred, Tensor
 from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._checkpoints.pytorch import to_numpy
-from gptkern._shapes import tensor_shapes
+from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern.config import Config
 
 _WRAPPERS = re.compile(r"^(_orig_mod\.|module\.|model\.|transformer\.)+")

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from gptkern._base.errors import CheckpointError, NotInCheckpointError
 from gptkern._checkpoints import nanogpt
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, as_path, locate
-from gptkern._errors import CheckpointError, NotInCheckpointError
-from gptkern._vocabulary import read_vocabulary
+from gptkern._text.vocabulary import read_vocabulary
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 

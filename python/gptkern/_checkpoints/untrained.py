@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.places import Source
+from gptkern._checkpoints.shapes import block_shapes, outer_shapes, tensor_shapes
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._shapes import block_shapes, outer_shapes, tensor_shapes
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
 
 def untrained(config: Config, seed: int, tokenizer: Tokenizer | Source | None) -> Checkpoint:
-    _checks.instance("config", config, Config)
-    weights = _InitialWeights(config, _checks.integer("seed", seed, 0, 2**64 - 1))
+    checks.instance("config", config, Config)
+    weights = _InitialWeights(config, checks.integer("seed", seed, 0, 2**64 - 1))
     return Checkpoint(config, weights, TokenizerSource.alone("a random model", config, tokenizer))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from io import TextIOWrapper
 from typing import NoReturn, cast
@@ -9,16 +10,17 @@ from typing import NoReturn, cast
 import click
 
 from gptkern import CheckpointError, __version__
+from gptkern._base.printable import printable
 from gptkern._cli.convert import convert
 from gptkern._cli.corpus import corpus
 from gptkern._cli.filter import filter_corpus
 from gptkern._cli.generate import generate
 from gptkern._cli.info import info
 from gptkern._cli.next import next_tokens
+from gptkern._cli.output import note
 from gptkern._cli.perplexity import perplexity
 from gptkern._cli.score import score
 from gptkern._cli.surprisal import surprisal
-from gptkern._printable import printable
 
 __all__ = ["main"]
 
@@ -49,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _fail("standard output is closed", 1)
     try:
         cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-        with commands.make_context("gptkern", arguments) as context:
+        with warnings.catch_warnings(), commands.make_context("gptkern", arguments) as context:
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
             commands.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as exit_:

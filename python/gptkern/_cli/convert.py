@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 import gptkern
+from gptkern._base.printable import printable
 from gptkern._cli.options import n_heads_option, revision_option, tokenizer_option
 from gptkern._cli.output import write
-from gptkern._printable import printable
 
 
 @click.command()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gptkern._base.files import check_destination
 from gptkern._cli.options import PATH, ModelSource, model_options, stride_option
 from gptkern._cli.output import counted, note, progress
 from gptkern._corpus import manifest
@@ -14,7 +15,6 @@ from gptkern._corpus.job import Job, Runner, survey_input
 from gptkern._corpus.local import LocalRunner
 from gptkern._corpus.manifest import Options
 from gptkern._corpus.rows import first_record
-from gptkern._files import check_destination
 from gptkern._scoring.windows import check_stride
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
+from gptkern._base.files import atomic, check_destination
+from gptkern._base.printable import printable
 from gptkern._cli.options import PATH
 from gptkern._cli.output import counted, note, write
 from gptkern._corpus import manifest, shards
 from gptkern._corpus.folder import Scores
-from gptkern._files import atomic, check_destination
-from gptkern._printable import printable
 
 
 @click.command("filter")

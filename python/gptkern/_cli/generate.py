@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from gptkern._base.printable import printable
 from gptkern._cli.options import ModelSource, model_options, read_text
 from gptkern._cli.output import write
-from gptkern._printable import printable
 
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 

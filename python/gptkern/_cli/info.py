@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 import gptkern
-from gptkern import _checks
+from gptkern._base import checks
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import print_facts, print_json, write
@@ -23,7 +23,7 @@ from gptkern._cli.output import print_facts, print_json, write
 def info(as_json: bool, source: ModelSource) -> None:
     """Describe this machine and, with --model, a model's shape and size."""
     machine = {"processor": _processor(), **gptkern.info()}
-    machine["threads"] = _checks.threads(source.threads)
+    machine["threads"] = checks.threads(source.threads)
     named = click.get_current_context().get_parameter_source("model") != ParameterSource.DEFAULT
     model = _describe(source) if named or source.revision else None
     if as_json:

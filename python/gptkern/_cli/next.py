@@ -5,9 +5,9 @@ import sys
 
 import click
 
+from gptkern._base.printable import quoted
 from gptkern._cli.options import ModelSource, json_option, model_options, read_text
 from gptkern._cli.output import print_json, print_table
-from gptkern._printable import quoted
 
 _BAR_WIDTH = 40
 

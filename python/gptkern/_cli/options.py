@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from gptkern import GPT2, _checks
+from gptkern import GPT2
+from gptkern._base import checks
 from gptkern._checkpoints.places import DEFAULT_MODEL
 from gptkern._tables.text_files import read_bytes
 
@@ -38,8 +39,8 @@ _MODEL_OPTIONS = (
         "--model", metavar="SOURCE", default=DEFAULT_MODEL, help="A hub name, a folder or a file."
     ),
     revision_option,
-    click.option("--dtype", type=click.Choice(_checks.DTYPES), default="float32"),
-    click.option("--device", type=click.Choice(_checks.DEVICES), default="cpu"),
+    click.option("--dtype", type=click.Choice(checks.DTYPES), default="float32"),
+    click.option("--device", type=click.Choice(checks.DEVICES), default="cpu"),
     click.option("--threads", type=int, show_default="the cores that it may use"),
     n_heads_option,
     tokenizer_option,

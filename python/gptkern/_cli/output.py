@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from gptkern._printable import printable
+from gptkern._base.printable import printable
 from gptkern._scoring.batches import by_size
 
 

@@ -11,6 +11,7 @@ from gptkern._cli.options import (
     stride_option,
 )
 from gptkern._cli.output import print_facts, print_json, progress
+from gptkern._runtime.loaded import parts
 from gptkern._scoring.perplexity import encode, score_long_row
 from gptkern._scoring.windows import check_stride
 from gptkern._tables import text_files
@@ -34,12 +35,12 @@ def perplexity(
     """Measure the perplexity of a text file. "-" is standard input."""
     name = text_files.display_name(file)
     text = text_files.decode(text_files.read_bytes(file), name, encoding)
-    model = source.load()
-    model._require_language_head("score")
-    stride = check_stride(stride, model.config.context_length)
-    row = encode(model, text, bos=not no_bos)
+    network, codec = parts(source.load())
+    network.require_language_head("score")
+    stride = check_stride(stride, network.config.context_length)
+    row = encode(codec, text, bos=not no_bos)
     with progress("Scoring", len(row) - 1) as advance:
-        totals = score_long_row(model, row, stride, advance)
+        totals = score_long_row(network, codec, row, stride, advance)
     if as_json:
         print_json(totals._asdict())
         return

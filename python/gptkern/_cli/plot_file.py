@@ -3,8 +3,8 @@
 import warnings
 from pathlib import Path
 
-from gptkern._extras import extra
-from gptkern._files import atomic
+from gptkern._base.extras import extra
+from gptkern._base.files import atomic
 
 with extra("plots", "a plot"):
     from matplotlib.figure import Figure

@@ -2,6 +2,7 @@
 
 import click
 
+from gptkern._base.printable import quoted
 from gptkern._cli.options import (
     ModelSource,
     json_option,
@@ -11,7 +12,6 @@ from gptkern._cli.options import (
     stride_option,
 )
 from gptkern._cli.output import print_facts, print_json, print_table, write
-from gptkern._printable import quoted
 
 
 @click.command()

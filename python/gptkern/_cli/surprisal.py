@@ -8,14 +8,15 @@ from pathlib import Path
 import click
 
 from gptkern import _tables
+from gptkern._base.files import atomic, check_destination
+from gptkern._base.printable import printable
 from gptkern._cli.options import PATH, ModelSource, encoding_option, json_option, model_options
 from gptkern._cli.output import counted, note, progress, write
-from gptkern._files import atomic, check_destination
-from gptkern._printable import printable
+from gptkern._runtime.loaded import parts
 from gptkern._scoring.words import Word, word_surprisal
-from gptkern._stimuli.cautions import cautions
-from gptkern._stimuli.results import ResultLayout
-from gptkern._stimuli.texts import Stimulus, assemble, only_text_column, text_of
+from gptkern._studies.cautions import cautions
+from gptkern._studies.results import ResultLayout
+from gptkern._studies.texts import Stimulus, assemble, only_text_column, text_of
 from gptkern._tables.table import Table
 
 
@@ -91,7 +92,7 @@ def surprisal(
         check_destination(path, [Path(file)])
     if plot:
         from gptkern._cli import plot_file
-        from gptkern._stimuli.plot import by_word
+        from gptkern._studies.plot import by_word
 
         plot_file.check_name(plot)
 
@@ -114,7 +115,7 @@ def surprisal(
 
     model, texts = source.load(), list(map(text_of, stimuli))
     with progress("Scoring", sum(map(len, texts))) as advance:
-        scores = word_surprisal(model, texts, advance)
+        scores = word_surprisal(*parts(model), texts, advance)
 
     rows = layout.rows(stimuli, scores)
     if output:

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
+from gptkern._base.extras import extra
 from gptkern._corpus import manifest
 from gptkern._corpus.local import LocalRunner
 from gptkern._corpus.rows import Part, score_part
-from gptkern._extras import extra
 
 with extra("dask", "--scheduler"):
     import distributed
@@ -107,4 +107,4 @@ def _score(
             f"the worker {distributed.get_worker().address} finds another model at {model.source} "
             "than the job began with; give every worker the same files"
         )
-    return score_part(runner.model, part, options)
+    return score_part(runner.network, runner.codec, part, options)

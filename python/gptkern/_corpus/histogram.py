@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gptkern._extras import extra
+from gptkern._base.extras import extra
 
 with extra("plots", "a plot"):
     from matplotlib.figure import Figure

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from gptkern._base.files import atomic
 from gptkern._corpus import manifest, shards
 from gptkern._corpus.manifest import Input, Manifest, Model, Options
 from gptkern._corpus.rows import Part
-from gptkern._files import atomic
 
 
 class Runner(Protocol):

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gptkern import _checks
+from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.shapes import attention_scales
 from gptkern._corpus import manifest
 from gptkern._corpus.rows import Part, score_part
-from gptkern._loaded import LoadedModel
-from gptkern._shapes import attention_scales
+from gptkern._runtime.network import Network
+from gptkern._text.codec import TextCodec
 
 
 class LocalRunner:
@@ -27,25 +28,29 @@ class LocalRunner:
         tokenizer: str | None,
     ) -> None:
         checkpoint = open_checkpoint(model, revision, n_heads, tokenizer)
-        self.model = LoadedModel(checkpoint, dtype, device, _checks.threads(threads))
-        self.model._require_language_head("score")
+        self.codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
+        self.network = Network.load(checkpoint, dtype, device, checks.threads(threads))
+        self.network.require_language_head("score")
         self._record = manifest.Model(
-            model, revision, _digest(checkpoint, self.model), dtype, device
+            model, revision, _digest(checkpoint, self.codec), dtype, device
         )
 
     def describe(self) -> tuple[manifest.Model, int]:
-        return self._record, self.model.config.context_length
+        return self._record, self.network.config.context_length
 
     def score(
         self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
-        return ((part.name, score_part(self.model, part, options, advance)) for part in parts)
+        return (
+            (part.name, score_part(self.network, self.codec, part, options, advance))
+            for part in parts
+        )
 
 
-def _digest(checkpoint: Checkpoint, model: LoadedModel) -> str:
+def _digest(checkpoint: Checkpoint, codec: TextCodec) -> str:
     """Of all that decides the scores. Manifests store it, so what goes in may never change."""
-    config, tokenizer = model.config, model.tokenizer
-    start_id = model._text.start_id("a document is scored after one")
+    config, tokenizer = checkpoint.config, codec.tokenizer
+    start_id = codec.start_id("a document is scored after one")
     scales = [f"{scale:.6g}" for scale in attention_scales(config)]
     settings = [config.n_heads, config.eps, config.activation, scales, start_id]
     tokens = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]

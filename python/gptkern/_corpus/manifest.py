@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-from gptkern._files import atomic
+from gptkern._base.files import atomic
 
 NAME = "manifest.json"
 _FORMAT = "gptkern-corpus"

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from gptkern._corpus.manifest import Options
 from gptkern._corpus.shards import MAX_LINE_BYTES, read_lines
-from gptkern._loaded import LoadedModel
+from gptkern._runtime.network import Network
 from gptkern._scoring import perplexity
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
-from gptkern._scoring.score import score_rows
+from gptkern._scoring.windows import score_rows
 from gptkern._tables import typed_json
 from gptkern._tables.table import listing
+from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,21 @@ class _Document(NamedTuple):
 
 
 def score_part(
-    model: LoadedModel,
+    network: Network,
+    codec: TextCodec,
     part: Part,
     options: Options,
     advance: Callable[[int], None] = lambda _: None,
 ) -> bytes:
     """The content of the part's file. `advance` hears how many bytes of input are done."""
     numbered = enumerate(part.lines, part.first_line)
-    documents = (_read(model, number, line, options) for number, line in numbered)
+    documents = (_read(codec, number, line, options) for number, line in numbered)
     output = []
     for batch in by_size(documents, lambda document: len(document.row) + 1, BATCH_TOKENS):
-        scores = score_rows(model, [document.row for document in batch], options.stride)
+        scores = score_rows(network, [document.row for document in batch], options.stride)
         for document, score in zip(batch, scores, strict=True):
             nats = -float(score.logprobs.sum(dtype=np.float64))
-            totals = perplexity.totals(model, document.row, nats)._asdict()
+            totals = perplexity.totals(codec, document.row, nats)._asdict()
             if document.error:
                 totals = dict.fromkeys(totals)
             place = {"file": part.file, "line": document.line, "id": document.id}
@@ -82,14 +84,14 @@ def _text_of(record: dict[str, object], field: str) -> str:
     return text
 
 
-def _read(model: LoadedModel, number: int, line: bytes, options: Options) -> _Document:
+def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Document:
     identifier = None
     try:
         record = _parse(line)
         typed_json.dumps([record.get(options.id_field)])  # refuses one that is nested too deep
         identifier = record.get(options.id_field)
         text = _text_of(record, options.field)
-        row = perplexity.encode(model, text, bos=True, max_tokens=options.max_tokens)
+        row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
     except ValueError as error:
         return _Document(number, identifier, np.zeros(0, np.int32), str(error))
     return _Document(number, identifier, row, None)

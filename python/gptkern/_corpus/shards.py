@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
-from gptkern._extras import extra
+from gptkern._base.extras import extra
 from gptkern._scoring.batches import by_size
 
 # Part boundaries follow from this limit, so it is part of the stored format.

@@ -1,17 +1,15 @@
 """Scores each token of texts or of rows of ids."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks
-from gptkern._loaded import LoadedModel
-from gptkern._rows import end_to_end
-from gptkern._scoring.windows import check_stride, plan_windows
+from gptkern._base import checks
+from gptkern._runtime.network import Network
+from gptkern._scoring.windows import RowScores, score_rows
+from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,56 +48,34 @@ class Score:
         return html_fragment(self.tokens, self.bits)
 
 
-class RowScores(NamedTuple):
-    """The engine's results for every id of a row but the first, in nats."""
-
-    logprobs: NDArray[np.float32]
-    ranks: NDArray[np.int32]
-    entropy: NDArray[np.float32]
-    marked: NDArray[np.float32]
-
-
-def score_texts(model: LoadedModel, texts: list[str], bos: bool, stride: int | None) -> list[Score]:
-    start = [model._text.start_id("pass bos=False")] if _checks.flag("bos", bos) else []
-    encoded = [model.tokenizer.encode_with_offsets(text) for text in texts]
-    rows = [model._text.checked(start + ids) for ids, _ in encoded]
-    results = score_rows(model, rows, stride)
+def score_texts(
+    network: Network,
+    codec: TextCodec,
+    texts: list[str],
+    bos: bool,
+    stride: int | None,
+    allow_special: bool,
+) -> list[Score]:
+    start = [codec.start_id("pass bos=False")] if checks.flag("bos", bos) else []
+    encoded = [
+        codec.tokenizer.encode_with_offsets(text, allow_special=allow_special) for text in texts
+    ]
+    rows = [codec.checked(start + ids) for ids, _ in encoded]
+    results = score_rows(network, rows, stride)
     return [
-        _summarise(model, row, scores, offsets if bos else offsets[1:])
+        _summarise(codec, row, scores, offsets if bos else offsets[1:])
         for row, scores, (_, offsets) in zip(rows, results, encoded, strict=True)
     ]
 
 
-def score_ids(model: LoadedModel, rows: object, stride: int | None) -> list[Score]:
-    checked = _checks.token_rows("rows", rows, model.config.vocab_size)
-    results = score_rows(model, checked, stride)
-    return [_summarise(model, *pair, None) for pair in zip(checked, results, strict=True)]
-
-
-def score_rows(
-    model: LoadedModel,
-    rows: Sequence[NDArray[np.int32]],
-    stride: int | None,
-    marked: NDArray[np.bool_] | None = None,
-) -> list[RowScores]:
-    """Scores checked rows of any lengths in one call to the engine."""
-    model._require_language_head("score")
-    context_length = model.config.context_length
-    stride = check_stride(stride, context_length)
-    plans = [np.empty((0, 3), np.int64)]
-    kept = []
-    n_ids = n_scored = 0
-    for row in rows:
-        plans.append(plan_windows(len(row), context_length, stride) + np.array([n_ids, 0, 0]))
-        kept.append(slice(n_scored, n_scored + len(row[1:])))
-        n_ids, n_scored = n_ids + len(row), kept[-1].stop
-    ids, _ = end_to_end(rows)
-    logprobs, ranks, entropy, mass = model._engine.score(ids, np.concatenate(plans), marked)
-    return [RowScores(logprobs[part], ranks[part], entropy[part], mass[part]) for part in kept]
+def score_ids(network: Network, codec: TextCodec, rows: object, stride: int | None) -> list[Score]:
+    checked = checks.token_rows("rows", rows, network.config.vocab_size)
+    results = score_rows(network, checked, stride)
+    return [_summarise(codec, *pair, None) for pair in zip(checked, results, strict=True)]
 
 
 def _summarise(
-    model: LoadedModel, row: NDArray[np.int32], scores: RowScores, offsets: NDArray[np.int64] | None
+    codec: TextCodec, row: NDArray[np.int32], scores: RowScores, offsets: NDArray[np.int64] | None
 ) -> Score:
     ids = row[1:]
     loss = -float(scores.logprobs.mean(dtype=np.float64)) if len(ids) else math.nan
@@ -107,7 +83,7 @@ def _summarise(
         perplexity = float(np.exp(loss))
     return Score(
         ids=ids,
-        tokens=model._text.labels(ids),
+        tokens=codec.labels(ids),
         logprobs=scores.logprobs,
         bits=(0 - scores.logprobs) / math.log(2),  # negation would make -0.0 of a certain token
         ranks=scores.ranks,

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from rich.style import Style
 from rich.text import Text
 
-from gptkern._printable import printable
+from gptkern._base.printable import printable
 
 # A text as the pieces that were scored, each with the space before it, and their bits.
 Shaded: TypeAlias = tuple[Sequence[str], Iterable[float]]

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._loaded import LoadedModel
+from gptkern._runtime.network import Network
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
-from gptkern._scoring.score import RowScores, score_rows
+from gptkern._scoring.windows import RowScores, score_rows
+from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True)
@@ -37,35 +38,38 @@ class _Boundaries(NamedTuple):
 
 
 _NO_START = "a first word's surprisal is measured after one"
-_boundaries: WeakKeyDictionary[LoadedModel, _Boundaries] = WeakKeyDictionary()
+_boundaries: WeakKeyDictionary[Network, _Boundaries] = WeakKeyDictionary()
 
 
 def word_surprisal(
-    model: LoadedModel, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None
+    network: Network,
+    codec: TextCodec,
+    texts: Sequence[str],
+    advance: Callable[[int], None] = lambda _: None,
 ) -> list[list[Word]]:
     """Each text's words. `advance` hears how many of the texts' characters are done."""
-    model._require_language_head("score")
+    network.require_language_head("score")
     # A text that repeats, as it does for each participant of an experiment, is run once.
     # Sorting brings together those that begin alike, as the conditions of an item do.
     counts = Counter(texts)
     known: dict[str, list[Word]] = {}
     for batch in by_size(sorted(counts), len, BATCH_CHARACTERS):
-        known.update(zip(batch, _score(model, batch), strict=True))
+        known.update(zip(batch, _score(network, codec, batch), strict=True))
         advance(sum(len(text) * counts[text] for text in batch))
     return [list(known[text]) for text in texts]
 
 
-def _score(model: LoadedModel, texts: list[str]) -> Iterator[list[Word]]:
-    start = np.array([model._text.start_id(_NO_START)], np.int32)
+def _score(network: Network, codec: TextCodec, texts: list[str]) -> Iterator[list[Word]]:
+    start = np.array([codec.start_id(_NO_START)], np.int32)
     words = [text.split() for text in texts]
     tokens = [
-        [model._text.encode(f" {word}" if index else word) for index, word in enumerate(text)]
+        [codec.encode(f" {word}" if index else word) for index, word in enumerate(text)]
         for text in words
     ]
     # Whether the last word ends is read from the prediction after it, which needs some target.
     rows = [np.concatenate([start, *text, start]) if text else start for text in tokens]
-    boundaries = _find_boundaries(model)
-    scores = score_rows(model, rows, None, boundaries.marked)
+    boundaries = _find_boundaries(network, codec)
+    scores = score_rows(network, rows, None, boundaries.marked)
     for text, ids, score in zip(words, tokens, scores, strict=True):
         # Some tokenizers put a space before the first word too, which makes it like any other.
         if text and not boundaries.marked[ids[0][0]]:
@@ -86,15 +90,15 @@ def _sum_by_word(words: list[str], counts: list[int], scores: RowScores) -> list
     ]
 
 
-def _find_boundaries(model: LoadedModel) -> _Boundaries:
-    if model not in _boundaries:
-        tokenizer = model.tokenizer
-        marked = np.zeros(model.config.vocab_size, bool)
+def _find_boundaries(network: Network, codec: TextCodec) -> _Boundaries:
+    if network not in _boundaries:
+        tokenizer = codec.tokenizer
+        marked = np.zeros(network.config.vocab_size, bool)
         for token in range(min(tokenizer.vocab_size, len(marked))):
             marked[token] = tokenizer.token_bytes(token).startswith(b" ")
-        row = np.full(2, model._text.start_id(), np.int32)
-        opening = float(score_rows(model, [row], 1, ~marked)[0].marked[0])
-        if model._text.eos_id is not None:
-            marked[model._text.eos_id] = True
-        _boundaries[model] = _Boundaries(marked, opening)
-    return _boundaries[model]
+        row = np.full(2, codec.start_id(), np.int32)
+        opening = float(score_rows(network, [row], 1, ~marked)[0].marked[0])
+        if codec.eos_id is not None:
+            marked[codec.eos_id] = True
+        _boundaries[network] = _Boundaries(marked, opening)
+    return _boundaries[network]

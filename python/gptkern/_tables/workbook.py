@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, BinaryIO
 
-from gptkern._extras import extra
+from gptkern._base.extras import extra
 from gptkern._tables import table
 from gptkern._tables.table import Row, Table, cell_text, fold, listing
 from gptkern._tables.text_files import MAX_BYTES

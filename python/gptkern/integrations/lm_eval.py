@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gptkern._extras import extra
+from gptkern._base.extras import extra
+from gptkern._runtime.loaded import parts
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
 from gptkern._scoring.likelihood import loglikelihood_ids
 from gptkern.model import GPT2
@@ -54,7 +55,8 @@ class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
         elif options or pretrained:
             names = ", ".join(options) or "pretrained"
             raise TypeError(f"{names} must go with a source; the model given is already loaded")
-        model_or_source._require_language_head("run a benchmark")
+        self._network, self._codec = parts(model_or_source)
+        self._network.require_language_head("run a benchmark")
         self.model = model_or_source
 
     def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
@@ -81,16 +83,16 @@ class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
         return answers
 
     def _rolling(self, batch: list[tuple[str]]) -> list[float]:
-        start, length = self.model._text.start_id(), self.model.config.context_length
+        start, length = self._codec.start_id(), self.model.config.context_length
         owners, pairs = [], []
         for index, (text,) in enumerate(batch):
-            ids = self.model._text.encode(text).tolist()
+            ids = self._codec.encode(text).tolist()
             for window in get_rolling_token_windows(ids, start, length, context_len=1):
                 context, continuation = make_disjoint_window(window)
                 pairs.append((np.array(context, np.int32), np.array(continuation, np.int32)))
                 owners.append(index)
         sums = [0.0] * len(batch)
-        for index, (nats, _) in zip(owners, loglikelihood_ids(self.model, pairs), strict=True):
+        for index, (nats, _) in zip(owners, loglikelihood_ids(self._network, pairs), strict=True):
             sums[index] += nats
         return sums
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern import _checks, _engine
-from gptkern._loaded import LoadedModel
-from gptkern._rows import end_to_end
-from gptkern._stop_strings import Continuation
+from gptkern import _engine
+from gptkern._base import checks
+from gptkern._runtime.network import Network
+from gptkern._runtime.rows import end_to_end
+from gptkern._text.codec import TextCodec
+from gptkern._text.stop_strings import Continuation
 from gptkern.tokenizer import Tokenizer
 
 Seed = int | Iterable[int] | None
@@ -32,30 +34,46 @@ class Request:
     seed: Seed
 
 
-def generate_ids(model: LoadedModel, rows: object, request: Request) -> list[list[int]]:
-    vocab_size = model.config.vocab_size
-    return _start(model, _checks.token_rows("rows", rows, vocab_size), vocab_size, request).finish()
+def generate_ids(
+    network: Network, codec: TextCodec, rows: object, request: Request
+) -> list[list[int]]:
+    vocab_size = network.config.vocab_size
+    return _start(
+        network, codec, checks.token_rows("rows", rows, vocab_size), vocab_size, request
+    ).finish()
 
 
 def generate_texts(
-    model: LoadedModel, prompts: list[str], request: Request, stop: Stop
+    network: Network,
+    codec: TextCodec,
+    prompts: list[str],
+    request: Request,
+    stop: Stop,
+    allow_special: bool,
 ) -> list[str]:
     stops = _check_stops(stop)
-    generation = _start_on_texts(model, prompts, request)
+    generation = _start_on_texts(network, codec, prompts, request, allow_special)
     if not stops:
-        return [model.tokenizer.decode(row) for row in generation.finish()]
+        return [codec.tokenizer.decode(row) for row in generation.finish()]
     pieces: list[list[str]] = [[] for _ in prompts]
-    for row, piece in _pieces(generation, model.tokenizer, len(prompts), stops):
+    for row, piece in _pieces(generation, codec.tokenizer, len(prompts), stops):
         pieces[row].append(piece)
     return ["".join(row) for row in pieces]
 
 
-def stream(model: LoadedModel, prompt: str, request: Request, stop: Stop) -> Iterator[str]:
+def stream(
+    network: Network,
+    codec: TextCodec,
+    prompt: str,
+    request: Request,
+    stop: Stop,
+    allow_special: bool,
+) -> Iterator[str]:
     """Not itself a generator, so that a wrong argument fails at the call."""
-    prompt = _checks.text("prompt", prompt)
+    prompt = checks.text("prompt", prompt)
     stops = _check_stops(stop)
-    generation = _start_on_texts(model, [prompt], request)
-    return (piece for _, piece in _pieces(generation, model.tokenizer, 1, stops) if piece)
+    generation = _start_on_texts(network, codec, [prompt], request, allow_special)
+    return (piece for _, piece in _pieces(generation, codec.tokenizer, 1, stops) if piece)
 
 
 def _pieces(
@@ -71,21 +89,27 @@ def _pieces(
         yield row, text.add(b"", last=True)
 
 
-def _start_on_texts(model: LoadedModel, prompts: list[str], request: Request) -> _engine.Generation:
-    rows = [model._text.encode(prompt) for prompt in prompts]
-    return _start(model, rows, model._text.n_choices, request)
+def _start_on_texts(
+    network: Network, codec: TextCodec, prompts: list[str], request: Request, allow_special: bool
+) -> _engine.Generation:
+    rows = [codec.encode(prompt, allow_special) for prompt in prompts]
+    return _start(network, codec, rows, codec.n_choices, request)
 
 
 def _start(
-    model: LoadedModel, rows: Sequence[NDArray[np.int32]], n_choices: int, request: Request
+    network: Network,
+    codec: TextCodec,
+    rows: Sequence[NDArray[np.int32]],
+    n_choices: int,
+    request: Request,
 ) -> _engine.Generation:
-    model._require_language_head("generate")
+    network.require_language_head("generate")
     temperature, top_k, top_p = _check_sampling(request)
-    return model._engine.generate(
-        *end_to_end([model._text.or_start(row) for row in rows]),
-        max_new_tokens=_checks.integer("max_new_tokens", request.max_new_tokens),
-        use_cache=_checks.flag("use_cache", request.use_cache),
-        eos_id=model._text.eos_id if _checks.flag("stop_at_eos", request.stop_at_eos) else None,
+    return network.engine.generate(
+        *end_to_end([codec.or_start(row) for row in rows]),
+        max_new_tokens=checks.integer("max_new_tokens", request.max_new_tokens),
+        use_cache=checks.flag("use_cache", request.use_cache),
+        eos_id=codec.eos_id if checks.flag("stop_at_eos", request.stop_at_eos) else None,
         n_choices=n_choices,
         temperature=temperature,
         top_k=min(top_k, n_choices),
@@ -96,9 +120,9 @@ def _start(
 
 def _check_sampling(request: Request) -> tuple[float, int, float]:
     """Temperature, top_k and top_p as the engine takes them: 0 and 1 turn the last two off."""
-    temperature = _checks.number("temperature", request.temperature, 0)
-    top_k = 0 if request.top_k is None else _checks.integer("top_k", request.top_k, 1)
-    top_p = 1.0 if request.top_p is None else _checks.number("top_p", request.top_p, 0, 1)
+    temperature = checks.number("temperature", request.temperature, 0)
+    top_k = 0 if request.top_k is None else checks.integer("top_k", request.top_k, 1)
+    top_p = 1.0 if request.top_p is None else checks.number("top_p", request.top_p, 0, 1)
     if top_p == 0:
         raise ValueError("top_p must be above 0 and at most 1, not 0")
     for name, value in (("top_k", request.top_k), ("top_p", request.top_p)):
@@ -114,8 +138,8 @@ def _check_seeds(seed: Seed, n_rows: int) -> NDArray[np.uint64]:
     if seed is None:
         return np.frombuffer(os.urandom(8 * n_rows), np.uint64).copy()
     if isinstance(seed, str | bytes) or not np.iterable(seed):
-        return np.full(n_rows, _checks.integer("seed", seed, 0, 2**64 - 1), np.uint64)
-    seeds = [_checks.integer(f"seed[{row}]", one, 0, 2**64 - 1) for row, one in enumerate(seed)]
+        return np.full(n_rows, checks.integer("seed", seed, 0, 2**64 - 1), np.uint64)
+    seeds = [checks.integer(f"seed[{row}]", one, 0, 2**64 - 1) for row, one in enumerate(seed)]
     if len(seeds) != n_rows:
         raise ValueError(
             f"seed must be one integer, or one for each of the {n_rows} rows, not {len(seeds)}"
@@ -124,7 +148,7 @@ def _check_seeds(seed: Seed, n_rows: int) -> NDArray[np.uint64]:
 
 
 def _check_stops(stop: Stop) -> list[str]:
-    stops = [] if stop is None else _checks.texts("stop", stop)
+    stops = [] if stop is None else checks.texts("stop", stop)
     if "" in stops:
         raise ValueError("stop must not hold an empty string, which would match at once")
     return stops

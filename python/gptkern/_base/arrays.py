@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
 
 Floats: TypeAlias = NDArray[np.float32]
 Shape: TypeAlias = tuple[int, ...]
@@ -18,9 +18,9 @@ def real(name: str, value: ArrayLike, axes: int = 0) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except ValueError:
-        raise ValueError(f"{name} must be rectangular, not {_checks.describe(value)}") from None
+        raise ValueError(f"{name} must be rectangular, not {checks.describe(value)}") from None
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
-        found = array.dtype if isinstance(value, np.ndarray) else _checks.describe(value)
+        found = array.dtype if isinstance(value, np.ndarray) else checks.describe(value)
         raise TypeError(f"{name} must be an array of real numbers, not {found}")
     if array.ndim < axes:
         raise ValueError(f"{name} has shape {array.shape}; it should have {axes} or more axes")
@@ -91,7 +91,7 @@ def _overlaps(out: Floats, inputs: Iterable[NDArray[Any] | None]) -> bool:
 
 def _check_out(name: str, out: object, shape: Shape) -> None:
     if not isinstance(out, np.ndarray) or out.dtype != np.float32:
-        found = out.dtype if isinstance(out, np.ndarray) else _checks.describe(out)
+        found = out.dtype if isinstance(out, np.ndarray) else checks.describe(out)
         raise TypeError(f"{name} must be a float32 array, not {found}")
     if out.shape != shape:
         raise ValueError(f"{name} has shape {out.shape} but the result has shape {shape}")

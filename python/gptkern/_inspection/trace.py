@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _arrays, _checks, ops
-from gptkern._loaded import LoadedModel
-from gptkern._shapes import attention_scales
+from gptkern import ops
+from gptkern._base import arrays, checks
+from gptkern._checkpoints.shapes import attention_scales
+from gptkern._runtime.network import Network
+from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,34 +32,34 @@ class Trace:
         return f"<gptkern.Trace of {len(self.tokens):,} tokens: {shapes}>"
 
 
-def inspect(model: LoadedModel, ids: ArrayLike) -> Trace:
-    config = model.config
-    row = _checks.token_ids("ids", ids, config.vocab_size)
+def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
+    config = network.config
+    row = checks.token_ids("ids", ids, config.vocab_size)
     if row.ndim != 1 or not row.size:
         raise ValueError(f"ids must be one row of at least one id, not of shape {row.shape}")
     n_tokens = len(row)
-    _checks.require_fit("ids", n_tokens, config.context_length)
+    checks.require_fit("ids", n_tokens, config.context_length)
     hidden = np.empty((config.n_layers + 1, n_tokens, config.emb_dim), np.float32)
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
     qkv = np.empty((config.n_layers, n_tokens, 3 * config.emb_dim), np.float32)
-    model._engine.trace(row, hidden, qkv)
+    network.engine.trace(row, hidden, qkv)
 
     # The attention kernel never stores its weights, so they are rebuilt from its queries and keys.
     future = ~np.tri(n_tokens, dtype=bool)
     for layer, scale in enumerate(attention_scales(config)):
         queries, keys, _ = qkv[layer].reshape(n_tokens, 3, config.n_heads, -1).transpose(1, 2, 0, 3)
         for head in range(config.n_heads):
-            scores = ops.matmul(queries[head] * scale, keys[head].T, threads=model.threads)
+            scores = ops.matmul(queries[head] * scale, keys[head].T, threads=network.threads)
             scores[future] = -np.inf
-            ops.softmax(scores, out=attention[layer, head], threads=model.threads)
-    return Trace(hidden, attention, model._text.labels(row))
+            ops.softmax(scores, out=attention[layer, head], threads=network.threads)
+    return Trace(hidden, attention, codec.labels(row))
 
 
-def logit_lens(model: LoadedModel, hidden: ArrayLike) -> NDArray[np.float32]:
-    width, n_outputs = model.config.emb_dim, model._engine.n_outputs
-    states = _arrays.floats("hidden", hidden)
+def logit_lens(network: Network, hidden: ArrayLike) -> NDArray[np.float32]:
+    width, n_outputs = network.config.emb_dim, network.engine.n_outputs
+    states = arrays.floats("hidden", hidden)
     if states.shape[-1:] != (width,):
         raise ValueError(f"hidden must have the shape (..., {width}), not {states.shape}")
     out = np.empty((*states.shape[:-1], n_outputs), np.float32)
-    model._engine.project(_arrays.rows(states), _arrays.rows(out))
+    network.engine.project(arrays.rows(states), arrays.rows(out))
     return out

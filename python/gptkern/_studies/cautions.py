@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gptkern._stimuli.texts import Stimulus
+from gptkern._studies.texts import Stimulus
 from gptkern._tables.table import Row, Table, cell_text
 
 # Each with what to say of a row that has it. Word processors and web pages leave the first two.

@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._errors import CheckpointError
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -34,8 +34,8 @@ class TextCodec:
             raise ValueError(f"this model has no start token; {otherwise}")
         return bos_id
 
-    def encode(self, text: str) -> NDArray[np.int32]:
-        return self.checked(self.tokenizer.encode(text))
+    def encode(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
+        return self.checked(self.tokenizer.encode(text, allow_special=allow_special))
 
     def checked(self, ids: list[int]) -> NDArray[np.int32]:
         """The tokenizer's ids as the engine takes them."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gptkern._scoring.words import Word
-from gptkern._stimuli.texts import Region, Stimulus
+from gptkern._studies.texts import Region, Stimulus
 from gptkern._tables.table import cell_text, fold
 
 _OWN_COLUMNS = (

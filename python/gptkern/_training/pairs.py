@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from gptkern import _checks
+from gptkern._base import checks
 
 
 def windows(
@@ -15,9 +15,9 @@ def windows(
     Both are (n, context_length). Windows start `stride` apart, and one that lacks its last target
     is dropped. The arrays are read-only views of one copy of `ids`, so overlap costs no memory.
     """
-    row = _checks.token_ids("ids", ids, 2**31).astype(np.int64)
-    context_length = _checks.integer("context_length", context_length, 1, 2**31 - 1)
-    stride = _checks.integer("stride", stride, 1)
+    row = checks.token_ids("ids", ids, 2**31).astype(np.int64)
+    context_length = checks.integer("context_length", context_length, 1, 2**31 - 1)
+    stride = checks.integer("stride", stride, 1)
     if row.ndim != 1:
         raise ValueError(f"ids must be one row of token ids, not of shape {row.shape}")
     if len(row) > context_length:

@@ -1,64 +1,35 @@
-"""A checkpoint in the engine: what generation, scoring and inspection work on."""
+"""A checkpoint's weights in the engine: what generation, scoring and inspection run."""
 
 import os
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _engine
 from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._shapes import attention_scales
-from gptkern._text import TextCodec
+from gptkern._checkpoints.shapes import attention_scales
 from gptkern.config import Config
-from gptkern.tokenizer import Tokenizer
 
 _CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
 
 
-class LoadedModel:
-    """The state of a `GPT2`, without its methods. Its underscored names are the package's own."""
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The half of a model that works on ids. `TextCodec` is the other half."""
 
-    def __init__(
-        self,
-        checkpoint: Checkpoint | None = None,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int = 1,
-        /,
-    ) -> None:
-        if not isinstance(checkpoint, Checkpoint):
-            raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
-        self._config = checkpoint.config
-        self._dtype, self._device, self._threads = dtype, device, threads
-        self._text = TextCodec(checkpoint.config, checkpoint.tokenizer)
-        self._engine = _pack(checkpoint, dtype, device, threads)
+    config: Config
+    dtype: str
+    device: str
+    threads: int
+    engine: _engine.Model
 
-    @property
-    def config(self) -> Config:
-        """Its sizes and options."""
-        return self._config
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> "Network":
+        engine = _pack(checkpoint, dtype, device, threads)
+        return cls(checkpoint.config, dtype, device, threads, engine)
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        """Built, and downloaded if need be, when first asked for."""
-        return self._text.tokenizer
-
-    @property
-    def dtype(self) -> str:
-        """The precision of its weights."""
-        return self._dtype
-
-    @property
-    def device(self) -> str:
-        """Where it runs."""
-        return self._device
-
-    @property
-    def threads(self) -> int:
-        """How many threads a call runs on."""
-        return self._threads
-
-    def _require_language_head(self, action: str) -> None:
+    def require_language_head(self, action: str) -> None:
         if self.config.n_classes is not None:
             raise ValueError(f"this model has a class head, so it cannot {action}; use classify")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gptkern._extras import extra
-from gptkern._printable import printable
+from gptkern._base.extras import extra
+from gptkern._base.printable import printable
 from gptkern._scoring.shading import colour
 from gptkern._scoring.words import Word
 

@@ -1,0 +1,1 @@
+"""What every subject uses: checks of arguments, errors, files and safe printing."""

@@ -1,0 +1,1 @@
+"""What comes next: logits, likely tokens and whole continuations."""
