@@ -25,6 +25,16 @@ Tensor = NDArray[Any] | Deferred
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a model came from, for a record that lets others load the same one."""
+
+    source: str  # a hub name or a path, down to any subfolder or file; or "a random model"
+    commit: str | None = None  # of a hub model
+    adapter: str | None = None
+    adapter_commit: str | None = None
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """A checked model. Its tensors are those of `tensor_shapes(config)`, in any float type."""
 
@@ -32,6 +42,7 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     tokenizer: TokenizerSource
     settings: Mapping[str, Any] = field(default_factory=dict)  # config.json, if there was one
+    origin: Origin = Origin("a state dict")
 
     def weights(self) -> dict[str, NDArray[np.float32]]:
         """Copies of the tensors, which outlast the file."""

@@ -5,7 +5,8 @@ model, so that happens only for a download.
 """
 
 import os
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 from gptkern._base.errors import CheckpointError
 
@@ -18,21 +19,29 @@ _USE_A_FOLDER = (
 
 
 class HubRepository:
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, revision: str | None, subfolder: str = "") -> None:
         from huggingface_hub import constants
 
         self.name = name
         self.revision = revision or "main"
+        self.subfolder = subfolder
         self.went_online = False
         self._cache = Path(constants.HF_HUB_CACHE)
         self._folder = self._cache / f"models--{name.replace('/', '--')}"
 
     def __str__(self) -> str:
-        return self.name
+        return f"{self.name}/{self.subfolder}" if self.subfolder else self.name
+
+    @property
+    def commit(self) -> str | None:
+        """The commit that its files come from, once one of them is cached."""
+        commit = self._commit()
+        return commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None
 
     def find(self, *names: str, download: bool = True) -> Path | None:
         """The first of these files that is cached, or else the first that the hub has."""
         commit = self._commit()
+        names = tuple(str(PurePosixPath(self.subfolder, name)) for name in names)
         for name in names:
             if os.path.isfile(path := self._folder / "snapshots" / commit / name):
                 return path

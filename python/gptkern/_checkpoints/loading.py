@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import book, huggingface, llmc, nanogpt, pytorch
-from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin, Tensor
 from gptkern._checkpoints.deduction import infer_config
 from gptkern._checkpoints.files import read_json_object, read_safetensors, read_start, reading
 from gptkern._checkpoints.hub import HubRepository
@@ -77,7 +77,8 @@ def open_checkpoint(
         own.files()  # so that the next run needs no network
     if settings is None and not own.at_hand:
         own = TokenizerSource.alone(found, config)
-    return Checkpoint(config, tensors, own, settings or {})
+    origin = Origin(str(found), place.commit if isinstance(place, HubRepository) else None)
+    return Checkpoint(config, tensors, own, settings or {}, origin)
 
 
 def open_state_dict(

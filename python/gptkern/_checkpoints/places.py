@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
@@ -42,21 +42,37 @@ def as_path(name: str, value: object, allowed: str) -> Path:
     return Path(os.path.expanduser(value))
 
 
-def locate(source: Source, revision: str | None = None) -> Place | Path:
+def inner_path(name: str, value: object) -> str:
+    """A path inside a folder or a repository. "" is the folder itself."""
+    if value is None:
+        return ""
+    text = Path(value).as_posix() if isinstance(value, os.PathLike) else checks.text(name, value)
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or "\0" in text:
+        raise ValueError(f"{name} must be a path inside the source, not {text!r}")
+    return "/".join(path.parts)
+
+
+def locate(
+    source: Source, revision: str | None = None, subfolder: Source | None = None
+) -> Place | Path:
     """A folder, a file, or else a hub repository if the source can be the name of one."""
     path = as_path("the source", source, "a hub name, a folder or a file")
     if revision is not None and {"", ".."} & set(checks.text("revision", revision).split("/")):
         raise ValueError(f"revision must be a branch, tag or commit, not {revision!r}")
+    subfolder = inner_path("subfolder", subfolder)
     if os.path.exists(path):
         if revision is not None:
             raise ValueError(f"revision={revision!r} is for hub models, but {path} is a local path")
-        return Folder(path) if path.is_dir() else path
+        if subfolder and not os.path.isdir(path / subfolder):
+            raise CheckpointError(f"{path}: it has no subfolder {subfolder!r}")
+        return Folder(path / subfolder) if path.is_dir() else path
     if (
         isinstance(source, str)
         and _HUB_NAME.fullmatch(source)
         and path.suffix not in WEIGHT_SUFFIXES
     ):
-        return HubRepository(source, revision)
+        return HubRepository(source, revision, subfolder)
     raise CheckpointError(
         f"{path}: no such file or folder; give the path of a checkpoint or of a local folder, "
         f"or a hub name such as {DEFAULT_MODEL}"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
-from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.places import Source
 from gptkern._checkpoints.shapes import block_shapes, outer_shapes, tensor_shapes
 from gptkern._checkpoints.tokenizers import TokenizerSource
@@ -18,7 +18,9 @@ from gptkern.tokenizer import Tokenizer
 def untrained(config: Config, seed: int, tokenizer: Tokenizer | Source | None) -> Checkpoint:
     checks.instance("config", config, Config)
     weights = _InitialWeights(config, checks.integer("seed", seed, 0, 2**64 - 1))
-    return Checkpoint(config, weights, TokenizerSource.alone("a random model", config, tokenizer))
+    origin = Origin("a random model")
+    tokens = TokenizerSource.alone(origin.source, config, tokenizer)
+    return Checkpoint(config, weights, tokens, origin=origin)
 
 
 class _InitialWeights(Mapping[str, NDArray[np.float32]]):

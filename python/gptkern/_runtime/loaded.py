@@ -1,6 +1,6 @@
 """What a `GPT2` holds."""
 
-from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
 from gptkern.config import Config
@@ -22,6 +22,7 @@ class LoadedModel:
             raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
         self._codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
         self._network = Network.load(checkpoint, dtype, device, threads)
+        self._origin = checkpoint.origin
 
     @property
     def config(self) -> Config:
@@ -52,3 +53,8 @@ class LoadedModel:
 def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
     """What the package's functions take, for code that is handed a whole model."""
     return model._network, model._codec
+
+
+def origin(model: LoadedModel) -> Origin:
+    """Where its weights came from."""
+    return model._origin
