@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gptkern import GPT2
-from gptkern._text.stop_strings import Continuation
+from gptkern._text.continuation import Continuation
 
 PROMPT = "Every effort moves you"
 SENTENCE = " forward.\n\nThe first step is to understand the importance of your work"
@@ -91,12 +91,13 @@ def test_stream_and_batch_give_the_sampled_text_cut_at_its_earliest_stop(tiny_mo
 
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
-    st.lists(st.sampled_from([b"a", b"b", b"ab", b"\xc3", b"\xa9", b"\xa9a", b"\xff"])),
-    st.lists(st.text("abé", min_size=1, max_size=4), max_size=3),
+    st.lists(st.sampled_from([b"a", b"n", b"an", b"\xc3", b"\xa9", b"\xc3\xa9", b"\xff"])),
+    st.lists(st.text("ané", min_size=1, max_size=4), max_size=3),
 )
-def test_pieces_join_to_the_text_before_the_earliest_stop(tokens, stops):
-    text = Continuation(stops)
-    pieces = [*map(text.add, tokens), text.add(b"", last=True)]
+def test_pieces_join_to_the_text_before_the_earliest_stop(tiny_model, tokens, stops):
+    ids = {tiny_model.tokenizer.token_bytes(id_): id_ for id_ in range(300)}
+    text = Continuation(tiny_model.tokenizer, [1], stops)
+    pieces = [*(text.add(ids[token]) for token in tokens), text.finish()]
     assert "".join(pieces) == cut(b"".join(tokens).decode(errors="replace"), stops)
 
 

@@ -12,7 +12,7 @@ from gptkern._base import checks
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
 from gptkern._text.codec import TextCodec
-from gptkern._text.stop_strings import Continuation
+from gptkern._text.continuation import Continuation
 from gptkern.tokenizer import Tokenizer
 
 Seed = int | Iterable[int] | None
@@ -52,11 +52,12 @@ def generate_texts(
     allow_special: bool,
 ) -> list[str]:
     stops = _check_stops(stop)
-    generation = _start_on_texts(network, codec, prompts, request, allow_special)
+    rows = [codec.encode(prompt, allow_special) for prompt in prompts]
+    generation = _start(network, codec, rows, codec.n_choices, request)
     if not stops:
-        return [codec.tokenizer.decode(row) for row in generation.finish()]
+        return list(map(codec.continuation, rows, generation.finish()))
     pieces: list[list[str]] = [[] for _ in prompts]
-    for row, piece in _pieces(generation, codec.tokenizer, len(prompts), stops):
+    for row, piece in _pieces(generation, codec.tokenizer, rows, stops):
         pieces[row].append(piece)
     return ["".join(row) for row in pieces]
 
@@ -72,28 +73,25 @@ def stream(
     """Not itself a generator, so that a wrong argument fails at the call."""
     prompt = checks.text("prompt", prompt)
     stops = _check_stops(stop)
-    generation = _start_on_texts(network, codec, [prompt], request, allow_special)
-    return (piece for _, piece in _pieces(generation, codec.tokenizer, 1, stops) if piece)
+    rows = [codec.encode(prompt, allow_special)]
+    generation = _start(network, codec, rows, codec.n_choices, request)
+    return (piece for _, piece in _pieces(generation, codec.tokenizer, rows, stops) if piece)
 
 
 def _pieces(
-    generation: _engine.Generation, tokenizer: Tokenizer, n_rows: int, stops: list[str]
+    generation: _engine.Generation,
+    tokenizer: Tokenizer,
+    prompts: Sequence[NDArray[np.int32]],
+    stops: list[str],
 ) -> Iterator[tuple[int, str]]:
-    texts = [Continuation(stops) for _ in range(n_rows)]
+    texts = [Continuation(tokenizer, prompt, stops) for prompt in prompts]
     while not generation.done:
         for row, token in generation.advance():
-            yield row, texts[row].add(tokenizer.token_bytes(token))
+            yield row, texts[row].add(token)
             if texts[row].stopped:
                 generation.stop(row)
     for row, text in enumerate(texts):
-        yield row, text.add(b"", last=True)
-
-
-def _start_on_texts(
-    network: Network, codec: TextCodec, prompts: list[str], request: Request, allow_special: bool
-) -> _engine.Generation:
-    rows = [codec.encode(prompt, allow_special) for prompt in prompts]
-    return _start(network, codec, rows, codec.n_choices, request)
+        yield row, text.finish()
 
 
 def _start(

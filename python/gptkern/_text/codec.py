@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern._text.vocabulary import END_OF_TEXT
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -36,6 +37,18 @@ class TextCodec:
 
     def encode(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         return self.checked(self.tokenizer.encode(text, allow_special=allow_special))
+
+    def encode_after(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
+        """For text that follows other tokens: no space is put before it that it does not have."""
+        return self.encode(text, allow_special)
+
+    def special_in(self, text: str) -> str | None:
+        """The first special token in a text, which without `allow_special` is read as text."""
+        return END_OF_TEXT if END_OF_TEXT in text and self.tokenizer.eot_id is not None else None
+
+    def continuation(self, prompt_ids: ArrayLike, new_ids: ArrayLike) -> str:
+        """The text that new ids add to a prompt's."""
+        return self.tokenizer.decode(new_ids)
 
     def checked(self, ids: list[int]) -> NDArray[np.int32]:
         """The tokenizer's ids as the engine takes them."""
