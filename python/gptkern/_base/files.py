@@ -1,41 +1,180 @@
 """Writing a file so that its name never stands for half of it."""
 
+import errno
+import fcntl
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
+
+from gptkern._base.termination import unwinding_on_termination
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MAX_LINKS = 40  # as many as Linux follows
+
+
+def check_destinations(paths: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
+    """`check_destination` for all of a command's outputs, of which no two may be one file.
+
+    None stands for an output that was not asked for.
+    """
+    wanted, inputs = [path for path in paths if path is not None], list(inputs)
+    for path in wanted:
+        check_destination(path, inputs)
+    for one, other in combinations(wanted, 2):
+        both_exist = one.exists() and other.exists()
+        if one.samefile(other) if both_exist else _real(one) == _real(other):
+            names = f"{one} is named twice" if one == other else f"{one} and {other} are one file"
+            raise ValueError(f"{names}; the outputs each need a file of their own")
 
 
 def check_destination(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Finds out before a long job, and not after it, that its result has nowhere to go."""
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if (descriptor := _descriptor(path)) is not None:
+        if not _open_for_writing(descriptor):
+            raise OSError(f"cannot write {path}: it is not open for writing")
+    elif path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(f"cannot write {path}: permission denied")
+    elif not _is_stream(path):
+        _check_replaceable(path)
     if path.is_file() and any(other.is_file() and path.samefile(other) for other in inputs):
         raise ValueError(f"writing {path} would overwrite an input; give another name")
 
 
+def check_folder(folder: Path) -> None:
+    """The same for a folder of results, which is made if it is not there."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"cannot write in {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write in {folder}: permission denied")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
-    """Yields a hidden draft, which takes the place of `path` once it is whole and on disk."""
+    """Yields a hidden draft, which takes the place of `path` once it is whole and on disk.
+
+    A pipe or a device is written to directly. If a pipe's reader leaves, the block ends quietly.
+    """
     check_destination(path)
-    if path.exists() and not path.is_file():
-        # A pipe or a device, such as /dev/null, must be written to and not replaced.
-        with path.open("wb") as stream:
+    descriptor = _descriptor(path)
+    if descriptor is not None or _is_stream(path):
+        # Opened again by name, the file behind `>> file` would be emptied.
+        opened = path if descriptor is None else os.dup(descriptor)
+        with _naming(path), suppress(BrokenPipeError), open(opened, "wb") as stream:
             yield stream
         return
-    path = path.resolve()
-    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.draft")
+    target = _real(path)
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.draft")
+    with _naming(path), unwinding_on_termination():
+        try:
+            with draft.open("xb") as file:
+                _copy_permissions(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Yields a hidden folder, whose files then replace those of `folder` in the order of `names`.
+
+    A name that the block did not write is removed from `folder`.
+    """
+    check_folder(folder)
+    drafts = folder / f".unfinished-{secrets.token_hex(4)}"
+    with _naming(folder), unwinding_on_termination():
+        try:
+            drafts.mkdir(0o700, parents=True)
+            yield drafts
+            for draft in drafts.iterdir():
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+                _copy_permissions(folder / draft.name, draft)
+            for name in names:
+                if (drafts / name).exists():
+                    (drafts / name).replace(folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+
+
+def write_error(name: object, cause: OSError) -> OSError:
+    """The system's own error for a failed write does not say which file it was."""
+    error = OSError(f"cannot write {name}: {cause.strerror}")
+    error.errno = cause.errno
+    return error
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        # Other errors may come from what the block reads. One without `strerror` is named already.
+        if error.errno in _NO_ROOM and error.strerror:
+            raise write_error(path, error) from error
+        raise
+
+
+def _check_replaceable(path: Path) -> None:
+    """A draft is made beside the file and renamed, and it is the folder that must allow both."""
+    target = _real(path)
+    folder = target.parent if path.is_symlink() else path.parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write {path}: permission denied in the folder {folder}")
+    if target.exists() and folder.stat().st_mode & stat.S_ISVTX:  # a shared folder, such as /tmp
+        owners = (0, folder.stat().st_uid, target.stat().st_uid)
+        if os.geteuid() not in owners:
+            raise PermissionError(f"cannot write {path}: only its owner may replace it")
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    if not old.is_file():
+        return
+    status = old.stat()
+    # Only root may give a file away, and some file systems have neither owners nor modes.
+    for owner in (-1, status.st_uid):
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
+def _descriptor(path: Path) -> int | None:
+    """The number of the open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(_MAX_LINKS):
+        if path.name.isdecimal() and _real(path.parent) == _real(Path("/dev/fd")):
+            return int(path.name)
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    raise OSError(f"cannot write {path}: its symbolic links go round in a circle")
+
+
+def _open_for_writing(descriptor: int) -> bool:
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    except (OSError, OverflowError):
+        return False
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -2,8 +2,12 @@
 
 import re
 
-# Control characters, line separators, what reverses the direction of text, and lone surrogates.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f"  # control characters
+    r"\u2028-\u202e\u2066-\u2069"  # line separators, and what reverses the direction of text
+    r"\ud800-\udfff\ufffe\uffff"  # what XML, and so SVG, cannot hold
+    r"\ufeff]"  # a byte-order mark, which matplotlib cannot lay out
+)
 
 
 def printable(text: str, keep: str = "") -> str:

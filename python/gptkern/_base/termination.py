@@ -1,0 +1,36 @@
+"""Cleaning up when the process is told to end."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """Lets the block's `finally` clauses run before SIGTERM or SIGHUP ends the process.
+
+    Python does that only for Ctrl-C. A signal that the program handles or ignores is left alone.
+    """
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second signal must not interrupt the cleaning
+            raise SystemExit(128 + number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    fatal = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if may_handle and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    try:
+        for number in fatal:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
