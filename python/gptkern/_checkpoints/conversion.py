@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
+from gptkern._base.files import atomic_files, check_folder
 from gptkern._checkpoints import huggingface, tokenizers
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
@@ -44,21 +44,17 @@ def convert(
         raise FileExistsError(
             f"{target} already has {present[-1]}; pass overwrite=True (--overwrite) to replace it"
         )
+    check_folder(target)
     checkpoint = open_checkpoint(source, revision, n_heads, tokenizer)
     files = {**checkpoint.tokenizer.files(), "config.json": _settings(checkpoint)}
     tensors = _tensors(checkpoint)
 
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=target) as scratch:
+    # A file left from another model would be read as this one's, so those not written are removed.
+    with atomic_files(target, _OWN_FILES) as scratch:
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)
         _write_weights(tensors, Path(scratch, "model.safetensors"))
         shutil.copymode(Path(scratch, "config.json"), Path(scratch, "model.safetensors"))
-        for name in _OWN_FILES:
-            if Path(scratch, name).exists():
-                os.replace(Path(scratch, name), target / name)
-            else:  # left from another model, it would be read as this one's
-                (target / name).unlink(missing_ok=True)
     return target
 
 

@@ -6,6 +6,7 @@ import sys
 import click
 
 from gptkern._base.printable import quoted
+from gptkern._cli import slips
 from gptkern._cli.options import ModelSource, json_option, model_options, read_text
 from gptkern._cli.output import print_json, print_table
 
@@ -13,14 +14,20 @@ _BAR_WIDTH = 40
 
 
 @click.command("next")
-@click.argument("prompt")
+@slips.text_argument("prompt")
 @click.option("-k", default=16, help="The number of tokens to list.")
+@slips.allow_special_option
 @json_option
 @model_options
-def next_tokens(prompt: str, k: int, as_json: bool, source: ModelSource) -> None:
+def next_tokens(
+    prompt: str, k: int, allow_special: bool, as_json: bool, source: ModelSource
+) -> None:
     """List the likeliest tokens after PROMPT. "-" is standard input."""
     prompt = read_text(prompt)
-    candidates = source.load().next_tokens(prompt, k)
+    model = source.load()
+    candidates = model.next_tokens(prompt, k, allow_special=allow_special)
+    slips.note_special(model, prompt, allow_special)
+    slips.note_final_space(model, prompt)
     if as_json:
         print_json([dataclasses.asdict(candidate) for candidate in candidates])
         return

@@ -2,6 +2,7 @@
 
 import click
 
+from gptkern._cli import slips
 from gptkern._cli.options import (
     ModelSource,
     encoding_option,
@@ -18,9 +19,10 @@ from gptkern._tables import text_files
 
 
 @click.command()
-@click.argument("file")
+@slips.file_argument("file")
 @stride_option
 @no_bos_option
+@slips.allow_special_option
 @encoding_option
 @json_option
 @model_options
@@ -28,6 +30,7 @@ def perplexity(
     file: str,
     stride: int | None,
     no_bos: bool,
+    allow_special: bool,
     encoding: str | None,
     as_json: bool,
     source: ModelSource,
@@ -35,10 +38,12 @@ def perplexity(
     """Measure the perplexity of a text file. "-" is standard input."""
     name = text_files.display_name(file)
     text = text_files.decode(text_files.read_bytes(file), name, encoding)
-    network, codec = parts(source.load())
+    model = source.load()
+    network, codec = parts(model)
     network.require_language_head("score")
     stride = check_stride(stride, network.config.context_length)
-    row = encode(codec, text, bos=not no_bos)
+    row = encode(codec, text, bos=not no_bos, allow_special=allow_special)
+    slips.note_special(model, text, allow_special)
     with progress("Scoring", len(row) - 1) as advance:
         totals = score_long_row(network, codec, row, stride, advance)
     if as_json:

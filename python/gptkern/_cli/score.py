@@ -3,6 +3,7 @@
 import click
 
 from gptkern._base.printable import quoted
+from gptkern._cli import slips
 from gptkern._cli.options import (
     ModelSource,
     json_option,
@@ -15,15 +16,25 @@ from gptkern._cli.output import print_facts, print_json, print_table, write
 
 
 @click.command()
-@click.argument("text")
+@slips.text_argument("text")
 @stride_option
 @no_bos_option
+@slips.allow_special_option
 @json_option
 @model_options
-def score(text: str, stride: int | None, no_bos: bool, as_json: bool, source: ModelSource) -> None:
+def score(
+    text: str,
+    stride: int | None,
+    no_bos: bool,
+    allow_special: bool,
+    as_json: bool,
+    source: ModelSource,
+) -> None:
     """Show each token's bits and rank, then the loss and perplexity. "-" is standard input."""
     text = read_text(text)
-    result = source.load().score(text, bos=not no_bos, stride=stride)
+    model = source.load()
+    result = model.score(text, bos=not no_bos, stride=stride, allow_special=allow_special)
+    slips.note_special(model, text, allow_special)
     columns = {
         "id": result.ids.tolist(),
         "token": result.tokens,

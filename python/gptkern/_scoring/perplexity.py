@@ -27,13 +27,18 @@ class Totals(NamedTuple):
 
 
 def encode(
-    codec: TextCodec, text: str, *, bos: bool, max_tokens: int | None = None
+    codec: TextCodec,
+    text: str,
+    *,
+    bos: bool,
+    max_tokens: int | None = None,
+    allow_special: bool = False,
 ) -> NDArray[np.int32]:
     """The row to score. It is encoded in pieces, so that a token costs four bytes and no more."""
     pieces = [np.array([codec.start_id("pass --no-bos")] if bos else [], np.int32)]
     room = math.inf if max_tokens is None else max_tokens
     for piece in _pieces(text):
-        ids = codec.encode(piece)
+        ids = codec.encode(piece, allow_special)
         pieces.append(ids[: int(min(room, len(ids)))])
         if (room := room - len(ids)) <= 0:
             break

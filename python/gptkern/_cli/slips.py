@@ -1,0 +1,100 @@
+"""Slips that are easy to make at a shell, and that would otherwise give a plausible result."""
+
+import os
+import reprlib
+import shlex
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from gptkern import GPT2
+from gptkern._cli.output import note
+from gptkern._runtime.loaded import parts
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+allow_special_option = click.option(
+    "--allow-special", is_flag=True, help="Read <|endoftext|> and its like as tokens, not as text."
+)
+
+
+def text_argument(name: str) -> Callable[[_Command], _Command]:
+    """A text, or "-". The shell hands over one that lacks its quotes as several arguments."""
+
+    def only(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> str:
+        if len(words) > 1:
+            raise click.UsageError(
+                f"{name.upper()} is one argument, but {len(words):,} were given; put it in "
+                f"quotes, as in {shlex.quote(' '.join(words[:8]))}"
+            )
+        if words[0] != "-" and os.path.isfile(words[0]):
+            _note_file(context.info_name, words[0])
+        return words[0]
+
+    return click.argument(name, nargs=-1, required=True, metavar=name.upper(), callback=only)
+
+
+def _note_file(command: str | None, path: str) -> None:
+    path = shlex.quote(path)
+    ways = f"`gptkern {command} - < {path}`"
+    if command == "score":
+        ways = f"`gptkern perplexity {path}` or {ways}"
+    note(f"{path} is a file, but the text here is its name; for what it holds, use {ways}")
+
+
+def file_argument(name: str) -> Callable[[_Command], _Command]:
+    """One file, or "-", for a command that is easily given the text itself."""
+
+    def only(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str:
+        if len(words) > 1 and all(map(os.path.exists, words)):
+            raise click.UsageError(
+                f"{name.upper()} is one file, but {len(words):,} were given; run the command for "
+                "each, or join them with `cat` and read them from -"
+            )
+        require_file(" ".join(words))
+        if len(words) > 1:
+            raise click.UsageError(f"put the name in quotes: {shlex.quote(' '.join(words))}")
+        return words[0]
+
+    return click.argument(name, nargs=-1, required=True, metavar=name.upper(), callback=only)
+
+
+def require_file(path: str) -> None:
+    if path != "-" and not os.path.exists(path):
+        shown = repr(path) if len(path) < 256 else reprlib.repr(path)
+        raise FileNotFoundError(
+            f"No such file: {shown}; to score a text that you type, use `gptkern score`"
+        )
+
+
+def check_sampling(temperature: float, seed: int | None, **limits: float | None) -> None:
+    """`limits` are the options, such as top_k, that narrow the tokens to sample from."""
+    if temperature != 0:
+        return
+    given = [f"--{name.replace('_', '-')}" for name, value in limits.items() if value is not None]
+    if given:
+        raise click.UsageError(
+            f"{' and '.join(given)} can only limit sampling, and --temperature 0, the default, "
+            "always takes the likeliest token; set a temperature, such as --temperature 1"
+        )
+    if seed is not None:
+        note("--seed has no effect without --temperature: the likeliest token is always taken")
+
+
+def note_special(model: GPT2, text: str, allow_special: bool) -> None:
+    _, codec = parts(model)
+    if not allow_special and (token := codec.special_in(text)):
+        note(f"{token} was read as plain text; with --allow-special it is the model's own token")
+
+
+def note_final_space(model: GPT2, prompt: str) -> None:
+    if not prompt.endswith(" "):
+        return
+    # To a model of single characters, a space is like any other.
+    tokens = map(model.tokenizer.token_bytes, range(model.tokenizer.vocab_size))
+    if any(token.startswith(b" ") and token.strip() for token in tokens):
+        note(
+            "the prompt ends in a space, but the model expects a space as the start of the next "
+            "word's token, so it may go on oddly; leave the space off"
+        )
