@@ -4,6 +4,9 @@ import csv
 import datetime
 import io
 import json
+import re
+import tracemalloc
+import zipfile
 
 import openpyxl
 import pytest
@@ -150,6 +153,11 @@ def test_what_is_written_reads_back(rows, form):
         ('{"text": "a"}\n\n{"text": \n', "t.jsonl", "row 3: not valid JSON"),
         ('"a text"\n', "t.jsonl", "row 1: not a JSON object"),
         ('{"text": "\\ud800"}\n', "t.jsonl", "row 1: .*surrogates"),
+        ('{\n "items": [\n  {"text": "a"}\n ]\n}\n', "t.json", "one JSON object.*'items'.*array"),
+        ('{"name": "pilot", "items": [{"text": "a"}]}', "t.json", "one JSON object"),
+        ('{"text": {"0": "a", "1": "b"}}', "t.json", "one JSON object"),
+        ("".join(f'{{"{n}": "a"}}\n' for n in range(1001)), "t.jsonl", "1,001 different keys"),
+        ("text\ta" + "\u0301\u0316" * 50_000, "t.tsv", "1,000 combining marks"),
         ('{"a":' * 150 + "1" + "}" * 150, "t.jsonl", "nested more than 100"),
         ('{"a":' * 10**5, "t.jsonl", "nested more than 100"),
         ("," * 20_000 + "text\n", "t.csv", "16,384 columns"),
@@ -196,6 +204,31 @@ def test_a_workbook_gives_what_was_typed(read):
     assert read(made).rows == [(4, ["TRUE", "007", "50%", "=1+1", day, 3, "NA"])]
 
 
+def test_a_formula_gives_its_stored_result_even_if_that_is_empty(read):
+    book(data=[["n", "word"], [1, "=A9"], [2, "=B9"]]).save(typed := io.BytesIO())
+    with zipfile.ZipFile(typed) as old, zipfile.ZipFile(computed := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            xml = old.read(name).decode()
+            for cell, result in (("B2", ""), ("B3", "cat")):
+                stored = f'<c r="{cell}" t="str"><f>A9</f><v>{result}</v></c>'
+                xml = re.sub(f'<c r="{cell}">.*?</c>', stored, xml)
+            new.writestr(name, xml)
+    assert cells(read(computed.getvalue(), name="t.xlsx")) == [[1, ""], [2, "cat"]]
+
+
+def test_one_cell_in_the_last_column_does_not_widen_every_row(read):
+    made = book(data=[["n", "word"], *([n, "cat"] for n in range(500))])
+    made["data"]["XFD3"] = "stray"
+    made.save(content := io.BytesIO())
+    tracemalloc.start()
+    table = read(content.getvalue(), ["word"], "t.xlsx")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert table.columns == ["n", "word", "column_16384"]
+    assert cells(table)[:2] == [[0, "cat", ""], [1, "cat", "stray"]]
+    assert peak < 500 * 16_384  # an eighth of what the padded rows would take
+
+
 def test_the_sheet_with_the_columns_is_read(read):
     made = book(notes=[["Exported today"]], first=[HEADER, ROWS[0]], second=[HEADER, ROWS[1]])
     table = read(made, ["phrase"])
@@ -220,6 +253,12 @@ def test_formulas_get_an_apostrophe_unless_verbatim(form, separator):
     defused = ["'" + cell for cell in FORMULAS]
     assert written() == [defused, HARMLESS, defused]
     assert written(verbatim=True) == [FORMULAS, HARMLESS, FORMULAS]
+
+
+@pytest.mark.parametrize("cell", ["a;=1+1;b", "a\t@SUM(A1)", "a, -2+3"])
+@pytest.mark.parametrize("form", ["csv", "tsv"])
+def test_a_formula_after_another_separator_is_quoted(form, cell):
+    assert list(tables.lines(form, [cell], [["a;b"]])) == [f'"{cell}"\n', "a;b\n"]
 
 
 def test_formulas_are_text_cells_in_a_workbook():

@@ -120,7 +120,9 @@ def surprisal(
     rows = layout.rows(stimuli, scores)
     if output:
         with atomic(output) as stream:
-            _tables.write(stream, output_form, layout.columns, rows, verbatim=verbatim)
+            _tables.write(
+                stream, output_form, layout.columns, rows, verbatim=verbatim, title="surprisal"
+            )
     if html:
         _write_page(html, table.source, scores)
     if plot:

@@ -3,7 +3,6 @@
 import datetime
 import math
 import reprlib
-import unicodedata
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
@@ -14,6 +13,7 @@ from gptkern._tables.table import (
     Table,
     cell_text,
     check_count,
+    composed,
     fold,
     listing,
 )
@@ -96,8 +96,7 @@ def _number(text: str) -> float:
 
 
 def _composed(cell: object) -> str:
-    # macOS stores an accent apart from its letter, which looks the same and scores far worse.
-    return unicodedata.normalize("NFC", cell_text(cell))
+    return composed(cell_text(cell))
 
 
 def _words(table: Table, row: Row, column: int) -> list[str]:

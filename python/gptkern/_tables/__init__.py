@@ -49,7 +49,7 @@ def read(
     # Counted before parsing, which takes some hundred bytes for each.
     check_count(name, text.count("\n", 0, -1) + 1, MAX_ROWS, "rows")
     if form in ("json", "jsonl"):
-        return json_rows.read(name, text)
+        return json_rows.read(name, text, wanted, as_lines=form == "jsonl")
     if form == "text":
         lines = enumerate(text.split("\n"), 1)
         rows = [Row(n, [line]) for n, line in lines if line.strip()]
@@ -76,10 +76,12 @@ def write(
     rows: Iterable[Sequence[object]],
     *,
     verbatim: bool = False,
+    title: str = "results",
 ) -> None:
+    """`title` names the sheet of a workbook."""
     if form == "xlsx":
         from gptkern._tables import workbook
 
-        workbook.write(file, columns, rows)
+        workbook.write(file, title, columns, rows)
     else:
         file.writelines(line.encode() for line in lines(form, columns, rows, verbatim=verbatim))

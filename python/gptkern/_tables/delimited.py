@@ -24,6 +24,7 @@ from gptkern._tables.text_files import MAX_BYTES, split_lines
 
 _SEPARATORS = ",;\t"
 _SPEECH = re.compile('"[^"]*[,;]"')
+_INNER_FORMULA = re.compile(r"[,;\t] *[=+@-]")
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)
 
 
@@ -137,12 +138,17 @@ def lines(
     columns: Sequence[str], rows: Iterable[Sequence[object]], separator: str, *, verbatim: bool
 ) -> Iterator[str]:
     buffer = io.StringIO()
-    # The writer quotes a carriage return only if its own line end has one.
-    writer = csv.writer(buffer, delimiter=separator, lineterminator="\r\n")
+    # A writer quotes the cells that hold any character of its line end. The wary one is for
+    # a;=1+1, which a spreadsheet that also splits at semicolons would run.
+    plain, wary = (
+        csv.writer(buffer, delimiter=separator, lineterminator=end)
+        for end in ("\r\n", "\r\n" + _SEPARATORS)
+    )
     for row in chain([columns], rows):
-        cells = map(cell_text, row)
+        cells = list(map(cell_text, row))
+        writer = wary if _INNER_FORMULA.search("\n".join(cells)) else plain
         writer.writerow(cells if verbatim else map(_defuse, cells))
-        yield buffer.getvalue()[:-2] + "\n"
+        yield buffer.getvalue().removesuffix(writer.dialect.lineterminator) + "\n"
         buffer.seek(0)
         buffer.truncate()
 

@@ -3,12 +3,25 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gptkern._tables import typed_json
-from gptkern._tables.table import MAX_CELLS, Row, Table, check_count, check_size
+from gptkern._tables.table import (
+    MAX_CELLS,
+    Row,
+    Table,
+    check_count,
+    check_size,
+    listing,
+    named_header,
+)
+
+# Each row gets a cell for every key of the file, so rows that share no keys cost their square.
+MAX_CELLS_PER_VALUE = 100
+_FEW_CELLS = 1_000_000
 
 
-def read(source: str, text: str) -> Table:
+def read(source: str, text: str, wanted: Sequence[str], *, as_lines: bool) -> Table:
     records: dict[int, dict[str, object]] = {}
     check_count(source, text.count(","), MAX_CELLS, "cells")
+    _refuse_one_object(source, text, wanted, as_lines)
     place = source
     try:
         array = typed_json.loads(text) if text.lstrip().startswith("[") else None
@@ -26,8 +39,32 @@ def read(source: str, text: str) -> Table:
         raise ValueError(f"{place}: {error}") from None
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     check_size(source, len(records), len(keys))
+    n_values = sum(map(len, records.values()))
+    if len(records) * len(keys) > max(MAX_CELLS_PER_VALUE * n_values, _FEW_CELLS):
+        raise ValueError(
+            f"the rows of {source} have {len(keys):,} different keys, which makes more than "
+            f"{MAX_CELLS_PER_VALUE} cells for each value; give every row the same keys"
+        )
     rows = [Row(number, [record.get(key) for key in keys]) for number, record in records.items()]
     return Table(source, [key.strip() for key in keys], rows)
+
+
+def _refuse_one_object(source: str, text: str, wanted: Sequence[str], as_lines: bool) -> None:
+    """A file that is a single object is a table only if that is one row, on one line."""
+    try:
+        whole = typed_json.loads(text) if text.lstrip().startswith("{") else None
+    except ValueError:  # such as a second line of JSON Lines
+        return
+    if not isinstance(whole, dict):
+        return
+    flat: list[object] = [key for key, value in whole.items() if not isinstance(value, list | dict)]
+    has_columns = named_header([Row(1, flat)], wanted) is not None
+    is_row = as_lines or has_columns or len(flat) == len(whole)
+    if not is_row or "\n" in text.strip():
+        raise ValueError(
+            f"{source} is one JSON object, with the keys {listing(list(whole))}; a table is an "
+            'array of objects or an object a line, each like {"sentence": "The cat sat."}'
+        )
 
 
 def lines(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A table in memory, and finding one in a grid of cells."""
 
 import datetime
+import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from gptkern._tables import typed_json
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000
+MAX_MARKS = 1_000
 # How many rows that are not blank may hold the header, and are read to choose a separator.
 HEAD_ROWS = 100
 USUAL_TEXT_COLUMNS = frozenset({"sentence", "sentences", "text", "stimulus", "stimuli"})
@@ -45,7 +47,23 @@ class Table:
 
 def fold(name: str) -> str:
     """What two column names share when they match."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return composed(name).strip().casefold()
+
+
+def composed(text: str) -> str:
+    """The text with each accent joined to its letter (NFC).
+
+    macOS stores the two apart, which looks the same and scores far worse.
+    """
+    # Composing sorts each run of marks, in a time that grows with the square of its length.
+    if len(text) > MAX_MARKS:
+        marks = "".join(c for c in set(text) if unicodedata.category(c).startswith("M"))
+        if marks and max(map(len, re.findall(f"[{marks}]+", text))) > MAX_MARKS:
+            raise ValueError(
+                f"the cell that begins {text[:12]!a} has more than {MAX_MARKS:,} combining marks "
+                "in a row; remove them"
+            )
+    return unicodedata.normalize("NFC", text)
 
 
 def listing(names: Sequence[str]) -> str:
@@ -134,12 +152,16 @@ def from_grid(source: str, rows: list[Row], wanted: Sequence[str]) -> Table:
     header, *body = rows[start:]
     if not wanted and named_header([header], ()) is not None:
         _require_titles(source, rows[:start], header)
-    width = max(len(row.cells) for row in rows[start:])
-    check_size(source, len(body), width)
-    for row in (header, *body):
-        row.cells.extend([""] * (width - len(row.cells)))
-    used = [i for i in range(width) if any(not is_blank(row.cells[i]) for row in (header, *body))]
-    columns = [cell_text(header.cells[i]).strip() or f"column_{i + 1}" for i in used]
+    check_count(source, max(len(row.cells) for row in rows[start:]), MAX_COLUMNS, "columns")
+    # No row is padded to the widest, which one stray cell can make thousands of columns wide.
+    used = sorted({i for row in rows[start:] for i, c in enumerate(row.cells) if not is_blank(c)})
+    check_size(source, len(body), len(used))
+
+    def used_cells(row: Row) -> list[object]:
+        return [row.cells[i] if i < len(row.cells) else "" for i in used]
+
+    names = zip(used, used_cells(header), strict=True)
+    columns = [cell_text(name).strip() or f"column_{i + 1}" for i, name in names]
     notes = [f"the header is row {header.number}; what is above it is left out"] if start else []
-    kept = [Row(row.number, [row.cells[i] for i in used]) for row in body]
+    kept = [Row(row.number, used_cells(row)) for row in body]
     return Table(source, columns, kept, notes)

@@ -79,7 +79,7 @@ def _read_sheet(typed: Any, computed: Any) -> list[Row]:
         n_cells += len(pair[0])
         table.check_count("it", n_cells, MAX_SHEET_CELLS, "cells")
         cells = [
-            None if a is EMPTY_CELL else _value(a if b.value is None else b)
+            None if a is EMPTY_CELL else _value(b if _is_stored(b) else a)
             for a, b in zip(*pair, strict=True)
         ]
         while cells and cells[-1] is None:
@@ -87,6 +87,11 @@ def _read_sheet(typed: Any, computed: Any) -> list[Row]:
         if not all(map(table.is_blank, cells)):
             rows.append(Row(number, cells))
     return rows
+
+
+def _is_stored(cell: Any) -> bool:
+    """openpyxl gives no value for a result that is empty text, but leaves its type as "str"."""
+    return cell.value is not None or cell.data_type == "str"
 
 
 def _value(cell: Any) -> object:
@@ -119,9 +124,11 @@ def check_fits(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
                 _text(cell)
 
 
-def write(file: BinaryIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write(
+    file: BinaryIO, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("surprisal")
+    sheet = book.create_sheet(title)
     sheet.freeze_panes = "A2"
     for row in chain([columns], rows):
         sheet.append([_cell(sheet, value) for value in row])
