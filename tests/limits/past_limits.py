@@ -190,6 +190,16 @@ def separators(limit):
     table("," * (limit + 1))
 
 
+@past("Cells for each value")
+def differing_keys(limit):
+    table("".join(f'{{"{n % (limit + 1)}": 1}}\n' for n in range(20_000)), name="t.jsonl")
+
+
+@past("Combining marks")
+def marks(limit):
+    table("a" + "\u0301" * (limit + 1), name="t.txt")
+
+
 @past("Cells of a sheet")
 def gaps(limit):
     sheet(
