@@ -21,26 +21,40 @@ int allowed_cores() {
 
 // Version 2 of control groups has "quota period" in one file, and version 1 a file for each.
 // No limit reads as "max" or as -1.
-long long group_quota(const std::string& group) {
+long long group_quota(const std::string& root, const std::string& group) {
   long long quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us") >> period;
+  if (!(std::ifstream(root + group + "/cpu.max") >> quota >> period)) {
+    std::ifstream(root + group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(root + group + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? (quota + period - 1) / period : kMaxThreads;
 }
 
-// The tightest quota of this process's control group and those above it.
+// The tightest quota of a control group and those above it.
+long long tightest_quota(const std::string& root, std::string group) {
+  long long cores = group_quota(root, "");
+  for (; group.size() > 1; group.resize(group.rfind('/'))) {
+    cores = std::min(cores, group_quota(root, group));
+  }
+  return cores;
+}
+
+// Each line of the file reads "number:controllers:/group". Version 2 lists no controllers.
+// Version 1 lists those that share a folder, and the folder's name may have them in either order.
 int quota_cores() {
-  long long cores = group_quota("");
+  const std::string base = "/sys/fs/cgroup/";
+  long long cores = std::min(group_quota(base, ""), group_quota(base + "cpu", ""));
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
-    const bool governs_cpu = line.starts_with("0::") || line.find(":cpu,") != line.npos ||
-                             line.find(":cpu:") != line.npos;
-    if (!governs_cpu || line.find('/') == line.npos) continue;
-    for (auto group = line.substr(line.find('/')); group.size() > 1;) {
-      cores = std::min(cores, group_quota(group));
-      group.resize(group.rfind('/'));
+    const auto start = line.find(':') + 1, end = line.find(":/", start);
+    if (end == line.npos) continue;
+    const auto controllers = line.substr(start, end - start), group = line.substr(end + 1);
+    if (controllers.empty()) {
+      cores = std::min(cores, tightest_quota(base, group));
+    } else if (("," + controllers + ",").find(",cpu,") != line.npos) {
+      for (const char* folder : {controllers.c_str(), "cpu", "cpu,cpuacct", "cpuacct,cpu"}) {
+        cores = std::min(cores, tightest_quota(base + folder, group));
+      }
     }
   }
   return static_cast<int>(std::min<long long>(cores, kMaxThreads));
