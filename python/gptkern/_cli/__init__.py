@@ -1,6 +1,5 @@
 """The `gptkern` command."""
 
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import NoReturn, cast
 import click
 
 from gptkern import CheckpointError, __version__
-from gptkern._base.printable import printable
+from gptkern._cli import streams
 from gptkern._cli.convert import convert
 from gptkern._cli.corpus import corpus
 from gptkern._cli.filter import filter_corpus
@@ -46,44 +45,38 @@ commands.add_command(convert)
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command and exits. Any failure is one line."""
-    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    if sys.stdout is None:
-        _fail("standard output is closed", 1)
+    with streams.guarded_errors():
+        status = _run(list(sys.argv[1:] if argv is None else argv) or ["--help"])
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
     try:
-        cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-        with warnings.catch_warnings(), commands.make_context("gptkern", arguments) as context:
+        with streams.guarded_output(), warnings.catch_warnings():
+            cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
             warnings.showwarning = lambda message, *_, **__: note(str(message))
-            commands.invoke(context)
-        sys.stdout.flush()
+            with commands.make_context("gptkern", arguments) as context:
+                commands.invoke(context)
     except click.exceptions.Exit as exit_:
-        sys.exit(exit_.exit_code)
+        return exit_.exit_code
     except click.NoSuchOption as error:
         hint = 'A text that starts with "-" goes after "--"'
         if error.ctx is not None and error.ctx.parent is None:
             hint = "Options go after the command"
-        _fail(f"{error.format_message()} ({hint}.)", 2)
+        return _fail(f"{error.format_message()} ({hint}.)", 2)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
-    except BrokenPipeError:
-        _discard_output()  # the reader has all that it wants
+        return _fail(error.format_message(), error.exit_code)
+    except streams.ReaderLeft:
+        return 0
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
     except _EXPECTED as error:
-        _fail(str(error) or type(error).__name__, 1)
+        return _fail(str(error) or type(error).__name__, 1)
     except Exception as error:
-        _fail(f"unexpected {error!r}", 1)
-    sys.exit(0)
+        return _fail(f"unexpected {error!r}", 1)
+    return 0
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    print(f"gptkern: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
-    try:
-        print(end="", flush=True)
-    except OSError:  # such as a full disk
-        _discard_output()
-    sys.exit(status)
-
-
-def _discard_output() -> None:
-    """Python would try again to flush it at exit, and complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _fail(message: str, status: int) -> int:
+    note(f"gptkern: error: {' '.join(message.splitlines())}")
+    return status
