@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gptkern._base.files import check_destination
+from gptkern._base.files import check_destinations, check_folder
 from gptkern._cli.options import PATH, ModelSource, model_options, stride_option
 from gptkern._cli.output import counted, note, progress
 from gptkern._corpus import manifest
@@ -63,14 +63,19 @@ def corpus(
         from gptkern._corpus.histogram import histogram
 
         plot_file.check_name(plot)
-        if plot.parent != folder:  # which may not be there yet
-            check_destination(plot, files)
+        if plot.resolve() in (folder.resolve(), *folder.resolve().parents):
+            raise click.UsageError(f"--plot {plot} is the job's folder; give it a file of its own")
+        if folder.exists() or plot.parent.resolve() != folder.resolve():  # or it is yet to be made
+            check_destinations([plot], files)
+    is_new = not (folder / manifest.NAME).exists()
+    if is_new:
+        check_folder(folder)
     inputs = []
     with progress("Reading", len(files)) as advance:
         for file in files:
             inputs.append(survey_input(file, part_bytes))
             advance(1)
-    record = None if (folder / manifest.NAME).exists() else first_record(files, field)
+    record = first_record(files, field) if is_new else None
     if record is not None and id_field != "id" and id_field not in record:
         note(f"the first text has no field {id_field!r}, so its id is null")
 
@@ -78,8 +83,10 @@ def corpus(
         model, context_length = runner.describe()
         stride = check_stride(stride, context_length)
         options = Options(field, id_field, max_tokens, stride, part_bytes)
-        job = Job.open(folder, inputs, model, options)
-        with progress("Scoring", sum(shard.survey.n_bytes for shard in inputs)) as advance:
+        with (
+            Job.open(folder, inputs, model, options) as job,
+            progress("Scoring", sum(shard.survey.n_bytes for shard in inputs)) as advance,
+        ):
             written = job.run(runner, advance)
 
     scores = Scores.open(folder)

@@ -2,16 +2,18 @@
 
 import math
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
-from gptkern._base.files import atomic, check_destination
+from gptkern._base.files import atomic, check_destinations
 from gptkern._base.printable import printable
 from gptkern._cli.options import PATH
-from gptkern._cli.output import counted, note, write
-from gptkern._corpus import manifest, shards
+from gptkern._cli.output import counted, note
+from gptkern._cli.streams import ReaderLeft
+from gptkern._corpus import lock, manifest, shards
 from gptkern._corpus.folder import Scores
 
 
@@ -35,29 +37,32 @@ def filter_corpus(
     low, high = 0.0 if low is None else low, math.inf if high is None else high
     if not low <= high:
         raise click.UsageError(f"no perplexity is from --min {low:g} to --max {high:g}")
-    scores = Scores.open(folder)
-    inputs = scores.locate_inputs()
-    stored = [folder / name for name in (manifest.NAME, *scores.manifest.part_names())]
-    to_stdout = str(output) == "-"
-    if not to_stdout:
-        check_destination(output, [*inputs, *stored])
     if plot:
         from gptkern._cli import plot_file
         from gptkern._corpus.histogram import histogram
 
         plot_file.check_name(plot)
-        plot_file.save(histogram(scores.perplexities(), low, high), plot)
+    scores = Scores.open(folder)
+    inputs = scores.locate_inputs()
+    stored = [folder / name for name in (manifest.NAME, lock.NAME, *scores.manifest.part_names())]
+    # The shell may have sent standard output to one of the inputs, or to the plot.
+    destination = Path("/dev/stdout") if str(output) == "-" else output
+    check_destinations([destination, plot], [*(one.path for one in inputs), *stored])
 
-    kept = 0
-    to_terminal = to_stdout and sys.stdout.isatty()
-    with (
-        nullcontext(sys.stdout.buffer) if to_stdout else atomic(output) as file,
-        shards.compressed(file, output, "wb") as stream,
-    ):
+    kept, summary = 0, None
+    with suppress(ReaderLeft), _open(output) as file, shards.compressed(file, output, "wb") as out:
+        to_terminal = file.isatty()
         for line in scores.lines_in_range(inputs, low, high):
             kept += 1
-            if to_terminal:
-                write(printable(line.decode().rstrip()) + "\n")
-            else:
-                stream.write(line)
-    note(f"kept {kept:,} of {counted(sum(i.n_lines for i in scores.manifest.inputs), 'line')}")
+            out.write(f"{printable(line.decode().rstrip())}\n".encode() if to_terminal else line)
+        file.flush()
+        n_lines = sum(one.n_lines for one in scores.manifest.inputs)
+        summary = f"kept {kept:,} of {counted(n_lines, 'line')}"
+    if plot:
+        plot_file.save(histogram(scores.perplexities(), low, high), plot)
+    if summary:  # there is none if the reader of a pipe left early
+        note(summary)
+
+
+def _open(output: Path) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdout.buffer) if str(output) == "-" else atomic(output)

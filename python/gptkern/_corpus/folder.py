@@ -7,8 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from gptkern._corpus import manifest, shards
+from gptkern._corpus import manifest
+from gptkern._corpus.checked_input import CheckedInput
 from gptkern._corpus.manifest import Input, Manifest
+
+# Stored jobs may hold ids with more digits than `int` reads.
+_DECODER = json.JSONDecoder(parse_int=float)
 
 
 class Row(NamedTuple):
@@ -40,18 +44,20 @@ class Scores:
     def perplexities(self) -> Iterator[float]:
         return (row.perplexity for row in self.rows() if row.perplexity is not None)
 
-    def locate_inputs(self) -> list[Path]:
+    def locate_inputs(self) -> list[CheckedInput]:
         """The inputs, each checked to be what was scored."""
         return [self._locate(shard) for shard in self.manifest.inputs]
 
-    def lines_in_range(self, inputs: list[Path], low: float, high: float) -> Iterator[bytes]:
+    def lines_in_range(
+        self, inputs: list[CheckedInput], low: float, high: float
+    ) -> Iterator[bytes]:
         """The input lines whose perplexity is from `low` to `high`, each with a line end."""
-        lines = chain.from_iterable(map(shards.read_lines, inputs))
+        lines = chain.from_iterable(one.lines() for one in inputs)
         for row, line in zip(self.rows(), lines, strict=True):
             if row.perplexity is not None and low <= row.perplexity <= high:
                 yield line if line.endswith(b"\n") else line + b"\n"
 
-    def _locate(self, shard: Input) -> Path:
+    def _locate(self, shard: Input) -> CheckedInput:
         places = [(self.folder / shard.path).resolve(), Path(shard.file)]
         path = next((place for place in places if place.is_file()), None)
         if path is None:
@@ -59,9 +65,7 @@ class Scores:
                 f"the input {shard.file} is no longer at {places[0]}; if it has moved, run "
                 "`gptkern corpus` again with its new path"
             )
-        if shards.survey(path, self.manifest.options.part_bytes).sha256 != shard.sha256:
-            raise ValueError(f"the input {path} has changed since it was scored")
-        return path
+        return CheckedInput(path, shard.sha256)
 
     def _rows_of(self, index: int) -> Iterator[Row]:
         shard = self.manifest.inputs[index]
@@ -81,11 +85,11 @@ class Scores:
 def _read_part(path: Path) -> Iterator[Row]:
     with path.open("rb") as file:
         try:
-            for content in map(json.loads, file):
+            for content in map(_DECODER.decode, map(bytes.decode, file)):
                 value = content["perplexity"]
                 perplexity = None if value is None else float(value)
-                yield Row(content["file"], content["line"], perplexity, content["error"])
-        except (KeyError, RecursionError, TypeError, ValueError):
+                yield Row(content["file"], int(content["line"]), perplexity, content["error"])
+        except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
             raise _damaged(path, "a row cannot be read, so it") from None
 
 

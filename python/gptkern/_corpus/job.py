@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from gptkern._base.files import atomic
+from gptkern._base.files import atomic, check_folder
 from gptkern._corpus import manifest, shards
+from gptkern._corpus.lock import locked
 from gptkern._corpus.manifest import Input, Manifest, Model, Options
-from gptkern._corpus.rows import Part
+from gptkern._corpus.rows import Part, noting_end_of_text
 
 
 class Runner(Protocol):
@@ -49,8 +51,11 @@ class Job:
     shards: Sequence[Shard]
 
     @classmethod
-    def open(cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options) -> "Job":
-        """Starts a job in a new folder, or takes up the same job in an old one."""
+    @contextmanager
+    def open(
+        cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options
+    ) -> Iterator["Job"]:
+        """Starts a job in a new folder, or takes up the same job in an old one, and locks it."""
         seen: set[Path] = set()
         records = []
         for shard in inputs:
@@ -60,32 +65,30 @@ class Job:
             place = os.path.relpath(path, folder.resolve())
             records.append(Input(str(shard.path), place, *shard.survey))
         wanted = Manifest(model, options, records)
-        if (folder / manifest.NAME).exists():
-            stored = manifest.load(folder)
-            if differences := list(islice(stored.differences(wanted), 3)):
-                raise ValueError(
-                    f"{folder} holds another job: {'; '.join(differences)}. Give a new folder"
-                )
-            pairs = zip(stored.inputs, records, strict=True)
-            wanted = replace(stored, inputs=[replace(old, path=new.path) for old, new in pairs])
-            if wanted != stored:
-                manifest.save(folder, wanted)
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(not path.name.startswith(".") for path in folder.iterdir()):
-                raise ValueError(f"{folder} has other files in it; give a new or empty folder")
-            manifest.save(folder, wanted)
-        return cls(folder, wanted, inputs)
+        # Looking first leaves no lock file in a folder that is refused, and lets a finished job
+        # be read-only.
+        stored = _stored(folder)
+        if stored and stored == _agreed(folder, stored, wanted) and _is_done(folder, stored):
+            yield cls(folder, stored, inputs)
+            return
+        check_folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            stored = _stored(folder)  # another job may have come and gone since
+            if (agreed := _agreed(folder, stored, wanted)) != stored:
+                manifest.save(folder, agreed)
+            for draft in _drafts(folder):
+                draft.unlink()
+            yield cls(folder, agreed, inputs)
 
     def run(self, runner: Runner, advance: Callable[[int], None]) -> int:
         """Writes the missing parts and returns their number. `advance` hears of bytes done."""
         written = 0
-        for name, content in runner.score(self._missing(advance), self.manifest.options, advance):
+        parts = noting_end_of_text(self._missing(advance), self.manifest.options.field)
+        for name, content in runner.score(parts, self.manifest.options, advance):
             with atomic(self.folder / name) as file:
                 file.write(content)
             written += 1
-        for draft in self.folder.glob(".part-*.draft"):  # left by a run that was killed
-            draft.unlink(missing_ok=True)
         return written
 
     def _missing(self, advance: Callable[[int], None]) -> Iterator[Part]:
@@ -107,3 +110,32 @@ class Job:
                 else:
                     yield Part(name, record.file, first_line, lines)
                 first_line += len(lines)
+
+
+def _stored(folder: Path) -> Manifest | None:
+    """The job that a folder holds, or None if it is new."""
+    names = os.listdir(folder) if folder.exists() else []
+    if manifest.NAME in names:
+        return manifest.load(folder)
+    if any(not name.startswith(".") for name in names):
+        raise ValueError(f"{folder} has other files in it; give a new or empty folder")
+    return None
+
+
+def _agreed(folder: Path, stored: Manifest | None, wanted: Manifest) -> Manifest:
+    """The manifest to go on with: the stored one, with the places where its inputs now are."""
+    if stored is None:
+        return wanted
+    if differences := list(islice(stored.differences(wanted), 3)):
+        raise ValueError(f"{folder} holds another job: {'; '.join(differences)}. Give a new folder")
+    pairs = zip(stored.inputs, wanted.inputs, strict=True)
+    return replace(stored, inputs=[replace(old, path=new.path) for old, new in pairs])
+
+
+def _is_done(folder: Path, job: Manifest) -> bool:
+    return all((folder / name).exists() for name in job.part_names()) and not _drafts(folder)
+
+
+def _drafts(folder: Path) -> list[Path]:
+    """What a run that was killed may have left."""
+    return [*folder.glob(".part-*.draft"), *folder.glob(f".{manifest.NAME}.*.draft")]

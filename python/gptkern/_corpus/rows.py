@@ -1,6 +1,7 @@
 """Scoring the lines of one part. This is all that a worker does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.notes import note
 from gptkern._corpus.manifest import Options
 from gptkern._corpus.shards import MAX_LINE_BYTES, read_lines
 from gptkern._runtime.network import Network
@@ -17,6 +19,9 @@ from gptkern._scoring.windows import score_rows
 from gptkern._tables import typed_json
 from gptkern._tables.table import listing
 from gptkern._text.codec import TextCodec
+from gptkern._text.vocabulary import END_OF_TEXT
+
+MAX_ID_DIGITS = 4300  # Python's `json` refuses a longer integer, and with it the whole part
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ def score_part(
                 totals = dict.fromkeys(totals)
             place = {"file": part.file, "line": document.line, "id": document.id}
             row = {**place, **totals, "error": document.error}
-            output.append(typed_json.dumps(row, ensure_ascii=True) + "\n")
+            # The row around the id does not count towards the id's depth.
+            output.append(typed_json.dumps(row, ensure_ascii=True, depth=-1) + "\n")
             advance(len(part.lines[document.line - part.first_line]))
     return "".join(output).encode()
 
@@ -69,10 +75,50 @@ def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
                 return record
             except ValueError as error:
                 if line.strip():
-                    first_fault = first_fault or f"{path}:{number}: {error}"
+                    first_fault = first_fault or f"{path}:{number}: {_form(line) or error}"
     if first_fault:
-        raise ValueError(f"no line is a JSON object with a text in --field; {first_fault}")
+        raise ValueError(
+            f"no line is a JSON object with a text in --field; {first_fault}. `corpus` reads "
+            f"JSON Lines: one object on each line, such as {typed_json.dumps({field: 'A text.'})}"
+        )
     return None
+
+
+def _form(first_line: bytes) -> str | None:
+    """What a file that starts so seems to be, if not JSON Lines."""
+    line = first_line.strip()
+    if line.startswith(b"{") and not line.endswith(b"}"):
+        return "it looks like one JSON object, spread over many lines"
+    if not line.startswith((b"{", b"[")):
+        return "it looks like CSV, TSV or plain text, which `gptkern surprisal` reads"
+    return None
+
+
+def noting_end_of_text(parts: Iterable[Part], field: str) -> Iterator[Part]:
+    """Passes the parts on, with a note on the first text that spells the end-of-text token."""
+    noted, marker = False, END_OF_TEXT.encode()
+    for part in parts:
+        for number, line in enumerate(part.lines, part.first_line):
+            with suppress(ValueError):
+                if not noted and marker in line and END_OF_TEXT in _text_of(_parse(line), field):
+                    noted = True
+                    note(
+                        f"{part.file}:{number}: {END_OF_TEXT} is read as plain text, here and in "
+                        "any later line; give each document a line of its own"
+                    )
+        yield part
+
+
+def _check_id(value: object, depth: int = 0) -> None:
+    if isinstance(value, list | dict):
+        if depth == typed_json.MAX_DEPTH:
+            raise ValueError(f"the id is nested more than {typed_json.MAX_DEPTH} levels deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_id(item, depth + 1)
+    elif isinstance(value, typed_json.Number):
+        digits = value.removeprefix("-")
+        if len(digits) > MAX_ID_DIGITS and digits.isdecimal():
+            raise ValueError(f"the id has more than {MAX_ID_DIGITS:,} digits; make it a string")
 
 
 def _text_of(record: dict[str, object], field: str) -> str:
@@ -88,7 +134,7 @@ def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Docu
     identifier = None
     try:
         record = _parse(line)
-        typed_json.dumps([record.get(options.id_field)])  # refuses one that is nested too deep
+        _check_id(record.get(options.id_field))
         identifier = record.get(options.id_field)
         text = _text_of(record, options.field)
         row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
