@@ -1,6 +1,5 @@
 """A checkpoint's weights in the engine: what generation, scoring and inspection run."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from gptkern import _engine
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.shapes import attention_scales
+from gptkern._runtime.memory import require_memory
 from gptkern.config import Config
 
 _CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
@@ -38,7 +38,7 @@ def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _eng
     """Hands the engine one tensor at a time."""
     config = checkpoint.config
     if device == "cpu":
-        _require_memory(config.num_bytes(dtype), dtype)
+        require_memory(config.num_bytes(dtype), f"the model's {dtype} weights")
 
     def fetch(name: str) -> NDArray[np.float32] | None:
         if config.n_classes is not None:
@@ -62,13 +62,3 @@ def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _eng
         device=device,
         threads=threads,
     )
-
-
-def _require_memory(needed: int, dtype: str) -> None:
-    """Each tensor alone would be granted, and the system would kill the process part-way."""
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > present:
-        raise MemoryError(
-            f"the model's weights take {needed / 1e9:,.1f} GB in {dtype}, "
-            f"but this machine has {present / 1e9:,.1f} GB of memory"
-        )
