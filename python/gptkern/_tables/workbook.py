@@ -1,11 +1,14 @@
 """Excel workbooks (xlsx)."""
 
 import datetime
+import errno
 import io
 import re
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, BinaryIO
@@ -130,9 +133,30 @@ def write(
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet(title)
     sheet.freeze_panes = "A2"
-    for row in chain([columns], rows):
-        sheet.append([_cell(sheet, value) for value in row])
-    book.save(file)
+    packed = io.BytesIO()  # a zip archive that met a full disk would fail again at exit
+    with _spooling(sheet):
+        for row in chain([columns], rows):
+            sheet.append([_cell(sheet, value) for value in row])
+        book.save(packed)
+    file.write(packed.getvalue())
+
+
+@contextmanager
+def _spooling(sheet: Any) -> Iterator[None]:
+    """openpyxl keeps a sheet in a temporary file, and after a failure leaves it open."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, OSError) and type(error).__name__ != "SerialisationError":  # lxml
+            raise
+        raise OSError(
+            errno.ENOSPC, f"no room for its sheet in {tempfile.gettempdir()} (TMPDIR): {error}"
+        ) from error
+    finally:
+        if sheet._writer is not None:
+            for step in (sheet.close, sheet._writer.close, sheet._writer.cleanup):
+                with suppress(Exception):  # each fails if it is done already
+                    step()
 
 
 def _cell(sheet: Any, value: object) -> object:
