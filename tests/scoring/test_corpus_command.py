@@ -174,6 +174,7 @@ def test_a_damaged_shard_is_refused_before_any_work(corpus, suffix, damage):
     ("content", "message"),
     [
         (json.dumps([{"text": "a"}], indent=2).encode(), "is one JSON array"),
+        (json.dumps({"documents": [{"text": "a"}]}, indent=2).encode(), "is one JSON object"),
         (CONTENT.decode().encode("utf-16"), "is UTF-16"),
         (gzip.compress(CONTENT), "is compressed"),
         (COMPRESS[".jsonl.zst"](CONTENT), "is compressed"),
@@ -298,3 +299,10 @@ def test_zstd_with_a_long_window_is_read(corpus):
     Path("long.jsonl.zst").write_bytes(packer.compress(CONTENT) + packer.flush())
     assert corpus("long.jsonl.zst").code == 0
     assert len(rows_in()) == len(LINES)
+
+
+def test_a_csv_is_named_as_one(run_cli, tiny_folder, tmp_path):
+    (path := tmp_path / "texts.csv").write_text("id,text\n1,The cat sat.\n")
+    done = run_cli("corpus", path, "-o", tmp_path / "out", "--model", tiny_folder)
+    assert done.code == 1
+    assert "is a CSV table, but a corpus is JSON Lines" in done.err

@@ -93,6 +93,14 @@ def _check_form(path: Path, first_line: bytes) -> None:
     """Refuses a file in which every line would fail."""
     if first_line.strip() == b"[":
         raise ValueError(f"{path} is one JSON array; save it as JSON Lines, an object a line")
+    if first_line.strip() == b"{":
+        raise ValueError(f"{path} is one JSON object; save its documents as JSON Lines, one a line")
+    named_as_table = {suffix.lower() for suffix in path.suffixes[-2:]} & {".csv", ".tsv", ".xlsx"}
+    if named_as_table and not first_line.lstrip().startswith(b"{"):
+        raise ValueError(
+            f"{path} is a {min(named_as_table)[1:].upper()} table, but a corpus is JSON Lines, an "
+            "object a line; convert it, or score the table with `gptkern surprisal --per region`"
+        )
     if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ValueError(f"{path} is UTF-16; save it as UTF-8")
     if first_line.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
