@@ -179,7 +179,7 @@ def test_a_damaged_shard_is_refused_before_any_work(corpus, suffix, damage):
         (gzip.compress(CONTENT), "is compressed"),
         (COMPRESS[".jsonl.zst"](CONTENT), "is compressed"),
     ],
-    ids=["array", "utf-16", "gzip", "zstd"],
+    ids=["array", "object", "utf-16", "gzip", "zstd"],
 )
 def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, message):
     Path("b.jsonl").write_bytes(content)
