@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import IO, Any, TextIO, cast
 
 from gptkern._base.files import write_error
@@ -24,7 +24,7 @@ def guarded_errors() -> Iterator[None]:
             try:
                 yield
             finally:
-                stream.flush()
+                stream.flush_or_discard()
 
 
 @contextmanager
@@ -38,8 +38,7 @@ def guarded_output() -> Iterator[None]:
             yield
             stream.flush()
         finally:
-            with suppress(OSError):
-                stream.flush()
+            stream.flush_or_discard()
 
 
 def _output_failed(error: OSError) -> None:
@@ -56,7 +55,7 @@ def _fill_closed_descriptors() -> None:
 
 
 class _Guarded:
-    """A stream that reports its first failed write to `on_failure`, and discards the rest."""
+    """A stream that hands the error of a failed write to `on_failure`."""
 
     def __init__(self, stream: IO[Any], on_failure: Callable[[OSError], None]) -> None:
         self._stream, self._on_failure = stream, on_failure
@@ -72,7 +71,7 @@ class _Guarded:
         try:
             return self._stream.write(data)
         except OSError as error:
-            self._fail(error)
+            self._on_failure(error)
             return len(data)
 
     def writelines(self, lines: Iterable[str | bytes]) -> None:
@@ -83,10 +82,12 @@ class _Guarded:
         try:
             self._stream.flush()
         except OSError as error:
-            self._fail(error)
+            self._on_failure(error)
 
-    def _fail(self, error: OSError) -> None:
-        # Python would try again to flush the stream at exit, and change the exit status.
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), self._stream.fileno())
-        self._on_failure(error)
+    def flush_or_discard(self) -> None:
+        """Python would try again at exit to write what is left, and change the exit status."""
+        try:
+            self._stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
