@@ -247,6 +247,11 @@ def nested_id(limit):
     corpus_error('{"text": "a", "id": ' + "[" * (limit + 1) + "]" * (limit + 1) + "}")
 
 
+@past("Digits")
+def long_id(limit):
+    corpus_error('{"text": "a", "id": ' + "9" * (limit + 1) + "}")
+
+
 @past("A line of a corpus")
 def line(limit):
     corpus_error("a" * limit)  # and its line end

@@ -15,13 +15,13 @@ UNITS = {"": 1, "bytes": 1, "MiB": 2**20, "GiB": 2**30}
 # Refusals that have no fixed figure to name.
 WORDING = {
     "claimed_layers": "1000000000",
-    "weights": r"MemoryError: .* GB .* this machine has",
+    "weights": r"MemoryError: .* GB .* this (machine has|container)",
     "product": r"MemoryError: .*16\.0 GiB",
     "context": "33 tokens.* 32",
     "header": "(?i)header ?too ?large",
     "window": "too much memory",
 }
-LINE_ERRORS = {"nested_id", "line"}  # after which a corpus job goes on
+LINE_ERRORS = {"nested_id", "long_id", "line"}  # after which a corpus job goes on
 
 
 def figure(start):

@@ -75,22 +75,14 @@ def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
                 return record
             except ValueError as error:
                 if line.strip():
-                    first_fault = first_fault or f"{path}:{number}: {_form(line) or error}"
+                    is_json = line.lstrip().startswith((b"{", b"["))
+                    cause = error if is_json else "it looks like CSV or plain text"
+                    first_fault = first_fault or f"{path}:{number}: {cause}"
     if first_fault:
         raise ValueError(
             f"no line is a JSON object with a text in --field; {first_fault}. `corpus` reads "
             f"JSON Lines: one object on each line, such as {typed_json.dumps({field: 'A text.'})}"
         )
-    return None
-
-
-def _form(first_line: bytes) -> str | None:
-    """What a file that starts so seems to be, if not JSON Lines."""
-    line = first_line.strip()
-    if line.startswith(b"{") and not line.endswith(b"}"):
-        return "it looks like one JSON object, spread over many lines"
-    if not line.startswith((b"{", b"[")):
-        return "it looks like CSV, TSV or plain text, which `gptkern surprisal` reads"
     return None
 
 
