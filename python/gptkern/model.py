@@ -48,10 +48,22 @@ class GPT2(LoadedModel):
         revision: str | None = None,
         n_heads: int | None = None,
         tokenizer: Tokenizer | Source | None = None,
+        subfolder: Source | None = None,
+        filename: Source | None = None,
+        adapter: Source | None = None,
+        activation: str | None = None,
     ) -> GPT2:
-        """Loads a hub model, a folder or a file. `n_heads` is for files that do not store it."""
+        """Loads a hub model, a folder or a file.
+
+        `subfolder` and `filename` pick a folder or a file of weights inside it. `adapter` is a PEFT
+        LoRA folder or hub name to merge; a source that is an adapter finds its own base model.
+        `n_heads` and `activation` ("gelu" or "gelu_tanh") are for files that do not store them.
+        """
         placement = _check_placement(dtype, device, threads)
-        return cls(open_checkpoint(source, revision, n_heads, tokenizer), *placement)
+        checkpoint = open_checkpoint(
+            source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
+        )
+        return cls(checkpoint, *placement)
 
     @classmethod
     def from_state_dict(
@@ -64,10 +76,11 @@ class GPT2(LoadedModel):
         n_heads: int | None = None,
         tokenizer: Tokenizer | Source | None = None,
         config: Config | None = None,
+        activation: str | None = None,
     ) -> GPT2:
         """Copies NumPy arrays or PyTorch tensors. A `config` states what their shapes cannot."""
         placement = _check_placement(dtype, device, threads)
-        return cls(open_state_dict(mapping, config, n_heads, tokenizer), *placement)
+        return cls(open_state_dict(mapping, config, n_heads, tokenizer, activation), *placement)
 
     @classmethod
     def random(

@@ -136,9 +136,15 @@ class GPT2:
         *,
         n_heads: int | None = None,
         revision: str | None = None,
+        subfolder: Source | None = None,
+        filename: Source | None = None,
+        adapter: Source | None = None,
+        activation: str | None = None,
     ) -> "GPT2":
         """Opens whatever `gptkern.load_weights` does."""
-        checkpoint = open_checkpoint(source, revision, n_heads, None)
+        checkpoint = open_checkpoint(
+            source, revision, n_heads, None, subfolder, filename, adapter, activation
+        )
         model = cls(checkpoint.config, checkpoint.weights())
         model._tokens = checkpoint.tokenizer
         return model

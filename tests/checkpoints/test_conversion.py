@@ -3,10 +3,10 @@ import os
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import gptkern
 from gptkern import GPT2, CheckpointError
+from gptkern._checkpoints import conversion
 
 
 def contents(folder):
@@ -58,12 +58,12 @@ def test_a_folder_can_be_converted_in_place(write_checkpoint, tiny_config, tiny_
 
 
 def test_an_interrupted_run_leaves_no_half_written_file(tiny_folder, tmp_path, monkeypatch):
-    def interrupted(tensors, path, metadata):
-        path.write_bytes(b"half")
+    def interrupted(tensors):
+        yield b"half"
         assert [name for name in os.listdir(tmp_path) if not name.startswith(".")] == []
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(safetensors.numpy, "save_file", interrupted)
+    monkeypatch.setattr(conversion, "safetensors_pieces", interrupted)
     with pytest.raises(KeyboardInterrupt):
         gptkern.convert(tiny_folder, tmp_path)
     assert contents(tmp_path) == {}

@@ -40,5 +40,6 @@ def layout(stored: Stored) -> Layout:
         part = _NORM_PARTS[part] if own_norms and module.startswith("ln_") else part
         return [f"{block}{own}.{part}" for own in modules.get(module, [module])]
 
-    stated: dict[str, Any] = {"tie_weights": False, "bias": True, "classify_padded": classifies}
-    return Layout(stated, stored_as, transposed=True, masks=(".att.mask",))
+    tied = head is not None and head is embedding
+    stated: dict[str, Any] = {"tie_weights": tied, "bias": True, "classify_padded": classifies}
+    return Layout(stated, stored_as, transposed=True, unused=(".att.mask",))

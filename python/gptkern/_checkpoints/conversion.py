@@ -3,21 +3,21 @@
 import dataclasses
 import json
 import os
-import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
-from gptkern._base.files import atomic_files, check_folder
-from gptkern._checkpoints import huggingface, tokenizers
-from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._base.files import atomic_files, check_folder, write_error
+from gptkern._checkpoints import adapters, huggingface, tokenizers
+from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
+from gptkern._checkpoints.files import safetensors_pieces
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Source, as_path
-from gptkern._checkpoints.shapes import tensor_shapes
+from gptkern._checkpoints.shapes import Shape, tensor_shapes
 from gptkern.tokenizer import Tokenizer
 
 _OWN_FILES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
@@ -31,31 +31,54 @@ def convert(
     tokenizer: Tokenizer | Source | None = None,
     overwrite: bool = False,
     revision: str | None = None,
+    subfolder: Source | None = None,
+    filename: Source | None = None,
+    adapter: Source | None = None,
+    activation: str | None = None,
 ) -> Path:
     """Writes a folder that transformers opens, and gptkern without PyTorch; returns its path.
 
-    A model or tokenizer that is already in the folder is replaced only with `overwrite`.
+    An adapter is merged into the weights. A model or tokenizer that is already in the folder is
+    replaced only with `overwrite`.
     """
+    target = check_target(folder, overwrite)
+    checkpoint = open_checkpoint(
+        source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
+    )
+    write_folder(checkpoint, target)
+    return target
+
+
+def check_target(folder: Source, overwrite: bool) -> Path:
     target = as_path("folder", folder, "a path")
     present = [name for name in _OWN_FILES if os.path.lexists(target / name)]
     if target.exists() and not target.is_dir():
-        raise NotADirectoryError(f"{target} is a file; convert writes a folder")
+        raise NotADirectoryError(f"{target} is a file, but a model is written as a folder")
+    if any(os.path.lexists(target / name) for name in adapters.FILE_NAMES):
+        raise FileExistsError(
+            f"{target} holds an adapter, which would be applied to the model written there; "
+            "give another folder"
+        )
     if not checks.flag("overwrite", overwrite) and present:
         raise FileExistsError(
             f"{target} already has {present[-1]}; pass overwrite=True (--overwrite) to replace it"
         )
     check_folder(target)
-    checkpoint = open_checkpoint(source, revision, n_heads, tokenizer)
-    files = {**checkpoint.tokenizer.files(), "config.json": _settings(checkpoint)}
-    tensors = _tensors(checkpoint)
+    return target
 
+
+def write_folder(checkpoint: Checkpoint, target: Path) -> None:
+    files = {**checkpoint.tokenizer.files(), "config.json": _settings(checkpoint)}
+    contents: dict[str, Iterable[bytes | memoryview]] = {name: [files[name]] for name in files}
+    contents["model.safetensors"] = safetensors_pieces(_tensors(checkpoint))
     # A file left from another model would be read as this one's, so those not written are removed.
     with atomic_files(target, _OWN_FILES) as scratch:
-        for name, content in files.items():
-            Path(scratch, name).write_bytes(content)
-        _write_weights(tensors, Path(scratch, "model.safetensors"))
-        shutil.copymode(Path(scratch, "config.json"), Path(scratch, "model.safetensors"))
-    return target
+        for name, pieces in contents.items():
+            try:
+                with Path(scratch, name).open("wb") as file:
+                    file.writelines(pieces)
+            except OSError as error:
+                raise write_error(target / name, error) from error
 
 
 def _settings(checkpoint: Checkpoint) -> bytes:
@@ -65,21 +88,25 @@ def _settings(checkpoint: Checkpoint) -> bytes:
     return (json.dumps(settings, indent=2, sort_keys=True) + "\n").encode()
 
 
-def _tensors(checkpoint: Checkpoint) -> dict[str, NDArray[np.float32]]:
+def _tensors(checkpoint: Checkpoint) -> dict[str, tuple[Shape, Tensor]]:
     """The tensors that transformers expects: every bias of the body, and none in the head."""
     expected = dataclasses.replace(checkpoint.config, bias=True, qkv_bias=True, head_bias=False)
-    stored = checkpoint.tensors
+    stored, shapes = checkpoint.tensors, dict(tensor_shapes(expected))
     tensors = {
-        name: np.ascontiguousarray(stored[name], np.float32)
-        if name in stored
-        else np.zeros(shape, np.float32)
-        for name, shape in tensor_shapes(expected)
+        name: stored[name] if name in stored else np.zeros(shape, np.float32)
+        for name, shape in shapes.items()
     }
     if checkpoint.config.head_bias:
-        bias = np.asarray(stored["score.bias"], np.float32)
-        tensors["ln_f.bias"] = tensors["ln_f.bias"] + _shift_for(tensors["score.weight"], bias)
+        head, bias, shift = (
+            np.asarray(tensor, np.float32)
+            for tensor in (stored["score.weight"], stored["score.bias"], tensors["ln_f.bias"])
+        )
+        tensors["ln_f.bias"] = shift + _shift_for(head, bias)
     heads = ("lm_head.weight", "score.weight")
-    return {name if name in heads else f"transformer.{name}": tensors[name] for name in tensors}
+    return {
+        name if name in heads else f"transformer.{name}": (shapes[name], tensor)
+        for name, tensor in tensors.items()
+    }
 
 
 def _shift_for(head: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -91,12 +118,3 @@ def _shift_for(head: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[
             "norm, because the head's rows are not independent"
         )
     return shift
-
-
-def _write_weights(tensors: dict[str, NDArray[np.float32]], path: Path) -> None:
-    from safetensors.numpy import save_file
-
-    try:
-        save_file(tensors, path, metadata={"format": "pt"})
-    except safetensors.SafetensorError as error:
-        raise OSError(f"cannot write the weights to {path.parent.parent}: {error}") from error

@@ -1,15 +1,16 @@
-"""Opens the files that hold tensors and settings. Tensors are views of the mapped file."""
+"""The files that hold tensors and settings. Tensors that are read are views of the mapped file."""
 
 import json
+import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base.errors import CheckpointError
 
@@ -87,7 +88,7 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
     data = map_file(path)
     header_end = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:header_end].tobytes())
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", None) or {}
     tensors = {}
     for name, entry in header.items():
         if not isinstance(entry, dict) or entry["dtype"] not in _SAFETENSORS_TYPES:
@@ -95,4 +96,27 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
         start, end = entry["data_offsets"]
         values = data[header_end:][start:end].view(numpy_type(_SAFETENSORS_TYPES[entry["dtype"]]))
         tensors[name] = values.reshape(entry["shape"])
+    # Of two names for one tensor, safetensors' save_model stores one and notes the other.
+    for dropped, kept in metadata.items():
+        if kept in tensors and dropped.endswith(".weight"):
+            tensors.setdefault(dropped, tensors[kept])
     return tensors
+
+
+def safetensors_pieces(
+    tensors: Mapping[str, tuple[tuple[int, ...], ArrayLike]],
+) -> Iterator[bytes | memoryview]:
+    """A float32 file, from each tensor's shape and values.
+
+    The library's writer would need all of the tensors in memory at once.
+    """
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name, (shape, _) in tensors.items():
+        start, end = end, end + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)  # aligns the values
+    yield len(text).to_bytes(8, "little") + text
+    for _, values in tensors.values():
+        yield np.ascontiguousarray(np.asarray(values), "<f4").data

@@ -24,9 +24,12 @@ _ALIASES = {
     "num_attention_heads": "n_head",
     "num_hidden_layers": "n_layer",
 }
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "gelu": "gelu",
+    "gelu_python": "gelu",
     "gelu_new": "gelu_tanh",
+    "gelu_accurate": "gelu_tanh",
+    "gelu_python_tanh": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
 }
@@ -49,8 +52,8 @@ def layout(settings: Mapping[str, Any]) -> Layout:
     settings = {_ALIASES.get(key, key): value for key, value in settings.items()}
     stated = {field: settings[key] for key, field in _FIELDS.items() if key in settings}
     activation = settings.get("activation_function", "gelu_new")
-    stated["activation"] = _ACTIVATIONS[
-        checks.choice("activation_function", activation, list(_ACTIVATIONS))
+    stated["activation"] = ACTIVATIONS[
+        checks.choice("activation_function", activation, list(ACTIVATIONS))
     ]
     # Only a stored head can confirm that it is tied, so True states nothing.
     if not checks.flag("tie_word_embeddings", settings.get("tie_word_embeddings", True)):

@@ -1,4 +1,4 @@
-"""nanoGPT's ckpt.pt, and the meta.pkl that holds a vocabulary of characters."""
+"""The checkpoints of nanoGPT and build-nanogpt, and the meta.pkl that lists characters."""
 
 import io
 import json
@@ -16,6 +16,10 @@ _FIELDS = {
     "n_head": "n_heads",
     "n_layer": "n_layers",
 }
+_GELU_GUESS = (
+    "does not say which GELU it was trained with, so nanoGPT's is used: pass activation='gelu' "
+    "(--activation) to confirm that, or activation='gelu_tanh' for build-nanogpt or llm.c"
+)
 
 
 def matches(stored: Stored) -> bool:
@@ -24,16 +28,31 @@ def matches(stored: Stored) -> bool:
     return qkv is not None and qkv.ndim == 2 and qkv.shape[0] == 3 * qkv.shape[1]
 
 
-def layout(model_args: object) -> Layout:
-    if not isinstance(model_args, Mapping):
-        raise ValueError(f"model_args must be a dictionary, not {type(model_args).__name__}")
-    for key in model_args:
+def layout(content: Mapping[Any, Any], stored: Stored) -> Layout:
+    """nanoGPT has the erf GELU and saves `model_args`; build-nanogpt has tanh and a `config`."""
+    if "model_args" in content:
+        stated = _stated("model_args", content["model_args"])
+        return Layout(stated | {"activation": "gelu"}, transposed=True)
+    config = content.get("config")
+    fields = config if isinstance(config, Mapping) else getattr(config, "__dict__", {})
+    if set(fields) == set(_FIELDS):
+        return Layout(_stated("config", fields) | {"activation": "gelu_tanh"}, transposed=True)
+    # A dictionary may hold any options of training, but a GPTConfig describes the model.
+    stated = {} if isinstance(config, Mapping) else _stated("config", fields)
+    guess = _GELU_GUESS if "ln_f.bias" in stored else None  # only nanoGPT can leave biases out
+    return Layout(stated | {"activation": "gelu"}, transposed=True, guess=guess)
+
+
+def _stated(name: str, arguments: object) -> dict[str, Any]:
+    if not isinstance(arguments, Mapping):
+        raise ValueError(f"{name} must be a dictionary, not {type(arguments).__name__}")
+    for key in arguments:
         if key not in (*_FIELDS, "bias", "dropout"):
-            raise ValueError(f"model_args has {key!r}, which nanoGPT does not; it is not supported")
-    stated = {field: model_args[key] for key, field in _FIELDS.items() if key in model_args}
-    if "bias" in model_args:
-        stated["bias"] = stated["qkv_bias"] = model_args["bias"]
-    return Layout(stated | {"activation": "gelu"}, transposed=True)
+            raise ValueError(f"{name} has {key!r}, which nanoGPT does not; it is not supported")
+    stated = {field: arguments[key] for key, field in _FIELDS.items() if key in arguments}
+    if "bias" in arguments:
+        stated["bias"] = stated["qkv_bias"] = arguments["bias"]
+    return stated
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -25,12 +25,29 @@ class Folder:
     def __str__(self) -> str:
         return str(self.path)
 
+    @property
+    def commit(self) -> None:
+        """Only a hub repository has one."""
+
     def find(self, *names: str, download: bool = True) -> Path | None:
         """The first of these files that is there."""
         return next((self.path / name for name in names if os.path.isfile(self.path / name)), None)
 
 
 Place = Folder | HubRepository
+
+
+def subfolder_advice(place: Place) -> str:
+    """For a folder whose models are one level down, as in the output of transformers' Trainer."""
+    if not isinstance(place, Folder):
+        return ""
+    names = {path.parent.name for path in place.path.glob("*/*config.json")}
+    names |= {path.name for path in place.path.glob("checkpoint-*") if path.is_dir()}
+    if not names:
+        return ""
+    ordered = sorted(names, key=lambda name: (len(name), name))  # 500 before 1000
+    listed = ", ".join(ordered if len(ordered) <= 8 else [*ordered[:2], "...", *ordered[-5:]])
+    return f"; give one of its folders ({listed}), such as {place.path / ordered[-1]}"
 
 
 def as_path(name: str, value: object, allowed: str) -> Path:

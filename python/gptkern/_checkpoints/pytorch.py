@@ -19,6 +19,10 @@ PICKLE_MAGIC = b"\x80"
 _INSTALL = 'pip install "gptkern[torch]"'
 
 
+class _SavedConfig:
+    """Stands in for build-nanogpt's GPTConfig. It only receives that object's fields."""
+
+
 def read_pickle(path: Path, *, zipped: bool) -> object:
     """Loads tensors and plain containers, and refuses whatever would run code."""
     if zipped and not zipfile.is_zipfile(path):
@@ -63,7 +67,8 @@ def _training_records() -> list[Any]:
     scalar = np.float64().__reduce__()[0]
     names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     number_types = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    return [argparse.Namespace, np.dtype, *names, *number_types]
+    configs = [(_SavedConfig, f"{module}.GPTConfig") for module in ("__main__", "train_gpt2")]
+    return [argparse.Namespace, np.dtype, *names, *number_types, *configs]
 
 
 def to_numpy(name: str, value: Any) -> NDArray[Any]:

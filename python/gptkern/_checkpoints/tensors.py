@@ -36,8 +36,8 @@ def without_wrappers(state: Mapping[Any, Any]) -> dict[str, NDArray[Any]]:
 
 
 def weights_only(stored: Stored, layout: Layout) -> dict[str, NDArray[Any]]:
-    """Drops the masks, and refuses any name that no GPT-2 has in this layout."""
-    weights = {name: tensor for name, tensor in stored.items() if not name.endswith(layout.masks)}
+    """Drops what no logit depends on, and refuses any name that no GPT-2 has in this layout."""
+    weights = {name: tensor for name, tensor in stored.items() if not name.endswith(layout.unused)}
     known = {
         own_name
         for config in _FULLEST
@@ -46,8 +46,7 @@ def weights_only(stored: Stored, layout: Layout) -> dict[str, NDArray[Any]]:
     }
     _refuse_unknown([name for name in weights if _LAYER.sub(r"\1.0.", name) not in known])
     for name, tensor in weights.items():
-        if tensor.dtype.kind != "f" and tensor.dtype.name != "bfloat16":
-            raise ValueError(f"tensor {name!r} is {tensor.dtype}, but must be floating-point")
+        require_floats(name, tensor)
     if "lm_head.weight" in weights and layout.stated.get("tie_weights", True):
         # Of two names for one tensor, safetensors keeps only one.
         weights.setdefault("wte.weight", weights["lm_head.weight"])
@@ -63,16 +62,16 @@ def gather(stored: Stored, layout: Layout, config: Config) -> dict[str, Tensor]:
         own_names = layout.stored_as(name)
         flip = layout.transposed and name.startswith("h.")
         part_shape = (*shape[:-1], shape[-1] // len(own_names))
-        parts = [_take(unused, own, part_shape[::-1] if flip else part_shape) for own in own_names]
+        parts = [take(unused, own, part_shape[::-1] if flip else part_shape) for own in own_names]
         parts = [part.T if flip else part for part in parts]
         tensors[name] = Deferred(partial(np.hstack, parts)) if parts[1:] else parts[0]
     _refuse_unknown(unused)
     for name, tensor in stored.items():
-        _require_finite(name, tensor)
+        require_finite(name, tensor)
     return tensors
 
 
-def _take(unused: dict[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+def take(unused: dict[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
     if name not in unused:
         raise ValueError(f"tensor {name!r} is missing")
     tensor = unused.pop(name)
@@ -86,12 +85,20 @@ def _refuse_unknown(names: Collection[str]) -> None:
         return
     adapters = [name for name in names if "lora" in name.lower()]
     if adapters:
-        raise ValueError(f"unknown tensor {adapters[0]!r}; merge LoRA matrices before saving")
+        raise ValueError(
+            f"unknown tensor {adapters[0]!r}; merge LoRA matrices before saving, or load the "
+            "folder that PEFT's save_pretrained writes"
+        )
     more = f" and {len(names) - 1} more" if len(names) > 1 else ""
     raise ValueError(f"unknown tensor {next(iter(names))!r}{more}, which GPT-2 has no place for")
 
 
-def _require_finite(name: str, tensor: NDArray[Any]) -> None:
+def require_floats(name: str, tensor: NDArray[Any]) -> None:
+    if tensor.dtype.kind != "f" and tensor.dtype.name != "bfloat16":
+        raise ValueError(f"tensor {name!r} is {tensor.dtype}, but must be floating-point")
+
+
+def require_finite(name: str, tensor: NDArray[Any]) -> None:
     """As float32, in pieces that stay in the processor's cache."""
     with np.errstate(over="ignore", invalid="ignore"):
         pieces = np.nditer(

@@ -6,18 +6,16 @@ import click
 
 import gptkern
 from gptkern._base.printable import printable
-from gptkern._cli.options import n_heads_option, revision_option, tokenizer_option
+from gptkern._cli.options import checkpoint_options
 from gptkern._cli.output import write
 
 
 @click.command()
 @click.argument("source")
 @click.argument("folder")
-@n_heads_option
-@tokenizer_option
-@revision_option
+@checkpoint_options
 @click.option("--overwrite", is_flag=True, help="Replace a model that is already in FOLDER.")
 def convert(source: str, folder: str, **options: Any) -> None:
-    """Write the checkpoint SOURCE as a Hugging Face folder."""
+    """Write the checkpoint SOURCE as a Hugging Face folder, with any adapter merged."""
     written = gptkern.convert(source, folder, **options)
     write(f"Wrote {printable(str(written))}\n")

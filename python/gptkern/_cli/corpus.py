@@ -101,7 +101,7 @@ def _start_runner(source: ModelSource, scheduler: str | None) -> AbstractContext
         return nullcontext(LocalRunner(**arguments))
     from gptkern._corpus.cluster import connect
 
-    for name in ("model", "tokenizer"):  # workers have working folders of their own
+    for name in ("model", "tokenizer", "adapter"):  # workers have working folders of their own
         if arguments[name] and Path(arguments[name]).exists():
             arguments[name] = str(Path(arguments[name]).absolute())
     return connect(scheduler, arguments, note)

@@ -12,7 +12,6 @@ from click.core import ParameterSource
 
 import gptkern
 from gptkern._base import checks
-from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import print_facts, print_json, write
 
@@ -43,7 +42,7 @@ def _processor() -> str:
 
 
 def _describe(source: ModelSource) -> dict[str, Any]:
-    config = open_checkpoint(source.model, source.revision, source.n_heads, source.tokenizer).config
+    config = source.open().config
     return {
         "source": source.model,
         **dataclasses.asdict(config),

@@ -11,6 +11,8 @@ import click
 
 from gptkern import GPT2
 from gptkern._base import checks
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import DEFAULT_MODEL
 from gptkern._tables.text_files import read_bytes
 
@@ -27,23 +29,37 @@ no_bos_option = click.option(
     "--no-bos", is_flag=True, help="Put no start token in front of the text."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-revision_option = click.option("--revision", metavar="NAME", help="A hub branch, tag or commit.")
-n_heads_option = click.option(
-    "--n-heads", type=int, help="The number of attention heads, for a file that does not store it."
-)
-tokenizer_option = click.option(
-    "--tokenizer", metavar="SOURCE", help="A hub name, folder or file to take the tokenizer from."
+_CHECKPOINT_OPTIONS = (
+    click.option("--revision", metavar="NAME", help="A hub branch, tag or commit."),
+    click.option(
+        "--subfolder", metavar="PATH", help="The folder inside SOURCE that has the model."
+    ),
+    click.option("--filename", metavar="PATH", help="The file inside SOURCE that has the weights."),
+    click.option("--adapter", metavar="SOURCE", help="A PEFT LoRA folder or hub name to merge."),
+    click.option(
+        "--n-heads",
+        type=int,
+        help="The number of attention heads, for a file that does not store it.",
+    ),
+    click.option(
+        "--activation",
+        metavar="NAME",
+        help="gelu or gelu_tanh, for a file that does not store which it has.",
+    ),
+    click.option(
+        "--tokenizer",
+        metavar="SOURCE",
+        help="A hub name, folder or file to take the tokenizer from.",
+    ),
 )
 _MODEL_OPTIONS = (
     click.option(
         "--model", metavar="SOURCE", default=DEFAULT_MODEL, help="A hub name, a folder or a file."
     ),
-    revision_option,
+    *_CHECKPOINT_OPTIONS,
     click.option("--dtype", type=click.Choice(checks.DTYPES), default="float32"),
     click.option("--device", type=click.Choice(checks.DEVICES), default="cpu"),
     click.option("--threads", type=int, show_default="the cores that it may use"),
-    n_heads_option,
-    tokenizer_option,
 )
 
 
@@ -58,6 +74,16 @@ class ModelSource:
     threads: int | None
     n_heads: int | None
     tokenizer: str | None
+    subfolder: str | None
+    filename: str | None
+    adapter: str | None
+    activation: str | None
+
+    def open(self) -> Checkpoint:
+        """The checked files, without the time and memory that loading them takes."""
+        options = dataclasses.asdict(self)
+        del options["dtype"], options["device"], options["threads"]
+        return open_checkpoint(options.pop("model"), **options)
 
     def load(self) -> GPT2:
         options = dataclasses.asdict(self)
@@ -73,10 +99,18 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         source = ModelSource(**{name: arguments.pop(name) for name in names})
         command(source=source, **arguments)
 
-    decorated: Callable[..., None] = with_source
-    for option in reversed(_MODEL_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(with_source, _MODEL_OPTIONS)
+
+
+def checkpoint_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds only the options that say how to read a checkpoint."""
+    return _with_options(command, _CHECKPOINT_OPTIONS)
+
+
+def _with_options(command: Callable[..., None], options: tuple[Any, ...]) -> Callable[..., None]:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def read_text(argument: str) -> str:

@@ -26,13 +26,21 @@ class LocalRunner:
         threads: int | None,
         n_heads: int | None,
         tokenizer: str | None,
+        subfolder: str | None = None,
+        filename: str | None = None,
+        adapter: str | None = None,
+        activation: str | None = None,
     ) -> None:
-        checkpoint = open_checkpoint(model, revision, n_heads, tokenizer)
+        checkpoint = open_checkpoint(
+            model, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
+        )
         self.codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
         self.network = Network.load(checkpoint, dtype, device, checks.threads(threads))
         self.network.require_language_head("score")
+        source = "/".join(filter(None, [model, subfolder, filename]))
+        source += f" with the adapter {adapter}" if adapter else ""
         self._record = manifest.Model(
-            model, revision, _digest(checkpoint, self.codec), dtype, device
+            source, revision, _digest(checkpoint, self.codec), dtype, device
         )
 
     def describe(self) -> tuple[manifest.Model, int]:

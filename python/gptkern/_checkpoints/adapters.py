@@ -1,0 +1,65 @@
+"""Finds a PEFT adapter's files, and applies it to a checkpoint."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from gptkern._base.errors import CheckpointError
+from gptkern._checkpoints import formats, lora
+from gptkern._checkpoints.adapter_settings import AdapterSettings
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.files import read_json_object, reading
+from gptkern._checkpoints.places import Folder, Place, Source, as_path, locate, subfolder_advice
+
+SETTINGS_FILE = "adapter_config.json"
+WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+FILE_NAMES = (SETTINGS_FILE, *WEIGHT_FILES)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    place: Place
+    settings: AdapterSettings
+
+    @classmethod
+    def find(cls, place: Place, *, download: bool = True) -> "Adapter | None":
+        """Refuses what is not supported before any weights are downloaded."""
+        if not (path := place.find(SETTINGS_FILE, download=download)):
+            if stray := place.find(*WEIGHT_FILES, download=False):
+                raise CheckpointError(f"{stray}: this adapter's {SETTINGS_FILE} is missing")
+            return None
+        settings = read_json_object(path)
+        with reading(path):
+            return cls(place, AdapterSettings(settings))
+
+    @classmethod
+    def given(cls, source: Source) -> "Adapter":
+        """From the argument `adapter=`."""
+        as_path("adapter", source, "a hub name or a folder")
+        found = locate(source)
+        if isinstance(found, Path) and found.name not in FILE_NAMES:
+            raise CheckpointError(f"{found}: give an adapter as its folder, with {SETTINGS_FILE}")
+        place = Folder(found.parent) if isinstance(found, Path) else found
+        if not (adapter := cls.find(place)):
+            raise CheckpointError(
+                f"{place}: it has no {SETTINGS_FILE}, so it is no PEFT adapter"
+                + subfolder_advice(place)
+            )
+        return adapter
+
+    def is_at(self, place: Place) -> bool:
+        if isinstance(self.place, Folder) and isinstance(place, Folder):
+            return self.place.path.samefile(place.path)
+        return (str(self.place), self.place.commit) == (str(place), place.commit)
+
+    def applied_to(self, base: Checkpoint) -> Checkpoint:
+        if not (path := self.place.find(*WEIGHT_FILES)):
+            raise CheckpointError(f"{self.place}: it has {SETTINGS_FILE} but no {WEIGHT_FILES[0]}")
+        name = f"the adapter {self.place} on {base.origin.source}"
+        stored = formats.read_tensors(path)
+        with reading(name):
+            config, tensors = lora.merge(name, base.config, base.tensors, self.settings, stored)
+        origin = dataclasses.replace(
+            base.origin, adapter=str(self.place), adapter_commit=self.place.commit
+        )
+        return dataclasses.replace(base, config=config, tensors=tensors, origin=origin)
