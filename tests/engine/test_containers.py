@@ -38,7 +38,9 @@ def test_weights_past_the_memory_limit_are_refused(
     stand_in(tmp_path, memberships, {tightest: tiny_config.num_bytes("float32") - 1, **others})
     monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path / "groups")
-    with pytest.raises(MemoryError, match=r"take 0\.3 MB, but this container .* 0\.3 MB"):
+    with pytest.raises(
+        MemoryError, match=r"take 0\.3 MB in float32, but this container .* 0\.3 MB"
+    ):
         GPT2.random(tiny_config)
     assert GPT2.random(tiny_config, dtype="bfloat16").dtype == "bfloat16"
 

@@ -103,7 +103,7 @@ def test_environment_variables():
 def describe_parameter(parameter):
     facts = parameter.to_info_dict()
     if isinstance(parameter, click.Argument):
-        return parameter.name.upper() + "..." * (parameter.nargs == -1)
+        return parameter.metavar or parameter.name.upper() + "..." * (parameter.nargs == -1)
     words = ["|".join(parameter.opts + parameter.secondary_opts)]
     if not parameter.is_flag:
         words.append("|".join(facts["type"].get("choices", ["VALUE"])) + "..." * facts["multiple"])

@@ -9,7 +9,7 @@ _MEMBERSHIPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
 
-def require_memory(needed: int, what: str) -> None:
+def require_memory(needed: int, what: str, dtype: str) -> None:
     """Raises `MemoryError` if `needed` bytes cannot fit. `what` names them, in the plural.
 
     Each array alone would be granted, and the system would kill the process part-way.
@@ -18,7 +18,9 @@ def require_memory(needed: int, what: str) -> None:
     limit = min([present, *_group_limits()])
     if needed > limit:
         holder = "this machine has" if limit == present else "this container or job is limited to"
-        raise MemoryError(f"{what} take {_size(needed)}, but {holder} {_size(limit)} of memory")
+        raise MemoryError(
+            f"{what} take {_size(needed)} in {dtype}, but {holder} {_size(limit)} of memory"
+        )
 
 
 def _size(n_bytes: int) -> str:

@@ -38,7 +38,7 @@ def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _eng
     """Hands the engine one tensor at a time."""
     config = checkpoint.config
     if device == "cpu":
-        require_memory(config.num_bytes(dtype), f"the model's {dtype} weights")
+        require_memory(config.num_bytes(dtype), "the model's weights", dtype)
 
     def fetch(name: str) -> NDArray[np.float32] | None:
         if config.n_classes is not None:
