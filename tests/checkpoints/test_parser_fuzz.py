@@ -144,14 +144,14 @@ def test_a_tokenizer_json(folder):
 
 def test_a_meta_pkl(folder):
     meta = folder / "meta.pkl"
-    meta.write_bytes(pickle.dumps({"vocab_size": 2, "stoi": {"a": 0, "b": 1}}))
+    meta.write_bytes(pickle.dumps({"vocab_size": 2, "stoi": {"a": 0, "b": 1, "c": 2}}))
     fuzz_file(meta, damage_start(100), lambda: with_tokenizer(folder, tokenizer=meta))
 
 
 @pytest.mark.parametrize("opcode", [pickle.LONG_BINPUT, pickle.BINBYTES])
 def test_a_meta_pkl_cannot_claim_memory(folder, opcode):
     meta = folder / "meta.pkl"
-    clean = pickle.dumps({"stoi": {"a": 0}}, 2)
+    clean = pickle.dumps({"stoi": {"a": 0, "b": 1, "c": 2}}, 2)
 
     def damage(generator, data):
         return generator.choice([data, data[:-1] + opcode + (10**8).to_bytes(4, "little") + b"."])

@@ -140,9 +140,7 @@ def test_options_saved_by_transformers_give_its_ids(need, folder, tmp_path, pref
         ("vocab.json", "[1, 2]", "malformed"),
         ("merges.txt", "q z\n", "the merge 'q z' makes a token that is not in the vocabulary"),
         ("merges.txt", "version https://git-lfs.github.com/spec/v1\n", "merges.txt: .*Git LFS"),
-        ("tokenizer.json", '{"model": {"type": "Unigram"}}', "a model other than BPE"),
-        ("tokenizer.json", '{"model": {}, "normalizer": {"type": "NFKC"}}', "a normalizer"),
-        ("tokenizer.json", '{"model": {}, "pre_tokenizer": {"type": "Split"}}', "pre_tokenizer"),
+        ("tokenizer.json", '{"model": {"type": "Unigram"}}', "malformed"),
     ],
 )
 def test_a_tokenizer_that_cannot_be_followed_is_refused(folder, name, content, message):

@@ -6,6 +6,7 @@ model, so that happens only for a download.
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gptkern._base.errors import CheckpointError
@@ -70,9 +71,18 @@ class HubRepository:
             # The repository has answered, so it is the file that is absent. The status decides,
             # since a mirror may leave out the header by which the client names the error.
             if self.went_online and _status(error) == 404:
+                self._record_absence(name)
                 return None
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
+
+    def _record_absence(self, name: str) -> None:
+        """As the client does when the answer names a commit, which a mirror's may not."""
+        if commit := self.commit:
+            with suppress(OSError):  # a cache may be read-only
+                marker = self._folder / ".no_exist" / commit / name
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
 
     def _require_answer(self) -> None:
         """With no network, fails at once where a download would retry for half a minute."""

@@ -133,7 +133,9 @@ def _open_model(site: Site, stated: _Stated, tokens: TokenizerSource | None) -> 
         own.files()  # so that the next run needs no network
     if settings is None and not own.at_hand:
         own = TokenizerSource.alone(site, config)
-    return Checkpoint(config, tensors, own, settings or {}, Origin(str(site), place.commit))
+    return Checkpoint(
+        own.settle(config), tensors, own, settings or {}, Origin(str(site), place.commit)
+    )
 
 
 def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:

@@ -1,42 +1,65 @@
-"""Finds a tokenizer's files, and builds the tokenizer when it is first needed."""
+"""A checkpoint's tokenizer, built when it is first needed, and its start and end tokens."""
 
-from collections.abc import Mapping
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gptkern._base.errors import CheckpointError, NotInCheckpointError
+from gptkern._base.notes import note
 from gptkern._checkpoints import nanogpt
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, as_path, locate
-from gptkern._text.vocabulary import read_vocabulary
+from gptkern._checkpoints.tokenizer_files import (
+    FILE_NAMES,
+    SENTENCEPIECE_NAMES,
+    SETTINGS_NAMES,
+    read_files,
+)
+from gptkern._text import classes
+from gptkern._text.recipe import END_OF_TEXT, Marks, Recipe, read_recipe
+from gptkern._text.settings import named_tokens, read_settings, with_class
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
-_OPTIONAL_NAMES = ("added_tokens.json", "tokenizer_config.json", "special_tokens_map.json")
-FILE_NAMES = ("tokenizer.json", "vocab.json", "merges.txt", *_OPTIONAL_NAMES)
+__all__ = ["FILE_NAMES", "TokenizerSource", "load_tokenizer"]
 
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
-_GPT2_EOT_ID = 50256
+_GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
+_GPT2_EOT_ENTRY = re.compile(rb'"<\|endoftext\|>": ?50256\b')
+# Either form of their vocabulary is whole, so the hub need not be asked for more.
+_OPENAI_MODELS = re.compile(r"(openai-community/)?gpt2(-medium|-large|-xl)?")
 
 
 class TokenizerSource:
     """The files of a place. Those at hand are read at once, since a folder may not stay."""
 
-    def __init__(self, name: object, place: Place | None, *, eot_id: int | None = None) -> None:
+    def __init__(self, name: object, place: Place | None) -> None:
+        self.overruled_start: int | None = None  # config.json's, where the tokenizer's differs
         self._name = str(name)
         self._place = place
-        self._eot_id = eot_id
         self._tokenizer: Tokenizer | None = None
-        self._files = {} if place is None else _read_files(place, download=False)
+        self._recipe: Recipe | None = None  # kept until the tokenizer is built from it
+        self._marks: Marks | None = None
+        self._fits = False
+        self._files = {} if place is None else read_files(place, download=False)
+        self._may_lack_files = isinstance(place, HubRepository)
+        if self._may_lack_files and _OPENAI_MODELS.fullmatch(str(place)):
+            self._marks = Marks(end_of_text=_GPT2_EOT_ID)
+            self._may_lack_files = not self._files
 
     @classmethod
     def given(cls, tokenizer: Tokenizer | Source) -> "TokenizerSource":
         """From the argument `tokenizer=`."""
+        name = "the given tokenizer" if isinstance(tokenizer, Tokenizer) else tokenizer
         if not isinstance(tokenizer, Tokenizer):
             as_path("tokenizer", tokenizer, "a Tokenizer, a hub name, a folder or a file")
             tokenizer = load_tokenizer(tokenizer)
-        source = cls(tokenizer, None)
-        source._tokenizer, source._files = tokenizer, tokenizer._vocabulary.files
+        source = cls(name, None)
+        source._tokenizer, source._files = tokenizer, tokenizer._files
+        source._marks = tokenizer._marks
         return source
 
     @classmethod
@@ -45,81 +68,195 @@ class TokenizerSource:
     ) -> "TokenizerSource":
         """For weights that come alone: GPT-2's tokenizer, if they have its vocabulary."""
         if given is not None:
-            return cls.given(given)
+            source = cls.given(given)
+            source.load_for(config)
+            return source
         if config.vocab_size not in _GPT2_VOCAB_SIZES:
             return cls(name, None)
-        return cls(name, HubRepository(DEFAULT_MODEL, None), eot_id=_GPT2_EOT_ID)
+        return cls(name, HubRepository(DEFAULT_MODEL, None))
 
     @property
     def at_hand(self) -> bool:
         return bool(self._files)
 
     def files(self) -> Mapping[str, bytes]:
-        """Downloads them if need be. Empty if there is no tokenizer."""
-        if not self._files and self._place is not None:
+        """Downloads those that are missing. Empty if there is no tokenizer."""
+        if self._may_lack_files and self._place is not None:
             try:
-                self._files = _read_files(self._place, download=True)
+                self._files = read_files(self._place, download=True)
             except CheckpointError as error:
-                if str(self._place) == self._name:
+                if not self._files and str(self._place) == self._name:
                     raise
-                raise CheckpointError(
-                    f"{self._name} has no tokenizer, so it takes GPT-2's unless given tokenizer= "
-                    f"(--tokenizer); {error}"
-                ) from error
+                if not self._files:
+                    raise CheckpointError(
+                        f"{self._name} has no tokenizer, so it takes GPT-2's unless given "
+                        f"tokenizer= (--tokenizer); {error}"
+                    ) from error
+                note(
+                    f"{self._name}: the hub could not be asked whether its tokenizer has more "
+                    f"files than the cached {', '.join(self._files)}; run once with a network"
+                )
+            self._may_lack_files = False
         return self._files
 
+    def settle(self, config: Config) -> Config:
+        """A config that was read from a file, with the tokenizer's start and end tokens."""
+        if self._tokenizer is not None:
+            self.load_for(config)
+        if (config.bos_id, config.eos_id) == (None, None):
+            return config
+        if config.bos_id == config.eos_id == _GPT2_EOT_ID and self._has_gpt2s_marks():
+            return config
+        start, end, end_of_text = self._ids(config)
+        eos_id = _first(end, _unless_default(config.eos_id), end_of_text, config.eos_id)
+        bos_id = _first(start, _unless_default(config.bos_id), eos_id, config.bos_id)
+        pairs = {"start": (config.bos_id, bos_id), "end": (config.eos_id, eos_id)}
+        if changes := [
+            f"its {role} token is the tokenizer's, {new}, not config.json's, {old}"
+            for role, (old, new) in pairs.items()
+            if old not in (None, new)
+        ]:
+            note(f"{self._name}: {'; '.join(changes)}")
+        elif bos_id == _GPT2_EOT_ID and bos_id not in (start, end, end_of_text) and self.at_hand:
+            note(
+                f"{self._name}: its tokenizer gives the model no start token, so texts start with "
+                f"config.json's {bos_id}, which may be an ordinary word; set bos_token_id there"
+            )
+        if (stated := _first(config.bos_id, config.eos_id)) != bos_id:
+            self.overruled_start = stated
+        return dataclasses.replace(
+            config,
+            bos_id=None if config.bos_id is None else bos_id,
+            eos_id=None if config.eos_id is None else eos_id,
+        )
+
     def eos_id(self, config: Config) -> int | None:
-        """The config's, or else end-of-text if the model has that id. Needs no network."""
-        if config.eos_id is not None:
-            return config.eos_id
-        eot_id = self.load().eot_id if self._eot_id is None and self.at_hand else self._eot_id
-        return eot_id if eot_id is not None and eot_id < config.vocab_size else None
+        """The config's, or else the tokenizer's if the model has that id."""
+        return _first(*self._ids(config)[1:]) if config.eos_id is None else config.eos_id
 
     def bos_id(self, config: Config) -> int | None:
-        return self.eos_id(config) if config.bos_id is None else config.bos_id
+        if config.bos_id is not None:
+            return config.bos_id
+        return _first(self._ids(config)[0], self.eos_id(config))
+
+    def marks(self) -> Marks:
+        """Never fails, and builds no tokenizer, since work on ids needs these too."""
+        if self._marks is None:
+            try:
+                self._marks = self._read().marks if self.files() else Marks()
+            except CheckpointError as error:
+                note(f"only the config gives the start and end tokens, because of this: {error}")
+                self._marks = Marks()
+        return self._marks
 
     def load(self) -> Tokenizer:
         if self._tokenizer is None:
             if not self.files():
                 raise NotInCheckpointError(
-                    f"{self._name} has no tokenizer (tokenizer.json, or vocab.json and "
-                    "merges.txt), so it takes only ids; for text pass tokenizer= (--tokenizer) a "
+                    f"{self._name} has no tokenizer (tokenizer.json, vocab.json with merges.txt, "
+                    "or vocab.txt), so it takes only ids; for text pass tokenizer= (--tokenizer) a "
                     f"folder, nanoGPT's meta.pkl, or a hub name such as {DEFAULT_MODEL}"
                 )
-            self._tokenizer = _build(self._name, self._files)
+            self._tokenizer = _build(self._name, self._files, self._read())
+            self._recipe, self._marks = None, self._tokenizer._marks
         return self._tokenizer
+
+    def load_for(self, config: Config) -> Tokenizer:
+        """Refuses a tokenizer that is far too small to be this model's."""
+        tokenizer = self.load()
+        if not self._fits:
+            sizes = (
+                f"{self._name}: the tokenizer has {tokenizer.vocab_size:,} tokens and the model "
+                f"{config.vocab_size:,} ids"
+            )
+            advice = "pass tokenizer= (--tokenizer) the one that the model was trained with"
+            if 100 * tokenizer.vocab_size < config.vocab_size:
+                raise NotInCheckpointError(f"{sizes}, so it is not this model's; {advice}")
+            if 2 * tokenizer.vocab_size < config.vocab_size:
+                note(f"{sizes}; if it is not this model's, {advice}")
+            self._fits = True
+        return tokenizer
+
+    def _ids(self, config: Config) -> list[int | None]:
+        """Start, end and end-of-text, where the model has them."""
+        marks = self.marks()
+        ids = marks.start, marks.end, marks.end_of_text
+        return [id_ if type(id_) is int and 0 <= id_ < config.vocab_size else None for id_ in ids]
+
+    def _read(self) -> Recipe:
+        recipe = self._recipe = self._recipe or _read_recipe(self._name, self._files)
+        return recipe
+
+    def _has_gpt2s_marks(self) -> bool:
+        """Tells without parsing the vocabulary, which would slow the loading of every GPT-2."""
+        if self._marks is None:
+            with suppress(CheckpointError), _understanding(self._name):
+                files = self.files()
+                named = {token["content"] for token in named_tokens(read_settings(files))}
+                vocabulary = files.get("tokenizer.json") or files.get("vocab.json", b"")
+                return named <= {END_OF_TEXT} and bool(_GPT2_EOT_ENTRY.search(vocabulary))
+        return False
 
 
 def load_tokenizer(source: Source = DEFAULT_MODEL, *, revision: str | None = None) -> Tokenizer:
-    """The tokenizer of a hub model or a folder, or that in a tokenizer.json or a meta.pkl."""
+    """The tokenizer of a hub model or a folder, or that in a tokenizer.json or a meta.pkl.
+
+    A tokenizer.json that is named itself is followed as written, whatever its class would ignore.
+    """
     place = locate(source, revision)
-    if isinstance(place, Path) and place.name in ("vocab.json", "merges.txt"):
+    if isinstance(place, Path) and place.name in FILE_NAMES and place.name != "tokenizer.json":
         place = Folder(place.parent)
     if not isinstance(place, Path):
         return TokenizerSource(place, place).load()
     content = read_text_file(place)
-    if place.suffix != ".pkl":
-        return _build(place, {"tokenizer.json": content})
     with reading(place):
-        return _build(place, nanogpt.character_tokenizer_files(content))
+        if place.suffix == ".pkl":
+            files = nanogpt.character_tokenizer_files(content)
+        else:
+            beside = SETTINGS_NAMES if place.name == "tokenizer.json" else ()
+            paths = filter(Path.is_file, map(place.with_name, beside))
+            files = {path.name: read_text_file(path) for path in paths}
+            files = with_class({**files, "tokenizer.json": content}, classes.AS_WRITTEN)
+    return _build(place, files, _read_recipe(place, files))
 
 
-def _read_files(place: Place, *, download: bool) -> Mapping[str, bytes]:
-    # These come first, or an interrupted download would pass for a tokenizer that has none.
-    for name in _OPTIONAL_NAMES:
-        place.find(name, download=download)
-    first = place.find("tokenizer.json", "vocab.json", download=download)
-    if first is None:
-        return {}
-    if first.name == "vocab.json" and not place.find("merges.txt", download=download):
-        return {}
-    paths = {name: place.find(name, download=False) for name in FILE_NAMES}
-    return {name: read_text_file(path) for name, path in paths.items() if path}
+def _first(*ids: int | None) -> int | None:
+    return next((id_ for id_ in ids if id_ is not None), None)
 
 
-def _build(name: object, files: Mapping[str, bytes]) -> Tokenizer:
+def _unless_default(id_: int | None) -> int | None:
+    return None if id_ == _GPT2_EOT_ID else id_
+
+
+def _read_recipe(name: object, files: Mapping[str, bytes]) -> Recipe:
+    if not {"tokenizer.json", "vocab.json", "vocab.txt"} & set(files):
+        model = next(file for file in SENTENCEPIECE_NAMES if file in files)
+        with _understanding(name):
+            stated = read_settings(files).get("tokenizer_class")
+        call = f"AutoTokenizer.from_pretrained({str(name)!r})"
+        if not stated:
+            call = f"{classes.AS_WRITTEN}(vocab_file={model!r})"
+        raise CheckpointError(
+            f"{name}: its tokenizer is only a SentencePiece {model}. Convert it once, with "
+            f"transformers, sentencepiece and protobuf installed: `transformers.{call}"
+            ".save_pretrained('tokenizer')`. Then pass tokenizer='tokenizer' (--tokenizer)"
+        )
+    with _understanding(name):
+        return read_recipe(files)
+
+
+def _build(name: object, files: Mapping[str, bytes], recipe: Recipe) -> Tokenizer:
+    with _understanding(name):
+        tokenizer = Tokenizer(recipe, files)
+    if recipe.caution:
+        note(f"{name}: {recipe.caution}")
+    return tokenizer
+
+
+@contextmanager
+def _understanding(name: object) -> Iterator[None]:
     try:
-        return Tokenizer(read_vocabulary(files))
+        yield
     except ValueError as error:
         raise CheckpointError(f"{name}: its tokenizer cannot be read: {error}") from error
     except (LookupError, TypeError, AttributeError, RecursionError) as error:

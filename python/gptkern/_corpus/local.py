@@ -10,7 +10,7 @@ from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.shapes import attention_scales
-from gptkern._corpus import manifest
+from gptkern._corpus import first_release, manifest
 from gptkern._corpus.rows import Part, score_part
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
@@ -40,7 +40,14 @@ class LocalRunner:
         source = "/".join(filter(None, [model, subfolder, filename]))
         source += f" with the adapter {adapter}" if adapter else ""
         self._record = manifest.Model(
-            source, revision, _digest(checkpoint, self.codec), dtype, device
+            model,
+            revision,
+            _digest(checkpoint, self.codec),
+            dtype,
+            device,
+            self.codec.splitter.fingerprint(),
+            first_release.split_otherwise(checkpoint.tokenizer.files(), self.codec.splitter),
+            first_release.started_otherwise(checkpoint, self.codec),
         )
 
     def describe(self) -> tuple[manifest.Model, int]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -23,6 +23,24 @@ class Model:
     sha256: str  # decides whether it is the same model, wherever it is loaded from
     dtype: str
     device: str
+    splitting: str | None = None  # a digest of how text is split; the first release stored none
+    # Not stored: why a job without `splitting` had other ids, or another start token, than now.
+    split_otherwise: str | None = field(default=None, compare=False)
+    started_otherwise: str | None = field(default=None, compare=False)
+
+    def difference(self, new: "Model") -> str | None:
+        if self.splitting is None:
+            same = self.sha256 == new.sha256
+            if reason := new.split_otherwise or (None if same else new.started_otherwise):
+                return (
+                    f"an earlier gptkern began it, which gave the texts other ids ({reason}), so "
+                    "it cannot go on, though it can be filtered if it is finished"
+                )
+        if self.sha256 != new.sha256:
+            return f"the model {new.source} is not the one it used ({self.source})"
+        if self.splitting not in (None, new.splitting):
+            return f"the tokenizer of {new.source} splits text otherwise than the one it used"
+        return None
 
 
 @dataclass(frozen=True)
@@ -56,8 +74,8 @@ class Manifest:
 
     def differences(self, new: "Manifest") -> Iterator[str]:
         """Why rows made as `new` says could not stand beside this job's."""
-        if self.model.sha256 != new.model.sha256:
-            yield f"the model {new.model.source} is not the one it used ({self.model.source})"
+        if difference := self.model.difference(new.model):
+            yield difference
         before = {"dtype": self.model.dtype, "device": self.model.device, **asdict(self.options)}
         after = {"dtype": new.model.dtype, "device": new.model.device, **asdict(new.options)}
         for name, value in before.items():
@@ -80,6 +98,7 @@ def part_name(input_index: int, part_index: int) -> str:
 
 def save(folder: Path, manifest: Manifest) -> None:
     content = {"format": _FORMAT, "version": _VERSION, **asdict(manifest)}
+    content["model"] = {name: getattr(manifest.model, name) for name in _stored_names(Model)}
     with atomic(folder / NAME) as file:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
 
@@ -96,7 +115,7 @@ def load(folder: Path) -> Manifest:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] == _VERSION:
             return Manifest(
-                _record(Model, content["model"]),
+                _record(Model, {"splitting": None, **content["model"]}),
                 _record(Options, content["options"]),
                 [_record(Input, item) for item in content["inputs"]],
             )
@@ -110,7 +129,12 @@ def load(folder: Path) -> Manifest:
 
 
 def _record(kind: type[_Record], content: dict[str, Any]) -> _Record:
-    for name, allowed in get_type_hints(kind).items():
-        if not isinstance(content[name], allowed):
+    allowed, names = get_type_hints(kind), _stored_names(kind)
+    for name in names:
+        if not isinstance(content[name], allowed[name]):
             raise TypeError(f"its {name} is {content[name]!r}")
-    return kind(**{field.name: content[field.name] for field in fields(kind)})
+    return kind(**{name: content[name] for name in names})
+
+
+def _stored_names(kind: type[_Record]) -> list[str]:
+    return [one.name for one in fields(kind) if one.compare]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gptkern._base.notes import note
 from gptkern._corpus.manifest import Options
@@ -19,7 +18,7 @@ from gptkern._scoring.windows import score_rows
 from gptkern._tables import typed_json
 from gptkern._tables.table import listing
 from gptkern._text.codec import TextCodec
-from gptkern._text.vocabulary import END_OF_TEXT
+from gptkern._text.recipe import END_OF_TEXT
 
 MAX_ID_DIGITS = 4300  # Python's `json` refuses a longer integer, and with it the whole part
 
@@ -35,7 +34,7 @@ class Part:
 class _Document(NamedTuple):
     line: int
     id: object
-    row: NDArray[np.int32]
+    row: perplexity.Row
     error: str | None
 
 
@@ -51,10 +50,10 @@ def score_part(
     documents = (_read(codec, number, line, options) for number, line in numbered)
     output = []
     for batch in by_size(documents, lambda document: len(document.row) + 1, BATCH_TOKENS):
-        scores = score_rows(network, [document.row for document in batch], options.stride)
+        scores = score_rows(network, [document.row.ids for document in batch], options.stride)
         for document, score in zip(batch, scores, strict=True):
             nats = -float(score.logprobs.sum(dtype=np.float64))
-            totals = perplexity.totals(codec, document.row, nats)._asdict()
+            totals = perplexity.totals(document.row, nats)._asdict()
             if document.error:
                 totals = dict.fromkeys(totals)
             place = {"file": part.file, "line": document.line, "id": document.id}
@@ -131,7 +130,7 @@ def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Docu
         text = _text_of(record, options.field)
         row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
     except ValueError as error:
-        return _Document(number, identifier, np.zeros(0, np.int32), str(error))
+        return _Document(number, identifier, perplexity.Row(np.zeros(0, np.int32), 0), str(error))
     return _Document(number, identifier, row, None)
 
 

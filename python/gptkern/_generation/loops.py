@@ -52,7 +52,7 @@ def generate_texts(
     allow_special: bool,
 ) -> list[str]:
     stops = _check_stops(stop)
-    rows = [codec.encode(prompt, allow_special) for prompt in prompts]
+    rows = [codec.encode_prompt(prompt, allow_special) for prompt in prompts]
     generation = _start(network, codec, rows, codec.n_choices, request)
     if not stops:
         return list(map(codec.continuation, rows, generation.finish()))
@@ -73,7 +73,7 @@ def stream(
     """Not itself a generator, so that a wrong argument fails at the call."""
     prompt = checks.text("prompt", prompt)
     stops = _check_stops(stop)
-    rows = [codec.encode(prompt, allow_special)]
+    rows = [codec.encode_prompt(prompt, allow_special)]
     generation = _start(network, codec, rows, codec.n_choices, request)
     return (piece for _, piece in _pieces(generation, codec.tokenizer, rows, stops) if piece)
 

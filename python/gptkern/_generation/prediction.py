@@ -40,7 +40,8 @@ def next_tokens(
 ) -> list[Candidate]:
     network.require_language_head("predict tokens")
     prompt, k = checks.text("prompt", prompt), checks.integer("k", k, 1)
-    window = codec.or_start(codec.encode(prompt, allow_special))[-network.config.context_length :]
+    row = codec.or_start(codec.encode_prompt(prompt, allow_special))
+    window = row[-network.config.context_length :]
     last = _last_logits(network, [window])[0]
     probabilities = ops.softmax(last, threads=network.threads)
     likeliest = np.argsort(-last[: codec.n_choices], kind="stable")[:k].tolist()

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +15,21 @@ from gptkern._scoring.batches import BATCH_CHARACTERS, BATCH_TOKENS
 from gptkern._scoring.windows import plan_windows, score_windows
 from gptkern._text.codec import TextCodec
 
-# A space that follows anything but white space always begins a token.
-_TOKEN_EDGE = re.compile(r"(?<=\S) ")
+# White space after a word nearly always begins a token. `_is_edge` makes sure.
+_AFTER_WORD = re.compile(r"(?<=\S)[ \n]")
+_EDGES_TRIED = 8
+_MARGIN = 256  # characters on each side of an edge
+
+
+@dataclass(frozen=True)
+class Row:
+    """A text to score."""
+
+    ids: NDArray[np.int32]
+    n_bytes: int  # of the text that its ids after the first stand for
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 class Totals(NamedTuple):
@@ -33,42 +48,75 @@ def encode(
     bos: bool,
     max_tokens: int | None = None,
     allow_special: bool = False,
-) -> NDArray[np.int32]:
-    """The row to score. It is encoded in pieces, so that a token costs four bytes and no more."""
-    pieces = [np.array([codec.start_id("pass --no-bos")] if bos else [], np.int32)]
+) -> Row:
+    """Encodes in pieces, so that a token costs four bytes and no more."""
+    rows = [np.array([codec.start_id("pass --no-bos")] if bos else [], np.int32)]
     room = math.inf if max_tokens is None else max_tokens
-    for piece in _pieces(text):
-        ids = codec.encode(piece, allow_special)
-        pieces.append(ids[: int(min(room, len(ids)))])
+    n_bytes = 0
+    for index, piece in enumerate(_pieces(codec, text, allow_special)):
+        ids = (codec.encode_after if index else codec.encode)(piece, allow_special)
+        stop = int(min(room, len(ids)))
+        n_bytes += _bytes_before(codec, piece, ids, stop, allow_special)
+        if stop and not any(map(len, rows)):  # without a start token, the first is context only
+            n_bytes -= _bytes_before(codec, piece, ids, 1, allow_special)
+        rows.append(ids[:stop])
         if (room := room - len(ids)) <= 0:
             break
-    return np.concatenate(pieces)
+    return Row(np.concatenate(rows), n_bytes)
 
 
-def _pieces(text: str) -> Iterator[str]:
-    start = 0
-    while edge := _TOKEN_EDGE.search(text, start + BATCH_CHARACTERS):
-        yield text[start : edge.start()]
-        start = edge.start()
+def _bytes_before(
+    codec: TextCodec, text: str, ids: NDArray[np.int32], stop: int, allow_special: bool
+) -> int:
+    """How many bytes of a text its first `stop` ids stand for."""
+    if codec.splitter.spells_text:
+        return sum(map(len, map(codec.splitter.token_bytes.__getitem__, ids[:stop].tolist())))
+    # Other tokenizers change case, drop spaces and lose characters, so the text itself is measured.
+    if stop < len(ids):
+        ends = codec.splitter.encode_with_offsets(text, allow_special)[1][:, 1]
+        left_out = len(ids) - stop
+        text = text[: ends[-left_out - 1]] if left_out < len(ends) else ""
+    return len(text.encode())
+
+
+def _pieces(codec: TextCodec, text: str, allow_special: bool) -> Iterator[str]:
+    start = searched = 0
+    while (searched := searched + BATCH_CHARACTERS) < len(text):
+        found = _AFTER_WORD.finditer(text, searched, searched + BATCH_CHARACTERS)
+        for edge in islice(map(re.Match.start, found), _EDGES_TRIED):
+            if _is_edge(codec, text, edge, allow_special):
+                yield text[start:edge]
+                start = searched = edge
+                break
     yield text[start:]
 
 
-def totals(codec: TextCodec, row: NDArray[np.int32], nats: float) -> Totals:
+def _is_edge(codec: TextCodec, text: str, edge: int, allow_special: bool) -> bool:
+    """Whether a cut there leaves the ids around it as they are."""
+    before, after = text[max(edge - _MARGIN, 0) : edge], text[edge : edge + _MARGIN]
+    encode, encode_after = codec.splitter.encode, codec.splitter.encode_after
+    try:
+        apart = encode(before, allow_special) + encode_after(after, allow_special)
+        return apart == encode(before + after, allow_special)
+    except ValueError:  # it is reported with the piece, if that is scored
+        return True
+
+
+def totals(row: Row, nats: float) -> Totals:
     """From the summed surprisal of every id of the row but its first."""
     if len(row) < 2:
         return Totals(0, math.nan, math.nan, math.nan)
-    ids, counts = np.unique(row[1:], return_counts=True)
-    n_bytes = int(counts @ [len(codec.tokenizer.token_bytes(token)) for token in ids.tolist()])
     loss = nats / (len(row) - 1)
     with np.errstate(over="ignore"):
         perplexity = float(np.exp(loss))
-    return Totals(len(row) - 1, loss, perplexity, nats / math.log(2) / n_bytes)
+    bits_per_byte = nats / math.log(2) / row.n_bytes if row.n_bytes else math.nan
+    return Totals(len(row) - 1, loss, perplexity, bits_per_byte)
 
 
 def score_long_row(
     network: Network,
     codec: TextCodec,
-    row: NDArray[np.int32],
+    row: Row,
     stride: int,
     advance: Callable[[int], None],
 ) -> Totals:
@@ -81,7 +129,7 @@ def score_long_row(
         # The engine checks every id that it is given, so it gets only those it needs.
         start, stop = some[0, 0], some[-1, 0] + some[-1, 1] + 1
         some[:, 0] -= start
-        logprobs = score_windows(network, [row[start:stop]], [some])[0].logprobs
+        logprobs = score_windows(network, [row.ids[start:stop]], [some])[0].logprobs
         nats -= float(logprobs.sum(dtype=np.float64))
         advance(len(logprobs))
-    return totals(codec, row, nats)
+    return totals(row, nats)

@@ -1,13 +1,19 @@
 """A model's use of its tokenizer, which is built only when text first needs it."""
 
+import re
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
+from gptkern._base.notes import note
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._text.vocabulary import END_OF_TEXT
+from gptkern._text.byte_pairs import any_of
+from gptkern._text.continuation import last_id
+from gptkern._text.splitter import Splitter, checked_text
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -19,7 +25,11 @@ class TextCodec:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self._source.load()
+        return self._source.load_for(self._config)
+
+    @property
+    def splitter(self) -> Splitter:
+        return self.tokenizer._splitter
 
     @property
     def eos_id(self) -> int | None:
@@ -38,17 +48,37 @@ class TextCodec:
     def encode(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         return self.checked(self.tokenizer.encode(text, allow_special=allow_special))
 
+    def encode_prompt(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
+        """`encode`, with a note if transformers would put a start token first."""
+        row = self.encode(text, allow_special)
+        start = self._source.bos_id(self._config) if self._source.marks().starts_prompts else None
+        if start is not None and start < self.n_choices and len(row) and row[0] != start:
+            token = self.tokenizer.token_text(start).strip()
+            note(
+                f"transformers puts {token} before this model's prompts, and gptkern does not; to "
+                f"send it, begin the prompt with {token} and pass allow_special=True "
+                "(--allow-special)"
+            )
+        return row
+
     def encode_after(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         """For text that follows other tokens: no space is put before it that it does not have."""
-        return self.encode(text, allow_special)
+        allow_special = checks.flag("allow_special", allow_special)
+        return self.checked(self.splitter.encode_after(checked_text(text), allow_special))
 
     def special_in(self, text: str) -> str | None:
         """The first special token in a text, which without `allow_special` is read as text."""
-        return END_OF_TEXT if END_OF_TEXT in text and self.tokenizer.eot_id is not None else None
+        match = self._special.search(text) if self._special else None
+        return match.group() if match else None
+
+    @cached_property
+    def _special(self) -> re.Pattern[str] | None:
+        return any_of(text for text, token in self.splitter.added.items() if token.special)
 
     def continuation(self, prompt_ids: ArrayLike, new_ids: ArrayLike) -> str:
         """The text that new ids add to a prompt's."""
-        return self.tokenizer.decode(new_ids)
+        data = self.splitter.spell(np.asarray(new_ids).tolist(), last_id(prompt_ids))
+        return data.decode(errors="replace")
 
     def checked(self, ids: list[int]) -> NDArray[np.int32]:
         """The tokenizer's ids as the engine takes them."""
@@ -66,7 +96,7 @@ class TextCodec:
     def labels(self, ids: NDArray[np.integer]) -> list[str]:
         """Each id's text, or "<id>" where there is none to be had without the network."""
         tokenizer = None
-        with suppress(CheckpointError):  # an unsupported tokenizer must not stop work on ids
+        with suppress(CheckpointError, ImportError):  # work on ids goes on without a tokenizer
             tokenizer = self.tokenizer if self._source.at_hand else None
         label = {
             id_: tokenizer.token_text(id_)

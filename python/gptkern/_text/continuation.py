@@ -3,9 +3,15 @@
 import codecs
 from collections.abc import Sequence
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gptkern.tokenizer import Tokenizer
+
+
+def last_id(ids: ArrayLike) -> int | None:
+    row = np.asarray(ids)
+    return int(row[-1]) if row.size else None
 
 
 class Continuation:
@@ -13,14 +19,17 @@ class Continuation:
 
     def __init__(self, tokenizer: Tokenizer, prompt_ids: ArrayLike, stops: Sequence[str]) -> None:
         self.stopped = False
-        self._tokenizer = tokenizer
+        self._splitter = tokenizer._splitter
+        self._previous = last_id(prompt_ids)
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
 
     def add(self, token_id: int) -> str:
         """Returns the text that is now certain: whole characters that no stop can take back."""
-        return self._release(self._tokenizer.token_bytes(token_id), last=False)
+        data = self._splitter.spell([token_id], self._previous)
+        self._previous = token_id
+        return self._release(data, last=False)
 
     def finish(self) -> str:
         """Returns what was held back."""

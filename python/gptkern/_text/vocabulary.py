@@ -1,11 +1,10 @@
-"""Reads a byte-level BPE vocabulary from Hugging Face's tokenizer files."""
+"""A byte-level BPE vocabulary in the form that tiktoken takes, where that gives the same ids."""
 
-import json
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-END_OF_TEXT = "<|endoftext|>"
+from gptkern._text.recipe import AddedToken, Recipe, is_gpt2s_kind
 
 # The files spell each byte as a visible character: itself if it is one, or else one from U+0100 on.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -13,20 +12,12 @@ _INVISIBLE = sorted(set(range(256)).difference(_VISIBLE))
 _BYTE_OF = dict(zip([*_VISIBLE, *range(256, 324)], _VISIBLE + _INVISIBLE, strict=True))
 BYTE_ALPHABET = [chr(spelling) for spelling in _BYTE_OF]
 
-
-@dataclass(frozen=True)
-class AddedToken:
-    """A token that is cut out of the text before the rest is merged."""
-
-    id: int
-    takes_space_before: bool = False
-    takes_space_after: bool = False
-    whole_word: bool = False
+# GPT-2's merges pass `merges_agree`. A test shows that, so that no load has to.
+GPT2_MERGES_SHA256 = "04e3597d7996f292ca9b8b7285ca4d58a6ae171ac47d73fc7140ceb0c7a6bbc0"
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    files: Mapping[str, bytes]  # what it was read from, to be written again unchanged
     token_bytes: list[bytes]  # by id
     ranks: dict[bytes, int]  # the 256 bytes, then the merges in their order
     id_of_rank: list[int]  # -1 for a byte that has no token
@@ -34,83 +25,81 @@ class Vocabulary:
     add_prefix_space: bool
 
 
-def read_vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
-    """Takes tokenizer.json, or else vocab.json and merges.txt with the files that add to them."""
-    read = _read_single_file if "tokenizer.json" in files else _read_separate_files
-    ids, merges, added, add_prefix_space = read(files)
-    if END_OF_TEXT in ids:
-        added.setdefault(END_OF_TEXT, AddedToken(ids[END_OF_TEXT]))
-    added.pop("", None)
-
-    by_id = {id_: _spelled_bytes(token) for token, id_ in ids.items()}
-    by_id |= {token.id: text.encode() for text, token in added.items()}
+def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
+    """None if tiktoken might give other ids than the recipe does."""
+    if not is_gpt2s_kind(recipe.steps):
+        return None
+    model = recipe.steps["model"]
+    ids = model["vocab"]
+    by_id = {id_: spelled_bytes(token) for token, id_ in ids.items()}
+    with_added = by_id | {token.id: text.encode() for text, token in recipe.added.items()}
     try:
-        token_bytes = [by_id[id_] for id_ in range(len(by_id))]
+        token_bytes = [with_added[id_] for id_ in range(len(with_added))]
     except KeyError as gap:
         raise ValueError(f"no token has the id {gap}") from None
+
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
 
     # tiktoken merges in the order of the numbers that it is given, which ids need not follow.
     ranks = {bytes([byte]): rank for rank, byte in enumerate(_BYTE_OF.values())}
     id_of_rank = [ids.get(character, -1) for character in BYTE_ALPHABET]
     for merge in merges:
-        id_ = ids.get(merge.replace(" ", "") if isinstance(merge, str) else "".join(merge))
+        id_ = ids.get(merge.replace(" ", ""))
         if id_ is None:
             raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
-        if ranks.setdefault(token_bytes[id_], len(id_of_rank)) == len(id_of_rank):
-            id_of_rank.append(id_)
-    return Vocabulary(files, token_bytes, ranks, id_of_rank, added, add_prefix_space)
+        ranks[by_id[id_]] = len(id_of_rank)
+        id_of_rank.append(id_)
+
+    has_stand_in = model.get("unk_token") or model.get("byte_fallback")
+    if (has_stand_in and -1 in id_of_rank) or _order_of_search_matters(recipe.added):
+        return None
+    if len(ranks) < len(id_of_rank):  # two merges make one token
+        return None
+    digest = hashlib.sha256("\n".join(merges).encode()).hexdigest()
+    if digest != GPT2_MERGES_SHA256 and not merges_agree(merges):
+        return None
+    prefix = bool(recipe.steps["pre_tokenizer"].get("add_prefix_space"))
+    return Vocabulary(token_bytes, ranks, id_of_rank, recipe.added, prefix)
 
 
-_Parts = tuple[dict[str, int], list[Any], dict[str, AddedToken], bool]
+def merges_agree(merges: list[str]) -> bool:
+    """Whether tiktoken, which joins any two neighbours that make a token, follows these merges.
+
+    It does if the merges build each token from its own bytes: then no other pair that spells the
+    token ever stands side by side. The two halves are built, by induction, so only a merge across
+    their seam can get in the way. This takes the halves apart, latest merge first, to look for one.
+    """
+    rank_of = dict.fromkeys(BYTE_ALPHABET, -1)
+    halves: dict[str, tuple[str, str]] = {}
+    for rank, merge in enumerate(merges):
+        left, _, right = merge.partition(" ")
+        token, pair = left + right, (left, right)
+        if left not in rank_of or right not in rank_of or token in rank_of:
+            return False
+        while left in halves or right in halves:
+            if rank_of[left] > rank_of[right]:
+                limit, left = rank_of[left], halves[left][1]
+            else:  # of two equal merges, that on the left comes first
+                limit, right = rank_of[right] + 1, halves[right][0]
+            if halves.get(left + right) == (left, right) and rank_of[left + right] < limit:
+                return False
+        rank_of[token], halves[token] = rank, pair
+    return True
 
 
-def _read_single_file(files: Mapping[str, bytes]) -> _Parts:
-    tokenizer = _parse(files, "tokenizer.json")
-    model, splitter = tokenizer["model"], tokenizer.get("pre_tokenizer") or {}
-    unsupported = {
-        "a model other than BPE": model.get("type", "BPE") != "BPE",
-        "a normalizer": tokenizer.get("normalizer"),
-        "a pre_tokenizer other than GPT-2's ByteLevel": (
-            splitter.get("type") != "ByteLevel" or not splitter.get("use_regex", True)
-        ),
-        **{
-            option: model.get(option)
-            for option in ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
-        },
-    }
-    for feature, used in unsupported.items():
-        if used:
-            raise ValueError(f"tokenizer.json has {feature}, which is not supported")
-    added = _added_tokens(tokenizer.get("added_tokens", []))
-    return model["vocab"], model["merges"], added, bool(splitter.get("add_prefix_space"))
+def _order_of_search_matters(added: Mapping[str, AddedToken]) -> bool:
+    """The tokenizers library finds normalized tokens last, and so loses any that overlap others."""
+    first = [text for text, token in added.items() if not token.normalized]
+    last = [text for text, token in added.items() if token.normalized]
+    endings = {text[start:] for text in last for start in range(1, len(text))}
+    joined = "\0".join(last)
+    return any(
+        text in joined or any(text[:end] in endings for end in range(1, len(text)))
+        for text in first
+    )
 
 
-def _read_separate_files(files: Mapping[str, bytes]) -> _Parts:
-    lines = files["merges.txt"].decode("utf-8-sig").splitlines()
-    merges = [line for line in lines if line and not line.startswith("#version")]
-    settings = _parse(files, "tokenizer_config.json")
-    added = {text: AddedToken(id_) for text, id_ in _parse(files, "added_tokens.json").items()}
-    described = settings.get("added_tokens_decoder", {})
-    added |= _added_tokens({**entry, "id": int(id_)} for id_, entry in described.items())
-    return _parse(files, "vocab.json"), merges, added, bool(settings.get("add_prefix_space"))
-
-
-def _added_tokens(entries: Iterable[Mapping[str, Any]]) -> dict[str, AddedToken]:
-    options = ("lstrip", "rstrip", "single_word")
-    return {
-        entry["content"]: AddedToken(entry["id"], *(bool(entry.get(name)) for name in options))
-        for entry in entries
-    }
-
-
-def _parse(files: Mapping[str, bytes], name: str) -> Any:
-    try:
-        return json.loads(files.get(name, b"{}"))
-    except ValueError as error:
-        raise ValueError(f"{name} is not valid JSON: {error}") from None
-
-
-def _spelled_bytes(token: str) -> bytes:
+def spelled_bytes(token: str) -> bytes:
     try:
         return token.translate(_BYTE_OF).encode("latin-1")
     except UnicodeEncodeError:  # a special token, which is stored as plain text
