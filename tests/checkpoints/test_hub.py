@@ -112,6 +112,24 @@ def test_an_interrupted_download_of_the_tokenizer_is_completed(hub, monkeypatch)
     assert "added_tokens.json" in downloads(hub)
 
 
+@pytest.fixture
+def partly_cached(hub):
+    """The cache as another tool left it, without the repository's added tokens."""
+    (hub.folder / "added_tokens.json").write_text('{"<new>": 300}')
+    for name in ("config.json", "model.safetensors", "vocab.json", "merges.txt"):
+        file_download.hf_hub_download("owner/tiny", name, cache_dir=constants.HF_HUB_CACHE)
+
+
+def test_tokenizer_files_that_another_tool_left_out_are_asked_for(hub, partly_cached):
+    assert GPT2.from_pretrained("owner/tiny").tokenizer.encode("<new>") == [300]
+
+
+def test_a_partly_cached_tokenizer_serves_offline_with_a_note(hub, partly_cached, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.warns(UserWarning, match="could not be asked whether its tokenizer has more"):
+        assert GPT2.from_pretrained("owner/tiny").generate("cat")
+
+
 def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):
     (hub.folder / "config.json").write_text('{"model_type": "llama"}')
     with pytest.raises(CheckpointError, match="llama"):

@@ -108,8 +108,16 @@ class TokenizerSource:
         if config.bos_id == config.eos_id == _GPT2_EOT_ID and self._has_gpt2s_marks():
             return config
         start, end, end_of_text = self._ids(config)
-        eos_id = _first(end, _unless_default(config.eos_id), end_of_text, config.eos_id)
-        bos_id = _first(start, _unless_default(config.bos_id), eos_id, config.bos_id)
+        # Where the settings name no token, config.json's counts, unless it is a leftover: the
+        # default, or one ordinary token in both roles.
+        leftovers: set[int | None] = {_GPT2_EOT_ID}
+        if config.bos_id == config.eos_id and end_of_text is not None:
+            leftovers |= {config.eos_id} - self.marks().added
+        meant_start, meant_end = (
+            None if id_ in leftovers else id_ for id_ in (config.bos_id, config.eos_id)
+        )
+        eos_id = _first(end, meant_end, end_of_text, config.eos_id)
+        bos_id = _first(start, meant_start, eos_id, config.bos_id)
         pairs = {"start": (config.bos_id, bos_id), "end": (config.eos_id, eos_id)}
         if changes := [
             f"its {role} token is the tokenizer's, {new}, not config.json's, {old}"
@@ -224,10 +232,6 @@ def _first(*ids: int | None) -> int | None:
     return next((id_ for id_ in ids if id_ is not None), None)
 
 
-def _unless_default(id_: int | None) -> int | None:
-    return None if id_ == _GPT2_EOT_ID else id_
-
-
 def _read_recipe(name: object, files: Mapping[str, bytes]) -> Recipe:
     if not {"tokenizer.json", "vocab.json", "vocab.txt"} & set(files):
         model = next(file for file in SENTENCEPIECE_NAMES if file in files)
@@ -235,7 +239,8 @@ def _read_recipe(name: object, files: Mapping[str, bytes]) -> Recipe:
             stated = read_settings(files).get("tokenizer_class")
         call = f"AutoTokenizer.from_pretrained({str(name)!r})"
         if not stated:
-            call = f"{classes.AS_WRITTEN}(vocab_file={model!r})"
+            path = str(Path(str(name), model))
+            call = f"{classes.AS_WRITTEN}.from_pretrained({str(name)!r}, vocab_file={path!r})"
         raise CheckpointError(
             f"{name}: its tokenizer is only a SentencePiece {model}. Convert it once, with "
             f"transformers, sentencepiece and protobuf installed: `transformers.{call}"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._text.byte_pairs import BytePairs
 from gptkern._text.codec import TextCodec
-from gptkern._text.recipe import END_OF_TEXT
+from gptkern._text.recipe import END_OF_TEXT, AddedToken
 from gptkern._text.settings import SETTINGS, parse
 from gptkern._text.splitter import Splitter
 
@@ -16,8 +16,9 @@ from gptkern._text.splitter import Splitter
 def split_otherwise(files: Mapping[str, bytes], splitter: Splitter) -> str | None:
     if not isinstance(splitter, BytePairs):
         return "it did not follow this tokenizer's merges and rules as transformers does"
-    if any(token.whole_word and not token.special for token in splitter.added.values()):
-        return "it found added tokens that must be whole words by another rule"
+    whole_words = any(token.whole_word and not token.special for token in splitter.added.values())
+    if whole_words or _order_of_search_matters(splitter.added):
+        return "it found added tokens that overlap, or must be whole words, by other rules"
     if "tokenizer.json" not in files:
         return None
     # It read that file alone.
@@ -35,6 +36,18 @@ def split_otherwise(files: Mapping[str, bytes], splitter: Splitter) -> str | Non
         if not token.special
     }
     return None if then == now else "it took the added tokens from tokenizer.json alone"
+
+
+def _order_of_search_matters(added: Mapping[str, AddedToken]) -> bool:
+    """Normalized tokens are found last, which changes the ids where one overlaps another token."""
+    first = [text for text, token in added.items() if not (token.normalized or token.special)]
+    last = [text for text, token in added.items() if token.normalized]
+    endings = {text[start:] for text in last for start in range(1, len(text))}
+    joined = "\0".join(last)
+    return any(
+        text in joined or any(text[:end] in endings for end in range(1, len(text)))
+        for text in first
+    )
 
 
 def started_otherwise(checkpoint: Checkpoint, codec: TextCodec) -> str | None:

@@ -16,6 +16,8 @@ from gptkern._text.vocabulary import Vocabulary
 # space before them; white space, less the last character if more follows.
 _WORDS = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
 
+_Segment = tuple[int, int, AddedToken | None]  # start, end, and the token if it is one
+
 
 class BytePairs(Splitter):
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -27,8 +29,7 @@ class BytePairs(Splitter):
         self._merger = tiktoken.Encoding(
             "gptkern", pat_str=_WORDS, mergeable_ranks=vocabulary.ranks, special_tokens={}
         )
-        plain = [text for text, token in self.added.items() if not token.special]
-        self._added_pattern = {False: any_of(plain), True: any_of(self.added)}
+        self._passes = {allowed: _passes(self.added, allowed) for allowed in (False, True)}
 
     def encode(self, text: str, allow_special: bool) -> list[int]:
         return self._encode(text, allow_special, opens=True)
@@ -66,13 +67,19 @@ class BytePairs(Splitter):
             ids += [added.id] if added else self._merge(text[start:end], prefix)
         return ids
 
-    def _segments(
-        self, text: str, allow_special: bool
-    ) -> Iterator[tuple[int, int, AddedToken | None]]:
+    def _segments(self, text: str, allow_special: bool) -> list[_Segment]:
         """Cuts a text into added tokens and the stretches between them."""
+        segments: list[_Segment] = [(0, len(text), None)] if text else []
+        for pattern in self._passes[allow_special]:
+            earlier, segments = segments, []
+            for start, end, token in earlier:
+                parts = [(0, end - start, token)] if token else self._cut(text[start:end], pattern)
+                segments += [(start + left, start + right, found) for left, right, found in parts]
+        return segments
+
+    def _cut(self, text: str, pattern: re.Pattern[str]) -> Iterator[_Segment]:
         done = 0
-        pattern = self._added_pattern[allow_special]
-        for match in pattern.finditer(text) if pattern else ():
+        for match in pattern.finditer(text):
             token = self.added[match.group()]
             start, end = match.span()
             neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
@@ -111,6 +118,16 @@ class BytePairs(Splitter):
         starts = character_of_byte[edges[:-1]]
         ends = np.append(0, character_of_byte + 1)[edges[1:]]
         return np.stack([starts, ends], axis=1)
+
+
+def _passes(added: dict[str, AddedToken], allow_special: bool) -> list[re.Pattern[str]]:
+    """As in the tokenizers library, normalized tokens are looked for in what the others leave."""
+    sought = {text: token for text, token in added.items() if allow_special or not token.special}
+    patterns = (
+        any_of(text for text, token in sought.items() if token.normalized == normalized)
+        for normalized in (False, True)
+    )
+    return [pattern for pattern in patterns if pattern]
 
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str] | None:

@@ -39,6 +39,7 @@ class Marks(NamedTuple):
     end: int | None = None
     end_of_text: int | None = None  # serves as both where the settings name neither
     starts_prompts: bool = False  # whether transformers puts `start` before every text
+    added: frozenset[int] = frozenset()  # of all the tokens that are no ordinary text
 
 
 @dataclass(frozen=True)
@@ -173,9 +174,8 @@ def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken]) -> Marks
         cls = sep = None
     start = first_known(bos, cls, before)
     starts_prompts = before or settings.get("add_bos_token") or (cls and not bos)
-    return Marks(
-        start, first_known(eos, sep, after), first_known(END_OF_TEXT), bool(starts_prompts)
-    )
+    end, ids = first_known(eos, sep, after), frozenset(token.id for token in added.values())
+    return Marks(start, end, first_known(END_OF_TEXT), bool(starts_prompts), ids)
 
 
 def _template(processor: Json | None) -> tuple[str | None, str | None]:

@@ -1,7 +1,6 @@
 """A byte-level BPE vocabulary in the form that tiktoken takes, where that gives the same ids."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gptkern._text.recipe import AddedToken, Recipe, is_gpt2s_kind
@@ -51,7 +50,7 @@ def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
         id_of_rank.append(id_)
 
     has_stand_in = model.get("unk_token") or model.get("byte_fallback")
-    if (has_stand_in and -1 in id_of_rank) or _order_of_search_matters(recipe.added):
+    if has_stand_in and -1 in id_of_rank:
         return None
     if len(ranks) < len(id_of_rank):  # two merges make one token
         return None
@@ -85,18 +84,6 @@ def merges_agree(merges: list[str]) -> bool:
                 return False
         rank_of[token], halves[token] = rank, pair
     return True
-
-
-def _order_of_search_matters(added: Mapping[str, AddedToken]) -> bool:
-    """The tokenizers library finds normalized tokens last, and so loses any that overlap others."""
-    first = [text for text, token in added.items() if not token.normalized]
-    last = [text for text, token in added.items() if token.normalized]
-    endings = {text[start:] for text in last for start in range(1, len(text))}
-    joined = "\0".join(last)
-    return any(
-        text in joined or any(text[:end] in endings for end in range(1, len(text)))
-        for text in first
-    )
 
 
 def spelled_bytes(token: str) -> bytes:
