@@ -62,7 +62,7 @@ class HubRepository:
 
         try:
             if not self.went_online:
-                self._require_answer()
+                self._require_answer(name)
                 self.went_online = True
             return Path(
                 hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
@@ -84,12 +84,23 @@ class HubRepository:
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
 
-    def _require_answer(self) -> None:
+    def _require_answer(self, wanted: str) -> None:
         """With no network, fails at once where a download would retry for half a minute."""
+        # A mirror answers alike for a missing file and a missing repository, so any file will do.
+        *others, last = dict.fromkeys([str(PurePosixPath(self.subfolder, "config.json")), wanted])
+        for name in others:
+            try:
+                return self._ask_for(name)
+            except Exception as error:
+                if _status(error) != 404:
+                    raise
+        return self._ask_for(last)
+
+    def _ask_for(self, name: str) -> None:
         from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
         chosen = constants.HF_HUB_ETAG_TIMEOUT != constants.DEFAULT_ETAG_TIMEOUT
-        url = hf_hub_url(self.name, "config.json", revision=self._commit())
+        url = hf_hub_url(self.name, name, revision=self._commit())
         try:
             get_hf_file_metadata(
                 url, timeout=constants.HF_HUB_ETAG_TIMEOUT if chosen else _TIMEOUT_SECONDS

@@ -60,19 +60,9 @@ def open_checkpoint(
     site = Site.of(source, revision, subfolder, filename)
     tokens = None if tokenizer is None else TokenizerSource.given(tokenizer)
     given = None if adapter is None else Adapter.given(adapter)
-    own = site.own_adapter(note_unused=given is None)
-    if own and given and not own.is_at(given.place):
-        raise CheckpointError(
-            f"{site.place} has an adapter of its own; to add another, `gptkern convert` it first"
-        )
-    if not (chosen := own or given):
-        return _open_model(site, stated, tokens)
-    alone = own is not None and not site.has_model()
-    tokens = tokens or _tokenizer_in([chosen.place] if given or alone else [])
-    if not alone:
-        return chosen.applied_to(_open_model(site, stated, tokens))
-    tokens = tokens or _tokenizer_in([site.root] if site.root else [])
-    return chosen.applied_to(_open_base(chosen, stated, tokens))
+    checkpoint = _open_with_adapter(site, given, stated, tokens)
+    # Last, since the start and end tokens may be ones that an adapter added.
+    return dataclasses.replace(checkpoint, config=checkpoint.tokenizer.settle(checkpoint.config))
 
 
 def open_state_dict(
@@ -113,6 +103,23 @@ class _Stated:
         )
 
 
+def _open_with_adapter(
+    site: Site, given: Adapter | None, stated: _Stated, tokens: TokenizerSource | None
+) -> Checkpoint:
+    own = site.own_adapter(note_unused=given is None)
+    if own and given and not own.is_at(given.place):
+        raise CheckpointError(
+            f"{site.place} has an adapter of its own; to add another, `gptkern convert` it first"
+        )
+    if own and not site.has_model():
+        tokens = tokens or _tokenizer_in(filter(None, [site.place, site.root]))
+        return own.applied_to(_open_base(own, stated, tokens))
+    if given:
+        return given.applied_to(_open_model(site, stated, tokens or _tokenizer_in([given.place])))
+    model = _open_model(site, stated, tokens)
+    return own.applied_to(model) if own else model
+
+
 def _open_model(site: Site, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
     place = site.place
     if isinstance(place, HubRepository) and not site.filename:
@@ -133,9 +140,7 @@ def _open_model(site: Site, stated: _Stated, tokens: TokenizerSource | None) -> 
         own.files()  # so that the next run needs no network
     if settings is None and not own.at_hand:
         own = TokenizerSource.alone(site, config)
-    return Checkpoint(
-        own.settle(config), tensors, own, settings or {}, Origin(str(site), place.commit)
-    )
+    return Checkpoint(config, tensors, own, settings or {}, Origin(str(site), place.commit))
 
 
 def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:

@@ -84,9 +84,11 @@ def _with_our_names(stored: Stored) -> dict[str, NDArray[Any]]:
     for key, tensor in stored.items():
         require_floats(key, tensor)
         require_finite(key, tensor)
-        name = _PREFIX.sub("", key).replace(".base_layer.", ".")
+        if ".original_module." in key and key.replace(".original_module.", ".") in stored:
+            continue  # what PEFT keeps of a module that it replaced, and never runs
+        name = re.sub(r"\.(base_layer|modules_to_save)\.", ".", _PREFIX.sub("", key))
         name = name.replace("lora_magnitude_vector.weight", "lora_magnitude_vector")
-        if name in tensors:
+        if name in tensors and not np.array_equal(tensor, tensors[name]):
             raise ValueError(f"tensor {name!r} is there twice, under different names")
         tensors[name] = tensor
     return tensors
@@ -133,7 +135,7 @@ def _unties(settings: AdapterSettings, whole: dict[str, NDArray[Any]], adapted: 
         raise ValueError("ensure_weight_tying is not supported with wte or lm_head as a target")
     for name, other in ((_EMBEDDING, _HEAD), (_HEAD, _EMBEDDING)):
         module = "transformer.wte" if name == _EMBEDDING else "lm_head"
-        if name in whole and (settings.keeps_tied or not settings.has_own_copy(module)):
+        if name in whole and not settings.has_own_copy(module):
             whole.setdefault(other, whole[name])
     if low_rank or (_EMBEDDING in whole) != (_HEAD in whole):
         return True

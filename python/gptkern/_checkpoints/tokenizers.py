@@ -206,12 +206,14 @@ class TokenizerSource:
         return False
 
 
-def load_tokenizer(source: Source = DEFAULT_MODEL, *, revision: str | None = None) -> Tokenizer:
+def load_tokenizer(
+    source: Source = DEFAULT_MODEL, *, revision: str | None = None, subfolder: Source | None = None
+) -> Tokenizer:
     """The tokenizer of a hub model or a folder, or that in a tokenizer.json or a meta.pkl.
 
     A tokenizer.json that is named itself is followed as written, whatever its class would ignore.
     """
-    place = locate(source, revision)
+    place = locate(source, revision, subfolder)
     if isinstance(place, Path) and place.name in FILE_NAMES and place.name != "tokenizer.json":
         place = Folder(place.parent)
     if not isinstance(place, Path):
