@@ -61,7 +61,7 @@ def test_the_harness_runs_all_three_kinds_of_task_without_pytorch(
     for name, task in TASKS.items():
         definition = {"task": name, "test_split": "test", **local, **task}
         (tmp_path / f"{name}.yaml").write_text(json.dumps(definition))
-    arguments = ["--model=gptkern", f"--model_args=pretrained={tiny_folder}", "--device=cpu"]
+    arguments = ["--model=gptkern", f"--model_args=pretrained={tiny_folder}"]
     arguments += ["--include_path=.", "--tasks=choose,roll,write", "--output_path=out"]
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
     done = subprocess.run(
@@ -86,7 +86,9 @@ def test_the_harness_runs_all_three_kinds_of_task_without_pytorch(
     assert float(answers("roll")[0][0]) == pytest.approx(tiny_model.score(short).logprobs.sum())
     assert answers("write")[0] == [tiny_model.generate(short, 6, stop="\n")]
     [path] = tmp_path.glob("out/*/results_*.json")
-    assert math.isfinite(json.loads(path.read_bytes())["results"]["roll"]["bits_per_byte,none"])
+    report = json.loads(path.read_bytes())
+    assert math.isfinite(report["results"]["roll"]["bits_per_byte,none"])
+    assert report["config"]["model_dtype"] == "float32"
 
 
 def test_rolling_gives_the_last_window_a_full_context(tiny_model):

@@ -70,3 +70,22 @@ def test_a_continuation_past_the_context_is_refused(tiny_model):
 def test_a_continuation_without_a_token_of_its_own_is_not_called_certain(tiny_model):
     with pytest.raises(ValueError, match="'t', merges into the last token"):
         tiny_model.loglikelihood([("The ca", "t")])
+
+
+def test_a_word_that_is_split_at_the_join_gets_one_note(real_model):
+    pairs = [("I am un", "happy today"), ("I am un", "it today"), ("I am", " here")]
+    with pytest.warns(
+        UserWarning, match="2 of 3 pairs, as in 'I am un' \\+ 'happy today'"
+    ) as notes:
+        happy, unit, _ = real_model.loglikelihood(pairs)
+    assert happy == unit and len(notes) == 1
+    for pair in [("encountering a", "hive"), ("in 19", "84 and"), ("Wait.", ".. what")]:
+        with pytest.warns(UserWarning, match="split at the join"):
+            real_model.loglikelihood([pair])
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_pairs_get_no_note(real_model):
+    pairs = [("a", " hive"), ("a ", "hive"), ("", "Hive"), ("hive", ""), ("Answer:\n", "Yes")]
+    pairs += [("the end", "."), ("Answer:", "B"), ("John", "'s"), ("我是", "学生"), ("ภาษา", "ไทย")]
+    assert len(real_model.loglikelihood(pairs)) == len(pairs)

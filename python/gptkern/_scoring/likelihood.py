@@ -1,17 +1,28 @@
 """The log-likelihood of continuations, by the conventions of lm-evaluation-harness."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.notes import note
 from gptkern._runtime.network import Network
 from gptkern._scoring.windows import score_windows
 from gptkern._text.codec import TextCodec
 
 _Ids: TypeAlias = NDArray[np.int32]
+
+_UNSPACED_SCRIPTS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")  # besides the East Asian ones
+
+
+class EncodedPair(NamedTuple):
+    context: _Ids
+    continuation: _Ids
+    split: str | None  # the text around the join, if that falls inside a word or a token
 
 
 def loglikelihood(
@@ -22,19 +33,27 @@ def loglikelihood(
         raise TypeError(
             f"pairs must be a list of (context, continuation), not {checks.describe(pairs)}"
         )
+    encode, length = (
+        partial(codec.encode, allow_special=allow_special),
+        network.config.context_length,
+    )
     encoded = [
-        _encode(network, codec, f"pairs[{index}]", pair, allow_special)
+        encode_pair(f"pairs[{index}]", pair, encode, codec.start_id, length)
         for index, pair in enumerate(pairs)
     ]
-    return loglikelihood_ids(network, encoded)
+    note_splits([pair.split for pair in encoded])
+    return loglikelihood_ids(network, [pair[:2] for pair in encoded])
 
 
 def loglikelihood_ids(
-    network: Network, pairs: Sequence[tuple[_Ids, _Ids]]
+    network: Network, pairs: Sequence[tuple[_Ids, _Ids]], length: int | None = None
 ) -> list[tuple[float, bool]]:
-    """Each context has at least one id, and is cut on the left to fit with its continuation."""
+    """Each context has at least one id, and is cut on the left to fit with its continuation.
+
+    The model reads at most `length` tokens, or its whole context.
+    """
     results = [(0.0, True)] * len(pairs)
-    longest = network.config.context_length + 1
+    longest = (length or network.config.context_length) + 1
     rows = {
         index: np.concatenate(pair)[-longest:] for index, pair in enumerate(pairs) if len(pair[1])
     }
@@ -47,9 +66,10 @@ def loglikelihood_ids(
     return results
 
 
-def _encode(
-    network: Network, codec: TextCodec, name: str, pair: object, allow_special: bool
-) -> tuple[_Ids, _Ids]:
+def encode_pair(
+    name: str, pair: object, encode: Callable[[str], _Ids], start: Callable[[], int], length: int
+) -> EncodedPair:
+    """`start` gives the token for an empty context, and `length` limits the continuation."""
     if not (
         isinstance(pair, tuple | list)
         and len(pair) == 2
@@ -59,18 +79,42 @@ def _encode(
             f"{name} must be two strings, (context, continuation), not {checks.describe(pair)}"
         )
     # Spaces that end the context belong to the continuation's first token.
-    context = codec.encode(pair[0].rstrip(), allow_special)
-    continuation = codec.encode(pair[0] + pair[1], allow_special)[len(context) :]
+    context, joined = encode(pair[0].rstrip()), encode(pair[0] + pair[1])
+    continuation = joined[len(context) :]
     if pair[1] and not len(continuation):
         raise ValueError(
             f"the continuation of {name}, {pair[1]!r}, merges into the last token of its context "
             "and has none of its own; split the pair at a space"
         )
-    if len(continuation) > network.config.context_length:
+    if len(continuation) > length:
         raise ValueError(
             f"the continuation of {name} has {len(continuation):,} tokens but the model's context "
-            f"holds {network.config.context_length:,}; score a longer text with model.score"
+            f"holds {length:,}; score a longer text with model.score"
         )
+    split = not np.array_equal(context, joined[: len(context)]) or (
+        _is_in_spaced_word(pair[0][-1:]) and _is_in_spaced_word(pair[1][:1])
+    )
     if not len(context):
-        context = np.array([codec.start_id()], np.int32)
-    return context, continuation
+        context = np.array([start()], np.int32)
+    join = f"{pair[0][-20:]!r} + {pair[1][:20]!r}" if split else None
+    return EncodedPair(context, continuation, join)
+
+
+def note_splits(splits: Sequence[str | None]) -> None:
+    """One note, however many pairs it concerns."""
+    if found := [join for join in splits if join]:
+        note(
+            f"a word is split at the join in {len(found):,} of {len(splits):,} pairs, as in "
+            f"{found[0]}: what is scored is the rest of that word, less any letters that merge "
+            "into the context's last token; begin a new word with a space"
+        )
+
+
+def _is_in_spaced_word(character: str) -> bool:
+    """Whether it is part of a word, in a script that puts spaces between words."""
+    return (
+        bool(character)
+        and unicodedata.category(character)[0] in "LMN"
+        and not unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+        and unicodedata.east_asian_width(character) not in ("W", "F", "H")
+    )

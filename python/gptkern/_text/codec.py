@@ -36,6 +36,11 @@ class TextCodec:
         return self._source.eos_id(self._config)
 
     @property
+    def starts_prompts(self) -> bool:
+        """Whether transformers would put the start token before every text."""
+        return self._source.marks().starts_prompts
+
+    @property
     def n_choices(self) -> int:
         """The number of ids that stand for text; any others pad the vocabulary."""
         return min(self.tokenizer.vocab_size, self._config.vocab_size)
@@ -51,7 +56,7 @@ class TextCodec:
     def encode_prompt(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         """`encode`, with a note if transformers would put a start token first."""
         row = self.encode(text, allow_special)
-        start = self._source.bos_id(self._config) if self._source.marks().starts_prompts else None
+        start = self._source.bos_id(self._config) if self.starts_prompts else None
         if start is not None and start < self.n_choices and len(row) and row[0] != start:
             token = self.tokenizer.token_text(start).strip()
             note(
