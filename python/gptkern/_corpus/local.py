@@ -40,7 +40,7 @@ class LocalRunner:
         source = "/".join(filter(None, [model, subfolder, filename]))
         source += f" with the adapter {adapter}" if adapter else ""
         self._record = manifest.Model(
-            model,
+            source,
             revision,
             _digest(checkpoint, self.codec),
             dtype,
