@@ -26,8 +26,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
-  csrc/core/drafting.cpp csrc/core/generation.cpp csrc/core/loading.cpp csrc/core/model.cpp
-  csrc/core/process.cpp csrc/core/scoring.cpp)
+  csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp csrc/core/hooks.cpp
+  csrc/core/logits.cpp csrc/core/model.cpp csrc/core/process.cpp csrc/core/scoring.cpp
+  csrc/core/sequence.cpp csrc/core/weights.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)
 
@@ -52,7 +53,9 @@ endif()
 
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
-pybind11_add_module(_engine csrc/bindings/model.cpp csrc/bindings/module.cpp csrc/bindings/ops.cpp)
+pybind11_add_module(_engine
+  csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
+  csrc/bindings/module.cpp csrc/bindings/ops.cpp)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
 if(TARGET gptkern_cuda)
   target_link_libraries(_engine PRIVATE gptkern_cuda)

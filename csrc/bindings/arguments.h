@@ -1,4 +1,4 @@
-// From Python's values to core's, and the way into a long call.
+// From Python's values to core's.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -12,13 +12,11 @@
 #include <string>
 #include <vector>
 
+#include "bindings/interpreter.h"
 #include "core/errors.h"
-#include "core/process.h"
 #include "core/types.h"
 
 namespace gptkern::bindings {
-
-namespace py = pybind11;
 
 // Every array argument is declared noconvert, so one of another type or order is a TypeError.
 template <class T>
@@ -66,17 +64,6 @@ DType dtype_named(const std::string& name);
 Activation activation_named(const std::string& name);
 // Throws for "cuda" in a build without it.
 bool is_cuda(const std::string& device);
-
-// Lets other Python threads run for as long as it lives. On the main thread, Ctrl-C ends the work.
-class Released {
- public:
-  Released();
-  ~Released();
-
- private:
-  std::optional<InterruptScope> interruptible_;
-  PyThreadState* state_;
-};
 
 void bind_model(py::module_& module);
 void bind_ops(py::module_& module);

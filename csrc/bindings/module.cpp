@@ -1,6 +1,4 @@
 // gptkern._engine. python/gptkern/_engine.pyi documents it.
-#include <unistd.h>
-
 #include "bindings/arguments.h"
 #include "cpu/device.h"
 
@@ -31,14 +29,14 @@ bool on_main_thread() {
   static std::uint32_t forks = 0;
   if (main_thread == 0 || forks != fork_count()) {
     forks = fork_count();
-    const auto threading = py::module_::import("threading");
-    main_thread = threading.attr("main_thread")().attr("ident").cast<unsigned long>();
+    const py::object find = py::module_::import("threading").attr("main_thread");
+    main_thread = call_python(find).attr("ident").cast<unsigned long>();
   }
   return PyThread_get_thread_ident() == main_thread;
 }
 
 void poll_signals() {
-  const py::gil_scoped_acquire gil;
+  const Acquired gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
@@ -47,15 +45,6 @@ void poll_signals() {
 Released::Released() {
   if (on_main_thread()) interruptible_.emplace(poll_signals);
   state_ = PyEval_SaveThread();
-}
-
-Released::~Released() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // Python is exiting, and ends a daemon thread by unwinding it, which would abort from here.
-    for (;;) pause();
-  }
 }
 
 DType dtype_named(const std::string& name) {

@@ -1,41 +1,20 @@
 // What a device must do to run the forward pass in model.cpp.
 //
-// A backend serves one model, and one call at a time. What it loads and allocates is opaque to
-// core. Calls may be asynchronous, except those that give results in host memory.
+// A backend remembers nothing of a pass: each call is given its weights, its input and its output.
+// It serves one call at a time. Calls may be asynchronous, except those that give results in host
+// memory.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/batch.h"
 #include "core/sampling.h"
-#include "core/shape.h"
+#include "core/weights.h"
+#include "core/workspace.h"
 
 namespace gptkern {
-
-// A matrix with its bias and, if it has one, the LayerNorm in front of it.
-struct Linear {
-  virtual ~Linear() = default;
-};
-
-// The final norm and the output matrix.
-struct Head {
-  virtual ~Head() = default;
-};
-
-// The token and position tables.
-struct Embedding {
-  virtual ~Embedding() = default;
-};
-
-// The activations of a pass, which the backend owns. Each has a row for each row of the batch.
-enum class Buffer {
-  stream,  // emb_dim: the residual stream, always float32
-  qkv,     // 3 * emb_dim
-  mixed,   // emb_dim: attention's output
-  hidden,  // hidden_dim
-};
 
 // Weights in host memory, valid only during the call that loads them.
 struct LinearView {
@@ -46,11 +25,16 @@ struct LinearView {
 
 // How much work a backend likes to have at once.
 struct Capacity {
-  Index batch_rows;     // a batch has at most this many rows, unless one sequence alone has more
-  Index sequences;      // generated side by side
-  Index positions;      // in all their caches together, unless one sequence alone needs more
-  Index steps_ahead;    // the most that run_steps takes in one call
-  bool drafts = false;  // whether it has load_draft
+  Index batch_rows;   // a batch has at most this many rows, unless one sequence alone has more
+  Index sequences;    // generated side by side
+  Index positions;    // in all their pages together, unless one sequence alone needs more
+  Index steps_ahead;  // the most that run_ahead takes in one call
+};
+
+// What the forward pass leaves for the head: a row for each of the batch's outputs.
+struct HeadInput {
+  Activations rows;
+  bool normed = false;  // the head applies the final norm, unless a hook has needed it done before
 };
 
 class Backend {
@@ -59,52 +43,62 @@ class Backend {
 
   virtual Capacity capacity() const = 0;
 
-  virtual std::unique_ptr<Linear> load_linear(const LinearView& view) = 0;
-  virtual std::unique_ptr<Head> load_head(const LinearView& view) = 0;
+  // Weights.
+  virtual Shared<Linear> load_linear(const LinearView& view) = 0;
+  virtual Shared<Head> load_head(const LinearView& view) = 0;
   // `tied` is null, or the head that was loaded from `tokens`, whose storage may be shared.
-  virtual std::unique_ptr<Embedding> load_embedding(const MatrixView& tokens,
-                                                    const MatrixView& positions,
-                                                    const Head* tied) = 0;
-  // A rough copy that is quicker to run; see drafting.h.
-  virtual std::unique_ptr<Linear> load_draft(const Linear&) { return nullptr; }
-  // Makes what pick() needs to be quick on a draft batch.
-  virtual void load_draft(const Head&) {}
-  virtual std::unique_ptr<Cache> make_cache(Index positions) = 0;
+  virtual Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
+                                           const Head* tied) = 0;
+  // What was loaded, in float32 only. A matrix comes back as (out, in).
+  virtual std::vector<float> read(const Linear& linear, Linear::Part part) = 0;
+  virtual std::vector<float> read(const Embedding& embedding, Embedding::Part part) = 0;
+  // Less exact weights that are quicker to run and can only pick(). Null if there are none.
+  virtual Shared<Weights> rough_copy(const Weights&) { return nullptr; }
 
-  // Sets the batch that the calls below work on. It stays alive and unchanged until they end.
-  virtual void begin(const Batch& batch) = 0;
+  // Memory. A page's contents are undefined until they are written.
+  virtual std::unique_ptr<Workspace> make_workspace() = 0;
+  virtual Page make_page() = 0;
+  virtual void copy_page(const Page& from, Index positions, const Page& to) = 0;
+  // To and from contiguous float32 rows in host memory.
+  virtual void read(const Activations& x, float* out) = 0;
+  virtual void write(const float* values, const Activations& x) = 0;
 
-  virtual void embed(const Embedding& embedding, Buffer out) = 0;
+  // The forward pass.
+  virtual void embed(const Layout& layout, const Embedding& embedding, const Activations& out) = 0;
   // out = activation(norm(in) @ weight + bias)
-  virtual void norm_linear(Buffer in, const Linear& linear, Buffer out, Activation activation) = 0;
-  // Causal attention within each sequence; extends the caches.
-  virtual void attention(Buffer qkv, Index layer, Buffer out) = 0;
+  virtual void norm_linear(const Activations& in, const Linear& linear, Activation activation,
+                           const Activations& out) = 0;
+  // Causal attention within each segment, whose pages get its keys and values. `out` has a row for
+  // each of the batch's rows, or only for its outputs.
+  virtual void attention(const Layout& layout, Index layer, const Activations& qkv,
+                         const Activations& out) = 0;
   // out += in @ weight + bias
-  virtual void linear_add(Buffer in, const Linear& linear, Buffer out) = 0;
-  // Comes just before the last layer's attention. From here on `stream`, and all that is written,
-  // holds only the batch's output rows; `qkv` keeps every row, for its keys and values.
-  virtual void keep_outputs(Buffer stream) = 0;
+  virtual void linear_add(const Activations& in, const Linear& linear, const Activations& out) = 0;
+  // Copies the rows that are the batch's outputs.
+  virtual void gather_outputs(const Layout& layout, const Activations& in,
+                              const Activations& out) = 0;
+  // The head's norm by itself.
+  virtual void final_norm(const Activations& in, const Head& head, const Activations& out) = 0;
 
-  // The head's three consumers. Each takes the output rows.
-  virtual void logits(Buffer stream, const Head& head, float* out) = 0;
-  // Scores targets[i] in output row rows[i]. Every row comes up, and first in its turn; some may
-  // come up again. `marked` is null, or has a flag for each of the head's columns.
-  virtual void score(Buffer stream, const Head& head, std::span<const int> rows,
+  // The three uses of the head.
+  virtual void logits(const HeadInput& in, const Head& head, float* out) = 0;
+  // Scores targets[i] in row rows[i] of `in`. `rows` lists each row at least once, with first
+  // appearances in increasing order. A row repeats when sequences share it but have different
+  // targets. `marked` is null, or has a flag for each of the head's columns.
+  virtual void score(const HeadInput& in, const Head& head, std::span<const int> rows,
                      const Token* targets, const bool* marked, TokenScore* out) = 0;
-  // Picks a token for each, for run_steps to return. Only checking guesses gives a sequence
-  // several.
-  virtual void pick(Buffer stream, const Head& head, const Sampling& sampling) = 0;
+  // Picks a token for each row. Only rough_copy()'s backends get several rows of one segment.
+  virtual void pick(const Layout& layout, const HeadInput& in, const Head& head,
+                    const Sampling& sampling, Token* out) = 0;
 
-  // Runs `step`, a pass that ends in pick(sampling), and returns the tokens: (steps, outputs).
-  // When `most` is above 1, every sequence has one row and a cache with room, and the backend may
-  // feed the tokens back for up to `most` steps in all without returning to the host.
-  virtual std::span<const Token> run_steps(Index most, const Sampling& sampling,
-                                           const std::function<void()>& step) = 0;
+  // A forward pass and a pick, `steps` times over, feeding the tokens back without returning to the
+  // host. Each segment has one row, and pages for all the steps. `out` is (steps, segments).
+  // A backend whose steps_ahead is 1 is never asked.
+  virtual void run_ahead(const Weights&, const Batch&, Workspace&, const Sampling&, Index /*steps*/,
+                         Token* /*out*/) {}
 
-  // Copies a buffer's rows to or from host memory, to look inside a pass.
-  virtual void read(Buffer buffer, float* out) = 0;
-  // Stands in for begin() and the blocks: logits() then takes these rows.
-  virtual void write(Buffer stream, const float* values, Index rows) = 0;
+  // How many picks have done without most of the head. Tests use it to see the shortcut taken.
+  virtual Index screened_picks() const { return 0; }
 };
 
 }  // namespace gptkern

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -9,22 +10,21 @@
 
 namespace gptkern {
 
-// One sequence's keys and values, for all layers, in pages of 64 positions. Backends subclass it.
-// It may be destroyed on any thread, while its backend runs other work.
-struct Cache {
-  virtual ~Cache() = default;
-};
+// The keys and values of kPagePositions positions, for all layers, in a device's memory and order.
+// The last owner may let go on any thread, while the backend runs other work.
+using Page = std::shared_ptr<std::byte>;
 
 // One sequence's rows in a batch. They stand at positions start, start + 1, and so on.
-struct Sequence {
+struct Segment {
   Index first_row = 0;
   Index rows = 0;
   Index start = 0;
-  Index outputs = 0;  // how many of its last rows reach the head; at least 1
+  Index outputs = 1;  // how many of its last rows reach the head; at least 1
 
-  // The positions before `start` are in `cache`, which the pass extends. Without a cache they are
-  // this batch's own rows from `prefix_row` on: that is how sequences share a context.
-  Cache* cache = nullptr;
+  // The positions before `start` are in `pages`, to which the pass adds the rest. Without pages
+  // they are this batch's own rows from `prefix_row` on: that is how scored texts share a
+  // beginning.
+  std::span<const Page> pages = {};
   Index prefix_row = 0;
 
   // A sampled token depends on nothing but these and the logits.
@@ -34,26 +34,29 @@ struct Sequence {
 
 struct Batch {
   std::vector<Token> tokens;
-  std::vector<Sequence> sequences;
+  std::vector<Segment> segments;
   Index outputs = 0;
-  bool draft = false;  // its picks are only guesses, so it may be rough
 
   Index rows() const { return static_cast<Index>(tokens.size()); }
 
   void clear() {
     tokens.clear();
-    sequences.clear();
+    segments.clear();
     outputs = 0;
-    draft = false;
   }
 
-  // Appends `sequence`, filling in where its rows are.
-  void add(std::span<const Token> ids, Sequence sequence) {
-    sequence.first_row = rows();
-    sequence.rows = static_cast<Index>(ids.size());
+  // Whether `more` rows would keep it within a budget. An empty batch takes any number.
+  bool has_room(Index more, Index budget) const {
+    return tokens.empty() || rows() + more <= budget;
+  }
+
+  // Appends `segment`, filling in where its rows are.
+  void add(std::span<const Token> ids, Segment segment) {
+    segment.first_row = rows();
+    segment.rows = static_cast<Index>(ids.size());
     tokens.insert(tokens.end(), ids.begin(), ids.end());
-    sequences.push_back(sequence);
-    outputs += sequence.outputs;
+    segments.push_back(segment);
+    outputs += segment.outputs;
   }
 };
 

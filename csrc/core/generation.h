@@ -1,79 +1,46 @@
-// Both generation loops, with continuous batching: a finished row leaves, a waiting one joins.
+// The loop of generation, with continuous batching: a finished prompt leaves, a waiting one joins.
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <optional>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "core/model.h"
+#include "core/decoder.h"
 
 namespace gptkern {
 
-struct GenerationOptions {
-  Index max_new_tokens = 0;
-  bool use_cache = true;
-  std::optional<Token> eos;
-  Sampling sampling;
-  Drafting drafting = Drafting::never;
-};
+// Gives some of the completions more tokens: Decoder::step, or a quicker way to the same ones.
+using Step = std::function<void(Decoder&, Completions)>;
 
 // Holds the model's turn for one step at a time, so that several can be under way at once.
 class Generation {
  public:
-  using NewTokens = std::vector<std::pair<Index, Token>>;  // row and token
+  using NewTokens = std::vector<std::pair<Index, Token>>;  // which completion, and its token
 
-  Generation(Model& model, std::span<const std::span<const Token>> prompts,
-             std::span<const std::uint64_t> seeds, const GenerationOptions& options);
+  // There is a seed for each prompt.
+  Generation(const Model& model, std::vector<Sequence> prompts,
+             std::span<const std::uint64_t> seeds, const DecodingOptions& options, Step step);
 
+  const Model& model() const { return decoder_.model(); }
   bool done();
-  // Runs a step, or as many as the backend or a draft takes at once.
+  // Runs a step, which may give a completion several tokens.
   NewTokens advance();
-  void stop(Index row);
-  // Runs to the end, and returns each row's new tokens.
-  std::vector<std::vector<Token>> finish();
+  void stop(Index index);
+  // Whoever reads them holds the model's turn.
+  std::span<const Completion> completions() const { return completions_; }
 
  private:
-  struct Row {
-    std::vector<Token> tokens;  // the prompt, then what is new
-    Index prompt_length = 0;
-    std::uint64_t seed = 0;
-    bool finished = false;
-    std::unique_ptr<Cache> cache;
-    Index reserved = 0;          // positions that the cache has room for
-    Index cached = 0;            // and that it holds
-    std::vector<Token> guesses;  // the last of `tokens`, then what a draft thinks will follow
-
-    Index generated() const { return std::ssize(tokens) - prompt_length; }
-  };
-
-  Index positions_needed(const Row& row) const;
+  Index positions_needed(const Completion& completion) const;
   void admit();
-  void step(NewTokens& news);
-  Index fill_batch();
-  void add_to_batch(const Row& row, std::span<const Token> ids, Index ahead, Index outputs);
-  std::span<const Token> run_batch(Index most_steps);
-  void append(Index index, Token token, NewTokens& news);
-  void drop_cache(Row& row);
-  void retire(Index index);
+  void retire_finished();
 
-  // In drafting.cpp.
-  Index room_for_guesses() const;
-  void draft_or_step(Index room, NewTokens& news);
-  void guess(Index count);
-  void check_guesses(NewTokens& news);
-
-  Model& model_;
-  GenerationOptions options_;
-  Capacity capacity_;
-  std::vector<Row> rows_;
-  std::vector<Index> active_;  // the batch holds the first of these, in order
+  Decoder decoder_;
+  Step step_;
+  std::vector<Completion> completions_;
+  std::vector<Completion*> active_;
   Index next_waiting_ = 0;
-  Index unfinished_ = 0;
-  Index reserved_ = 0;
-  Batch batch_;
 };
 
 }  // namespace gptkern

@@ -1,90 +1,85 @@
 #include "core/model.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "core/errors.h"
 
 namespace gptkern {
 
-void Model::forward(const Batch& batch, const std::function<void(Index)>& watch) {
-  using enum Buffer;
-  Backend& backend = *backend_;
-  backend.begin(batch);
-  backend.embed(*embedding_, stream);
-  if (watch) watch(0);
-  for (Index layer = 0; layer < shape_.n_layers(); ++layer) {
-    const Block& block = (batch.draft ? draft_blocks_ : blocks_)[layer];
-    backend.norm_linear(stream, *block.qkv, qkv, Activation::none);
-    // Of the other rows, the last block needs only the keys and values.
-    if (layer + 1 == shape_.n_layers()) backend.keep_outputs(stream);
-    backend.attention(qkv, layer, mixed);
-    backend.linear_add(mixed, *block.attention_out, stream);
-    backend.norm_linear(stream, *block.expand, hidden, shape_.activation);
-    backend.linear_add(hidden, *block.contract, stream);
-    if (watch) watch(layer + 1);
+Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Workspace& workspace,
+                const Hooks* hooks) {
+  using Kind = Workspace::Kind;
+  using enum Site;
+  const Layout& layout = workspace.lay_out(batch);
+  const PassHooks hook(hooks, backend, batch);
+  const auto output_rows = [&](const Activations& all) {
+    if (all.rows == batch.outputs) return all;
+    const Activations kept = workspace.at(Kind::outputs, 0, batch.outputs);
+    backend.gather_outputs(layout, all, kept);
+    return kept;
+  };
+
+  Activations x = workspace.at(Kind::residual, 0, batch.rows());
+  backend.embed(layout, *weights.embedding, x);
+  for (Index i = 0; i < std::ssize(weights.layers); ++i) {
+    const Layer& layer = weights.layers[i];
+    // Of rows whose logits nobody wants, the last layer needs only the keys and values.
+    const bool outputs_only = i + 1 == std::ssize(weights.layers) && !hooks;
+    const Index rows = outputs_only ? batch.outputs : batch.rows();
+    const Activations qkv = workspace.at(Kind::qkv, i, batch.rows());
+    const Activations attended = workspace.at(Kind::attended, i, rows);
+    const Activations hidden = workspace.at(Kind::hidden, i, rows);
+
+    hook({resid_pre}, i, x);
+    backend.norm_linear(x, *layer.qkv, Activation::none, qkv);
+    hook({q, k, v}, i, qkv);
+    backend.attention(layout, i, qkv, attended);
+    hook({z}, i, attended);
+    if (outputs_only) x = output_rows(x);
+    backend.linear_add(attended, *layer.attention_out, x);
+    hook({resid_mid}, i, x);
+    backend.norm_linear(x, *layer.expand, weights.shape.activation, hidden);
+    hook({mlp_post}, i, hidden);
+    backend.linear_add(hidden, *layer.contract, x);
+    hook({resid_post}, i, x);
     check_interrupt();
   }
+  const auto [rows, normed] = hook.final_norm(x, *weights.head, workspace);
+  return {layout, {output_rows(rows), normed}};
 }
 
-void Model::logits(std::span<const std::span<const Token>> rows, bool last_only, float* out) {
-  for (const auto row : rows) {
-    require(std::ssize(row) <= shape_.context_length, "a row is longer than the context");
-    check_ids(row);
-  }
-  const std::lock_guard lock(turn_);
-  const Index budget = backend_->capacity().batch_rows;
-  Batch batch;
-  for (auto row = rows.begin(); row != rows.end(); batch.clear()) {
-    do {
-      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row)});
-    } while (++row != rows.end() && batch.rows() + std::ssize(*row) <= budget);
-    forward(batch);
-    backend_->logits(Buffer::stream, *head_, out);
-    out += batch.outputs * n_outputs_;
-  }
+Model::Model(std::unique_ptr<Backend> backend, const Shape& shape, const Fetch& fetch)
+    : device_(std::make_shared<Device>()) {
+  device_->backend = std::move(backend);
+  device_->workspace = device_->backend->make_workspace();
+  weights_ = load_weights(*device_->backend, shape, fetch);
 }
 
-void Model::trace(std::span<const Token> ids, float* hidden, float* qkv) {
-  const Index rows = std::ssize(ids);
-  require(rows >= 1 && rows <= shape_.context_length, "the ids do not fit the context");
-  check_ids(ids);
-  const std::lock_guard lock(turn_);
-  Batch batch;
-  batch.add(ids, {.outputs = rows});
-  const Index layer_size = rows * shape_.emb_dim;
-  forward(batch, [&](Index blocks) {
-    backend_->read(Buffer::stream, hidden + blocks * layer_size);
-    if (blocks > 0) backend_->read(Buffer::qkv, qkv + (blocks - 1) * 3 * layer_size);
-  });
+Model Model::with_hooks(Shared<Hooks> hooks) const {
+  Model view = *this;
+  view.hooks_ = std::move(hooks);
+  return view;
 }
 
-void Model::project(const float* hidden, Index rows, float* out) {
-  const std::lock_guard lock(turn_);
-  const Index budget = backend_->capacity().batch_rows;
-  for (Index row = 0; row < rows; row += budget) {
-    backend_->write(Buffer::stream, hidden + row * shape_.emb_dim, std::min(budget, rows - row));
-    backend_->logits(Buffer::stream, *head_, out + row * n_outputs_);
-    check_interrupt();
-  }
+Model Model::with_weights(Shared<Weights> weights) const {
+  Model view = *this;
+  view.weights_ = std::move(weights);
+  return view;
 }
 
 void Model::check_ids(std::span<const Token> ids) const {
-  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < shape_.vocab_size; }),
+  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < shape().vocab_size; }),
           "an id is outside the vocabulary");
 }
 
-std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
-                                               std::span<const Index> lengths) {
-  std::vector<std::span<const Token>> rows;
-  rows.reserve(lengths.size());
-  for (const Index length : lengths) {
-    require(length >= 1 && length <= std::ssize(ids), "the lengths do not fit the ids");
-    rows.push_back(ids.first(length));
-    ids = ids.subspan(length);
-  }
-  require(ids.empty(), "the lengths do not fit the ids");
-  return rows;
+Outputs Model::run(const Batch& batch) const {
+  device_->rows_run += batch.rows();
+  return forward(backend(), weights(), batch, workspace(), hooks());
+}
+
+void Model::run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const {
+  device_->rows_run += steps * batch.rows();
+  backend().run_ahead(weights(), batch, workspace(), sampling, steps, out);
 }
 
 }  // namespace gptkern

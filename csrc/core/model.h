@@ -1,76 +1,62 @@
-// GPT-2: its weights, and the one forward pass that every use of them goes through.
+// GPT-2: the one forward pass that every use of it goes through.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/drafting.h"
+#include "core/hooks.h"
 #include "core/process.h"
 
 namespace gptkern {
 
-// A tensor of a checkpoint, lent for as long as `owner` lives. A vector has one row.
-struct Tensor {
-  MatrixView view;
-  std::shared_ptr<void> owner;  // null when the checkpoint has no such tensor
+// What a pass leaves in its workspace, until the next one.
+struct Outputs {
+  const Layout& layout;
+  HeadInput head_input;
 };
 
-// Gives a tensor by its Hugging Face name.
-using Fetch = std::function<Tensor(const std::string&)>;
+// `hooks` may be null. A hooked batch must not share beginnings.
+Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Workspace& workspace,
+                const Hooks* hooks);
 
-// Cuts ids that lie end to end into rows, none of them empty.
-std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
-                                               std::span<const Index> lengths);
-
+// Weights, somewhere to run them, and perhaps hooks. Copies share all three, and take turns.
 class Model {
  public:
-  Model(Shape shape, std::unique_ptr<Backend> backend, const Fetch& fetch);
+  Model(std::unique_ptr<Backend> backend, const Shape& shape, const Fetch& fetch);
 
-  const Shape& shape() const { return shape_; }
-  Index n_outputs() const { return n_outputs_; }
+  Model with_hooks(Shared<Hooks> hooks) const;
+  Model with_weights(Shared<Weights> weights) const;
+
+  const Weights& weights() const { return *weights_; }
+  const Shape& shape() const { return weights_->shape; }
+  const Head& head() const { return *weights_->head; }
+  Index n_outputs() const { return weights_->n_outputs; }
+  const Hooks* hooks() const { return hooks_.get(); }
   void check_ids(std::span<const Token> ids) const;
 
-  // `out` has a row of n_outputs() for each id or, with `last_only`, for each of `rows`.
-  void logits(std::span<const std::span<const Token>> rows, bool last_only, float* out);
-  // Fills hidden (n_layers + 1, ids, emb_dim) and qkv (n_layers, ids, 3 * emb_dim).
-  void trace(std::span<const Token> ids, float* hidden, float* qkv);
-  // The final norm and the head alone.
-  void project(const float* hidden, Index rows, float* out);
+  // Whoever uses the rest holds turn() meanwhile.
+  TurnLock& turn() const { return device_->turn; }
+  Backend& backend() const { return *device_->backend; }
+  Workspace& workspace() const { return *device_->workspace; }
+  Outputs run(const Batch& batch) const;
+  void run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const;
+  // The rows of all passes so far. Tests use it to see that no work is done twice.
+  Index rows_run() const { return device_->rows_run; }
 
-  // The loops in generation.cpp and scoring.cpp use the rest, and hold turn() while they do.
-  TurnLock& turn() { return turn_; }
-  Backend& backend() { return *backend_; }
-  const Head& head() const { return *head_; }
-  // Leaves the batch's output rows in Buffer::stream. `watch` is called with how many blocks ran.
-  void forward(const Batch& batch, const std::function<void(Index)>& watch = nullptr);
-  // Whether draft batches can run. The copy is made once the steps that could have used it, this
-  // one included, and `steps_ahead` more are worth its making.
-  bool ready_to_draft(Index steps_ahead);
-  DraftAccount& draft_account() { return draft_account_; }
+  bool operator==(const Model&) const = default;
 
  private:
-  struct Block {
-    std::unique_ptr<Linear> qkv, attention_out, expand, contract;
+  struct Device {
+    TurnLock turn;
+    std::unique_ptr<Backend> backend;  // outlives what it made
+    std::unique_ptr<Workspace> workspace;
+    Index rows_run = 0;
   };
 
-  void load_ends(const Fetch& fetch);
-  void load_block(const Fetch& fetch, Index layer);
-
-  Shape shape_;
-  Index n_outputs_ = 0;
-  TurnLock turn_;
-  std::unique_ptr<Backend> backend_;  // outlives what it loaded
-  std::unique_ptr<Head> head_;
-  std::unique_ptr<Embedding> embedding_;
-  std::vector<Block> blocks_;
-  std::vector<Block> draft_blocks_;
-  Index undrafted_steps_ = 0;
-  bool draft_tried_ = false;
-  DraftAccount draft_account_;
+  std::shared_ptr<Device> device_;
+  Shared<Weights> weights_;
+  Shared<Hooks> hooks_;
 };
 
 }  // namespace gptkern

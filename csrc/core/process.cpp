@@ -50,7 +50,9 @@ std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
 void TurnLock::lock() {
   const std::uint64_t me = std::uint64_t{fork_count()} << 32 | thread_number();
   if (owner_ == me) {
-    throw std::runtime_error("gptkern was called from a signal handler during one of its calls");
+    throw std::runtime_error(
+        "gptkern was called from a hook or a signal handler during one of its calls; a model and "
+        "its views run one call at a time");
   }
   const auto vacant = [me](std::uint64_t holder) {
     return holder == 0 || holder >> 32 != me >> 32;

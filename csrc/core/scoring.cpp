@@ -35,11 +35,13 @@ Index shared_rows(const Feed& follower, const Feed& leader) {
 // start token, a question's context, or the words that a minimal pair has in common.
 class WindowBatch {
  public:
-  explicit WindowBatch(Index budget) : budget_(budget) {}
+  // Hooks must see each sequence whole, so a hooked model shares nothing.
+  explicit WindowBatch(const Model& model)
+      : budget_(model.backend().capacity().batch_rows), shares_(!model.hooks()) {}
 
   // Returns false, and adds nothing, if the batch is full.
   bool add(const Feed& feed, std::span<const Token> predicted, const Feed& next) {
-    Index shared = shared_rows(feed, leader_.feed);
+    Index shared = shares_ ? shared_rows(feed, leader_.feed) : 0;
     // Only a window that runs whole can lend its rows, which may save the next more than it costs.
     if (shared_rows(next, feed) >= 2 * shared) shared = 0;
     // Shared rows come on top of the budget, which a long context would fill by itself.
@@ -63,13 +65,13 @@ class WindowBatch {
   }
 
   // Leaves the batch empty, and returns where the next scores go.
-  TokenScore* run(Model& model, const bool* marked, TokenScore* out) {
+  TokenScore* run(const Model& model, const bool* marked, TokenScore* out) {
     if (targets_.empty()) return out;
     const std::lock_guard lock(model.turn());
-    model.forward(batch_);
-    model.backend().score(Buffer::stream, model.head(), rows_, targets_.data(), marked, out);
+    const HeadInput in = model.run(batch_).head_input;
+    model.backend().score(in, model.head(), rows_, targets_.data(), marked, out);
     out += targets_.size();
-    *this = WindowBatch(budget_);
+    *this = WindowBatch(model);
     return out;
   }
 
@@ -81,6 +83,7 @@ class WindowBatch {
   };
 
   Index budget_;
+  bool shares_;
   Batch batch_;
   Leader leader_;
   std::vector<Token> targets_;
@@ -89,13 +92,13 @@ class WindowBatch {
 
 }  // namespace
 
-std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
+std::vector<TokenScore> score_windows(const Model& model, std::span<const Token> ids,
                                       std::span<const Window> windows, const bool* marked) {
   require(model.n_outputs() == model.shape().vocab_size, "a class head cannot score");
   model.check_ids(ids);
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
-  WindowBatch batch(model.backend().capacity().batch_rows);
+  WindowBatch batch(model);
   const auto feed_of = [ids](const Window& window) {
     return Feed{ids.subspan(window.start, window.length), window.length - window.scored};
   };

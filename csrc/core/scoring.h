@@ -14,7 +14,7 @@ struct Window {
 };
 
 // Returns every window's scores, end to end. `marked` is null, or has a flag for each output.
-std::vector<TokenScore> score_windows(Model& model, std::span<const Token> ids,
+std::vector<TokenScore> score_windows(const Model& model, std::span<const Token> ids,
                                       std::span<const Window> windows, const bool* marked);
 
 }  // namespace gptkern

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/types.h"
+#include "core/workspace.h"
 
 namespace gptkern {
 
@@ -19,6 +20,10 @@ struct Shape {
 
   Index n_layers() const { return static_cast<Index>(attention_scales.size()); }
   Index head_dim() const { return emb_dim / n_heads; }
+  Index width(Workspace::Kind kind) const {
+    if (kind == Workspace::Kind::hidden) return hidden_dim;
+    return kind == Workspace::Kind::qkv ? 3 * emb_dim : emb_dim;
+  }
   // Throws unless a backend can be made for it.
   void check() const;
 };

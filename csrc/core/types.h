@@ -11,6 +11,9 @@ namespace gptkern {
 using Index = std::int64_t;
 using Token = std::int32_t;
 
+// Keys and values are stored in pages of this many positions.
+constexpr Index kPagePositions = 64;
+
 enum class DType { float32, bfloat16, int8 };
 enum class Activation { none, gelu_tanh, gelu_erf };
 

@@ -1,32 +1,28 @@
-// Shares attention out among the threads, and keeps the keys and values that it reads.
+// Shares attention out among the threads.
 #pragma once
 
-#include <memory>
 #include <vector>
 
-#include "core/batch.h"
 #include "core/ops.h"
 #include "core/shape.h"
-#include "cpu/team.h"
+#include "cpu/pages.h"
+#include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
 class BatchAttention {
  public:
-  // Below float32, keys and values are rounded to bfloat16, in a cache or not.
-  BatchAttention(const Shape& shape, DType dtype);
+  BatchAttention(const Shape& shape, const PageLayout& page_layout);
 
-  Index bytes_per_position() const;
-  std::unique_ptr<Cache> make_cache(Index positions) const;
-
-  // With `outputs_only`, `out` has just the batch's output rows.
-  void run(Team& team, const Batch& batch, bool outputs_only, Index layer, ConstRows qkv, Rows out);
+  // `out` has a row for each of the batch's rows, or only for its outputs.
+  void run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv, Rows out);
 
  private:
-  // Some of one sequence's queries. Each head of it is a task.
+  // Some of one segment's queries. Each head of it is a task.
   struct Piece {
-    const Sequence* sequence;
-    Index first, count;  // among the sequence's rows
+    const Segment* segment;
+    std::byte* const* pages;
+    Index first, count;  // among the segment's rows
     Index out_row;
     bool extends_cache;
   };
@@ -35,10 +31,10 @@ class BatchAttention {
               Rows out, float* scratch) const;
 
   Shape shape_;
-  bool bfloat16_;
+  PageLayout page_layout_;
   std::vector<Piece> pieces_;
 };
 
-void attend(Team& team, const AttentionProblem& problem, float* out);
+void attend(Executor& executor, const AttentionProblem& problem, float* out);
 
 }  // namespace gptkern::cpu

@@ -1,12 +1,9 @@
 // The forward pass's calls, on the CPU.
-#include <array>
-#include <cstring>
-
 #include "cpu/attention.h"
 #include "cpu/choice.h"
 #include "cpu/device.h"
 #include "cpu/head.h"
-#include "cpu/screen.h"
+#include "cpu/picker.h"
 
 namespace gptkern::cpu {
 namespace {
@@ -16,58 +13,43 @@ constexpr Index kBatchRows = 768;
 constexpr Index kSequences = 48;
 constexpr Index kCacheBytes = Index{2} << 30;
 // Enough for GPT-2 large. Memory is what limits larger models, so they get no second copy.
-constexpr double kMostDraftBytes = 1e9;
+constexpr double kMostRoughBytes = 1e9;
 
-using SharedMatrix = std::shared_ptr<const PackedMatrix>;
-
-struct CpuLinear : Linear {
-  SharedMatrix matrix;
-};
-
-struct CpuHead : Head {
-  SharedMatrix matrix;
-  // Made when a token is first picked, so that scoring pays neither its time nor its memory.
-  mutable std::unique_ptr<Screen> screen;
-  mutable bool no_room_for_screen = false;
-};
-
-struct CpuEmbedding : Embedding {
-  SharedMatrix tokens;  // a column for each; the head's own matrix, if that is tied and has 16 bits
-  std::vector<float> positions;
-};
-
-const PackedMatrix& matrix_of(const Linear& linear) {
-  return *static_cast<const CpuLinear&>(linear).matrix;
-}
-
-const PackedMatrix& matrix_of(const Head& head) {
-  return *static_cast<const CpuHead&>(head).matrix;
-}
+const CpuLayout& on_cpu(const Layout& layout) { return static_cast<const CpuLayout&>(layout); }
 
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Shape& shape, DType dtype, int threads)
-      : shape_(shape), dtype_(dtype), team_(threads), attention_(shape, dtype) {}
+      : shape_(shape),
+        dtype_(dtype),
+        executor_(threads),
+        // Below float32, keys and values are rounded to bfloat16, in a page or not.
+        page_layout_(shape.n_layers() * shape.n_heads, shape.head_dim(), dtype != DType::float32),
+        page_pool_(std::make_shared<PagePool>(page_layout_.bytes())),
+        attention_(shape, page_layout_) {}
 
   Capacity capacity() const override {
-    return {kBatchRows, kSequences, kCacheBytes / attention_.bytes_per_position(), 1, drafts()};
+    return {kBatchRows, kSequences, kCacheBytes * kPagePositions / page_layout_.bytes(), 1};
   }
 
-  std::unique_ptr<Linear> load_linear(const LinearView& view) override {
-    auto linear = std::make_unique<CpuLinear>();
+  Shared<Linear> load_linear(const LinearView& view) override {
+    auto linear = std::make_shared<CpuLinear>();
     linear->matrix = pack(view.weight, {dtype_, view.bias, view.norm});
     return linear;
   }
 
-  std::unique_ptr<Head> load_head(const LinearView& view) override {
-    auto head = std::make_unique<CpuHead>();
+  Shared<Head> load_head(const LinearView& view) override {
+    auto head = std::make_shared<CpuHead>();
     head->matrix = pack(view.weight, {dtype_, view.bias, view.norm, dtype_ != DType::float32});
+    if (dtype_ == DType::int8) {
+      head->shift_in_bias.assign(view.norm.shift, view.norm.shift + shape_.emb_dim);
+    }
     return head;
   }
 
-  std::unique_ptr<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
-                                            const Head* tied) override {
-    auto embedding = std::make_unique<CpuEmbedding>();
+  Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
+                                   const Head* tied) override {
+    auto embedding = std::make_shared<CpuEmbedding>();
     if (tied && dtype_ != DType::int8) {
       embedding->tokens = static_cast<const CpuHead*>(tied)->matrix;
     } else if (dtype_ == DType::float32) {
@@ -80,183 +62,201 @@ class CpuBackend : public Backend {
     return embedding;
   }
 
-  std::unique_ptr<Linear> load_draft(const Linear& linear) override {
+  std::vector<float> read(const Linear& linear, Linear::Part part) override {
     const PackedMatrix& matrix = matrix_of(linear);
-    auto draft = std::make_unique<CpuLinear>();
-    draft->matrix = pack(matrix, {DType::int8, matrix.bias(), matrix.weights().norm});
-    return draft;
-  }
-
-  void load_draft(const Head& head) override { screen_for(head, 1); }
-
-  std::unique_ptr<Cache> make_cache(Index positions) override {
-    return attention_.make_cache(positions);
-  }
-
-  void begin(const Batch& batch) override {
-    batch_ = &batch;
-    rows_ = batch.rows();
-    outputs_only_ = false;
-    positions_.clear();
-    for (const Sequence& sequence : batch.sequences) {
-      for (Index row = 0; row < sequence.rows; ++row) positions_.push_back(sequence.start + row);
+    if (part == Linear::Part::weight) return columns_of(matrix);
+    if (part == Linear::Part::bias) {
+      require(matrix.bias(), "there is no such bias");
+      return {matrix.bias(), matrix.bias() + matrix.columns()};
     }
+    const NormView& norm = matrix.weights().norm;
+    const float* values = part == Linear::Part::norm_scale ? norm.scale : norm.shift;
+    return {values, values + matrix.weights().channels};
   }
 
-  void embed(const Embedding& embedding, Buffer out) override {
+  std::vector<float> read(const Embedding& embedding, Embedding::Part part) override {
     const auto& tables = static_cast<const CpuEmbedding&>(embedding);
-    const Index width = shape_.emb_dim;
-    const Rows x = fresh(out);
-    // A column has a cache line for each value, so it costs as much as a row 16 times as wide.
-    team_.for_rows(rows_, 16 * width, 0, [&](Index row, float*) {
-      tables.tokens->read_column(batch_->tokens[row], x[row]);
-      const float* position = &tables.positions[positions_[row] * width];
-      std::transform(position, position + width, x[row], x[row], std::plus{});
-    });
+    return part == Embedding::Part::tokens ? columns_of(*tables.tokens) : tables.positions;
   }
 
-  void norm_linear(Buffer in, const Linear& linear, Buffer out, Activation activation) override {
-    multiply(in, matrix_of(linear), fresh(out), activation, false);
-  }
-
-  void attention(Buffer qkv, Index layer, Buffer out) override {
-    attention_.run(team_, *batch_, outputs_only_, layer, view(qkv), fresh(out));
-  }
-
-  void linear_add(Buffer in, const Linear& linear, Buffer out) override {
-    multiply(in, matrix_of(linear), view(out), Activation::none, true);
-  }
-
-  void keep_outputs(Buffer stream) override {
-    const Rows x = view(stream);
-    rows_ = 0;
-    outputs_only_ = true;
-    for (const Sequence& sequence : batch_->sequences) {
-      const Index first = sequence.first_row + sequence.rows - sequence.outputs;
-      std::memmove(x[rows_], x[first], sequence.outputs * x.stride * sizeof(float));
-      rows_ += sequence.outputs;
-    }
-  }
-
-  void logits(Buffer stream, const Head& head, float* out) override {
-    const PackedMatrix& matrix = matrix_of(head);
-    multiply(stream, matrix, {out, rows_, matrix.columns()}, Activation::none, false);
-  }
-
-  void score(Buffer stream, const Head& head, std::span<const int> rows, const Token* targets,
-             const bool* marked, TokenScore* out) override {
-    product_.prepare(team_, view(stream), matrix_of(head));
-    scorer_.score(team_, product_, rows, targets, marked, out);
-  }
-
-  void pick(Buffer stream, const Head& head, const Sampling& sampling) override {
-    const PackedMatrix& matrix = matrix_of(head);
-    const Index stride = matrix.panels() * kPanelColumns, needed = logits_needed(sampling);
-    const Rows logits{logits_.reserve(rows_ * stride), rows_, stride};
-    Screen* screen = screen_for(head, needed);
-    if (screen && batch_->draft) {
-      screen->estimate(team_, view(stream), sampling.choices, &logits);
-    } else {
-      product_.prepare(team_, view(stream), matrix);
-      if (!screen ||
-          !screen->find_largest(team_, view(stream), product_, sampling.choices, needed, logits)) {
-        product_.store(team_, {logits.data, stride, matrix.columns(), matrix.bias()});
-      }
-    }
-    races_.clear();
-    for (const Sequence& sequence : batch_->sequences) {
-      for (Index i = 0; i < sequence.outputs; ++i)
-        races_.emplace_back(sequence.seed, sequence.generated + i);
-    }
-    picked_.resize(rows_);
-    team_.run(rows_, kChoiceScratch * sampling.choices, [&](Index row, float* scratch) {
-      picked_[row] = choose_token(team_.kernels, logits[row], sampling, races_[row], scratch);
-    });
-  }
-
-  std::span<const Token> run_steps(Index, const Sampling&,
-                                   const std::function<void()>& step) override {
-    step();
-    return picked_;
-  }
-
-  void read(Buffer buffer, float* out) override {
-    const Rows x = view(buffer);
-    const Index width = width_of(buffer);
-    for (Index row = 0; row < rows_; ++row) std::copy_n(x[row], width, out + row * width);
-  }
-
-  void write(Buffer stream, const float* values, Index rows) override {
-    rows_ = rows;
-    const Rows x = fresh(stream);
-    const Index width = width_of(stream);
-    for (Index row = 0; row < rows; ++row) std::copy_n(values + row * width, width, x[row]);
-  }
-
- private:
-  bool drafts() const {
+  // The layers in int8, and the head's screen.
+  Shared<Weights> rough_copy(const Weights& weights) override {
     const Index width = shape_.emb_dim, hidden = shape_.hidden_dim;
     const double bytes = double(shape_.n_layers()) * double(width) * double(4 * width + 2 * hidden);
-    return dtype_ != DType::int8 && bytes <= kMostDraftBytes && hidden <= kMaxInt8Channels;
-  }
-
-  // Makes the head's screen if that helps to find its `needed` largest logits. Null if it has none.
-  Screen* screen_for(const Head& head, Index needed) {
-    const auto& held = static_cast<const CpuHead&>(head);
-    if (!held.screen && !held.no_room_for_screen && Screen::suits(*held.matrix, needed)) {
-      try {
-        held.screen = std::make_unique<Screen>(team_, arena_, *held.matrix);
-      } catch (const std::bad_alloc&) {
-        held.no_room_for_screen = true;  // the full head gives the same tokens
+    if (dtype_ == DType::int8 || bytes > kMostRoughBytes || hidden > kMaxInt8Channels)
+      return nullptr;
+    auto rough = std::make_shared<Weights>(weights);
+    for (Layer& layer : rough->layers) {
+      for (auto* linear : {&layer.qkv, &layer.attention_out, &layer.expand, &layer.contract}) {
+        const PackedMatrix& matrix = matrix_of(**linear);
+        auto copy = std::make_shared<CpuLinear>();
+        copy->matrix = pack(matrix, {DType::int8, matrix.bias(), matrix.weights().norm});
+        *linear = copy;
       }
     }
-    return held.screen.get();
+    auto head = std::make_shared<CpuHead>(with_screen(*weights.head, 1));
+    head->estimates_only = head->screen != nullptr;
+    rough->head = head;
+    return rough;
   }
 
+  std::unique_ptr<Workspace> make_workspace() override {
+    return std::make_unique<CpuWorkspace>(shape_);
+  }
+
+  Page make_page() override { return page_pool_->take(); }
+
+  void copy_page(const Page& from, Index positions, const Page& to) override {
+    page_layout_.copy(executor_, from.get(), positions, to.get());
+  }
+
+  void read(const Activations& x, float* out) override {
+    for (Index row = 0; row < x.rows; ++row) {
+      std::copy_n(rows_of(x)[row], x.columns, out + row * x.columns);
+    }
+  }
+
+  void write(const float* values, const Activations& x) override {
+    for (Index row = 0; row < x.rows; ++row) {
+      std::copy_n(values + row * x.columns, x.columns, rows_of(x)[row]);
+    }
+  }
+
+  void embed(const Layout& layout, const Embedding& embedding, const Activations& out) override {
+    const auto& tables = static_cast<const CpuEmbedding&>(embedding);
+    const Rows x = rows_of(out);
+    // A column has a cache line for each value, so it costs as much as a row 16 times as wide.
+    executor_.for_rows(x.count, 16 * out.columns, 0, [&](Index row, float*) {
+      tables.tokens->read_column(on_cpu(layout).batch->tokens[row], x[row]);
+      const float* position = &tables.positions[on_cpu(layout).positions[row] * out.columns];
+      std::transform(position, position + out.columns, x[row], x[row], std::plus{});
+    });
+  }
+
+  void norm_linear(const Activations& in, const Linear& linear, Activation activation,
+                   const Activations& out) override {
+    product_.prepare(executor_, rows_of(in), matrix_of(linear));
+    multiply(rows_of(out), activation, false);
+  }
+
+  void attention(const Layout& layout, Index layer, const Activations& qkv,
+                 const Activations& out) override {
+    attention_.run(executor_, on_cpu(layout), layer, rows_of(qkv), rows_of(out));
+  }
+
+  void linear_add(const Activations& in, const Linear& linear, const Activations& out) override {
+    product_.prepare(executor_, rows_of(in), matrix_of(linear));
+    multiply(rows_of(out), Activation::none, true);
+  }
+
+  void gather_outputs(const Layout& layout, const Activations& in,
+                      const Activations& out) override {
+    Index row = 0;
+    for (const Segment& segment : on_cpu(layout).batch->segments) {
+      const Index first = segment.first_row + segment.rows - segment.outputs;
+      std::copy_n(rows_of(in)[first], segment.outputs * in.stride, rows_of(out)[row]);
+      row += segment.outputs;
+    }
+  }
+
+  void final_norm(const Activations& in, const Head& head, const Activations& out) override {
+    const auto& shift = static_cast<const CpuHead&>(head).shift_in_bias;
+    NormView norm = matrix_of(head).weights().norm;
+    if (!shift.empty()) norm.shift = shift.data();
+    normalise(rows_of(in), norm, rows_of(out));
+  }
+
+  void logits(const HeadInput& in, const Head& head, float* out) override {
+    prepare_for_head(in, head);
+    multiply({out, in.rows.rows, matrix_of(head).columns()}, Activation::none, false);
+  }
+
+  void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
+             const bool* marked, TokenScore* out) override {
+    prepare_for_head(in, head);
+    scorer_.score(executor_, product_, rows, targets, marked, out);
+  }
+
+  void pick(const Layout& layout, const HeadInput& in, const Head& head, const Sampling& sampling,
+            Token* out) override {
+    picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head),
+                 with_screen(head, logits_needed(sampling)), sampling, out);
+  }
+
+  Index screened_picks() const override { return picker_.screened_picks(); }
+
+ private:
   template <class Matrix>
-  SharedMatrix pack(const Matrix& matrix, const PackOptions& options) {
-    return std::make_shared<PackedMatrix>(team_, arena_, panels_of(matrix), options);
+  Shared<PackedMatrix> pack(const Matrix& matrix, const PackOptions& options) {
+    return std::make_shared<PackedMatrix>(executor_, arena_, panels_of(matrix), options);
   }
 
-  void multiply(Buffer in, const PackedMatrix& matrix, Rows out, Activation activation, bool add) {
-    product_.prepare(team_, view(in), matrix);
-    product_.store(team_, {out.data, out.stride, matrix.columns(), matrix.bias(), activation, add});
+  std::vector<float> columns_of(const PackedMatrix& matrix) {
+    require(dtype_ == DType::float32, "only float32 weights can be read back");
+    const Index channels = matrix.weights().channels;
+    std::vector<float> values(matrix.columns() * channels);
+    executor_.for_rows(matrix.columns(), channels, 0, [&](Index column, float*) {
+      matrix.read_column(column, &values[column * channels]);
+    });
+    return values;
   }
 
-  Index width_of(Buffer buffer) const {
-    if (buffer == Buffer::hidden) return shape_.hidden_dim;
-    return buffer == Buffer::qkv ? 3 * shape_.emb_dim : shape_.emb_dim;
+  // Makes the head's screen first, if that helps to find its `needed` largest logits.
+  const CpuHead& with_screen(const Head& head, Index needed) {
+    const auto& own = static_cast<const CpuHead&>(head);
+    if (!own.screen && !own.no_room_for_screen && Screen::suits(*own.matrix, needed)) {
+      try {
+        own.screen = std::make_shared<Screen>(executor_, arena_, *own.matrix);
+      } catch (const std::bad_alloc&) {
+        own.no_room_for_screen = true;  // the full head gives the same tokens
+      }
+    }
+    return own;
   }
 
-  // An odd number of cache lines, so that a tile's rows do not all fall in one set.
-  Index stride_of(Buffer buffer) const { return round_up(width_of(buffer), 32) + 16; }
-
-  Rows view(Buffer buffer) const {
-    return {buffers_[static_cast<int>(buffer)].data(), rows_, stride_of(buffer)};
+  void multiply(Rows out, Activation activation, bool add) {
+    const PackedMatrix& matrix = product_.matrix();
+    product_.multiply(executor_,
+                      {out.data, out.stride, matrix.columns(), matrix.bias(), activation, add});
   }
 
-  // A buffer that is about to be overwritten.
-  Rows fresh(Buffer buffer) {
-    buffers_[static_cast<int>(buffer)].reserve(rows_ * stride_of(buffer));
-    return view(buffer);
+  void normalise(ConstRows in, const NormView& norm, Rows out) {
+    executor_.for_rows(in.count, shape_.emb_dim, 0, [&](Index row, float*) {
+      executor_.kernels.layer_norm(in[row], nullptr, shape_.emb_dim, norm, out[row], nullptr);
+    });
+  }
+
+  // What the head's matrix is multiplied by.
+  ConstRows head_operand(const HeadInput& in, const Head& head) {
+    const auto& shift = static_cast<const CpuHead&>(head).shift_in_bias;
+    const ConstRows x = rows_of(in.rows);
+    if (in.normed && shift.empty()) return x;
+    const Rows operand{head_operand_.reserve(x.count * x.stride), x.count, x.stride};
+    if (!in.normed) normalise(x, matrix_of(head).weights().norm, operand);
+    for (Index row = 0; in.normed && row < x.count; ++row) {
+      std::transform(x[row], x[row] + shift.size(), shift.begin(), operand[row], std::minus{});
+    }
+    return operand;
+  }
+
+  void prepare_for_head(const HeadInput& in, const Head& head) {
+    const ConstRows x = in.normed ? head_operand(in, head) : ConstRows(rows_of(in.rows));
+    product_.prepare(executor_, x, matrix_of(head), in.normed);
   }
 
   Shape shape_;
   DType dtype_;
-  Team team_;
+  Executor executor_;
   Arena arena_;
+  PageLayout page_layout_;
+  std::shared_ptr<PagePool> page_pool_;
+
+  // Working memory, which holds nothing from one call to the next.
   BatchAttention attention_;
   Product product_;
   Scorer scorer_;
-  std::array<Scratch<float>, 4> buffers_;
-  Scratch<float> logits_;
-
-  const Batch* batch_ = nullptr;
-  Index rows_ = 0;
-  bool outputs_only_ = false;
-  std::vector<Index> positions_;
-  std::vector<Race> races_;
-  std::vector<Token> picked_;
+  Picker picker_;
+  Scratch<float> head_operand_;
 };
 
 }  // namespace

@@ -32,7 +32,7 @@ TokenScore combine(std::span<const SlabSummary> slabs, float target) {
 
 }  // namespace
 
-void Scorer::score(Team& team, const Product& logits, std::span<const int> rows,
+void Scorer::score(Executor& executor, const Product& logits, std::span<const int> rows,
                    const Token* targets, const bool* marked, TokenScore* out) {
   const Index count = std::ssize(rows), columns = logits.matrix().columns();
   const Index slabs = ceil_div(columns, Product::kSlabColumns);
@@ -41,21 +41,21 @@ void Scorer::score(Team& team, const Product& logits, std::span<const int> rows,
   if (marked) marked_.assign(marked, marked + columns);
 
   // The rank needs the target's logit first. It has the same bits here as it will in its slab.
-  team.run(count, kPanelColumns, [&](Index i, float* panel) {
-    logits.store_panel(rows[i], targets[i] / kPanelColumns, panel);
+  executor.run(count, kPanelColumns, [&](Index i, float* panel) {
+    logits.multiply_panel(rows[i], targets[i] / kPanelColumns, panel);
     target_logits[i] = panel[targets[i] % kPanelColumns];
   });
-  logits.for_each_slab(team, [&](const Block& block, Rows values, float*) {
+  logits.for_each_slab(executor, [&](const Block& block, Rows values, float*) {
     const Index column = block.first_panel * kPanelColumns;
     const Index width = std::min(Product::kSlabColumns, columns - column);
     for (Index i = 0; i < count; ++i) {
       const Index r = rows[i] - block.first_row;
       if (r < 0 || r >= block.rows) continue;
-      summaries[i * slabs + column / Product::kSlabColumns] = team.kernels.summarise(
+      summaries[i * slabs + column / Product::kSlabColumns] = executor.kernels.summarise(
           values[r], width, target_logits[i], marked ? marked_.data() + column : nullptr);
     }
   });
-  team.for_rows(count, 16 * slabs, 0, [&](Index i, float*) {
+  executor.for_rows(count, 16 * slabs, 0, [&](Index i, float*) {
     out[i] = combine({summaries + i * slabs, summaries + (i + 1) * slabs}, target_logits[i]);
   });
 }

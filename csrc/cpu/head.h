@@ -11,8 +11,8 @@ namespace gptkern::cpu {
 class Scorer {
  public:
   // Scores targets[i] in row rows[i]. `marked` is null, or has a flag for each column.
-  void score(Team& team, const Product& logits, std::span<const int> rows, const Token* targets,
-             const bool* marked, TokenScore* out);
+  void score(Executor& executor, const Product& logits, std::span<const int> rows,
+             const Token* targets, const bool* marked, TokenScore* out);
 
  private:
   Scratch<float> target_logits_;

@@ -4,6 +4,7 @@
 // with wide instructions too, and the linker might keep that copy for every processor.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/types.h"
@@ -22,10 +23,9 @@ constexpr Index kChunkWords = 16;
 constexpr Index kRotationBlock = 64;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
 constexpr float kRoundingShift = 0x1.8p23f;
-constexpr Index kPagePositions = 64;
 
 // A packed matrix, with what must be done to a row before it is multiplied by it.
-struct Weights {
+struct PackedView {
   DType dtype;
   Index channels;
   Index chunks;
@@ -77,10 +77,10 @@ struct SlabSummary {
   float marked_peak = 0, marked_sum = 0;
 };
 
-// One head's keys, as [page][head_dim][64], and values, as [position][value_width].
+// One head's part of each page: its keys, as [head_dim][64], then its values, as [64][value_width].
 struct Pages {
-  void* keys;
-  void* values;
+  std::byte* const* table;
+  Index offset;  // of the head in each page, in bytes
   Index head_dim;
   Index value_width;  // head_dim, rounded up to 16
   bool bfloat16;      // otherwise float32
@@ -110,11 +110,11 @@ struct Kernels {
   Index planes;
   bool rounds_bfloat16_inputs;  // or only the weights are rounded
 
-  Index (*input_words)(const Weights&);  // for each row
+  Index (*input_words)(const PackedView&);  // for each row
   // `scratch` holds a float for each channel, padded to whole chunks.
-  void (*prepare)(const Weights&, const float* x, Index row, const Inputs&, float* scratch);
+  void (*prepare)(const PackedView&, const float* x, Index row, const Inputs&, float* scratch);
   // `scratch` holds a word for each of the block's rows and columns.
-  void (*multiply)(const Weights&, const Inputs&, const Block&, const Output&, Word* scratch);
+  void (*multiply)(const PackedView&, const Inputs&, const Block&, const Output&, Word* scratch);
 
   // With a `residual`, writes x + residual to `total` and its norm to `out`.
   void (*layer_norm)(const float* x, const float* residual, Index count, const NormView&,

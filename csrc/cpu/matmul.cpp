@@ -12,25 +12,27 @@ constexpr Index tasks_per_thread(Index rows) { return rows > 48 ? 24 : 6; }
 
 }  // namespace
 
-void Product::prepare(Team& team, ConstRows x, const PackedMatrix& matrix) {
-  kernels_ = &team.kernels;
+void Product::prepare(Executor& executor, ConstRows x, const PackedMatrix& matrix, bool normed) {
+  kernels_ = &executor.kernels;
   matrix_ = &matrix;
   rows_ = x.count;
-  const Weights& weights = matrix.weights();
+  PackedView weights = matrix.weights();
+  if (normed) weights.norm = {};
   inputs_ = {words_.reserve(round_up(rows_, kernels_->tile_rows) * kernels_->input_words(weights)),
              facts_.reserve(rows_)};
-  team.for_rows(rows_, matrix.depth(), matrix.depth(), [&](Index row, float* scratch) {
+  executor.for_rows(rows_, matrix.depth(), matrix.depth(), [&](Index row, float* scratch) {
     kernels_->prepare(weights, x[row], row, inputs_, scratch);
   });
 }
 
 // `panels` is how many a block must have, or 0 to choose.
-Product::Plan Product::plan_blocks(const Team& team, Index panels) const {
+Product::Plan Product::plan_blocks(const Executor& executor, Index panels) const {
   if (rows_ == 0) return {0, 1, 0};
   const Index rows = round_up(ceil_div(rows_, ceil_div(rows_, kBlockRows)), kernels_->tile_rows);
   const Index row_blocks = ceil_div(rows_, rows);
   if (panels == 0) {
-    const Index even = matrix_->panels() * row_blocks / (tasks_per_thread(rows_) * team.threads());
+    const Index even =
+        matrix_->panels() * row_blocks / (tasks_per_thread(rows_) * executor.threads());
     panels = std::clamp<Index>(even, 1, 4);
   }
   return {std::min(rows, rows_), panels, row_blocks * ceil_div(matrix_->panels(), panels)};
@@ -44,20 +46,22 @@ Block Product::block_at(const Plan& plan, Index task) const {
           std::min(plan.panels, matrix_->panels() - panel)};
 }
 
-void Product::store(Team& team, const Output& output) const {
-  const Plan plan = plan_blocks(team, 0);
-  team.run(plan.tasks, plan.rows * plan.panels * kPanelColumns, [&](Index task, float* scratch) {
-    const Block block = block_at(plan, task);
-    const Index column = block.first_panel * kPanelColumns;
-    Output part = output;
-    part.data += block.first_row * output.stride + column;
-    part.columns -= column;
-    if (part.bias) part.bias += column;
-    kernels_->multiply(matrix_->weights(), inputs_, block, part, reinterpret_cast<Word*>(scratch));
-  });
+void Product::multiply(Executor& executor, const Output& output) const {
+  const Plan plan = plan_blocks(executor, 0);
+  executor.run(plan.tasks, plan.rows * plan.panels * kPanelColumns,
+               [&](Index task, float* scratch) {
+                 const Block block = block_at(plan, task);
+                 const Index column = block.first_panel * kPanelColumns;
+                 Output part = output;
+                 part.data += block.first_row * output.stride + column;
+                 part.columns -= column;
+                 if (part.bias) part.bias += column;
+                 kernels_->multiply(matrix_->weights(), inputs_, block, part,
+                                    reinterpret_cast<Word*>(scratch));
+               });
 }
 
-void Product::store_block(const Block& block, Rows out, bool accumulate, float* scratch) const {
+void Product::multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const {
   const Index column = block.first_panel * kPanelColumns;
   const float* bias = matrix_->bias();
   const Output output{.data = out.data,
@@ -68,9 +72,9 @@ void Product::store_block(const Block& block, Rows out, bool accumulate, float* 
   kernels_->multiply(matrix_->weights(), inputs_, block, output, reinterpret_cast<Word*>(scratch));
 }
 
-void Product::store_panel(Index row, Index panel, float* out) const {
+void Product::multiply_panel(Index row, Index panel, float* out) const {
   float scratch[kPanelColumns];
-  store_block({row, 1, panel, 1}, {out, 1, kPanelColumns}, false, scratch);
+  multiply_block({row, 1, panel, 1}, {out, 1, kPanelColumns}, false, scratch);
 }
 
 }  // namespace gptkern::cpu

@@ -8,34 +8,35 @@ namespace gptkern::cpu {
 // Rows that are ready to be multiplied by one matrix. It keeps its memory from use to use.
 class Product {
  public:
-  void prepare(Team& team, ConstRows x, const PackedMatrix& matrix);
+  // Applies the matrix's norm, unless `x` is `normed` already.
+  void prepare(Executor& executor, ConstRows x, const PackedMatrix& matrix, bool normed = false);
 
   Index rows() const { return rows_; }
   const PackedMatrix& matrix() const { return *matrix_; }
   const RowFacts& facts(Index row) const { return inputs_.facts[row]; }
 
   // The whole product. `output` is for all of it, as if that were one block.
-  void store(Team& team, const Output& output) const;
+  void multiply(Executor& executor, const Output& output) const;
 
   // One row of one panel, on this thread, to the 32 floats at `out`.
-  void store_panel(Index row, Index panel, float* out) const;
+  void multiply_panel(Index row, Index panel, float* out) const;
 
   // Calls consume(block, values, scratch) for every slab of columns, so that the whole is never
   // stored.
   template <class Consume>
-  void for_each_slab(Team& team, const Consume& consume) const {
-    const Plan plan = plan_blocks(team, kSlabPanels);
+  void for_each_slab(Executor& executor, const Consume& consume) const {
+    const Plan plan = plan_blocks(executor, kSlabPanels);
     const Index size = plan.rows * kSlabStride;
-    team.run(plan.tasks, 2 * size, [&](Index task, float* scratch) {
+    executor.run(plan.tasks, 2 * size, [&](Index task, float* scratch) {
       const Block block = block_at(plan, task);
       const Rows values{scratch, block.rows, kSlabStride};
-      store_block(block, values, false, scratch + size);
+      multiply_block(block, values, false, scratch + size);
       consume(block, values, scratch + size);
     });
   }
 
   // One block with the matrix's bias, on this thread. `scratch` is as large as the block.
-  void store_block(const Block& block, Rows out, bool accumulate, float* scratch) const;
+  void multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const;
 
   // 192 rows of a slab are 200 KB, which stay in the second-level cache.
   static constexpr Index kSlabPanels = 8;
@@ -49,7 +50,7 @@ class Product {
     Index tasks;
   };
 
-  Plan plan_blocks(const Team& team, Index panels) const;
+  Plan plan_blocks(const Executor& executor, Index panels) const;
   Block block_at(const Plan& plan, Index task) const;
 
   const Kernels* kernels_ = nullptr;

@@ -13,24 +13,24 @@ constexpr Index kRowsAtOnce = 1536;
 constexpr Index kGeluPiece = 16384;
 
 struct CpuPacked : Packed {
-  CpuPacked(Team& team, Arena arena, const MatrixView& b, DType dtype)
-      : matrix(team, arena, panels_of(b), {.dtype = dtype}) {}
+  CpuPacked(Executor& executor, Arena arena, const MatrixView& b, DType dtype)
+      : matrix(executor, arena, panels_of(b), {.dtype = dtype}) {}
   PackedMatrix matrix;
 };
 
 class CpuOps : public Ops {
  public:
-  explicit CpuOps(int threads) : team_(threads) {}
+  explicit CpuOps(int threads) : executor_(threads) {}
 
   std::unique_ptr<Packed> pack(const MatrixView& b, DType dtype) override {
-    return std::make_unique<CpuPacked>(team_, Arena{}, b, dtype);
+    return std::make_unique<CpuPacked>(executor_, Arena{}, b, dtype);
   }
 
   void matmul(const float* a, Index rows, const Packed& b, const float* bias, Activation activation,
               float* out) override {
     for_each_product(a, rows, b, [&](Index first_row) {
       const Index columns = product_.matrix().columns();
-      product_.store(team_, {out + first_row * columns, columns, columns, bias, activation});
+      product_.multiply(executor_, {out + first_row * columns, columns, columns, bias, activation});
     });
   }
 
@@ -42,35 +42,35 @@ class CpuOps : public Ops {
       scores.resize(product_.rows());
       each_row.resize(product_.rows());
       std::iota(each_row.begin(), each_row.end(), 0);
-      scorer_.score(team_, product_, each_row, targets + first_row, nullptr, scores.data());
+      scorer_.score(executor_, product_, each_row, targets + first_row, nullptr, scores.data());
       std::ranges::transform(scores, out + first_row, std::negate{}, &TokenScore::logprob);
     });
   }
 
   void layer_norm(const float* x, const float* residual, Index rows, Index columns,
                   const NormView& norm, float* out, float* total) override {
-    team_.for_rows(rows, columns, 0, [&](Index row, float*) {
+    executor_.for_rows(rows, columns, 0, [&](Index row, float*) {
       const Index at = row * columns;
-      team_.kernels.layer_norm(x + at, residual ? residual + at : nullptr, columns, norm, out + at,
-                               residual ? total + at : nullptr);
+      executor_.kernels.layer_norm(x + at, residual ? residual + at : nullptr, columns, norm,
+                                   out + at, residual ? total + at : nullptr);
     });
   }
 
   void gelu(const float* x, Index count, Activation form, float* out) override {
-    team_.run(ceil_div(count, kGeluPiece), 0, [&](Index piece, float*) {
+    executor_.run(ceil_div(count, kGeluPiece), 0, [&](Index piece, float*) {
       const Index at = piece * kGeluPiece;
-      team_.kernels.gelu(x + at, std::min(kGeluPiece, count - at), form, out + at);
+      executor_.kernels.gelu(x + at, std::min(kGeluPiece, count - at), form, out + at);
     });
   }
 
   void softmax(const float* x, Index rows, Index columns, float* out) override {
-    team_.for_rows(rows, columns, 0, [&](Index row, float*) {
-      team_.kernels.softmax(x + row * columns, columns, out + row * columns);
+    executor_.for_rows(rows, columns, 0, [&](Index row, float*) {
+      executor_.kernels.softmax(x + row * columns, columns, out + row * columns);
     });
   }
 
   void attention(const AttentionProblem& problem, float* out) override {
-    attend(team_, problem, out);
+    attend(executor_, problem, out);
   }
 
  private:
@@ -79,13 +79,13 @@ class CpuOps : public Ops {
     const PackedMatrix& matrix = static_cast<const CpuPacked&>(b).matrix;
     const Index channels = matrix.weights().channels;
     for (Index row = 0; row < rows; row += kRowsAtOnce) {
-      product_.prepare(team_, {a + row * channels, std::min(kRowsAtOnce, rows - row), channels},
+      product_.prepare(executor_, {a + row * channels, std::min(kRowsAtOnce, rows - row), channels},
                        matrix);
       use(row);
     }
   }
 
-  Team team_;
+  Executor executor_;
   Product product_;
   Scorer scorer_;
 };

@@ -62,9 +62,9 @@ PanelSource panels_of(const PackedMatrix& matrix) {
   return {matrix.weights().channels, matrix.columns(), read};
 }
 
-PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
+PackedMatrix::PackedMatrix(Executor& executor, Arena& arena, const PanelSource& source,
                            const PackOptions& options)
-    : columns_(source.columns), planes_(team.kernels.planes) {
+    : columns_(source.columns), planes_(executor.kernels.planes) {
   const Index channels = source.channels;
   const bool int8 = options.dtype == DType::int8;
   require(!int8 || channels <= kMaxInt8Channels, "an int8 matrix may have at most 131,072 rows");
@@ -95,9 +95,9 @@ PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
     weights_.scales = scales_.data();
     weights_.sums = sums_.data();
   }
-  if (int8 || options.centre) measure_channels(team, source, options);
+  if (int8 || options.centre) measure_channels(executor, source, options);
 
-  team.run(panels(), depth_ * kWidth, [&](Index panel, float* values) {
+  executor.run(panels(), depth_ * kWidth, [&](Index panel, float* values) {
     source.read(panel, values);
     std::fill(values + channels * kWidth, values + depth_ * kWidth, 0.f);
     pack_panel(panel, values, options);
@@ -106,7 +106,7 @@ PackedMatrix::PackedMatrix(Team& team, Arena& arena, const PanelSource& source,
 
 // Finds each channel's mean and root mean square. Equalising by the latter lets a channel's
 // precision follow its effect on the output.
-void PackedMatrix::measure_channels(Team& team, const PanelSource& source,
+void PackedMatrix::measure_channels(Executor& executor, const PanelSource& source,
                                     const PackOptions& options) {
   struct Moments {
     double sum = 0, squares = 0;
@@ -114,7 +114,7 @@ void PackedMatrix::measure_channels(Team& team, const PanelSource& source,
   // Fixed slabs, added in order, so that the weights do not depend on the threads.
   const Index channels = source.channels, slabs = std::min<Index>(panels(), 24);
   std::vector<Moments> moments(slabs * channels);
-  team.run(slabs, channels * kWidth, [&](Index slab, float* values) {
+  executor.run(slabs, channels * kWidth, [&](Index slab, float* values) {
     for (Index panel = panels() * slab / slabs; panel < panels() * (slab + 1) / slabs; ++panel) {
       source.read(panel, values);
       for (Index k = 0; k < channels; ++k) {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "cpu/team.h"
+#include "cpu/executor.h"
 
 namespace gptkern::cpu {
 
@@ -41,10 +41,11 @@ struct PackOptions {
 
 class PackedMatrix {
  public:
-  PackedMatrix(Team& team, Arena& arena, const PanelSource& source, const PackOptions& options);
+  PackedMatrix(Executor& executor, Arena& arena, const PanelSource& source,
+               const PackOptions& options);
   PackedMatrix(const PackedMatrix&) = delete;
 
-  const Weights& weights() const { return weights_; }
+  const PackedView& weights() const { return weights_; }
   Index columns() const { return columns_; }
   Index panels() const { return ceil_div(columns_, kPanelColumns); }
   // The channels, padded to whole chunks.
@@ -62,7 +63,7 @@ class PackedMatrix {
   const Rounding& rounding(Index panel) const { return roundings_[panel]; }
 
  private:
-  void measure_channels(Team& team, const PanelSource& source, const PackOptions& options);
+  void measure_channels(Executor& executor, const PanelSource& source, const PackOptions& options);
   void pack_panel(Index panel, float* values, const PackOptions& options);
   void quantise_panel(Index panel, float* values);
   template <int Depth, class Bits>
@@ -71,7 +72,7 @@ class PackedMatrix {
   template <class Use>
   void for_each_channel(Index panel, const Use& use) const;
 
-  Weights weights_{};
+  PackedView weights_{};
   Index columns_, planes_, depth_;
   std::shared_ptr<std::byte> words_;
   std::vector<float> bias_, norm_scale_, norm_shift_, centre_, factors_, scales_;

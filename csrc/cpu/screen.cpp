@@ -47,12 +47,12 @@ std::vector<Index> largest_channels(const float* scale, Index channels) {
 }  // namespace
 
 bool Screen::suits(const PackedMatrix& head, Index keep) {
-  const Weights& weights = head.weights();
+  const PackedView& weights = head.weights();
   return weights.dtype != DType::int8 && !head.bias() && weights.channels <= kMaxInt8Channels &&
          keep <= head.panels() / 2;
 }
 
-Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
+Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
     : head_(head),
       exact_channels_(largest_channels(head.weights().norm.scale, head.weights().channels)),
       slack_(head.panels()) {
@@ -60,7 +60,7 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
   std::vector<float> kept(channels, 1);
   for (const Index k : exact_channels_) kept[k] = 0;
   rounded_ = std::make_unique<PackedMatrix>(
-      team, arena, panels_of(head),
+      executor, arena, panels_of(head),
       PackOptions{.dtype = DType::int8, .centre = true, .kept_channels = kept.data()});
 
   // A sum of K products errs by at most K 2^-24 |w| |x|. Twice that, and 128 more, leaves room for
@@ -70,7 +70,7 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
   const float epsilon = static_cast<float>(2 * channels + 128) * 0x1p-24f;
   const Index exact = std::ssize(exact_channels_);
   std::vector<float> exact_panels(head.panels() * exact * kPanelColumns);
-  team.run(head.panels(), channels * kPanelColumns, [&](Index panel, float* values) {
+  executor.run(head.panels(), channels * kPanelColumns, [&](Index panel, float* values) {
     head.read_panel(panel, values);
     slack_[panel] =
         epsilon * (longest_column(values, channels) + kAbsoluteMargin) + 128 * 0x1p-24f * means;
@@ -83,18 +83,18 @@ Screen::Screen(Team& team, Arena& arena, const PackedMatrix& head)
     std::copy_n(&exact_panels[panel * exact * kPanelColumns], exact * kPanelColumns, out);
   };
   exact_ = std::make_unique<PackedMatrix>(
-      team, arena, PanelSource{exact, head.columns(), read_exact}, PackOptions{});
+      executor, arena, PanelSource{exact, head.columns(), read_exact}, PackOptions{});
 }
 
-bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index choices, Index keep,
-                          Rows logits) {
+bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstRows x,
+                                const Product& full, Index choices, Index keep, Rows logits) {
   const Index panels = ceil_div(choices, kPanelColumns);
   const Index full_cost = std::max(x.count, kFetchCost) * panels;
   if (2 * kLoneRowCost * keep * x.count > full_cost || keep > panels) return false;
 
-  estimate(team, x, choices, keep > 1 ? &logits : nullptr);
+  estimate(executor, screen, x, choices, keep > 1 ? &logits : nullptr);
   candidates_.clear();
-  for (Index row = 0; row < x.count; ++row) select(row, choices, keep, logits[row]);
+  for (Index row = 0; row < x.count; ++row) select(screen, row, choices, keep, logits[row]);
   // Rows that want the same panel then find it in the cache.
   std::ranges::sort(candidates_, {}, &Candidate::panel);
   Index cost = 0;
@@ -103,38 +103,39 @@ bool Screen::find_largest(Team& team, ConstRows x, const Product& full, Index ch
   }
   if (cost > full_cost) return false;
 
-  team.for_rows(x.count, choices, 0,
-                [&](Index row, float*) { std::fill_n(logits[row], choices, -INFINITY); });
-  team.run(std::ssize(candidates_), 0, [&](Index task, float*) {
+  executor.for_rows(x.count, choices, 0,
+                    [&](Index row, float*) { std::fill_n(logits[row], choices, -INFINITY); });
+  executor.run(std::ssize(candidates_), 0, [&](Index task, float*) {
     const auto [row, panel] = candidates_[task];
-    full.store_panel(row, panel, logits[row] + panel * kPanelColumns);
+    full.multiply_panel(row, panel, logits[row] + panel * kPanelColumns);
   });
   return true;
 }
 
-void Screen::estimate(Team& team, ConstRows x, Index choices, const Rows* all) {
-  const Kernels& kernels = team.kernels;
-  const Weights& head = head_.weights();
-  const Index exact = std::ssize(exact_channels_), panels = head_.panels();
-  const Rows normed{normed_.reserve(x.count * head.channels), x.count, head.channels};
+void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows x, Index choices,
+                            const Rows* all) {
+  const Kernels& kernels = executor.kernels;
+  const PackedView& head = screen.head_.weights();
+  const Index exact = std::ssize(screen.exact_channels_), panels = screen.head_.panels();
+  const Rows operands{operands_.reserve(x.count * head.channels), x.count, head.channels};
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
   lengths_.resize(x.count);
   peaks_.resize(x.count * panels);
   for (Index row = 0; row < x.count; ++row) {
-    float* operand = normed[row];  // exactly what the full head multiplies
-    kernels.layer_norm(x[row], nullptr, head.channels, head.norm, operand, nullptr);
+    float* operand = operands[row];  // exactly what the full head multiplies
+    std::copy_n(x[row], head.channels, operand);
     if (head.dtype == DType::bfloat16 && kernels.rounds_bfloat16_inputs) {
       std::transform(operand, operand + head.channels, operand,
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }
     lengths_[row] = length(operand, head.channels);
-    for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[exact_channels_[i]];
+    for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
   }
-  rounded_product_.prepare(team, normed, *rounded_);
-  exact_product_.prepare(team, exact_inputs, *exact_);
+  rounded_product_.prepare(executor, operands, *screen.rounded_);
+  exact_product_.prepare(executor, exact_inputs, *screen.exact_);
 
-  rounded_product_.for_each_slab(team, [&](const Block& block, Rows values, float* scratch) {
-    exact_product_.store_block(block, values, true, scratch);
+  rounded_product_.for_each_slab(executor, [&](const Block& block, Rows values, float* scratch) {
+    exact_product_.multiply_block(block, values, true, scratch);
     for (Index r = 0; r < block.rows; ++r) {
       for (Index p = 0; p < block.panels; ++p) {
         const Index panel = block.first_panel + p;
@@ -151,9 +152,10 @@ void Screen::estimate(Team& team, ConstRows x, Index choices, const Rows* all) {
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void Screen::select(Index row, Index choices, Index keep, const float* estimates) {
+void ScreenSearch::select(const Screen& screen, Index row, Index choices, Index keep,
+                          const float* estimates) {
   const Index panels = ceil_div(choices, kPanelColumns);
-  const float* peaks = &peaks_[row * head_.panels()];
+  const float* peaks = &peaks_[row * screen.head_.panels()];
   const RowFacts& facts = rounded_product_.facts(row);
   const float whole_length = lengths_[row] + kAbsoluteMargin;
   const float x_length = facts.length + kAbsoluteMargin, x_error = facts.error + kAbsoluteMargin;
@@ -161,10 +163,10 @@ void Screen::select(Index row, Index choices, Index keep, const float* estimates
   lower_.resize(panels);
   bool finite = true;
   for (Index panel = 0; panel < panels; ++panel) {
-    const auto [w_length, w_error] = rounded_->rounding(panel);
-    bounds_[panel] =
-        kRelativeMargin * ((w_error + kAbsoluteMargin) * x_length +
-                           (w_length + kAbsoluteMargin) * x_error + slack_[panel] * whole_length);
+    const auto [w_length, w_error] = screen.rounded_->rounding(panel);
+    bounds_[panel] = kRelativeMargin *
+                     ((w_error + kAbsoluteMargin) * x_length +
+                      (w_length + kAbsoluteMargin) * x_error + screen.slack_[panel] * whole_length);
     lower_[panel] = peaks[panel] - bounds_[panel];
     finite &= std::isfinite(lower_[panel]);
   }

@@ -74,22 +74,22 @@ class alignas(128) Share {
 
 // A round has a gate, not a barrier: the caller waits only for the threads that came in. One that
 // the system has not scheduled loses its share to the others, and holds nobody up.
-class ThreadPool::Crew {
+class ThreadPool::Workers {
  public:
-  explicit Crew(int threads) : shares_(threads) {
-    workers_.reserve(threads);
+  explicit Workers(int threads) : shares_(threads) {
+    threads_.reserve(threads);
     try {
       for (int thread = 1; thread < threads; ++thread)
-        workers_.emplace_back(&Crew::serve, this, thread);
+        threads_.emplace_back(&Workers::serve, this, thread);
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that started take the others' shares.
     }
   }
 
-  ~Crew() {
+  ~Workers() {
     stopping_ = true;
     open_gate();
-    for (std::thread& worker : workers_) worker.join();
+    for (std::thread& worker : threads_) worker.join();
   }
 
   void run(Index tasks, const void* closure, Function function) {
@@ -109,24 +109,24 @@ class ThreadPool::Crew {
  private:
   static constexpr std::uint64_t kInside = 0xffff, kOpen = 1 << 16, kRound = 1 << 17;
 
-  struct Bed {
-    std::condition_variable bell;
+  struct WaitQueue {
+    std::condition_variable condition;
     std::atomic<int> sleepers{0};
   };
 
   template <class Ready>
-  void wait_until(Bed& bed, const Ready& ready) {
+  void wait_until(WaitQueue& queue, const Ready& ready) {
     if (spin_until(ready)) return;
     std::unique_lock lock(mutex_);
-    ++bed.sleepers;
-    bed.bell.wait(lock, ready);
-    --bed.sleepers;
+    ++queue.sleepers;
+    queue.condition.wait(lock, ready);
+    --queue.sleepers;
   }
 
-  void wake(Bed& bed) {
-    if (bed.sleepers.load() == 0) return;
+  void wake(WaitQueue& queue) {
+    if (queue.sleepers.load() == 0) return;
     const std::lock_guard lock(mutex_);
-    bed.bell.notify_all();
+    queue.condition.notify_all();
   }
 
   void open_gate() {
@@ -173,17 +173,18 @@ class ThreadPool::Crew {
   std::atomic<bool> stopping_{false};
   std::exception_ptr error_;
   std::mutex mutex_;
-  Bed idle_, caller_;
-  std::vector<std::thread> workers_;
+  WaitQueue idle_, caller_;
+  std::vector<std::thread> threads_;
 };
 
 ThreadPool::ThreadPool(int threads) : threads_(threads) {}
 
 ThreadPool::~ThreadPool() { abandon_after_fork(); }
 
-// A forked child has the crew's memory but not its threads, so it can neither use nor join them.
+// A forked child has the workers' memory but not their threads, so it can neither use nor join
+// them.
 void ThreadPool::abandon_after_fork() {
-  if (forks_ != fork_count()) static_cast<void>(crew_.release());
+  if (forks_ != fork_count()) static_cast<void>(workers_.release());
   forks_ = fork_count();
 }
 
@@ -197,8 +198,8 @@ void ThreadPool::run(Index tasks, const void* closure, Function function) {
   }
   require(tasks < Index{1} << 32, "the job has too many parts");
   abandon_after_fork();
-  if (!crew_) crew_ = std::make_unique<Crew>(threads_);
-  crew_->run(tasks, closure, function);
+  if (!workers_) workers_ = std::make_unique<Workers>(threads_);
+  workers_->run(tasks, closure, function);
 }
 
 }  // namespace gptkern::cpu

@@ -27,14 +27,14 @@ class ThreadPool {
 
  private:
   using Function = void (*)(const void*, Index, int);
-  class Crew;
+  class Workers;
 
   void run(Index tasks, const void* closure, Function function);
   void abandon_after_fork();
 
   int threads_;
   std::uint32_t forks_ = 0;
-  std::unique_ptr<Crew> crew_;
+  std::unique_ptr<Workers> workers_;
 };
 
 }  // namespace gptkern::cpu

@@ -1,11 +1,12 @@
 // The forward pass's calls, as kernels on one stream.
 #include <algorithm>
-#include <array>
 
-#include "core/process.h"
-#include "cuda/cache.h"
+#include "core/errors.h"
+#include "core/model.h"
 #include "cuda/device.h"
+#include "cuda/pages.h"
 #include "cuda/weights.h"
+#include "cuda/workspace.h"
 
 namespace gptkern::cuda {
 namespace {
@@ -15,6 +16,13 @@ constexpr Index kSequences = 256;
 constexpr Index kStepsAhead = 16;       // the most that an end-of-text token can waste
 constexpr Index kLogitsHeld = 1 << 26;  // on their way to the host
 constexpr std::size_t kGraphsKept = 64;
+
+const DeviceBatch& on_device(const Layout& layout) {
+  return static_cast<const DeviceBatch&>(layout);
+}
+const DeviceLinear& on_device(const Linear& linear) {
+  return static_cast<const DeviceLinear&>(linear);
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -31,92 +39,117 @@ class CudaBackend final : public Backend {
     return {kBatchRows, sequences, (pages - sequences) * kPage, kStepsAhead};
   }
 
-  std::unique_ptr<Linear> load_linear(const LinearView& view) override {
-    return std::make_unique<DeviceLinear>(stream_, view, dtype_, false);
+  Shared<Linear> load_linear(const LinearView& view) override {
+    return std::make_shared<DeviceLinear>(stream_, view, dtype_, false);
   }
 
-  std::unique_ptr<Head> load_head(const LinearView& view) override {
-    return std::make_unique<DeviceLinear>(stream_, view, dtype_, dtype_ == DType::bfloat16);
+  Shared<Head> load_head(const LinearView& view) override {
+    return std::make_shared<DeviceLinear>(stream_, view, dtype_, dtype_ == DType::bfloat16);
   }
 
-  std::unique_ptr<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
-                                            const Head* tied) override {
-    return std::make_unique<DeviceEmbedding>(stream_, tokens, positions,
+  Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
+                                   const Head* tied) override {
+    return std::make_shared<DeviceEmbedding>(stream_, tokens, positions,
                                              static_cast<const DeviceLinear*>(tied));
   }
 
-  std::unique_ptr<Cache> make_cache(Index positions) override {
-    return std::make_unique<PagedCache>(pool_, ceil_div(positions, kPage));
+  std::vector<float> read(const Linear& linear, Linear::Part part) override {
+    const DeviceLinear& layer = on_device(linear);
+    if (part == Linear::Part::weight) return download(layer.weight);
+    const Norm& norm = layer.norm.get();
+    const bool bias = part == Linear::Part::bias;
+    const float* source = bias                               ? layer.bias
+                          : part == Linear::Part::norm_scale ? norm.scale
+                                                             : norm.shift;
+    std::vector<float> values(bias ? layer.weight.rows : layer.weight.columns);
+    stream_.download(values.data(), source, std::ssize(values) * Index{sizeof(float)});
+    return values;
   }
 
-  void begin(const Batch& batch) override {
-    batch_ = upload_batch(stream_, arrays_.batch, batch);
-    tiles_ = batch_.tiles;
-    const auto reserve = [&](Array& array, Index columns, DType dtype) {
-      return reserve_matrix(stream_, array, batch.rows(), columns, dtype);
-    };
-    at(Buffer::stream) = reserve(arrays_.residual, shape_.emb_dim, DType::float32);
-    at(Buffer::qkv) = reserve(arrays_.qkv, 3 * shape_.emb_dim, dtype_);
-    at(Buffer::mixed) = reserve(arrays_.mixed, shape_.emb_dim, dtype_);
-    at(Buffer::hidden) = reserve(arrays_.hidden, shape_.hidden_dim, dtype_);
+  std::vector<float> read(const Embedding& embedding, Embedding::Part part) override {
+    const Tables& tables = static_cast<const DeviceEmbedding&>(embedding).tables;
+    return download(part == Embedding::Part::tokens ? tables.tokens : tables.positions);
   }
 
-  void embed(const Embedding& embedding, Buffer out) override {
-    cuda::embed(stream_, static_cast<const DeviceEmbedding&>(embedding).tables, batch_.rows.data(),
-                at(out));
+  std::unique_ptr<Workspace> make_workspace() override {
+    return std::make_unique<CudaWorkspace>(stream_, shape_, dtype_);
   }
 
-  void norm_linear(Buffer in, const Linear& linear, Buffer out, Activation activation) override {
-    norm_matmul(at(in), static_cast<const DeviceLinear&>(linear), at(out), activation);
+  Page make_page() override { return pool_->take(); }
+
+  void copy_page(const Page& from, Index, const Page& to) override {
+    cuda::copy_page(stream_, from.get(), to.get(), page_bytes_);
   }
 
-  void attention(Buffer qkv, Index layer, Buffer out) override {
-    const Matrix& in = at(qkv);
+  void read(const Activations& x, float* out) override {
+    download_matrix(stream_, matrix_of(x), out);
+  }
+
+  void write(const float* values, const Activations& x) override {
+    upload_into(stream_, matrix_of(x), contiguous(values, x.rows, x.columns));
+  }
+
+  void embed(const Layout& layout, const Embedding& embedding, const Activations& out) override {
+    cuda::embed(stream_, static_cast<const DeviceEmbedding&>(embedding).tables,
+                on_device(layout).rows.data(), matrix_of(out));
+  }
+
+  void norm_linear(const Activations& in, const Linear& linear, Activation activation,
+                   const Activations& out) override {
+    norm_matmul(matrix_of(in), on_device(linear), on_device(linear).norm.get(), activation,
+                matrix_of(out));
+  }
+
+  void attention(const Layout& layout, Index layer, const Activations& qkv,
+                 const Activations& out) override {
+    const DeviceBatch& batch = on_device(layout);
+    const auto tiles = out.rows < qkv.rows ? batch.output_tiles : batch.tiles;
+    const Matrix in = matrix_of(qkv);
     const std::byte* queries = in.row<std::byte>(0);
     const Index part = shape_.emb_dim * size_of(dtype_), head_dim = shape_.head_dim();
     const Attention problem{.dtype = dtype_,
                             .q = queries,
                             .k = queries + part,
                             .v = queries + 2 * part,
-                            .out = at(out).data,
+                            .out = out.data,
                             .query_strides = {in.stride, head_dim},
                             .key_strides = {in.stride, head_dim},
-                            .out_strides = {at(out).stride, head_dim},
+                            .out_strides = {out.stride, head_dim},
                             .heads = static_cast<int>(shape_.n_heads),
                             .head_dim = static_cast<int>(head_dim),
                             .scale = shape_.attention_scales[layer],
-                            .sequences = batch_.sequences.data(),
-                            .tiles = tiles_.data(),
-                            .pages = batch_.pages.data(),
+                            .sequences = batch.sequences.data(),
+                            .tiles = tiles.data(),
+                            .pages = batch.pages.data(),
                             .layer_offset = layer * layer_values()};
-    if (batch_.decoding && head_dim == kFastHeadDim) {
-      return decode_attention(stream_, problem, std::ssize(batch_.sequences));
+    if (batch.decoding && head_dim == kFastHeadDim) {
+      return decode_attention(stream_, problem, std::ssize(batch.sequences));
     }
-    if (!batch_.pages.empty()) extend_caches(stream_, problem, batch_.rows);
-    cuda::attention(stream_, problem, std::ssize(tiles_));
+    if (!batch.pages.empty()) extend_caches(stream_, problem, batch.rows);
+    cuda::attention(stream_, problem, std::ssize(tiles));
   }
 
-  void linear_add(Buffer in, const Linear& linear, Buffer out) override {
-    const auto& layer = static_cast<const DeviceLinear&>(linear);
-    matmul(stream_, {at(in), layer.weight, layer.bias, at(out), Activation::none, true});
+  void linear_add(const Activations& in, const Linear& linear, const Activations& out) override {
+    const DeviceLinear& layer = on_device(linear);
+    matmul(stream_,
+           {matrix_of(in), layer.weight, layer.bias, matrix_of(out), Activation::none, true});
   }
 
-  void keep_outputs(Buffer stream) override {
-    const Index outputs = std::ssize(batch_.output_rows);
-    if (outputs == at(stream).rows) return;
-    const Matrix kept =
-        reserve_matrix(stream_, arrays_.kept, outputs, shape_.emb_dim, DType::float32);
-    gather_rows(stream_, at(stream), batch_.output_rows.data(), kept);
-    at(stream) = kept;
-    at(Buffer::mixed).rows = at(Buffer::hidden).rows = outputs;
-    tiles_ = batch_.output_tiles;
+  void gather_outputs(const Layout& layout, const Activations& in,
+                      const Activations& out) override {
+    gather_rows(stream_, matrix_of(in), on_device(layout).output_rows.data(), matrix_of(out));
   }
 
-  void logits(Buffer stream, const Head& head, float* out) override {
-    const auto& layer = static_cast<const DeviceLinear&>(head);
-    const Index rows = at(stream).rows, columns = layer.weight.rows;
+  void final_norm(const Activations& in, const Head& head, const Activations& out) override {
+    layer_norm(stream_,
+               {.in = matrix_of(in), .norm = on_device(head).norm.get(), .out = matrix_of(out)});
+  }
+
+  void logits(const HeadInput& in, const Head& head, float* out) override {
+    const DeviceLinear& layer = on_device(head);
+    const Index rows = in.rows.rows, columns = layer.weight.rows;
     float* shifts = layer.centre ? arrays_.shifts.reserve<float>(stream_, rows) : nullptr;
-    const Matrix normed = normalize(at(stream), layer, shifts);
+    const Matrix normed = normalize(matrix_of(in.rows), norm_for(in, head), layer.centre, shifts);
     const Index batch = round_up(ceil_div(kLogitsHeld, columns), kTile);
     for (Index first = 0; first < rows; first += batch) {
       const Index count = std::min(batch, rows - first);
@@ -132,45 +165,36 @@ class CudaBackend final : public Backend {
   }
 
   // Here and in pick(), a centred head's shift is left out: it moves all of a row's logits alike.
-  void score(Buffer stream, const Head& head, std::span<const int> rows, const Token* targets,
+  void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
              const bool* marked, TokenScore* out) override {
-    const auto& layer = static_cast<const DeviceLinear&>(head);
-    Matrix in = at(stream);
-    if (const Index count = std::ssize(rows); count > in.rows) {
-      in = reserve_matrix(stream_, arrays_.repeated, count, in.columns, in.dtype);
-      gather_rows(stream_, at(stream), arrays_.scored_rows.assign(stream_, rows.data(), count), in);
+    const DeviceLinear& layer = on_device(head);
+    Matrix x = matrix_of(in.rows);
+    if (const Index count = std::ssize(rows); count > x.rows) {
+      x = reserve_matrix(stream_, arrays_.repeated, count, x.columns, x.dtype);
+      gather_rows(stream_, matrix_of(in.rows),
+                  arrays_.scored_rows.assign(stream_, rows.data(), count), x);
     }
-    scorer_.score(stream_, normalize(in, layer), layer.weight, layer.bias, targets, marked, out);
+    scorer_.score(stream_, normalize(x, norm_for(in, head)), layer.weight, layer.bias, targets,
+                  marked, out);
   }
 
-  void pick(Buffer stream, const Head& head, const Sampling& sampling) override {
-    const auto& layer = static_cast<const DeviceLinear&>(head);
-    const Index rows = at(stream).rows;
-    const Matrix held =
-        reserve_matrix(stream_, arrays_.logits, rows, layer.weight.rows, DType::float32);
-    norm_matmul(at(stream), layer, held, Activation::none);
-    picked_ = arrays_.picked.reserve<Token>(stream_, kStepsAhead * std::max(rows, kSequences));
-    cuda::pick(stream_, {held, sampling, batch_.sequences.data(), batch_.rows.data(), picked_});
+  void pick(const Layout& layout, const HeadInput& in, const Head& head, const Sampling& sampling,
+            Token* out) override {
+    const Token* picked = launch_pick(on_device(layout), in, head, sampling);
+    stream_.download(out, picked, in.rows.rows * Index{sizeof(Token)});
   }
 
-  std::span<const Token> run_steps(Index most, const Sampling& sampling,
-                                   const std::function<void()>& step) override {
-    if (most == 1) {
-      step();
-    } else {
-      const Graph& graph = graph_for(stream_.record(step), sampling);
-      for (Index i = 0; i < most; ++i) stream_.launch(graph);
-    }
-    tokens_.resize(most * batch_.sequences.size());
-    stream_.download(tokens_.data(), picked_, tokens_.size() * sizeof(Token));
-    return tokens_;
-  }
-
-  void read(Buffer buffer, float* out) override { download_matrix(stream_, at(buffer), out); }
-
-  void write(Buffer stream, const float* values, Index rows) override {
-    at(stream) = upload_matrix(stream_, arrays_.residual, contiguous(values, rows, shape_.emb_dim),
-                               DType::float32);
+  // One graph holds a whole step, and the pick's kernel moves the batch on for the next.
+  void run_ahead(const Weights& weights, const Batch& batch, Workspace& workspace,
+                 const Sampling& sampling, Index steps, Token* out) override {
+    const Token* picked = nullptr;
+    const auto launches = stream_.record([&] {
+      const auto [layout, in] = forward(*this, weights, batch, workspace, nullptr);
+      picked = launch_pick(on_device(layout), in, *weights.head, sampling);
+    });
+    const Graph& graph = graph_for(launches, batch.segments.size(), sampling);
+    for (Index step = 0; step < steps; ++step) stream_.launch(graph);
+    stream_.download(out, picked, steps * batch.outputs * Index{sizeof(Token)});
   }
 
  private:
@@ -181,30 +205,51 @@ class CudaBackend final : public Backend {
     Graph graph;
   };
 
-  Matrix& at(Buffer buffer) { return buffers_[static_cast<int>(buffer)]; }
   Index layer_values() const { return 2 * kPage * shape_.emb_dim; }
 
-  Matrix normalize(const Matrix& in, const DeviceLinear& layer, float* shifts = nullptr) {
+  std::vector<float> download(const Matrix& matrix) {
+    require(dtype_ == DType::float32, "only float32 weights can be read back");
+    std::vector<float> values(matrix.rows * matrix.columns);
+    download_matrix(stream_, matrix, values.data());
+    return values;
+  }
+
+  static Norm norm_for(const HeadInput& in, const Head& head) {
+    return in.normed ? Norm{} : on_device(head).norm.get();
+  }
+
+  Matrix normalize(const Matrix& in, const Norm& norm, const float* centre = nullptr,
+                   float* shifts = nullptr) {
     const Matrix out = reserve_matrix(stream_, arrays_.normed, in.rows, in.columns, dtype_);
-    layer_norm(stream_, {.in = in,
-                         .norm = layer.norm.get(),
-                         .out = out,
-                         .centre = shifts ? layer.centre : nullptr,
-                         .shifts = shifts});
+    layer_norm(stream_, {.in = in, .norm = norm, .out = out, .centre = centre, .shifts = shifts});
     return out;
   }
 
-  void norm_matmul(const Matrix& in, const DeviceLinear& layer, const Matrix& out,
-                   Activation activation) {
-    if (can_fuse_norm(in, dtype_)) {
-      few_rows_matmul(stream_, {in, layer.weight, layer.bias, out, activation}, layer.norm.get());
+  void norm_matmul(const Matrix& in, const DeviceLinear& layer, const Norm& norm,
+                   Activation activation, const Matrix& out) {
+    if (norm.scale && can_fuse_norm(in, dtype_)) {
+      few_rows_matmul(stream_, {in, layer.weight, layer.bias, out, activation}, norm);
     } else {
-      matmul(stream_, {normalize(in, layer), layer.weight, layer.bias, out, activation});
+      matmul(stream_, {normalize(in, norm), layer.weight, layer.bias, out, activation});
     }
   }
 
-  const Graph& graph_for(std::span<const Launch> launches, const Sampling& sampling) {
-    const std::size_t sequences = batch_.sequences.size();
+  // Returns where on the device the tokens will be.
+  const Token* launch_pick(const DeviceBatch& batch, const HeadInput& in, const Head& head,
+                           const Sampling& sampling) {
+    const DeviceLinear& layer = on_device(head);
+    const Index rows = in.rows.rows;
+    const Matrix held =
+        reserve_matrix(stream_, arrays_.logits, rows, layer.weight.rows, DType::float32);
+    norm_matmul(matrix_of(in.rows), layer, norm_for(in, head), Activation::none, held);
+    Token* picked =
+        arrays_.picked.reserve<Token>(stream_, kStepsAhead * std::max(rows, kSequences));
+    cuda::pick(stream_, {held, sampling, batch.sequences.data(), batch.rows.data(), picked});
+    return picked;
+  }
+
+  const Graph& graph_for(std::span<const Launch> launches, std::size_t sequences,
+                         const Sampling& sampling) {
     std::erase_if(steps_, [this](const Step& step) { return step.moves != stream_.moves(); });
     for (const Step& step : steps_) {
       if (step.sequences == sequences && step.sampling == sampling) return step.graph;
@@ -221,17 +266,10 @@ class CudaBackend final : public Backend {
   std::shared_ptr<PagePool> pool_;
 
   struct {
-    Array batch, residual, kept, scored_rows, repeated, normed, qkv, mixed, hidden, shifts, logits,
-        picked;
+    Array scored_rows, repeated, normed, shifts, logits, picked;
   } arrays_;
   Scorer scorer_;
   std::vector<Step> steps_;
-
-  DeviceBatch batch_;
-  std::span<const QueryTile> tiles_;
-  std::array<Matrix, 4> buffers_;
-  Token* picked_ = nullptr;
-  std::vector<Token> tokens_;
 };
 
 }  // namespace

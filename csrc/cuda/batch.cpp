@@ -4,7 +4,6 @@
 #include <cstring>
 #include <functional>
 
-#include "cuda/cache.h"
 #include "cuda/matrix.h"
 
 namespace gptkern::cuda {
@@ -54,10 +53,10 @@ DeviceBatch upload_batch(Stream& stream, Array& array, const Batch& batch) {
   std::vector<int> output_rows;
   std::vector<void*> pages;
   bool decoding = true;
-  for (const Sequence& given : batch.sequences) {
+  for (const Segment& given : batch.segments) {
     const int index = std::ssize(sequences), first = given.first_row, count = given.rows;
     const int start = given.start, outputs = given.outputs, skipped = count - outputs;
-    const int first_page = given.cache ? std::ssize(pages) : -1;
+    const int first_page = given.pages.empty() ? -1 : std::ssize(pages);
     const int prefix_row = given.prefix_row, first_output = std::ssize(output_rows);
     sequences.push_back(
         {first, count, start, prefix_row, first_page, 0, given.seed, given.generated});
@@ -65,24 +64,23 @@ DeviceBatch upload_batch(Stream& stream, Array& array, const Batch& batch) {
     add_tiles(tiles, {index, 0, count, first, first});
     add_tiles(output_tiles, {index, skipped, outputs, first + skipped, first_output});
     for (int i = skipped; i < count; ++i) output_rows.push_back(first + i);
-    if (given.cache) {
-      const auto& own = static_cast<const PagedCache*>(given.cache)->pages();
-      pages.insert(pages.end(), own.begin(), own.end());
-    }
-    decoding = decoding && given.cache && count == 1;
+    for (const Page& page : given.pages) pages.push_back(page.get());
+    decoding = decoding && !given.pages.empty() && count == 1;
   }
   // Tiles with the most keys start first, so that short ones fill the end of the kernel.
   std::ranges::stable_sort(tiles, std::greater(), &QueryTile::offset);
   std::ranges::stable_sort(output_tiles, std::greater(), &QueryTile::offset);
 
   Parcel parcel(stream, array, rows, sequences, tiles, output_tiles, output_rows, pages);
-  return {parcel.locate(rows),
-          parcel.locate(sequences),
-          parcel.locate(tiles),
-          parcel.locate(output_tiles),
-          parcel.locate(output_rows),
-          parcel.locate(pages),
-          decoding};
+  DeviceBatch uploaded;
+  uploaded.rows = parcel.locate(rows);
+  uploaded.sequences = parcel.locate(sequences);
+  uploaded.tiles = parcel.locate(tiles);
+  uploaded.output_tiles = parcel.locate(output_tiles);
+  uploaded.output_rows = parcel.locate(output_rows);
+  uploaded.pages = parcel.locate(pages);
+  uploaded.decoding = decoding;
+  return uploaded;
 }
 
 }  // namespace gptkern::cuda

@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "core/batch.h"
+#include "core/workspace.h"
 #include "cuda/runtime.h"
 
 namespace gptkern::cuda {
 
-constexpr int kPage = 64;     // positions in a page, and keys in a tile of attention
-constexpr int kQueries = 64;  // in a tile of attention
+constexpr int kPage = kPagePositions;  // also the keys in a tile of attention
+constexpr int kQueries = 64;           // in a tile of attention
 
 struct DeviceRow {
   Token token;
@@ -18,7 +18,7 @@ struct DeviceRow {
   int sequence;
 };
 
-// See Sequence.
+// See Segment.
 struct DeviceSequence {
   int first_row = 0;
   int rows = 0;
@@ -39,7 +39,7 @@ struct QueryTile {
   int out_row;
 };
 
-struct DeviceBatch {
+struct DeviceBatch : Layout {
   std::span<DeviceRow> rows;
   std::span<DeviceSequence> sequences;
   std::span<const QueryTile> tiles;         // of every row

@@ -63,9 +63,14 @@ Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, D
 Matrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
                      const float* centre) {
   const Matrix matrix = reserve_matrix(stream, array, values.rows, values.columns, dtype);
-  const auto upload = dtype == DType::float32 ? upload_as<float> : upload_as<BFloat16>;
-  upload(stream, matrix, values, centre);
+  upload_into(stream, matrix, values, centre);
   return matrix;
+}
+
+void upload_into(Stream& stream, const Matrix& matrix, const MatrixView& values,
+                 const float* centre) {
+  const auto upload = matrix.dtype == DType::float32 ? upload_as<float> : upload_as<BFloat16>;
+  upload(stream, matrix, values, centre);
 }
 
 void download_matrix(Stream& stream, const Matrix& matrix, float* out) {

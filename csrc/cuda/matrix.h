@@ -46,6 +46,8 @@ Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, D
 // `centre` is null, or a row to subtract from every row.
 Matrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
                      const float* centre = nullptr);
+void upload_into(Stream& stream, const Matrix& matrix, const MatrixView& values,
+                 const float* centre = nullptr);
 void download_matrix(Stream& stream, const Matrix& matrix, float* out);
 
 // Padded with zeros to whole tiles. Null `values` are zeros too.

@@ -24,7 +24,7 @@ class DeviceNorm {
 
 // A matrix is stored as (out, in): both of a matmul's operands then run along k, as tensor cores
 // want them, and a tied head is the token table as it stands.
-class DeviceLinear final : public Linear, public Head, public Packed {
+class DeviceLinear final : public Linear, public Packed {
   Array weight_, bias_, centre_;
 
  public:

@@ -87,11 +87,28 @@ class Model:
         There is one seed for each row.
         """
 
-    def trace(self, ids: _Ids, hidden: _Floats, qkv: _Floats) -> None:
-        """Fills hidden (n_layers + 1, tokens, emb_dim) and qkv (n_layers, tokens, 3 * emb_dim)."""
+    def with_hooks(
+        self,
+        function: Callable[[int, int, _Floats, int], _Floats | None],
+        watched: NDArray[np.bool_],
+    ) -> Model:
+        """A view of the same weights that calls function(site, layer, rows, first_position).
+
+        `watched` is (n_layers, sites), with the sites of csrc/core/hooks.h. `rows` is a copy of one
+        sequence's activations, (tokens, width), and the result replaces them unless it is None.
+        """
+
+    def run(self, ids: _Ids, lengths: _Sizes, n_layers: int) -> None:
+        """Runs rows as `logits` does, through the first layers only, for the hooks to see."""
 
     def project(self, hidden: _Floats, out: _Floats) -> None:
-        """The final norm and the head: (rows, emb_dim) to (rows, n_outputs)."""
+        """The final norm and the head: (sequences, tokens, emb_dim) to (..., n_outputs)."""
+
+    def tensor(self, name: str) -> _Floats:
+        """A float32 model's tensor, flattened. A layer's matrix comes back as (out, in)."""
+
+    def counts(self) -> dict[str, int]:
+        """For tests: "rows_run" through the layers so far, and "screened_picks"."""
 
 class Generation:
     @property

@@ -43,12 +43,16 @@ def score(engine, row=(1, 2, 3), window=(0, 2, 2), marked=None):
     engine.score(ids(*row), sizes(window), marked)
 
 
-def trace(engine, row=(1, 2), hidden=(3, 2, 38), qkv=(2, 2, 114)):
-    engine.trace(ids(*row), floats(*hidden), floats(*qkv))
+def run(engine, n_layers=2, watched=(2, 9), hook=lambda site, layer, rows, position: rows):
+    engine.with_hooks(hook, np.ones(watched, bool)).run(ids(1, 2), sizes(2), n_layers)
 
 
-def project(engine, hidden=(2, 38), out=(2, 211)):
+def project(engine, hidden=(1, 2, 38), out=(1, 2, 211)):
     engine.project(floats(*hidden), floats(*out))
+
+
+def tensor(engine, name="h.1.ln_2.bias"):
+    engine.tensor(name)
 
 
 def stop(engine, row=0):
@@ -93,10 +97,15 @@ SLIPS = [
     (generate, {"seeds": np.zeros(0, np.uint64)}),
     (stop, {"row": 1}),
     (stop, {"row": -1}),
-    (trace, {"hidden": (2, 2, 38)}),
-    (trace, {"qkv": (2, 2, 38)}),
-    (project, {"hidden": (2, 37)}),
-    (project, {"out": (1, 211)}),
+    (run, {"n_layers": 3}),
+    (run, {"n_layers": 0}),
+    (run, {"watched": (1, 9)}),
+    (run, {"hook": lambda site, layer, rows, position: rows[1:]}),
+    (run, {"hook": lambda site, layer, rows, position: rows.astype(np.float64)}),
+    (project, {"hidden": (1, 2, 37)}),
+    (project, {"out": (1, 1, 211)}),
+    (tensor, {"name": "h.2.ln_2.bias"}),
+    (tensor, {"name": "lm_head.bias"}),
     (matmul, {"a": (2, 2)}),
     (matmul, {"bias": (3,)}),
     (matmul, {"out": (1, 4)}),

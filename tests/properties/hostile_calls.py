@@ -216,9 +216,10 @@ def engine_model(folder):
         raw(engine.logits, ids=ids, lengths=lengths, out=floats(4, vocab), last_only=False)
         raw(engine.score, ids=ids, windows=np.array([[0, 3, 2]] * 2), marked=np.ones(vocab, bool))
         raw(generate, engine=engine, ids=ids, lengths=lengths, **options)
-        qkv = floats(layers, 4, 3 * width)
-        raw(engine.trace, ids=ids, hidden=floats(layers + 1, 4, width), qkv=qkv)
-        raw(engine.project, hidden=floats(2, width), out=floats(2, vocab))
+        raw(engine.run, ids=ids, lengths=lengths, n_layers=layers)
+        raw(engine.tensor, name="wpe.weight")
+        raw(engine.with_hooks, function=print, watched=np.ones((layers, 9), bool))
+        raw(engine.project, hidden=floats(1, 2, width), out=floats(1, 2, vocab))
     raw(engine.generate(ids, lengths, **options).stop, row=0)
 
 

@@ -8,21 +8,37 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-using Half = std::uint16_t;  // a bfloat16
+using BFloat16 = std::uint16_t;
 
 constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2 = 12 of 16
 
 inline Floats load_page(const float* p) { return load(p); }
-inline Floats load_page(const Half* p) { return Floats(load_halves(p) << 16); }
+inline Floats load_page(const BFloat16* p) { return Floats(load_shorts(p) << 16); }
 
 inline void store_page(float* p, Floats v) { store(p, v); }
-inline void store_page(Half* p, Floats v) {
-  using Halves = Half __attribute__((vector_size(kLanes * sizeof(Half))));
-  store(p, __builtin_convertvector(Words(v) >> 16, Halves));
+inline void store_page(BFloat16* p, Floats v) {
+  using Shorts = BFloat16 __attribute__((vector_size(kLanes * sizeof(BFloat16))));
+  store(p, __builtin_convertvector(Words(v) >> 16, Shorts));
 }
 
 inline void put(float* p, Floats v, int lane) { *p = v[lane]; }
-inline void put(Half* p, Floats v, int lane) { *p = static_cast<Half>(Words(v)[lane] >> 16); }
+inline void put(BFloat16* p, Floats v, int lane) {
+  *p = static_cast<BFloat16>(Words(v)[lane] >> 16);
+}
+
+// Where a position's key begins. Its further channels follow at strides of kPagePositions.
+template <class Element>
+inline Element* key_at(const Pages& pages, std::size_t position) {
+  std::byte* head = pages.table[position / kPagePositions] + pages.offset;
+  return reinterpret_cast<Element*>(head) + position % kPagePositions;
+}
+
+template <class Element>
+inline Element* value_at(const Pages& pages, std::size_t position) {
+  const std::size_t slot = position % kPagePositions;
+  return key_at<Element>(pages, position - slot) + pages.head_dim * kPagePositions +
+         slot * pages.value_width;
+}
 
 template <class Element>
 inline void append_to(const Pages pages, Index position, Index count, const float* keys,
@@ -36,8 +52,7 @@ inline void append_to(const Pages pages, Index position, Index count, const floa
   };
   for (Index row = 0; row < count;) {
     const Index at = position + row;
-    Element* key = static_cast<Element*>(pages.keys) +
-                   at / kPagePositions * head_dim * kPagePositions + at % kPagePositions;
+    Element* key = key_at<Element>(pages, at);
     // Keys are transposed in registers where they fill whole vectors of a page.
     const bool whole = at % kLanes == 0 && row + kLanes <= count;
     for (Index d = 0; d < head_dim; d += kLanes, key += kLanes * kPagePositions) {
@@ -55,8 +70,8 @@ inline void append_to(const Pages pages, Index position, Index count, const floa
     }
     row += whole ? kLanes : 1;
   }
-  Element* value = static_cast<Element*>(pages.values) + position * pages.value_width;
-  for (Index row = 0; row < count; ++row, value += pages.value_width) {
+  for (Index row = 0; row < count; ++row) {
+    Element* value = value_at<Element>(pages, position + row);
     for (Index d = 0; d < pages.value_width; d += kLanes)
       store_page(value + d, read(values, row, d));
   }
@@ -64,7 +79,7 @@ inline void append_to(const Pages pages, Index position, Index count, const floa
 
 inline void append(const Pages& pages, Index position, Index count, const float* keys,
                    const float* values, Index stride, bool round) {
-  pages.bfloat16 ? append_to<Half>(pages, position, count, keys, values, stride, true)
+  pages.bfloat16 ? append_to<BFloat16>(pages, position, count, keys, values, stride, true)
                  : append_to<float>(pages, position, count, keys, values, stride, round);
 }
 
@@ -184,7 +199,7 @@ class Strip {
 
   template <int Rows>
   void score(Index q, Index key) {
-    const Element* page = static_cast<const Element*>(pages_.keys) + key * pages_.head_dim;
+    const Element* page = key_at<Element>(pages_, key);
     product<Rows, Element>(
         {queries_.data + q * queries_.stride, queries_.stride, page, kPagePositions,
          pages_.head_dim, scores_ + q * stride_ + key, stride_, false, queries_.scale},
@@ -214,7 +229,7 @@ class Strip {
   void mix(Index q, Index key, Index end) {
     if (end <= key) return;
     const Index width = pages_.value_width;
-    const Element* values = static_cast<const Element*>(pages_.values) + key * width;
+    const Element* values = value_at<Element>(pages_, key);
     product<Rows, Element>({scores_ + q * stride_ + key, stride_, values, width, end - key,
                             mixed_ + q * width, width, true, 1},
                            width);
@@ -258,7 +273,7 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     strip.keys += queries.causal ? q : 0;
     if (strip.mask) strip.mask += q * queries.mask_stride;
     strip.out += q * queries.out_stride;
-    pages.bfloat16 ? Strip<Half>(pages, strip, scratch).run()
+    pages.bfloat16 ? Strip<BFloat16>(pages, strip, scratch).run()
                    : Strip<float>(pages, strip, scratch).run();
   }
 }

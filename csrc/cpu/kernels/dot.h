@@ -1,7 +1,7 @@
 // What differs between the three number types inside the one matmul: the arithmetic of a word.
 //
-// A word of weights holds kDepth channels, and takes kParts instructions: one where the processor
-// has an instruction for the type, and two where each half is first widened, exactly.
+// A word of weights holds kWordChannels channels, and takes kParts instructions: one where the
+// processor has an instruction for the type, and two where each half is first widened, exactly.
 //   widen(words, part)        the weights for one part
 //   add(sums, input, weights) one step of the dot product
 //   pack(x, part)             the matching input words, from the channels x[0], x[16], ...
@@ -13,7 +13,8 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 struct Float32Dot {
   using Sums = Floats;
-  static constexpr int kDepth = 1, kParts = 1;
+  static constexpr DType kType = DType::float32;
+  static constexpr int kWordChannels = 1, kParts = 1;
   static Words widen(Words words, int) { return words; }
   static Sums add(Sums sums, Words input, Words weights) {
     return fma(Floats(input), Floats(weights), sums);
@@ -23,7 +24,8 @@ struct Float32Dot {
 
 #ifdef GPTKERN_DOT_BFLOAT16
 struct BFloat16Dot : Float32Dot {
-  static constexpr int kDepth = 2;
+  static constexpr DType kType = DType::bfloat16;
+  static constexpr int kWordChannels = 2;
   static Sums add(Sums sums, Words input, Words weights) {
     return dot_bfloat16(sums, input, weights);
   }
@@ -35,7 +37,8 @@ struct BFloat16Dot : Float32Dot {
 #else
 // The inputs stay float32. Rounding them would save nothing, and triple the error of a model.
 struct BFloat16Dot : Float32Dot {
-  static constexpr int kDepth = 2, kParts = 2;
+  static constexpr DType kType = DType::bfloat16;
+  static constexpr int kWordChannels = 2, kParts = 2;
   static Words widen(Words words, int part) { return part == 0 ? words << 16 : words & 0xffff0000; }
   static Words pack(const float* x, int part) { return load<Words>(x + part * kChunkWords); }
 };
@@ -45,7 +48,8 @@ struct BFloat16Dot : Float32Dot {
 #ifdef GPTKERN_DOT_INT8
 struct Int8Dot {
   using Sums = Words;  // which may wrap, until the bias is taken out again
-  static constexpr int kDepth = 4, kParts = 1;
+  static constexpr DType kType = DType::int8;
+  static constexpr int kWordChannels = 4, kParts = 1;
   static constexpr Word kBias = kInputBias;
   static Words widen(Words words, int) { return words; }
   static Sums add(Sums sums, Words input, Words weights) {
@@ -62,7 +66,8 @@ struct Int8Dot {
 // are widened to 16 bits.
 struct Int8Dot {
   using Sums = Ints;
-  static constexpr int kDepth = 4, kParts = 2;
+  static constexpr DType kType = DType::int8;
+  static constexpr int kWordChannels = 4, kParts = 2;
   static constexpr Word kBias = 0;
   static Words widen(Words words, int part) {
     using Shorts = short __attribute__((vector_size(sizeof(Words))));
@@ -83,10 +88,15 @@ inline auto with_dot(DType dtype, Use use) {
   return dtype == DType::bfloat16 ? use(BFloat16Dot{}) : use(Int8Dot{});
 }
 
-inline Index input_words(const Weights& weights) {
+inline Index input_words(const PackedView& weights) {
   const int parts = with_dot(weights.dtype, []<class Dot>(Dot) { return Dot::kParts; });
   return weights.chunks * parts * kChunkWords;
 }
+
+// Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 4 is
+// fastest with two. Zen 3 wants four, which also give narrow tiles a longer inner loop.
+constexpr Index kPlanes = kLanes == 16 ? 2 : 4;
+constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
 
 // The rows of a tile are interleaved by chunks, so that the matmul reads them as one stream.
 constexpr Index kTileChunkWords = kTileRows * kChunkWords;

@@ -6,29 +6,18 @@
 
 #include "cpu/kernels/dot.h"
 #include "cpu/kernels/gelu.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kPanelVectors = kPanelColumns / kLanes;
-// Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 4 is
-// fastest with two. Zen 3 wants four, which also give narrow tiles a longer inner loop.
-constexpr Index kPlanes = kLanes == 16 ? 2 : 4;
-constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
 // 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
 // the second while the rows go by.
 constexpr Index kBlockChunks = 48;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
 // float32 terms would round four times as far from the truth. The other types can afford it.
 template <class Dot>
-constexpr Index kRunChunks = Dot::kDepth == 1 ? 8 : kBlockChunks / Dot::kParts;
-// In each plane: enough bytes under way to cover the latency of memory.
-constexpr Index kStreamDistance = 4096 / kPlanes;
-
-// Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
-struct Prefetch {
-  std::uintptr_t address;
-  Index step;
-};
+constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8 : kBlockChunks / Dot::kParts;
 
 // One step along the channels: each row's input times each column's weight.
 template <class Dot, int Rows, int Vectors>
@@ -112,26 +101,10 @@ inline void multiply_rows(Index rows, Arguments... arguments) {
   if constexpr (Rows > 1) multiply_rows<Dot, Rows - 1>(rows, arguments...);
 }
 
-// Asks for what finish_tile() will touch, which is too scattered for the processor to foresee.
-[[gnu::always_inline]] inline void prefetch_finish(const Weights& weights, const Block& block,
-                                                   const Output& output, Index row, Index rows,
-                                                   Index column) {
-  const auto prefetch_panel = [](const void* values, Index at) __attribute__((always_inline)) {
-    prefetch<2>(address_of(values) + at * sizeof(Word));
-    prefetch<2>(address_of(values) + (at + kChunkWords) * sizeof(Word));
-  };
-  for (Index r = row; r < row + rows; ++r) prefetch_panel(output.data, r * output.stride + column);
-  if (row > 0) return;
-  if (output.bias) prefetch_panel(output.bias, column);
-  if (weights.dtype != DType::int8) return;
-  prefetch_panel(weights.sums, block.first_panel * kPanelColumns + column);
-  prefetch_panel(weights.scales, block.first_panel * kPanelColumns + column);
-}
-
 // Scales, bias, activation and residual, applied to a tile's sums before they leave the core.
 // `row` and `column` are the tile's place in the block.
 template <class Dot>
-inline void finish_tile(const Weights& weights, const Inputs& inputs, const Block& block,
+inline void finish_tile(const PackedView& weights, const Inputs& inputs, const Block& block,
                         const Output& output, const Word* sums, Index row, Index rows,
                         Index column) {
   const RowFacts* facts = inputs.facts + block.first_row + row;
@@ -142,7 +115,7 @@ inline void finish_tile(const Weights& weights, const Inputs& inputs, const Bloc
     float* out = output.data + row * output.stride + column;
     for (Index r = 0; r < rows; ++r, out += output.stride) {
       Floats value = load(sums + r * kPanelColumns);
-      if constexpr (Dot::kDepth == 4) {
+      if constexpr (Dot::kType == DType::int8) {
         const Index at = block.first_panel * kPanelColumns + column;
         const Ints exact = Ints(Words(value) - load<Words>(weights.sums + at) * Dot::kBias);
         value = __builtin_convertvector(exact, Floats) * load(weights.scales + at) * facts[r].scale;
@@ -154,7 +127,7 @@ inline void finish_tile(const Weights& weights, const Inputs& inputs, const Bloc
 }
 
 template <class Dot>
-inline void multiply_block(const Weights weights, const Inputs inputs, const Block block,
+inline void multiply_block(const PackedView weights, const Inputs inputs, const Block block,
                            const Output output, Word* scratch) {
   const Index tiles = (block.rows + kTileRows - 1) / kTileRows;
   // A single tile reads each weight once, so it has nothing to keep in a cache.
@@ -169,12 +142,10 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
     const Index chunks = lesser(block_chunks, weights.chunks - chunk);
     const bool last = chunk + chunks == weights.chunks;
     for (Index panel = 0; panel < block.panels; ++panel) {
-      // While many tiles reuse this piece of the weights, each fetches its share of the next.
-      Prefetch ahead{panel + 1 < block.panels ? panel_at(panel + 1, chunk)
-                     : last                   ? panel_at(panel + 1, 0)
-                                              : panel_at(0, chunk + chunks),
-                     (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
-      if (tiles == 1) ahead.address = panel_at(panel, chunk) + kStreamDistance;
+      const std::uintptr_t next_piece = panel + 1 < block.panels ? panel_at(panel + 1, chunk)
+                                        : last                   ? panel_at(panel + 1, 0)
+                                                                 : panel_at(0, chunk + chunks);
+      Prefetch ahead = Prefetch::of_piece(panel_at(panel, chunk), next_piece, tiles);
 
       for (Index row = 0; row < block.rows; row += kTileRows) {
         const Index rows = lesser(kTileRows, block.rows - row);
@@ -189,7 +160,7 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
           multiply_rows<Dot>(rows, input + at * Dot::kParts * kTileChunkWords,
                              reinterpret_cast<const Word*>(panel_at(panel, at)),
                              weights.plane_words, run, totals, at == 0, ahead);
-          ahead.address += ahead.step * run * (kChunkWords / kPlanes);
+          ahead.skip_chunks(run);
           at += run;
         } while (at < chunk + chunks);
         if (!last) continue;
@@ -200,7 +171,7 @@ inline void multiply_block(const Weights weights, const Inputs inputs, const Blo
   } while (chunk < weights.chunks);
 }
 
-inline void multiply(const Weights& weights, const Inputs& inputs, const Block& block,
+inline void multiply(const PackedView& weights, const Inputs& inputs, const Block& block,
                      const Output& output, Word* scratch) {
   with_dot(weights.dtype,
            [&]<class Dot>(Dot) { multiply_block<Dot>(weights, inputs, block, output, scratch); });

@@ -74,10 +74,10 @@ inline float dot_product(const float* a, const float* b, Index count) {
 }
 
 template <class Dot>
-inline void prepare_row(const Weights& weights, const float* x, Index row, const Inputs& inputs,
+inline void prepare_row(const PackedView& weights, const float* x, Index row, const Inputs& inputs,
                         float* scratch) {
   const Index channels = weights.channels, chunks = weights.chunks;
-  const Index padded = chunks * kChunkWords * Dot::kDepth;
+  const Index padded = chunks * kChunkWords * Dot::kWordChannels;
   if (weights.norm.scale) {
     layer_norm(x, nullptr, channels, weights.norm, scratch, nullptr);
     x = scratch;
@@ -90,21 +90,21 @@ inline void prepare_row(const Weights& weights, const float* x, Index row, const
 
   RowFacts facts{};
   if (weights.centre) facts.offset = dot_product(x, weights.centre, padded);
-  if constexpr (Dot::kDepth == 4) {
+  if constexpr (Dot::kType == DType::int8) {
     quantise(x, weights.factors, padded, scratch, facts);
     x = scratch;
   }
   inputs.facts[row] = facts;
 
   Word* out = input_row<Dot>(inputs, chunks, row);
-  for (Index chunk = 0; chunk < chunks; ++chunk, x += kChunkWords * Dot::kDepth) {
+  for (Index chunk = 0; chunk < chunks; ++chunk, x += kChunkWords * Dot::kWordChannels) {
     for (int part = 0; part < Dot::kParts; ++part, out += kTileChunkWords) {
       for (int i = 0; i < kChunkWords; i += kLanes) store(out + i, Dot::pack(x + i, part));
     }
   }
 }
 
-inline void prepare(const Weights& weights, const float* x, Index row, const Inputs& inputs,
+inline void prepare(const PackedView& weights, const float* x, Index row, const Inputs& inputs,
                     float* scratch) {
   with_dot(weights.dtype,
            [&]<class Dot>(Dot) { prepare_row<Dot>(weights, x, row, inputs, scratch); });

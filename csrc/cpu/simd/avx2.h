@@ -18,7 +18,7 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
-inline Words load_halves(const unsigned short* p) {
+inline Words load_shorts(const unsigned short* p) {
   return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
 }
 

@@ -18,7 +18,7 @@ struct Norm {
 
 struct LayerNorm {
   Matrix in;  // float32
-  Norm norm;
+  Norm norm;  // without a scale, `in` is normalised already, and is only rounded
   Matrix out;
   Matrix residual = {};           // if set, first added to `in`, in place
   const float* centre = nullptr;  // if set, `shifts` gets its product with each unrounded row
@@ -54,6 +54,9 @@ struct Tables {
 void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const Matrix& out);
 // Row i of `out` is row indices[i] of `in`.
 void gather_rows(Stream& stream, const Matrix& in, const int* indices, const Matrix& out);
+
+// Pages are a whole number of 16 bytes.
+void copy_page(Stream& stream, const void* from, void* to, Index bytes);
 
 // GPT-2's at every size. Other heads take the general kernel.
 constexpr int kFastHeadDim = 64;

@@ -6,6 +6,24 @@ namespace {
 
 constexpr int kWarps = 4;
 
+// As normalize_row, for a row that is normalised already.
+template <class T>
+GPTKERN_DEVICE float round_row(const Matrix& in, Index row, T* out, const float* centre) {
+  float product = 0;
+  for (int column = lane_index() * 8; column < in.stride; column += 32 * 8) {
+    const Eight<float> run = load_eight(in.row<float>(row) + column);
+    const Eight<float> weights = centre ? load_eight(centre + column) : Eight<float>{};
+    float values[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      values[i] = run[i];
+      product += run[i] * weights[i];
+    }
+    store_eight(out + column, values);
+  }
+  return product;
+}
+
 template <class T>
 __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
   take_turn();
@@ -23,7 +41,9 @@ __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
       store_eight(x, total);
     }
   }
-  const float part = normalize_row(p.in, row, p.norm, p.out.row<T>(row), p.centre);
+  T* const out = p.out.row<T>(row);
+  const float part = p.norm.scale ? normalize_row(p.in, row, p.norm, out, p.centre)
+                                  : round_row(p.in, row, out, p.centre);
   if (!p.centre) return;
   const float shift = reduce_lanes(part, Sum());
   if (lane_index() == 0) p.shifts[row] = shift;

@@ -1,4 +1,4 @@
-// Kernels that look rows up: a block for each row.
+// Kernels that only move rows and pages: lookups take a block for each row.
 #include "cuda/kernels/common.h"
 
 namespace gptkern::cuda {
@@ -42,6 +42,18 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(Gather p) {
   for (int chunk = thread_index(); chunk < p.row_chunks; chunk += kThreads) to[chunk] = from[chunk];
 }
 
+struct Copy {
+  const uint4* from;
+  uint4* to;
+  Index chunks;
+};
+
+__global__ void __launch_bounds__(kThreads) copy_kernel(Copy p) {
+  take_turn();
+  const Index chunk = Index{blockIdx.x} * kThreads + thread_index();
+  if (chunk < p.chunks) p.to[chunk] = p.from[chunk];
+}
+
 }  // namespace
 
 void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const Matrix& out) {
@@ -53,6 +65,11 @@ void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const Ma
 void gather_rows(Stream& stream, const Matrix& in, const int* indices, const Matrix& out) {
   launch(stream, gather_kernel, {out.rows, kThreads},
          Gather{in.row<uint4>(0), indices, out.row<uint4>(0), in.stride * size_of(in.dtype) / 16});
+}
+
+void copy_page(Stream& stream, const void* from, void* to, Index bytes) {
+  const Copy copy{static_cast<const uint4*>(from), static_cast<uint4*>(to), bytes / 16};
+  launch(stream, copy_kernel, {ceil_div(copy.chunks, kThreads), kThreads}, copy);
 }
 
 }  // namespace gptkern::cuda

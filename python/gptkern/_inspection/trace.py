@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import ops
-from gptkern._base import arrays, checks
+from gptkern._base import arrays
 from gptkern._checkpoints.shapes import attention_scales
+from gptkern._inspection.activations import one_row, record
+from gptkern._runtime.hooks import Site
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
 
@@ -33,21 +35,19 @@ class Trace:
 
 
 def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
-    config = network.config
-    row = checks.token_ids("ids", ids, config.vocab_size)
-    if row.ndim != 1 or not row.size:
-        raise ValueError(f"ids must be one row of at least one id, not of shape {row.shape}")
-    n_tokens = len(row)
-    checks.require_fit("ids", n_tokens, config.context_length)
-    hidden = np.empty((config.n_layers + 1, n_tokens, config.emb_dim), np.float32)
+    config, row = network.config, one_row(network, ids)
+    n_tokens, layers = len(row), range(config.n_layers)
+    stream = [Site(0, "resid_pre"), *(Site(layer, "resid_post") for layer in layers)]
+    seen = record(
+        network, row, [*stream, *(Site(layer, kind) for layer in layers for kind in "qk")]
+    )
+    hidden = np.stack([seen.pop(site) for site in stream])
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
-    qkv = np.empty((config.n_layers, n_tokens, 3 * config.emb_dim), np.float32)
-    network.engine.trace(row, hidden, qkv)
 
     # The attention kernel never stores its weights, so they are rebuilt from its queries and keys.
     future = ~np.tri(n_tokens, dtype=bool)
     for layer, scale in enumerate(attention_scales(config)):
-        queries, keys, _ = qkv[layer].reshape(n_tokens, 3, config.n_heads, -1).transpose(1, 2, 0, 3)
+        queries, keys = (seen[Site(layer, kind)].swapaxes(0, 1) for kind in "qk")
         for head in range(config.n_heads):
             scores = ops.matmul(queries[head] * scale, keys[head].T, threads=network.threads)
             scores[future] = -np.inf
@@ -61,5 +61,6 @@ def logit_lens(network: Network, hidden: ArrayLike) -> NDArray[np.float32]:
     if states.shape[-1:] != (width,):
         raise ValueError(f"hidden must have the shape (..., {width}), not {states.shape}")
     out = np.empty((*states.shape[:-1], n_outputs), np.float32)
-    network.engine.project(arrays.rows(states), arrays.rows(out))
+    # To a hook, the last axis but one is that of positions.
+    network.engine.project(*(arrays.heads(np.atleast_2d(array)) for array in (states, out)))
     return out

@@ -1,13 +1,17 @@
 """A checkpoint's weights in the engine: what generation, scoring and inspection run."""
 
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _engine
-from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._checkpoints.shapes import attention_scales
+from gptkern._checkpoints.checkpoint import Checkpoint, Deferred
+from gptkern._checkpoints.shapes import attention_scales, tensor_shapes
+from gptkern._runtime.hooks import Hook, HookTable, Site
 from gptkern._runtime.memory import require_memory
 from gptkern.config import Config
 
@@ -23,11 +27,34 @@ class Network:
     device: str
     threads: int
     engine: _engine.Model
+    hook_table: HookTable | None = None
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> "Network":
         engine = _pack(checkpoint, dtype, device, threads)
         return cls(checkpoint.config, dtype, device, threads, engine)
+
+    def with_hooks(self, hooks: Iterable[tuple[Site, Hook]]) -> "Network":
+        """A view of the same weights, which runs these hooks after any that this one has."""
+        table = HookTable(
+            self.config, [*(self.hook_table.hooks if self.hook_table else ()), *hooks]
+        )
+        if not table.hooks:
+            return self
+        # The garbage collector cannot see into the engine, and a hook may well refer to its model.
+        engine = self.engine.with_hooks(weakref.proxy(table), table.watched)
+        return replace(self, engine=engine, hook_table=table)
+
+    def tensors(self) -> dict[str, Deferred]:
+        """A float32 model's weights as a checkpoint has them, each read back when asked for."""
+        engine_names = {own: name for name, own in _CLASS_HEAD.items()}
+
+        def read(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+            values = self.engine.tensor(engine_names.get(name, name))
+            return values.reshape(shape, order="F" if name.startswith("h.") else "C")
+
+        shapes = tensor_shapes(self.config)
+        return {name: Deferred(partial(read, name, shape)) for name, shape in shapes}
 
     def require_language_head(self, action: str) -> None:
         if self.config.n_classes is not None:

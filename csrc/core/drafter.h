@@ -1,31 +1,17 @@
-// When generation drafts: guesses its next tokens with an int8 copy of the blocks, and checks them
-// all in one pass over the real weights. That never changes a token, so the clock may decide.
+// Drafting: guesses the next tokens with a rough copy of the weights, and checks them all in one
+// pass over the real ones. That never changes a token, so the clock may decide when to do it.
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
-#include "core/errors.h"
-#include "core/types.h"
+#include "core/decoder.h"
 
 namespace gptkern {
 
-// About 97% of guesses are right. More of them at once are wasted as often as they save a check.
-constexpr Index kGuesses = 7;
-// With more sequences, a step already shares each weight it reads among enough rows.
-constexpr Index kDraftedSequences = 4;
-// Making the copy takes as long as drafting saves in about this many steps.
-constexpr Index kStepsWorthADraft = 64;
-
 enum class Drafting { never, when_faster, always };
 
-inline Drafting drafting_from_environment() {
-  const char* value = std::getenv("GPTKERN_DRAFT");  // NOLINT(concurrency-mt-unsafe): under the GIL
-  const std::string_view name = value ? value : "";
-  require(name.empty() || name == "0" || name == "1", "GPTKERN_DRAFT must be 0, 1 or unset");
-  return name.empty() ? Drafting::when_faster : name == "0" ? Drafting::never : Drafting::always;
-}
+// As GPTKERN_DRAFT says.
+Drafting drafting_from_environment();
 
 // The time that drafting has saved, counted in plain steps. Where it loses, because guesses miss or
 // memory is not the limit, it is tried only as often as a small allowance pays for.
@@ -55,6 +41,22 @@ class DraftAccount {
   double balance_ = kMostBalance;
   double step_seconds_ = 0;
   Index rounds_ = kRoundsBetweenPlainSteps;  // a plain step comes first, to be timed
+};
+
+// Serves one set of weights, from one generation to the next. Its callers hold the model's turn.
+class Drafter {
+ public:
+  // Stands in for decoder.step(completions).
+  void step(Decoder& decoder, Completions completions, Drafting drafting);
+
+ private:
+  bool ready(const Model& model, Index steps_to_come);
+  Index round(Decoder& decoder, Completions completions, Index guesses) const;
+
+  Shared<Weights> rough_;
+  bool tried_to_copy_ = false;
+  Index undrafted_steps_ = 0;
+  DraftAccount account_;
 };
 
 }  // namespace gptkern

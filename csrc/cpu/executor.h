@@ -29,9 +29,9 @@ struct RowsOf {
 using Rows = RowsOf<float>;
 using ConstRows = RowsOf<const float>;
 
-class Team {
+class Executor {
  public:
-  explicit Team(int threads) : pool_(threads) {
+  explicit Executor(int threads) : pool_(threads) {
     require(threads >= 1 && threads <= kMaxThreads, "the number of threads is out of range");
   }
 

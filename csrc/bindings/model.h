@@ -1,0 +1,25 @@
+// The model as Python holds it.
+#pragma once
+
+#include "bindings/arguments.h"
+#include "bindings/classes.h"
+#include "core/drafter.h"
+
+namespace gptkern::bindings {
+
+struct BoundModel {
+  Model model;
+  std::shared_ptr<Drafter> drafter;
+};
+
+// `function(site, layer, rows, first_position)` returns None or a float32 array of the rows' shape.
+// `watched` is (n_layers, kSites).
+Shared<Hooks> python_hooks(const py::object& function, const Array<bool>& watched, Index n_layers);
+
+void bind_generation(py::module_& module, py::class_<BoundModel>& model);
+
+}  // namespace gptkern::bindings
+
+template <>
+class pybind11::detail::type_caster<gptkern::bindings::BoundModel>
+    : public gptkern::bindings::ConstructedOnly<gptkern::bindings::BoundModel> {};

@@ -1,0 +1,71 @@
+// One step of generation: a pass over some sequences, and a token picked for each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/model.h"
+#include "core/sequence.h"
+
+namespace gptkern {
+
+struct DecodingOptions {
+  Index max_new_tokens = 0;
+  bool use_cache = true;
+  std::optional<Token> eos;
+  Sampling sampling;
+};
+
+// Throws unless `model` can generate with them.
+void check_options(const Model& model, const DecodingOptions& options);
+
+enum class Finish { not_yet, eos, stop, length };
+
+// A prompt and what has been generated after it. The end-of-text token is never appended.
+struct Completion {
+  Sequence sequence;
+  Index prompt_length = 0;
+  std::uint64_t seed = 0;
+  Finish finish = Finish::not_yet;
+
+  std::span<const Token> new_ids() const { return sequence.ids().subspan(prompt_length); }
+  Index generated() const { return sequence.size() - prompt_length; }
+};
+
+using Completions = std::span<Completion* const>;
+
+// Its callers hold the model's turn.
+class Decoder {
+ public:
+  Decoder(Model model, DecodingOptions options);
+
+  const Model& model() const { return model_; }
+  const DecodingOptions& options() const { return options_; }
+
+  // Gives a token to as many of the first completions as fit a batch; several, if the backend can
+  // run ahead.
+  void step(Completions completions);
+
+  // Runs what is uncached of each completion through `model`, and picks a token after each of its
+  // last `outputs` ids. Appends nothing.
+  std::span<const Token> pick(const Model& model, Completions completions, Index outputs);
+  // Appends a picked token, or ends the completion.
+  void accept(Completion& completion, Token token) const;
+  // How many more tokens it can pick from its cache as that stands: 0 if it is not down to one
+  // uncached id.
+  Index cached_steps(const Completion& completion) const;
+
+ private:
+  void fill_batch(Completions completions, Index outputs, Index steps);
+  void run_ahead(Completions completions, Index steps);
+
+  Model model_;
+  DecodingOptions options_;
+  Capacity capacity_;
+  Batch batch_;
+  std::vector<Token> picks_;
+};
+
+}  // namespace gptkern

@@ -1,0 +1,66 @@
+#include "core/sequence.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+
+namespace gptkern {
+namespace {
+
+Index pages_for(Index positions) { return (positions + kPagePositions - 1) / kPagePositions; }
+
+}  // namespace
+
+Sequence::Sequence(Index context_length, Index keep) : context_length_(context_length) {
+  require(keep >= 1 && keep <= context_length, "keep is out of range");
+  window_step_ = context_length - keep + 1;
+}
+
+// It depends on the length alone, so the logits do not depend on how the ids came about.
+Index Sequence::window_start() const {
+  const Index excess = std::max<Index>(size() - context_length_, 0);
+  return (excess + window_step_ - 1) / window_step_ * window_step_;
+}
+
+void Sequence::append(std::span<const Token> ids) {
+  const Index start = window_start();
+  ids_.insert(ids_.end(), ids.begin(), ids.end());
+  if (window_start() != start) drop_cache();
+}
+
+void Sequence::truncate(Index size) {
+  require(size >= 0 && size <= this->size(), "a sequence cannot be cut to that length");
+  const Index start = window_start();
+  ids_.resize(size);
+  keep_cached(window_start() == start ? std::min(cached_, size - start) : 0);
+}
+
+void Sequence::uncache_last(Index count) {
+  cached_ = std::clamp<Index>(std::ssize(window()) - count, 0, cached_);
+}
+
+void Sequence::keep_cached(Index positions) {
+  cached_ = positions;
+  pages_.resize(pages_for(positions));
+}
+
+Segment Sequence::next_segment(Backend& backend, bool cache, Index ahead) {
+  if (cached_ == 0 && !cache) {
+    drop_cache();
+    return {};
+  }
+  const Index first = cached_ / kPagePositions, end = pages_for(std::ssize(window()) + ahead);
+  for (Index index = first; index < end; ++index) {
+    if (index == std::ssize(pages_)) {
+      pages_.push_back(backend.make_page());
+    } else if (pages_[index].use_count() > 1) {
+      Page own = backend.make_page();
+      const Index filled = cached_ - index * kPagePositions;
+      if (filled > 0) backend.copy_page(pages_[index], filled, own);
+      pages_[index] = std::move(own);
+    }
+  }
+  return {.start = cached_, .pages = pages_};
+}
+
+}  // namespace gptkern

@@ -1,0 +1,54 @@
+// Token ids, with the keys and values that have been computed for them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace gptkern {
+
+// A copy is a fork. It shares every page, and the first to write into a shared page copies that
+// one.
+//
+// The model sees only the ids' *window*. When an id no longer fits, the window moves on to the last
+// `keep` ids. Positions are numbered from the window's start, so every move empties the cache.
+class Sequence {
+ public:
+  Sequence(Index context_length, Index keep);
+
+  std::span<const Token> ids() const { return ids_; }
+  Index size() const { return std::ssize(ids_); }
+  std::span<const Token> window() const { return ids().subspan(window_start()); }
+  // How many ids can be appended before the window moves.
+  Index room() const { return context_length_ - std::ssize(window()); }
+
+  // The pages hold the window's first cached() positions. A pass must run the others.
+  Index cached() const { return cached_; }
+  std::span<const Token> uncached() const { return window().subspan(cached_); }
+
+  void append(std::span<const Token> ids);
+  void append(Token id) { append({&id, 1}); }
+  void truncate(Index size);
+  // Has the next pass run at least the last `count` ids.
+  void uncache_last(Index count);
+  void drop_cache() { keep_cached(0); }
+
+  // The segment that runs uncached(), with pages of its own for those ids and `ahead` more. If
+  // nothing is cached yet, pages are made only with `cache`. The sequence must not change before
+  // the pass ends; mark_cached() then tells it that it did.
+  Segment next_segment(Backend& backend, bool cache, Index ahead = 0);
+  void mark_cached() { cached_ = pages_.empty() ? 0 : std::ssize(window()); }
+
+ private:
+  Index window_start() const;
+  void keep_cached(Index positions);
+
+  Index context_length_;
+  Index window_step_;
+  std::vector<Token> ids_;
+  std::vector<Page> pages_;
+  Index cached_ = 0;
+};
+
+}  // namespace gptkern

@@ -1,0 +1,42 @@
+// What the matmul asks of memory ahead of time. None of it changes a result.
+#pragma once
+
+#include "cpu/kernels/dot.h"
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+// In each plane: enough bytes under way to cover the latency of memory.
+constexpr Index kStreamDistance = 4096 / kPlanes;
+
+// Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
+struct Prefetch {
+  std::uintptr_t address;
+  Index step;
+
+  // A single tile streams through its piece of the weights, and asks a little ahead of itself.
+  // While many tiles reuse a piece, each fetches its share of the next one.
+  static Prefetch of_piece(std::uintptr_t piece, std::uintptr_t next_piece, Index tiles) {
+    return {tiles == 1 ? piece + kStreamDistance : next_piece,
+            (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
+  }
+
+  void skip_chunks(Index chunks) { address += step * chunks * (kChunkWords / kPlanes); }
+};
+
+// Asks for what finish_tile() will touch, which is too scattered for the processor to foresee.
+[[gnu::always_inline]] inline void prefetch_finish(const PackedView& weights, const Block& block,
+                                                   const Output& output, Index row, Index rows,
+                                                   Index column) {
+  const auto prefetch_panel = [](const void* values, Index at) __attribute__((always_inline)) {
+    prefetch<2>(address_of(values) + at * sizeof(Word));
+    prefetch<2>(address_of(values) + (at + kChunkWords) * sizeof(Word));
+  };
+  for (Index r = row; r < row + rows; ++r) prefetch_panel(output.data, r * output.stride + column);
+  if (row > 0) return;
+  if (output.bias) prefetch_panel(output.bias, column);
+  if (weights.dtype != DType::int8) return;
+  prefetch_panel(weights.sums, block.first_panel * kPanelColumns + column);
+  prefetch_panel(weights.scales, block.first_panel * kPanelColumns + column);
+}
+
+}  // namespace gptkern::cpu::GPTKERN_ISA

@@ -1,0 +1,29 @@
+// From rows that have had the final norm to a token for each, reading as little of the head as it
+// can.
+#pragma once
+
+#include <vector>
+
+#include "core/batch.h"
+#include "core/sampling.h"
+#include "cpu/weights.h"
+
+namespace gptkern::cpu {
+
+// It keeps its memory from use to use.
+class Picker {
+ public:
+  void pick(Executor& executor, const Batch& batch, ConstRows x, const CpuHead& head,
+            const Sampling& sampling, Token* out);
+
+  Index screened_picks() const { return screened_picks_; }
+
+ private:
+  Product product_;
+  ScreenSearch search_;
+  Scratch<float> logits_;
+  std::vector<Race> races_;
+  Index screened_picks_ = 0;
+};
+
+}  // namespace gptkern::cpu

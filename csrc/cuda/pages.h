@@ -1,0 +1,31 @@
+// Pages of keys and values, each (layers, heads, keys then values, positions, head_dim).
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/batch.h"
+#include "cuda/runtime.h"
+
+namespace gptkern::cuda {
+
+// Keeps the pages of finished sequences for the next ones, since allocating stalls the device.
+class PagePool : public std::enable_shared_from_this<PagePool> {
+ public:
+  explicit PagePool(Index page_bytes) : page_bytes_(page_bytes) {}
+
+  Page take();
+
+ private:
+  std::byte* take_unused();
+  void give_back(std::byte* page);
+
+  Index page_bytes_;
+  std::mutex mutex_;
+  std::vector<Memory> slabs_;
+  Index pages_ = 0;
+  std::vector<std::byte*> unused_;  // has room for all, so that giving back cannot fail
+};
+
+}  // namespace gptkern::cuda

@@ -1,0 +1,40 @@
+"""Reads activations out of a forward pass."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gptkern._base import checks
+from gptkern._runtime.hooks import FINAL_NORM, Hook, Site
+from gptkern._runtime.network import Network
+from gptkern._runtime.rows import end_to_end
+
+
+def one_row(network: Network, ids: ArrayLike) -> NDArray[np.int32]:
+    row = checks.token_ids("ids", ids, network.config.vocab_size)
+    if row.ndim != 1 or not row.size:
+        raise ValueError(f"ids must be one row of at least one id, not of shape {row.shape}")
+    checks.require_fit("ids", len(row), network.config.context_length)
+    return row
+
+
+def record(
+    network: Network, row: NDArray[np.int32], sites: Sequence[Site]
+) -> dict[Site, NDArray[np.float32]]:
+    seen = {}
+
+    def keep(site: Site, x: NDArray[np.float32], _: object) -> None:
+        seen[site] = x
+
+    watch(network, [row], {site: partial(keep, site) for site in sites})
+    return seen
+
+
+def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site, Hook]) -> None:
+    """Runs the rows, in order, as far as the deepest of the hooks."""
+    n_layers = network.config.n_layers
+    depths = [n_layers if site == FINAL_NORM else site.layer + 1 for site in hooks]
+    watched = network.with_hooks(hooks.items())
+    watched.engine.run(*end_to_end(rows), max(depths, default=1))
