@@ -1,6 +1,6 @@
 """Measures what the scoring commands cost beyond the engine's own work.
 
-python -m bench.scoring_speed --blimp blimp-sample.jsonl [context] [pairs] [commands] [minicons]
+python -m bench.scoring_speed --blimp blimp-sample.jsonl [SECTIONS]
 """
 
 import json
@@ -17,15 +17,23 @@ import numpy as np
 
 from bench.report import RATIO, SHARE, Figure, Report, Row
 from bench.texts import read_sentences
+from bench.texts import sentences as sentences_of_the_job
 from bench.timing import seconds_of
 from gptkern import GPT2, info
 
 MODEL = "openai-community/gpt2"
 SECONDS = "{:.2f}"
+# One with an expected word, one that is wide open, and one where words take several tokens.
+CONTEXTS = (
+    "She went to the post office to send him a",
+    "When the meeting was over, we all saw the",
+    "The drug that the doctor gave her was one called",
+)
 
 
 @dataclass
 class Bench:
+    blimp: Path
     sentences: list[str]
     threads: int
     scratch: Path
@@ -38,22 +46,25 @@ class Bench:
 
     @cached_property
     def rows(self) -> list[list[int]]:
-        start = self.model.config.bos_id
-        return [[start, *self.model.tokenizer.encode(text)] for text in self.sentences]
+        return self.encode(self.sentences)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [[self.model.config.bos_id, *self.model.tokenizer.encode(text)] for text in texts]
 
     @cached_property
     def surprisal(self) -> float:
         return self.run("surprisal", self.sentences)
 
     def run(self, command: str, texts: list[str]) -> float:
-        """The seconds of the whole command, in a new process."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         source = folder / "input.jsonl"
         source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-        arguments = [command, source, "-o", folder / "out", f"--threads={self.threads}"]
-        return seconds_of(
-            partial(subprocess.run, [sys.executable, "-m", "gptkern", *arguments], check=True)
-        )
+        return self.seconds(command, source, "-o", folder / "out")
+
+    def seconds(self, *arguments: str | Path) -> float:
+        """Of a whole command, in a new process."""
+        line = [sys.executable, "-m", "gptkern", *arguments, f"--threads={self.threads}"]
+        return seconds_of(partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL))
 
 
 def context(bench: Bench) -> list[Row]:
@@ -120,6 +131,56 @@ def commands(bench: Bench) -> list[Row]:
     return rows
 
 
+def verdicts(bench: Bench) -> list[Row]:
+    """The command `pairs` against the engine's job `sentences`, best of three turns each."""
+    rows = bench.encode(sentences_of_the_job(bench.blimp))
+    one_pair = bench.scratch / "one.jsonl"
+    one_pair.write_text('{"sentence_good": "It is.", "sentence_bad": "It are."}')
+    options = ("--good=sentence_good", "--bad=sentence_bad", "-o", bench.scratch / "out.csv")
+    turns = [
+        (
+            seconds_of(partial(bench.model.score_ids, rows)),
+            bench.seconds("pairs", bench.blimp, *options),
+            bench.seconds("pairs", one_pair, *options),
+        )
+        for _ in range(3)
+    ]
+    job, whole, start_up = np.min(turns, axis=0)
+    engine = sum(len(row) - 1 for row in rows) / job
+    n_tokens = sum(len(row) - 1 for row in bench.rows)
+    rate = n_tokens / (whole - start_up)
+    return [
+        {
+            "sentences, tokens/s": Figure(engine),
+            "pairs, tokens/s": Figure(rate),
+            "start-up, s": Figure(start_up, SECONDS),
+            "share of engine": Figure(rate / engine, SHARE, at_least=0.85),
+            "with start-up": Figure(n_tokens / whole / engine, SHARE),
+        }
+    ]
+
+
+def words(bench: Bench) -> list[Row]:
+    """Ten next words against 100 greedy tokens, after a 10-token context, best of five turns."""
+    model, rows = bench.model, []
+    for text in CONTEXTS:
+        assert len(model.tokenizer.encode(text)) == 10
+        calls = (
+            partial(model.next_words, text, 10),
+            partial(model.generate, text, 100, stop_at_eos=False),
+        )
+        search, generation = np.min([list(map(seconds_of, calls)) for _ in range(5)], axis=0)
+        rows.append(
+            {
+                "context": text,
+                "ten words, s": Figure(search, "{:.3f}"),
+                "100 tokens, s": Figure(generation, "{:.3f}"),
+                "ratio": Figure(search / generation, RATIO, at_most=1.0),
+            }
+        )
+    return rows
+
+
 def minicons(bench: Bench) -> list[Row]:
     """Corrected surprisal: minicons once loaded, against the whole command."""
     if not find_spec("minicons"):
@@ -156,7 +217,9 @@ def minicons(bench: Bench) -> list[Row]:
     ]
 
 
-SECTIONS = {section.__name__: section for section in (context, pairs, commands, minicons)}
+SECTIONS = {
+    section.__name__: section for section in (context, pairs, commands, verdicts, words, minicons)
+}
 
 
 @click.command(help=__doc__)
@@ -173,7 +236,7 @@ def main(sections: tuple[str, ...], blimp: Path, threads: int) -> None:
     sentences = dict.fromkeys(read_sentences(blimp))
     report = Report(None, {"isa": info()["isa"], "threads": threads, "sentences": len(sentences)})
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(list(sentences), threads, Path(scratch))
+        bench = Bench(blimp, list(sentences), threads, Path(scratch))
         for name in sections or SECTIONS:
             report.table(SECTIONS[name].__doc__, SECTIONS[name](bench))
     report.finish()

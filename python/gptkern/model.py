@@ -18,7 +18,10 @@ from gptkern._generation.prediction import Candidate
 from gptkern._inspection import trace
 from gptkern._inspection.trace import Trace
 from gptkern._runtime.loaded import LoadedModel
+from gptkern._scoring.cloze import cloze
+from gptkern._scoring.conventions import Conventions
 from gptkern._scoring.likelihood import loglikelihood
+from gptkern._scoring.next_words import next_words
 from gptkern._scoring.score import Score, score_ids, score_texts
 from gptkern._scoring.words import Word, word_surprisal
 from gptkern.config import Config
@@ -213,13 +216,35 @@ class GPT2(LoadedModel):
         return score_ids(self._network, self._codec, rows, stride)
 
     @overload
-    def word_surprisal(self, text: str) -> list[Word]: ...  # type: ignore[overload-overlap]
+    def word_surprisal(self, text: str, **options: Any) -> list[Word]: ...
     @overload
-    def word_surprisal(self, text: Iterable[str]) -> list[list[Word]]: ...
-    def word_surprisal(self, text: str | Iterable[str]) -> list[Word] | list[list[Word]]:
-        """The surprisal of each word of a text, or of each of a list, in bits."""
-        words = word_surprisal(self._network, self._codec, checks.texts("text", text))
+    def word_surprisal(self, text: Iterable[str], **options: Any) -> list[list[Word]]: ...
+    def word_surprisal(  # type: ignore[misc]  # the overloads do not repeat the options
+        self,
+        text: str | Iterable[str],
+        *,
+        bos: bool = True,
+        leading_space: bool = False,
+        stride: int | None = None,
+        window: int | None = None,
+    ) -> list[Word] | list[list[Word]]:
+        """The surprisal of each word of a text, or of each of a list, in bits.
+
+        With `bos=False` there is no start token, and the first word has NaN. `leading_space` puts a
+        space before that word. The model sees at most `window` tokens at once (default: its
+        context), in windows `stride` apart (default: half a window).
+        """
+        conventions = Conventions(bos, leading_space, stride, window)
+        words = word_surprisal(self._network, self._codec, checks.texts("text", text), conventions)
         return words[0] if isinstance(text, str) else words
+
+    def cloze(self, pairs: Iterable[tuple[str, str]]) -> list[float]:
+        """For each (context, word), the probability that this word and no longer one comes next."""
+        return cloze(self._network, self._codec, pairs)
+
+    def next_words(self, context: str, k: int = 10) -> list[tuple[str, float]]:
+        """The `k` likeliest words of letters and digits, with the probabilities of `cloze`."""
+        return next_words(self._network, self._codec, context, k)
 
     def loglikelihood(
         self, pairs: Iterable[tuple[str, str]], *, allow_special: bool = False

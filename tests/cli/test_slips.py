@@ -46,7 +46,6 @@ def test_a_text_in_place_of_a_file_is_sent_to_score(run, words):
 
 
 def test_perplexity_explains_several_arguments(run):
-    assert "is one file, but 2" in run("perplexity", "story.txt", "story.txt").err
     Path("my story").touch()
     assert "in quotes: 'my story'" in run("perplexity", "my", "story").err
 

@@ -137,6 +137,8 @@ def model_methods(folder):
     spoil_public(model.score, text="a b")
     spoil_public(model.score_ids, rows=ids)
     spoil_public(model.word_surprisal, text="a b")
+    spoil_public(model.cloze, pairs=[("a", "b")])
+    spoil_public(model.next_words, context="a", k=1)
     spoil_public(model.loglikelihood, pairs=[("a", " b")])
     spoil_public(model.inspect, ids=ids[0])
     spoil_public(model.logit_lens, hidden=floats(2, model.config.emb_dim))

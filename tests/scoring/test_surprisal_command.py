@@ -230,7 +230,7 @@ WORDS = word_table(word_rows(["The cat", "A dog"]))
     ("content", "options", "message"),
     [
         (WORDS, "--column=word --group=item", "row 6: the group '1' ended at row 3"),
-        (WORDS, "--column=word --group=item --order=zone", "row 6: 'zone' is 1, as in row 2"),
+        (WORDS, "--column=word --group=subject --order=zone", "row 4: 'zone' is 1, as in row 2"),
         ("i,n,w\n1,1,a\n1,1.0,b", "--group=i --order=n", "row 3: 'n' is 1.0, as in row 2"),
         ("i,n,w\n1,1,a\n1,nan,b", "--group=i --order=n", "row 3: 'n' is 'nan', but --order needs"),
         ("item,word\n1,The\n,cat\n", "--group=item", "row 3: 'item' is empty"),

@@ -10,6 +10,7 @@ import click
 
 from gptkern import CheckpointError, __version__
 from gptkern._cli import streams
+from gptkern._cli.cloze import cloze
 from gptkern._cli.convert import convert
 from gptkern._cli.corpus import corpus
 from gptkern._cli.filter import filter_corpus
@@ -17,6 +18,7 @@ from gptkern._cli.generate import generate
 from gptkern._cli.info import info
 from gptkern._cli.next import next_tokens
 from gptkern._cli.output import note
+from gptkern._cli.pairs import pairs
 from gptkern._cli.perplexity import perplexity
 from gptkern._cli.score import score
 from gptkern._cli.surprisal import surprisal
@@ -37,6 +39,8 @@ commands.add_command(next_tokens)
 commands.add_command(score)
 commands.add_command(perplexity)
 commands.add_command(surprisal)
+commands.add_command(pairs)
+commands.add_command(cloze)
 commands.add_command(corpus)
 commands.add_command(filter_corpus)
 commands.add_command(info)

@@ -1,5 +1,6 @@
 """Slips that are easy to make at a shell, and that would otherwise give a plausible result."""
 
+import glob
 import os
 import reprlib
 import shlex
@@ -43,21 +44,26 @@ def _note_file(command: str | None, path: str) -> None:
     note(f"{path} is a file, but the text here is its name; for what it holds, use {ways}")
 
 
-def file_argument(name: str) -> Callable[[_Command], _Command]:
-    """One file, or "-", for a command that is easily given the text itself."""
+def files_argument(name: str) -> Callable[[_Command], _Command]:
+    """Files, folders of them or "-", for a command that is easily given the text itself."""
 
-    def only(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str:
-        if len(words) > 1 and all(map(os.path.exists, words)):
-            raise click.UsageError(
-                f"{name.upper()} is one file, but {len(words):,} were given; run the command for "
-                "each, or join them with `cat` and read them from -"
-            )
-        require_file(" ".join(words))
-        if len(words) > 1:
+    def listed(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> list[str]:
+        if len(words) > 1 and not any(word == "-" or os.path.exists(word) for word in words):
+            require_file(" ".join(words))
             raise click.UsageError(f"put the name in quotes: {shlex.quote(' '.join(words))}")
-        return words[0]
+        return [file for word in words for file in _files_of(word)]
 
-    return click.argument(name, nargs=-1, required=True, metavar=name.upper(), callback=only)
+    return click.argument(name, nargs=-1, required=True, callback=listed)
+
+
+def _files_of(path: str) -> list[str]:
+    require_file(path)
+    if path == "-" or not os.path.isdir(path):
+        return [path]
+    files = sorted(filter(os.path.isfile, glob.glob(os.path.join(glob.escape(path), "*"))))
+    if not files:
+        raise FileNotFoundError(f"the folder {path} holds no files")
+    return files
 
 
 def require_file(path: str) -> None:

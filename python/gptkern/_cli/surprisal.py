@@ -1,27 +1,40 @@
 """gptkern surprisal"""
 
-import sys
-from collections.abc import Iterator, Sequence
-from itertools import chain, starmap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import click
 
-from gptkern import _tables
-from gptkern._base.files import atomic, check_destination
+from gptkern._base.files import atomic, check_destinations
 from gptkern._base.printable import printable
-from gptkern._cli.options import PATH, ModelSource, encoding_option, json_option, model_options
+from gptkern._cli import slips
+from gptkern._cli.options import PATH, ModelSource, json_option, model_options, no_bos_option
 from gptkern._cli.output import counted, note, progress, write
+from gptkern._cli.table_files import (
+    Reader,
+    Writer,
+    methods_option,
+    output_option,
+    reading_options,
+    verbatim_option,
+)
 from gptkern._runtime.loaded import parts
-from gptkern._scoring.words import Word, word_surprisal
-from gptkern._studies.cautions import cautions
-from gptkern._studies.results import ResultLayout
-from gptkern._studies.texts import Stimulus, assemble, only_text_column, text_of
-from gptkern._tables.table import Table
+from gptkern._scoring.conventions import Conventions
+from gptkern._scoring.words import Word, spelled_surprisal
+from gptkern._studies import conditions
+from gptkern._studies import methods as describe
+from gptkern._studies.cautions import text_cautions
+from gptkern._studies.joining import JOINS, spell
+from gptkern._studies.results import WordTable
+from gptkern._studies.texts import Design, Sheet, assemble
+from gptkern._studies.trimming import trimming_cautions
+
+_Shaded = tuple[list[str], list[float]]
 
 
 @click.command()
-@click.argument("file")
+@slips.files_argument("files")
 @click.option(
     "--column",
     "columns",
@@ -29,6 +42,7 @@ from gptkern._tables.table import Table
     multiple=True,
     help="The column to score. Repeat it for a sentence split over region columns.",
 )
+@click.option("--separately", is_flag=True, help="Score each --column as a text of its own.")
 @click.option(
     "--group",
     "groups",
@@ -36,151 +50,196 @@ from gptkern._tables.table import Table
     multiple=True,
     help="Join the rows that agree in this column into one text. May be repeated.",
 )
-@click.option("--order", metavar="NAME", help="A column of numbers that orders a group's rows.")
+@click.option(
+    "--order",
+    metavar="NAME",
+    help="A column of numbers that orders a group's rows. Rows with one number share a word.",
+)
+@click.option(
+    "--join",
+    type=click.Choice(JOINS),
+    show_default="space",
+    help="Between cells: a space, none before punctuation and clitics, or none at all.",
+)
 @click.option(
     "--per",
     type=click.Choice(["word", "region"]),
     default="word",
     help="A result row for each word, or the sum for each cell.",
 )
+@no_bos_option
+@click.option("--leading-space", is_flag=True, help="Put a space before the first word too.")
 @click.option(
-    "-o", "--output", type=PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
+    "--window", type=int, show_default="the context", help="The most tokens seen at once."
 )
+@click.option("--stride", type=int, show_default="half a window", help="Tokens between windows.")
+@output_option
+@reading_options
+@verbatim_option
 @click.option(
-    "--format",
-    "form",
-    type=click.Choice(_tables.INPUT_FORMATS),
-    show_default="from its name",
-    help="The format of FILE.",
+    "--by",
+    metavar="NAME",
+    multiple=True,
+    help="A column of conditions, for labels and for --plot's means. May be repeated.",
 )
-@encoding_option
-@click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
-@click.option("--verbatim", is_flag=True, help="Put no apostrophe before cells like =1+1 or -ing.")
 @click.option("--shade", is_flag=True, help="Print the texts shaded by surprisal, not the table.")
 @click.option("--html", type=PATH, metavar="PAGE", help="Write the shaded texts as a web page.")
-@click.option("--plot", type=PATH, metavar="IMAGE", help="Plot the first texts, word by word.")
+@click.option(
+    "--plot", type=PATH, metavar="IMAGE", help="Plot the first texts, or with --by the means."
+)
+@methods_option
 @json_option
 @model_options
 def surprisal(
-    file: str,
+    files: list[str],
     columns: tuple[str, ...],
+    separately: bool,
     groups: tuple[str, ...],
     order: str | None,
+    join: str | None,
     per: str,
+    no_bos: bool,
+    leading_space: bool,
+    window: int | None,
+    stride: int | None,
     output: Path | None,
-    form: str | None,
-    encoding: str | None,
-    sheet: str | None,
+    reader: Reader,
     verbatim: bool,
+    by: tuple[str, ...],
     shade: bool,
     html: Path | None,
     plot: Path | None,
+    methods: bool,
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Give each word's surprisal, for a table or a text a line. "-" is standard input."""
+    """Give each word's surprisal, for tables or a text a line. "-" is standard input."""
     if order is not None and not groups:
         raise click.UsageError("--order sorts the rows of a group, so it needs --group")
-    output = None if str(output) == "-" else output
-    output_form = _tables.format_of(str(output or ""), "json" if as_json else "csv")
-    if as_json and output_form not in ("json", "jsonl"):
-        raise click.UsageError(f"--json does not fit the name {output}")
-    destinations = [path for path in (output, html, plot) if path]
-    if len({path.resolve() for path in destinations}) < len(destinations):
-        raise click.UsageError("--output, --html and --plot each need a file of their own")
-    for path in destinations:
-        check_destination(path, [Path(file)])
+    if separately and not columns:
+        raise click.UsageError("--separately scores each --column alone, so name the columns")
+    design = Design(columns, groups, order, by, separately)
+    conventions = Conventions(not no_bos, leading_space, stride, window, corrected=join != "none")
+    writer = Writer(output, verbatim=verbatim, as_json=as_json)
+    check_destinations([writer.path, html, plot], map(Path, files))
     if plot:
         from gptkern._cli import plot_file
-        from gptkern._studies.plot import by_word
 
         plot_file.check_name(plot)
 
-    wanted = [*columns, *groups, *([] if order is None else [order])]
-    form = form or _tables.format_of(file, "tsv" if wanted else "text")
-    table = _tables.read(file, form, wanted, encoding=encoding, sheet=sheet)
-    if form == "text":
-        columns = columns or tuple(table.columns)  # even if every line is a number
-    stimuli = _find_texts(table, columns, groups, order)
-    layout = ResultLayout(
-        [] if form == "text" else table.columns, per == "region", len(columns) > 1
+    sheets = [_read(reader, file, design) for file in files]
+    result = WordTable(
+        sheets, per_region=per == "region", name_regions=separately or len(columns) > 1
     )
-    if output or not shade:
-        layout.check_size(stimuli)
-    if output_form == "xlsx":
-        from gptkern._tables import workbook
+    if writer.path or not shade:
+        result.check_size()
+    writer.check_fits(result.columns, result.unscored_rows())
+    if plot and by:
+        conditions.check_plottable(sheets, design)
+    _report(sheets, design, join)
 
-        workbook.check_fits(layout.columns, layout.unscored_rows(stimuli))
-    _report(table, stimuli, order)
-
-    model, texts = source.load(), list(map(text_of, stimuli))
+    model, join = source.load(), join or "space"
+    texts = [spell(stimulus, join) for sheet in sheets for stimulus in sheet.stimuli]
     with progress("Scoring", sum(map(len, texts))) as advance:
-        scores = word_surprisal(*parts(model), texts, advance)
+        scores = spelled_surprisal(*parts(model), texts, conventions, advance)
+    description = describe.surprisal(model, source.tokenizer, conventions, join)
+    if methods:
+        note(description)
 
-    rows = layout.rows(stimuli, scores)
-    if output:
-        with atomic(output) as stream:
-            _tables.write(
-                stream, output_form, layout.columns, rows, verbatim=verbatim, title="surprisal"
-            )
+    model_name = describe.short_name(model)
+    labels = list(conditions.labels(sheets, design)) if html or plot or shade else []
+    if writer.path:
+        writer.write("surprisal", result.columns, result.rows(scores))
     if html:
-        _write_page(html, table.source, scores)
+        title = f"Word surprisal from {model_name}: {_name_of(sheets)}"
+        _write_page(html, title, description, labels, _shaded(texts, scores))
     if plot:
-        plot_file.save(by_word(scores), plot)
+        _write_plot(plot, sheets, design, scores, labels, model_name, per_region=per == "region")
     # Last, so that the files are written even if the reader of a pipe leaves early.
     if shade:
-        _print_shaded(scores)
-    elif not output and sys.stdout.isatty():
-        for line in _tables.lines(output_form, layout.columns, rows, verbatim=verbatim):
-            write(printable(line, keep="\n"))
-    elif not output:
-        _tables.write(sys.stdout.buffer, output_form, layout.columns, rows, verbatim=verbatim)
+        _print_shaded(labels, _shaded(texts, scores))
+    elif not writer.path:
+        writer.write("surprisal", result.columns, result.rows(scores))
 
 
-def _find_texts(
-    table: Table, columns: Sequence[str], groups: Sequence[str], order: str | None
-) -> list[Stimulus]:
-    if not table.columns or not (table.rows or columns):
-        return []
-    keys = [table.find(name) for name in groups]
-    position = None if order is None else table.find(order)
-    chosen = [table.find(name) for name in columns]
-    if len(set(chosen)) < len(chosen):
-        raise click.UsageError("--column names the same column twice")
-    if not chosen:
-        chosen = [only_text_column(table, keys if position is None else [*keys, position])]
-        if len(table.columns) > 1:
-            table.notes.append(f"scoring the column {table.columns[chosen[0]]!r}")
-    return assemble(table, chosen, keys, position)
+def _read(reader: Reader, file: str, design: Design) -> Sheet:
+    plain = reader.form_of(file, design.names) == "text"
+    return assemble(file, reader.read(file, design.names), design, plain=plain)
 
 
-def _report(table: Table, stimuli: Sequence[Stimulus], order: str | None) -> None:
-    position = table.find(order) if stimuli and order is not None else None
-    count = f"{counted(len(stimuli), 'text')} from {counted(len(table.rows), 'row')}"
-    for message in (*table.notes, count, *cautions(table, stimuli, position)):
+def _report(sheets: Sequence[Sheet], design: Design, join: str | None) -> None:
+    def tell(sheet: Sheet, messages: Iterable[str]) -> None:
+        for message in messages:
+            note(f"{sheet.table.source}: {message}" if len(sheets) > 1 else message)
+
+    for sheet in sheets:
+        tell(sheet, sheet.table.notes)
+    texts = counted(sum(len(sheet.stimuli) for sheet in sheets), "text")
+    rows = counted(sum(len(sheet.table.rows) for sheet in sheets), "row")
+    note(f"{texts} from {rows}" + (f" of {len(sheets):,} files" if len(sheets) > 1 else ""))
+    for sheet in sheets:
+        tell(sheet, text_cautions(sheet, design, join))
+    for message in trimming_cautions(sheets if design.groups else []):
         note(message)
 
 
-def _shaded(scores: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], list[float]]]:
-    for words in scores:
-        yield [f"{word.word} " for word in words], [word.surprisal for word in words]
+def _name_of(sheets: Sequence[Sheet]) -> str:
+    return Path(sheets[0].table.source).name if len(sheets) == 1 else f"{len(sheets):,} files"
 
 
-def _write_page(path: Path, name: str, scores: Sequence[Sequence[Word]]) -> None:
+def _shaded(texts: Iterable[Sequence[str]], scores: Iterable[list[Word]]) -> Iterator[_Shaded]:
+    """A word's shade covers the space after it, so that no line begins with one."""
+    for spelled, words in zip(texts, scores, strict=True):
+        spaces = [" " * after.startswith(" ") for after in (*spelled, "")[1:]]
+        pieces = [word.word + space for word, space in zip(words, spaces, strict=True)]
+        yield pieces, [word.surprisal for word in words]
+
+
+def _write_page(
+    path: Path, title: str, description: str, labels: Sequence[str], texts: Iterable[_Shaded]
+) -> None:
     from gptkern._scoring.shading import html_page
 
     with atomic(path) as stream:
-        lines = html_page(f"Word surprisal: {Path(name).name}", _shaded(scores))
+        lines = html_page(title, description, zip(labels, texts, strict=True))
         stream.writelines(line.encode() for line in lines)
 
 
-def _print_shaded(scores: Sequence[Sequence[Word]]) -> None:
+def _write_plot(
+    path: Path,
+    sheets: Sequence[Sheet],
+    design: Design,
+    scores: Sequence[list[Word]],
+    labels: Sequence[str],
+    model_name: str,
+    *,
+    per_region: bool,
+) -> None:
+    from gptkern._cli import plot_file
+    from gptkern._studies import plot
+
+    if design.by:
+        by_word = not (per_region or conditions.has_regions(design))
+        means = conditions.means_by_region(sheets, design, scores, by_word=by_word)
+        unit = "word position" if by_word else "region"
+        figure = plot.by_region(means, unit, ", ".join(design.by), model_name)
+    else:
+        figure = plot.by_word(scores, labels, model_name)
+    plot_file.save(figure, path)
+
+
+def _print_shaded(labels: Sequence[str], texts: Iterable[_Shaded]) -> None:
     from rich.console import Console
+    from rich.text import Text
 
     from gptkern._scoring.shading import terminal_key, terminal_text
 
+    lines = (
+        Text(printable(label and f"{label}: ")) + terminal_text(*text)
+        for label, text in zip(labels, texts, strict=True)
+    )
     console = Console(force_terminal=True)  # the shades are the result, in a pipe too
-    for text in chain(starmap(terminal_text, _shaded(scores)), ["", terminal_key()]):
+    for line in chain(lines, [Text(), terminal_key()]):
         with console.capture() as shaded:  # rich itself would meet a closed pipe with status 1
-            console.print(text)
+            console.print(line)
         write(shaded.get())

@@ -33,12 +33,20 @@ def histogram(perplexities: Iterable[float], low: float = 0.0, high: float = mat
         edges = 10.0 ** (np.arange(min(fine), max(fine) + width + 1, width) / _FINE_BINS)
         centres = 10.0 ** ((np.array(list(fine)) + 0.5) / _FINE_BINS)
         axes.hist(centres, list(edges), weights=list(fine.values()), color="#4878a8", ec="white")
+    left, right = axes.get_xlim()
+    reach = max(right / left, 2)
     for name, bound, dashes in (("min", low, ":"), ("max", high, "--")):
         if 0 < bound < math.inf:
-            axes.axvline(bound, color="#c0392b", linestyle=dashes, label=f"{name} {bound:g}")
+            # A far bound would squeeze the documents into a corner, between two labels.
+            if not fine or left / reach <= bound <= right * reach:
+                axes.axvline(bound, color="#c0392b", linestyle=dashes, label=f"{name} {bound:g}")
+            else:
+                axes.plot([], [], linestyle="none", label=f"{name} {bound:g}, off the axis")
             axes.legend(frameon=False)
     left, right = axes.get_xlim()
-    if right / left < 1000:
+    if right / left < 10:  # which may hold no 1, 2 or 5 times a power of ten
+        axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+    elif right / left < 1000:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())

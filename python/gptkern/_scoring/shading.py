@@ -43,19 +43,26 @@ def html_fragment(pieces: Sequence[str], bits: Iterable[float]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{_paragraph(pieces, bits)}{_key()}</div>'
 
 
-def html_page(title: str, texts: Iterable[Shaded]) -> Iterator[str]:
-    """A page that loads nothing and runs nothing."""
-    heading = html.escape(printable(title))
+def html_page(title: str, description: str, texts: Iterable[tuple[str, Shaded]]) -> Iterator[str]:
+    """A page that loads nothing and runs nothing. Each text comes with a label, or with ""."""
+    heading = _escaped(title)
     yield (
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{heading}</title>\n"
         "<style>body { font-family: system-ui, sans-serif; max-width: 50em; margin: 2em auto; "
-        "padding: 0 1em } h1 { font-size: 1.3em } li::marker { color: #777 }</style>\n"
-        f"<h1>{heading}</h1>\n{_key()}\n<ol>\n"
+        "padding: 0 1em } h1 { font-size: 1.3em } li::marker, small { color: #555 } "
+        "li { margin: .8em 0 } h1, small { overflow-wrap: anywhere }</style>\n"
+        f"<h1>{heading}</h1>\n<p><small>{_escaped(description)}</small></p>\n{_key()}\n<ol>\n"
     )
-    yield from (f"<li>{_paragraph(*text)}</li>\n" for text in texts)
+    for label, text in texts:
+        caption = f"<small><b>{_escaped(label)}</b></small>" if label else ""
+        yield f"<li>{caption}{_paragraph(*text)}</li>\n"
     yield "</ol>\n</html>\n"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
 
 
 def _paragraph(pieces: Sequence[str], bits: Iterable[float]) -> str:
@@ -74,6 +81,7 @@ def _spans(pieces: Sequence[str], bits: Iterable[float]) -> str:
         # Some notebooks look for $...$ in the page's source.
         shown = shown.replace("$", "<span>&#36;</span>")
         style = f"background:{colour(value)};color:#000;padding:.15em 0"
-        return f'<span style="{style}" title="{value:.2f} bits">{shown}</span>'
+        title = "not scored" if math.isnan(value) else f"{value:.2f} bits"
+        return f'<span style="{style}" title="{title}">{shown}</span>'
 
     return "".join(span(piece, value) for piece, value in zip(pieces, bits, strict=True))

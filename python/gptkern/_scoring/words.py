@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 from gptkern._base.notes import note
 from gptkern._runtime.network import Network
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
-from gptkern._scoring.windows import RowScores, score_rows
+from gptkern._scoring.conventions import Conventions
+from gptkern._scoring.windows import plan_windows, score_rows, score_windows
 from gptkern._text.codec import TextCodec
-from gptkern._text.words import encode_words, word_starts
+from gptkern._text.words import encode_word, word_starts
 
 
 @dataclass(frozen=True)
@@ -34,70 +34,107 @@ class Word:
     entropy_bits: float
 
 
-class _Boundaries(NamedTuple):
-    marked: NDArray[np.bool_]  # the tokens that end the word before them
-    opening: float  # the logprob that a text's first token does not begin with a space
-
-
-_NO_START = "a first word's surprisal is measured after one"
-_boundaries: WeakKeyDictionary[Network, _Boundaries | None] = WeakKeyDictionary()
+_NO_START = "pass bos=False (--no-bos)"
+_boundaries: WeakKeyDictionary[Network, NDArray[np.bool_] | None] = WeakKeyDictionary()
+_openings: WeakKeyDictionary[Network, float] = WeakKeyDictionary()
 
 
 def word_surprisal(
+    network: Network, codec: TextCodec, texts: Sequence[str], conventions: Conventions
+) -> list[list[Word]]:
+    """Each text's words, which white space parts."""
+    spelled = [
+        tuple(f" {word}" if index else word for index, word in enumerate(text.split()))
+        for text in texts
+    ]
+    return spelled_surprisal(network, codec, spelled, conventions)
+
+
+def spelled_surprisal(
     network: Network,
     codec: TextCodec,
-    texts: Sequence[str],
+    texts: Sequence[tuple[str, ...]],
+    conventions: Conventions,
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[list[Word]]:
-    """Each text's words. `advance` hears how many of the texts' characters are done."""
+    """For texts given as words, each with the space before it if it has one.
+
+    `advance` hears how many of the words are done.
+    """
     network.require_language_head("score")
+    conventions.windows(network.config.context_length)  # refuses bad ones, even without a text
     # A text that repeats, as it does for each participant of an experiment, is run once.
     # Sorting brings together those that begin alike, as the conditions of an item do.
     counts = Counter(texts)
-    known: dict[str, list[Word]] = {}
-    for batch in by_size(sorted(counts), len, BATCH_CHARACTERS):
-        known.update(zip(batch, _score(network, codec, batch), strict=True))
+    known: dict[tuple[str, ...], list[Word]] = {(): []}
+    distinct = sorted(filter(None, counts))
+    for batch in by_size(distinct, lambda text: sum(map(len, text)), BATCH_CHARACTERS):
+        known.update(zip(batch, _score(network, codec, batch, conventions), strict=True))
         advance(sum(len(text) * counts[text] for text in batch))
     return [list(known[text]) for text in texts]
 
 
-def _score(network: Network, codec: TextCodec, texts: list[str]) -> Iterator[list[Word]]:
-    start = np.array([codec.start_id(_NO_START)], np.int32)
-    words = [text.split() for text in texts]
-    tokens = [encode_words(codec, text) for text in words]
+def _score(
+    network: Network, codec: TextCodec, texts: list[tuple[str, ...]], conventions: Conventions
+) -> Iterator[list[Word]]:
+    start = np.array([codec.start_id(_NO_START)] if conventions.bos else [], np.int32)
+    tokens = [
+        [
+            encode_word(codec, first, after_space=conventions.leading_space),
+            *map(codec.encode_after, rest),
+        ]
+        for first, *rest in texts
+    ]
     # Whether the last word ends is read from the prediction after it, which needs some target.
-    rows = [np.concatenate([start, *text, start]) if text else start for text in tokens]
-    boundaries = _find_boundaries(network, codec)
-    scores = score_rows(network, rows, None, boundaries.marked if boundaries else None)
-    for text, ids, row, score in zip(words, tokens, rows, scores, strict=True):
-        if boundaries is None:
-            score = score._replace(marked=np.full_like(score.logprobs, np.nan))
-        # Some tokenizers put a space before the first word too, which makes it like any other.
-        elif text and not boundaries.marked[row[1]]:
-            score.marked[0] = boundaries.opening
-        yield _sum_by_word(text, list(map(len, ids)), score) if text else []
+    rows = [np.concatenate([start, *text, np.zeros(1, np.int32)]) for text in tokens]
+    window, stride = conventions.windows(network.config.context_length)
+    plans = [plan_windows(len(row), window, stride) for row in rows]
+    marked = _find_boundaries(network, codec) if conventions.corrected else None
+    results = score_windows(network, rows, plans, marked)
+    for text, ids, row, scores in zip(texts, tokens, rows, results, strict=True):
+        measures = np.array([scores.logprobs, scores.entropy, scores.marked], np.float64)
+        if not conventions.bos:  # nothing predicts the first token
+            measures = np.pad(measures, ((0, 0), (1, 0)), constant_values=np.nan)
+        logprobs, entropy, boundary = measures
+        edges = np.cumsum([0, *map(len, ids)])
+        # At each edge of a word, the logprob that a word ends there.
+        ends = np.full(len(edges), np.nan if conventions.corrected else 0.0)
+        if marked is not None:
+            spaced = [True, *(word.startswith(" ") for word in text[1:]), True]
+            ends = np.where(spaced, boundary[edges], 0.0)
+            # A first word with a space, which some tokenizers always add, is like any other.
+            if conventions.bos and not marked[row[1]]:
+                ends[0] = _opening(network, codec, marked)
+        yield _sum_by_word(text, edges, logprobs, entropy, ends)
 
 
-def _sum_by_word(words: list[str], counts: list[int], scores: RowScores) -> list[Word]:
-    edges = np.cumsum([0, *counts])
-    firsts = edges[:-1]
-    uncorrected = -np.add.reduceat(scores.logprobs, edges, dtype=np.float64)[:-1]
-    boundary = scores.marked[edges].astype(np.float64)
-    corrected = uncorrected - boundary[1:] + boundary[:-1]
-    bits = np.stack([corrected, uncorrected, scores.entropy[firsts]], axis=1) / math.log(2)
-    if 0 in counts:
+def _sum_by_word(
+    words: Sequence[str],
+    edges: NDArray[np.int64],
+    logprobs: NDArray[np.float64],
+    entropy: NDArray[np.float64],
+    ends: NDArray[np.float64],
+) -> list[Word]:
+    counts = np.diff(edges)
+    uncorrected = -np.add.reduceat(logprobs, edges)[:-1]
+    corrected = uncorrected - ends[1:] + ends[:-1]
+    bits = np.stack([corrected, uncorrected, entropy[edges[:-1]]], axis=1) / math.log(2)
+    if not counts.all():
         note("the tokenizer leaves nothing of some words, so their surprisal is NaN")
-        bits[np.equal(counts, 0)] = np.nan
+        bits[counts == 0] = np.nan
     return [
-        Word(word, count, *measures)
-        for word, count, measures in zip(words, counts, bits.tolist(), strict=True)
+        Word(word.removeprefix(" "), count, *measures)
+        for word, count, measures in zip(words, counts.tolist(), bits.tolist(), strict=True)
     ]
 
 
-def _find_boundaries(network: Network, codec: TextCodec) -> _Boundaries | None:
+def _find_boundaries(network: Network, codec: TextCodec) -> NDArray[np.bool_] | None:
+    """The tokens that end the word before them."""
     if network not in _boundaries:
         marked = word_starts(codec, network.config.vocab_size)
-        _boundaries[network] = None if marked is None else _measure(network, codec, marked)
+        if marked is not None and codec.eos_id is not None:
+            marked[codec.eos_id] = True
+        _boundaries[network] = marked
     if _boundaries[network] is None:
         note(
             "this tokenizer does not mark where words begin, so surprisal is NaN; "
@@ -106,9 +143,12 @@ def _find_boundaries(network: Network, codec: TextCodec) -> _Boundaries | None:
     return _boundaries[network]
 
 
-def _measure(network: Network, codec: TextCodec, marked: NDArray[np.bool_]) -> _Boundaries:
-    row = np.full(2, codec.start_id(), np.int32)
-    opening = float(score_rows(network, [row], 1, ~marked)[0].marked[0])
-    if codec.eos_id is not None:
-        marked[codec.eos_id] = True
-    return _Boundaries(marked, opening)
+def _opening(network: Network, codec: TextCodec, boundaries: NDArray[np.bool_]) -> float:
+    """The logprob that a text's first token does not begin with a space."""
+    if network not in _openings:
+        unspaced = ~boundaries
+        if codec.eos_id is not None:
+            unspaced[codec.eos_id] = True
+        row = np.full(2, codec.start_id(), np.int32)
+        _openings[network] = float(score_rows(network, [row], 1, unspaced)[0].marked[0])
+    return _openings[network]

@@ -1,12 +1,14 @@
 """What in a stimulus table can be scored, but may not be what its author meant."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from gptkern._studies.texts import Stimulus
+from gptkern._studies.joining import attaches
+from gptkern._studies.texts import Design, Region, Sheet, Stimulus
 from gptkern._tables.table import Row, Table, cell_text
 
+BLANK = re.compile("__+")
 # Each with what to say of a row that has it. Word processors and web pages leave the first two.
 _SUSPECT = {
     re.compile("[\u2018\u2019\u201c\u201d]"): (
@@ -19,45 +21,118 @@ _SUSPECT = {
     re.compile(r"\A#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A)\Z"): (
         "a spreadsheet's error value, scored as a word"
     ),
+    re.compile(r"\A(TRUE|FALSE)\Z"): (
+        "TRUE or FALSE, scored in capitals (a spreadsheet makes a Boolean of the word)"
+    ),
 }
+_UNSPACED_SCRIPT = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Chinese characters
+_SENTENCE_END = re.compile(r"[.?!]\W*\Z")
 
 
-def cautions(table: Table, stimuli: Sequence[Stimulus], order: int | None) -> Iterator[str]:
-    regions = [region for stimulus in stimuli for region in stimulus]
-    filled = {region.row.number for region in regions if region.words}
-    yield from _about({row.number for row in table.rows} - filled, "without words")
-    cells = [(region.row.number, cell_text(region.row.cells[region.column])) for region in regions]
+def about(rows: Iterable[int], finding: str, advice: str = "") -> Iterator[str]:
+    """A note that counts the rows and names the first, if there are any."""
+    if found := set(rows):
+        count = f"{len(found):,} row" + "s" * (len(found) > 1)
+        yield f"{count} {finding}, the first being row {min(found)}" + (advice and f"; {advice}")
+
+
+def cell_cautions(table: Table, scored: Iterable[tuple[Row, int]]) -> Iterator[str]:
+    """For any command. `scored` are the rows and columns of the cells that it reads as text."""
+    cells = [(row.number, row.cells[column]) for row, column in scored]
+    texts = [(number, cell_text(cell)) for number, cell in cells]
     for pattern, finding in _SUSPECT.items():
-        yield from _about({n for n, text in cells if pattern.search(text)}, f"with {finding}")
-    numbers = {r.row.number for r in regions if isinstance(r.row.cells[r.column], int | float)}
-    yield from _about(numbers, "with a number cell, scored without its format (2.50 as 2.5)")
-    headers = {row.number for row in table.rows if row.cells == table.columns}
-    yield from _about(headers if len(table.columns) > 1 else set(), "like the header")
-    if order is not None:
-        finding = f"after a gap in {table.columns[order]!r}, where words may be missing"
-        yield from _about(_after_gaps(stimuli, order), finding)
+        yield from about((n for n, text in texts if pattern.search(text)), f"with {finding}")
+    numbers = (n for n, cell in cells if isinstance(cell, int | float) and type(cell) is not bool)
+    yield from about(numbers, "with a number cell, scored without its format (2.50 as 2.5)")
+    if len(table.columns) > 1:
+        headers = (row.number for row in table.rows if row.cells == table.columns)
+        yield from about(headers, "like the header")
+
+
+def blank_cautions(scored: Iterable[tuple[Row, int]]) -> Iterator[str]:
+    yield from about(
+        (row.number for row, column in scored if BLANK.search(cell_text(row.cells[column]))),
+        "with a blank, whose underscores are scored as a word",
+        "`gptkern cloze` gives the probability of what fills it",
+    )
+
+
+def text_cautions(sheet: Sheet, design: Design, join: str | None) -> Iterator[str]:
+    """For `gptkern surprisal`. `join` is None unless the user chose it."""
+    table, stimuli = sheet.table, sheet.stimuli
+    regions = [region for stimulus in stimuli for region in stimulus]
+    filled = set(_numbers(region for region in regions if region.words))
+    yield from about({row.number for row in table.rows} - filled, "without words")
+    scored = [(row, region.column) for region in regions for row in region.rows]
+    yield from cell_cautions(table, scored)
+    yield from blank_cautions(scored)
+    if sheet.order is not None:
+        finding = f"after a gap in {table.columns[sheet.order]!r}, where words may be missing"
+        yield from about(_numbers(_after_gaps(sheet)), finding)
+    if len(design.columns) > 1 and not design.separately:
+        yield from _about_versions(stimuli)
+    yield from _about_spaces(stimuli, join)
     lengths = {sum(len(region.words) for region in stimulus) for stimulus in stimuli}
     if len(stimuli) > 1 and max(lengths) == 1:
         yield "each text is a single word; --group joins rows into longer texts"
 
 
-def _about(rows: set[int], finding: str) -> Iterator[str]:
-    if rows:
-        count = f"{len(rows):,} row" + "s" * (len(rows) > 1)
-        yield f"{count} {finding}, the first being row {min(rows)}"
+def _numbers(regions: Iterable[Region]) -> Iterator[int]:
+    return (row.number for region in regions for row in region.rows)
 
 
-def _after_gaps(stimuli: Sequence[Stimulus], order: int) -> set[int]:
+def _after_gaps(sheet: Sheet) -> list[Region]:
     """Where an order that counts in ones skips, as it does once outlying trials are dropped."""
-
-    def position(row: Row) -> float:
-        return float(cell_text(row.cells[order]))
-
-    steps = {
-        after.row.number: position(after.row) - position(before.row)
-        for stimulus in stimuli
+    steps = [
+        (after, sheet.position(after.rows[0]) - sheet.position(before.rows[0]))
+        for stimulus in sheet.stimuli
         for before, after in pairwise(stimulus)
-        if after.row is not before.row
-    }
-    gaps = {number for number, step in steps.items() if step > 1}
-    return gaps if 1 in steps.values() else set()
+    ]
+    in_ones = any(step == 1 for _, step in steps)
+    return [region for region, step in steps if in_ones and step > 1]
+
+
+def _about_versions(stimuli: Sequence[Stimulus]) -> Iterator[str]:
+    """The regions of a sentence share few words; two versions of it share most."""
+    found = [
+        stimulus[0]
+        for stimulus in stimuli
+        if any(_are_versions(one.words, other.words) for one, other in pairwise(stimulus))
+    ]
+    if 2 * len(found) >= len(stimuli):
+        yield from about(
+            _numbers(found),
+            "with what look like versions of one sentence, joined into one text",
+            "--separately scores each column alone, and `gptkern pairs` compares two",
+        )
+
+
+def _are_versions(one: list[str], other: list[str]) -> bool:
+    if min(len(one), len(other)) < 2:
+        return False
+    first, second = (set(re.findall(r"\w+", " ".join(words).lower())) for words in (one, other))
+    shared, most = len(first & second), max(len(first), len(second))
+    sentences = all(_SENTENCE_END.search(words[-1][-8:]) for words in (one, other))
+    return 2 * shared > most or (sentences and 2 * shared == most)
+
+
+def _about_spaces(stimuli: Sequence[Stimulus], join: str | None) -> Iterator[str]:
+    seams = [
+        (before.words[-1], after)
+        for stimulus in stimuli
+        for before, after in pairwise(region for region in stimulus if region.words)
+    ]
+    unspaced = [
+        region
+        for word, region in seams
+        if _UNSPACED_SCRIPT.match(word[-1]) and _UNSPACED_SCRIPT.match(region.words[0])
+    ]
+    if unspaced and join in (None, "attach"):
+        finding = "with Chinese or Japanese that gets a space before it"
+        yield from about(_numbers(unspaced), finding, "--join none puts none")
+    elif join is None:
+        yield from about(
+            _numbers(region for _, region in seams if attaches(region.words[0])),
+            "with punctuation or a clitic that gets a space before it",
+            "--join attach puts none there",
+        )

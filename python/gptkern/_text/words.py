@@ -1,7 +1,5 @@
 """How a tokenizer marks off words."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,11 +9,6 @@ from gptkern._text.codec import TextCodec
 def encode_word(codec: TextCodec, word: str, *, after_space: bool) -> NDArray[np.int32]:
     """A word's ids, at the start of a text or after a space. A normalizer may leave none."""
     return codec.encode_after(f" {word}") if after_space else codec.encode(word)
-
-
-def encode_words(codec: TextCodec, words: Sequence[str]) -> list[NDArray[np.int32]]:
-    """The ids of each word of a text, in which single spaces part them."""
-    return [encode_word(codec, word, after_space=index > 0) for index, word in enumerate(words)]
 
 
 def word_starts(codec: TextCodec, vocab_size: int) -> NDArray[np.bool_] | None:

@@ -1,0 +1,95 @@
+"""The options of a command that reads a table and writes one, and what they do."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gptkern import _tables
+from gptkern._base.files import atomic
+from gptkern._base.printable import printable
+from gptkern._cli.options import PATH, encoding_option
+from gptkern._cli.output import write
+from gptkern._tables.table import Table
+
+output_option = click.option(
+    "-o", "--output", type=PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
+)
+verbatim_option = click.option(
+    "--verbatim", is_flag=True, help="Put no apostrophe before cells like =1+1 or -ing."
+)
+methods_option = click.option(
+    "--methods", is_flag=True, help="Describe the run for a methods section, on standard error."
+)
+_READING_OPTIONS = (
+    click.option(
+        "--format",
+        "form",
+        type=click.Choice(_tables.INPUT_FORMATS),
+        show_default="from its name",
+        help="The format of FILE.",
+    ),
+    encoding_option,
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    form: str | None
+    encoding: str | None
+    sheet: str | None
+
+    def form_of(self, file: str, wanted: Sequence[str]) -> str:
+        """A file whose name gives no format is a table if the user names a column of it."""
+        return self.form or _tables.format_of(file, "tsv" if wanted else "text")
+
+    def read(self, file: str, wanted: Sequence[str]) -> Table:
+        form = self.form_of(file, wanted)
+        return _tables.read(file, form, wanted, encoding=self.encoding, sheet=self.sheet)
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that say how to read a table, and passes them as one, `reader`."""
+
+    @functools.wraps(command)
+    def with_reader(form: str | None, encoding: str | None, sheet: str | None, **rest: Any) -> None:
+        command(reader=Reader(form, encoding, sheet), **rest)
+
+    decorated: Callable[..., None] = with_reader
+    for option in reversed(_READING_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+class Writer:
+    """Where a result table goes: the file that -o names, or else standard output."""
+
+    def __init__(self, output: Path | None, *, verbatim: bool, as_json: bool = False) -> None:
+        self.path = None if str(output) == "-" else output
+        self._form = _tables.format_of(str(self.path or ""), "json" if as_json else "csv")
+        self._verbatim = verbatim
+        if as_json and self._form not in ("json", "jsonl"):
+            raise click.UsageError(f"--json does not fit the name {output}")
+
+    def check_fits(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Takes what is known of each row before scoring, so that a refusal comes first."""
+        if self._form == "xlsx":
+            from gptkern._tables import workbook
+
+            workbook.check_fits(columns, rows)
+
+    def write(self, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        form, verbatim = self._form, self._verbatim
+        if self.path:
+            with atomic(self.path) as stream:
+                _tables.write(stream, form, columns, rows, verbatim=verbatim, title=title)
+        elif sys.stdout.isatty():
+            for line in _tables.lines(form, columns, rows, verbatim=verbatim):
+                write(printable(line, keep="\n"))
+        else:
+            _tables.write(sys.stdout.buffer, form, columns, rows, verbatim=verbatim)

@@ -1,0 +1,84 @@
+"""What a run did, in sentences for a paper's methods section."""
+
+from pathlib import Path
+
+from gptkern import GPT2, __version__
+from gptkern._runtime.loaded import origin
+from gptkern._scoring.conventions import Conventions
+
+_JOINS = {
+    "space": "words were delimited by white space",
+    "attach": (
+        "words were delimited by white space, with closing punctuation and clitics attached to the "
+        "word before them and tokenised by themselves"
+    ),
+    "none": "words were tokenised one by one and joined without spaces",
+}
+
+
+def short_name(model: GPT2) -> str:
+    """For a heading, where a whole path would not fit."""
+    source = origin(model)
+    name = source.adapter or source.source
+    return Path(name).name if Path(name).is_absolute() else name
+
+
+def surprisal(model: GPT2, tokenizer: str | None, conventions: Conventions, join: str) -> str:
+    space = "a space" if conventions.leading_space else "no space"
+    correction = (
+        "Word probabilities were corrected for the tokenizer's leading spaces (Pimentel and "
+        "Meister 2024; Oh and Schuler 2024)."
+        if conventions.corrected
+        else "A word's surprisal is the sum over its tokens, with no correction."
+    )
+    return (
+        f"Word surprisal, in bits, was computed {_means(model, tokenizer)}. Each text was scored "
+        f"alone, {_start(conventions.bos)} and with {space} before its first word; {_JOINS[join]}. "
+        f"{_windows(*conventions.windows(model.config.context_length))} {correction}"
+    )
+
+
+def perplexity(model: GPT2, tokenizer: str | None, bos: bool, stride: int) -> str:
+    return (
+        f"Perplexity per token was computed {_means(model, tokenizer)}. Each file was scored as "
+        f"one text, {_start(bos)}. {_windows(model.config.context_length, stride)}"
+    )
+
+
+def pairs(model: GPT2, tokenizer: str | None) -> str:
+    return (
+        f"Sentence probabilities were computed {_means(model, tokenizer)}. Each sentence was "
+        f"scored alone, {_start(True)}, as the product of its tokens' probabilities, and a pair "
+        "counted as correct if its good sentence was the likelier."
+    )
+
+
+def cloze(model: GPT2, tokenizer: str | None) -> str:
+    return (
+        f"Cloze probabilities were computed {_means(model, tokenizer)}. Each is the probability of "
+        "a space and the word's tokens, after the start token and the context, times that of a "
+        "next token that does not begin with a letter or a digit."
+    )
+
+
+def _means(model: GPT2, tokenizer: str | None) -> str:
+    source = origin(model)
+    facts = [f"commit {source.commit}"] if source.commit else []
+    if source.adapter:
+        commit = f" at commit {source.adapter_commit}" if source.adapter_commit else ""
+        facts.append(f"adapter {source.adapter}{commit}")
+    if tokenizer:
+        facts.append(f"tokenizer {tokenizer}")
+    facts += [f"{model.config.num_parameters:,} parameters", model.dtype]
+    return f"with gptkern {__version__} from {source.source} ({'; '.join(facts)})"
+
+
+def _start(bos: bool) -> str:
+    return "after the start token" if bos else "without a start token"
+
+
+def _windows(window: int, stride: int) -> str:
+    return (
+        f"The model saw at most {window:,} tokens at once, in windows {stride:,} apart, and each "
+        "token was scored by the first window that predicted it."
+    )
