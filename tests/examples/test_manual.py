@@ -83,12 +83,14 @@ def assert_as_shown(printed, shown):
     assert numbers[0] == pytest.approx(numbers[1], rel=1e-3, abs=0.011)
 
 
-def write_texts():
+def write_texts(page):
     Path("book.txt").write_text("It was a dark and stormy night.\n")
     Path("stimuli.csv").write_text("item,sentence\n1,The horse raced past the barn fell.\n")
     Path("shards").mkdir()
     line = json.dumps({"id": "a1", "text": "The cat sat on the mat."})
     Path("shards/00.jsonl.gz").write_bytes(compress(line.encode()))
+    for name, content in re.findall(r"`(\S+)`:\n\n```\n(.*?)```", page.read_text("utf-8"), re.S):
+        Path(name).write_text(content)  # a file that the page shows
 
 
 def write_checkpoints(need, make_weights):
@@ -114,7 +116,7 @@ def write_checkpoints(need, make_weights):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_examples_run(page, run_cli, need, make_weights, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    write_texts()
+    write_texts(page)
     names = write_checkpoints(need, make_weights) if page.name == "checkpoints.md" else {}
     for language, text in examples(page):
         if language == "python":
