@@ -307,7 +307,8 @@ def test_a_formula_is_scored_as_typed_and_written_as_text(surprisal, tiny_model)
 
 
 def test_escape_codes_do_not_reach_a_terminal(surprisal, monkeypatch):
-    monkeypatch.setattr(type(sys.stdout), "isatty", lambda self: self is sys.stdout, raising=False)
+    stdout = sys.stdout
+    monkeypatch.setattr(type(stdout), "isatty", lambda self: self is stdout, raising=False)
     done = surprisal("n,te\x1bxt\n1,\x1b[2Jhello there\n")
     assert "\x1b" not in done.out + done.err
     assert r"\x1b[2Jhello" in done.out
