@@ -30,8 +30,8 @@ class Config:
         n_classes: The size of a class head that takes the place of the language head.
         head_bias: Whether the class head has a bias.
         classify_padded: Whether the class head was trained on texts padded to one length.
-        bos_id: The token that starts a text; None is the end-of-text token.
-        eos_id: The token that ends a text; None is the tokenizer's "<|endoftext|>".
+        bos_id: The token that starts a text; None is the tokenizer's, or else the end token.
+        eos_id: The token that ends a text; None is the tokenizer's, such as "<|endoftext|>".
     """
 
     vocab_size: int = 50257
