@@ -1,6 +1,7 @@
 """What people type by mistake gets a note or an error that says what to type instead."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,21 @@ def test_end_of_text_is_a_token_with_the_flag_and_else_gets_a_note(run, tiny_mod
     for command in ("score", "perplexity"):
         totals = json.loads(output(command, "--json"))
         assert (totals["n_tokens"], totals["loss"]) == (len(score.ids), pytest.approx(score.loss))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["surprisal --column=a", "pairs --good=a --bad=b", "cloze --context=a --target=b"],
+)
+def test_end_of_text_in_a_stimulus_gets_one_note(run, command):
+    for text, n_notes in [(TURN, 1), ("Hello", 0)]:
+        Path("stimuli.csv").write_text("a,b\n" + f"{text},cat\n" * 2)
+        done = run(*command.split(), "stimuli.csv")
+        assert (done.code, done.err.count("read as plain text")) == (0, n_notes)
+
+
+def test_a_final_space_is_ordinary_to_a_model_of_characters(run):
+    characters = {chr(32 + id_): id_ for id_ in range(300)}
+    Path("meta.pkl").write_bytes(pickle.dumps({"stoi": characters}))
+    done = run("next", "The cat ", "--tokenizer", "meta.pkl")
+    assert done.code == 0 and "ends in a space" not in done.err

@@ -151,7 +151,8 @@ def test_a_write_without_room_is_one_line_that_names_the_file(job, need, command
     done = gptkern(f"{command} {name}", preexec_fn=cap_files, env=no_bytecode)
     *notes, last = done.stderr.splitlines()
     assert done.returncode == 1 and all("500 texts" in note for note in notes)
-    assert last.startswith(f"gptkern: error: cannot write {name}: ")
+    named = "out/vocab.json" if name == "out" else name
+    assert last.startswith(f"gptkern: error: cannot write {named}: ")
     assert os.listdir("out") == []
 
 

@@ -8,6 +8,7 @@ import click
 
 from gptkern import GPT2
 from gptkern._base.files import check_destinations
+from gptkern._cli import slips
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import note, progress
 from gptkern._cli.table_files import (
@@ -89,6 +90,7 @@ def cloze(
         note(message)
 
     model = source.load()
+    slips.note_special_in_stimuli(model, contexts)
     if after is None:
         results = _likeliest(model, contexts, k)
     else:

@@ -7,6 +7,7 @@ from typing import Literal
 import click
 
 from gptkern._base.files import check_destinations
+from gptkern._cli import slips
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import note, print_facts, print_json, print_table, progress
 from gptkern._cli.table_files import (
@@ -68,6 +69,7 @@ def pairs(
         note(message)
 
     model, sentences = source.load(), [sentence for pair in found for sentence in pair]
+    slips.note_special_in_stimuli(model, sentences)
     with progress("Scoring", sum(map(len, sentences))) as advance:
         bits = sentence_bits(*parts(model), sentences, advance)
     verdicts = [bits[pair.good] < bits[pair.bad] for pair in found]

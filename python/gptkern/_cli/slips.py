@@ -4,7 +4,7 @@ import glob
 import os
 import reprlib
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -92,6 +92,13 @@ def note_special(model: GPT2, text: str, allow_special: bool) -> None:
     _, codec = parts(model)
     if not allow_special and (token := codec.special_in(text)):
         note(f"{token} was read as plain text; with --allow-special it is the model's own token")
+
+
+def note_special_in_stimuli(model: GPT2, texts: Iterable[str]) -> None:
+    """Studies count words, which a special token is not, so they have no --allow-special."""
+    _, codec = parts(model)
+    if token := next(filter(None, map(codec.special_in, texts)), None):
+        note(f"{token} in a text was read as plain text, not as the model's own token; remove it")
 
 
 def note_final_space(model: GPT2, prompt: str) -> None:

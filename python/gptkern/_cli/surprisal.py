@@ -140,6 +140,7 @@ def surprisal(
 
     model, join = source.load(), join or "space"
     texts = [spell(stimulus, join) for sheet in sheets for stimulus in sheet.stimuli]
+    slips.note_special_in_stimuli(model, map("".join, texts))
     with progress("Scoring", sum(map(len, texts))) as advance:
         scores = spelled_surprisal(*parts(model), texts, conventions, advance)
     description = describe.surprisal(model, source.tokenizer, conventions, join)
