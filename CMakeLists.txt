@@ -26,9 +26,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
-  csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp csrc/core/hooks.cpp
-  csrc/core/logits.cpp csrc/core/model.cpp csrc/core/process.cpp csrc/core/scoring.cpp
-  csrc/core/sequence.cpp csrc/core/weights.cpp)
+  csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp
+  csrc/core/hooks.cpp csrc/core/logits.cpp csrc/core/model.cpp csrc/core/penalties.cpp
+  csrc/core/process.cpp csrc/core/scoring.cpp csrc/core/sequence.cpp csrc/core/session.cpp
+  csrc/core/weights.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)
 

@@ -1,48 +1,123 @@
-// Generation.
+// Sessions, and generation from them.
 #include "core/generation.h"
 
 #include <mutex>
+#include <tuple>
 
 #include "bindings/model.h"
-#include "core/logits.h"
+#include "core/beams.h"
+#include "core/session.h"
 
 template <>
 class pybind11::detail::type_caster<gptkern::Generation>
     : public gptkern::bindings::ConstructedOnly<gptkern::Generation> {};
+template <>
+class pybind11::detail::type_caster<gptkern::Session>
+    : public gptkern::bindings::ConstructedOnly<gptkern::Session> {};
+template <>
+class pybind11::detail::type_caster<gptkern::DecodingOptions>
+    : public gptkern::bindings::ConstructedOnly<gptkern::DecodingOptions> {};
 
 namespace gptkern::bindings {
 namespace {
 
-std::unique_ptr<Generation> generate(const BoundModel& bound, const Array<Token>& ids,
-                                     const Array<Index>& lengths, Index max_new_tokens,
-                                     bool use_cache, std::optional<Token> eos_id, Index n_choices,
-                                     float temperature, Index top_k, float top_p,
-                                     const Array<std::uint64_t>& seeds) {
-  const auto tokens = copied(ids);
-  bound.model.check_ids(tokens);
-  const Index context_length = bound.model.shape().context_length;
-  std::vector<Sequence> prompts;
-  for (const auto row : split_rows(tokens, copied(lengths))) {
-    prompts.emplace_back(context_length, context_length).append(row);
+// New ids, their log-probabilities, and why they end.
+using Result = std::tuple<std::vector<Token>, std::vector<float>, const char*>;
+
+std::vector<Result> results_of(std::span<const Completion> completions) {
+  std::vector<Result> results;
+  results.reserve(completions.size());
+  for (const Completion& one : completions) {
+    const char* reason = one.finish == Finish::eos    ? "eos"
+                         : one.finish == Finish::stop ? "stop"
+                                                      : "length";
+    results.emplace_back(std::vector(one.new_ids().begin(), one.new_ids().end()), one.logprobs,
+                         reason);
   }
-  const DecodingOptions options{
-      max_new_tokens, use_cache, eos_id, {n_choices, temperature, top_k, top_p}};
+  return results;
+}
+
+// A tuple, since another thread could take a session out of a list while it runs.
+std::vector<Session*> sessions_in(const py::tuple& objects) {
+  std::vector<Session*> sessions;
+  for (const py::handle object : objects) sessions.push_back(&object.cast<Session&>());
+  return sessions;
+}
+
+std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const> sessions) {
+  std::vector<Sequence> prompts;
+  for (const Session* session : sessions) {
+    require(session->model() == model, "a session is another model's");
+    require(prompts.emplace_back(session->sequence()).size() > 0, "a prompt is empty");
+  }
+  return prompts;
+}
+
+DecodingOptions make_options(Index max_new_tokens, Index n_choices, bool use_cache,
+                             std::optional<Token> eos_id, float temperature, Index top_k,
+                             float top_p, float min_p,
+                             const std::vector<std::pair<Token, float>>& logit_bias,
+                             float repetition_penalty, Index no_repeat_ngram_size,
+                             Index min_new_tokens, Index per_prompt, bool logprobs,
+                             bool keep_cache) {
+  Penalties penalties{{}, repetition_penalty, no_repeat_ngram_size, min_new_tokens};
+  for (const auto& [id, bias] : logit_bias) penalties.logit_bias.push_back({id, bias});
+  const Sampling sampling{n_choices, temperature, top_k, top_p, min_p};
+  return {max_new_tokens, use_cache, eos_id, sampling, penalties, per_prompt, logprobs, keep_cache};
+}
+
+std::unique_ptr<Generation> generate(const BoundModel& bound, const py::tuple& prompts,
+                                     const Array<std::uint64_t>& seeds,
+                                     const DecodingOptions& options) {
+  const auto sessions = sessions_in(prompts);
+  const auto own_seeds = copied(seeds);
   const Step step = [drafter = bound.drafter, drafting = drafting_from_environment()](
                         Decoder& decoder, Completions completions) {
     drafter->step(decoder, completions, drafting);
   };
-  return std::make_unique<Generation>(bound.model, std::move(prompts), copied(seeds), options,
-                                      step);
+  const Released released;
+  return std::make_unique<Generation>(bound.model, prompts_from(bound.model, sessions), own_seeds,
+                                      options, step);
 }
 
-std::vector<std::vector<Token>> finish(Generation& generation) {
+std::vector<Result> finish(Generation& generation) {
   while (!generation.done()) generation.advance();
   const std::lock_guard lock(generation.model().turn());
-  std::vector<std::vector<Token>> results;
-  for (const Completion& one : generation.completions()) {
-    results.emplace_back(one.new_ids().begin(), one.new_ids().end());
-  }
-  return results;
+  return results_of(generation.completions());
+}
+
+std::vector<Result> beam_search(const BoundModel& bound, const py::tuple& prompts,
+                                const DecodingOptions& options, Index num_beams,
+                                float length_penalty) {
+  const auto sessions = sessions_in(prompts);
+  const Released released;
+  return results_of(search_beams(bound.model, prompts_from(bound.model, sessions), options,
+                                 num_beams, length_penalty));
+}
+
+void feed(const BoundModel& bound, const py::tuple& objects, const Array<Token>& ids,
+          const Array<Index>& lengths, Array<float>& out) {
+  const auto sessions = sessions_in(objects);
+  const auto tokens = copied(ids);
+  const auto rows = split_rows(tokens, copied(lengths), 0);
+  float* logits = output(out, {std::ssize(sessions), bound.model.n_outputs()});
+  const Released released;
+  Session::feed(bound.model, sessions, rows, logits);
+}
+
+void append(Session& session, const Array<Token>& ids) {
+  const auto tokens = copied(ids);
+  const Released released;
+  session.append(tokens);
+}
+
+void take_cache(Session& session, const Generation& generation) {
+  require(generation.model() == session.model() && generation.completions().size() == 1,
+          "that is not this session's generation");
+  std::unique_lock lock(session.model().turn());
+  const Sequence generated = generation.completions().front().sequence;
+  lock.unlock();
+  session.take_cache(generated);
 }
 
 }  // namespace
@@ -50,15 +125,34 @@ std::vector<std::vector<Token>> finish(Generation& generation) {
 void bind_generation(py::module_& module, py::class_<BoundModel>& model) {
   using namespace py::literals;
   using Releasing = py::call_guard<Released>;
+  bind_class<DecodingOptions>(module, "Options", "options cannot be copied or pickled")
+      .def(py::init(&make_options), py::kw_only(), "max_new_tokens"_a, "n_choices"_a,
+           "use_cache"_a = true, "eos_id"_a = py::none(), "temperature"_a = 0.0, "top_k"_a = 0,
+           "top_p"_a = 1.0, "min_p"_a = 0.0, "logit_bias"_a = py::tuple(),
+           "repetition_penalty"_a = 1.0, "no_repeat_ngram_size"_a = 0, "min_new_tokens"_a = 0,
+           "per_prompt"_a = 1, "logprobs"_a = false, "keep_cache"_a = false);
+
   bind_class<Generation>(module, "Generation", "a stream cannot be copied or pickled")
       .def_property_readonly("done", py::cpp_function(&Generation::done, Releasing()))
       .def("advance", &Generation::advance, Releasing())
       .def("stop", &Generation::stop, "row"_a, Releasing())
       .def("finish", finish, Releasing());
 
-  model.def("generate", generate, array("ids"), array("lengths"), py::kw_only(), "max_new_tokens"_a,
-            "use_cache"_a, "eos_id"_a, "n_choices"_a, "temperature"_a, "top_k"_a, "top_p"_a,
-            array("seeds"));
+  bind_class<Session>(module, "Session", "a session cannot be pickled; keep its ids, or fork it")
+      .def("size", &Session::size, Releasing())
+      .def("ids", &Session::ids, Releasing())
+      .def("fork", &Session::fork, Releasing())
+      .def("append", append, array("ids"))
+      .def("truncate", &Session::truncate, "size"_a, Releasing())
+      .def("take_cache", take_cache, "generation"_a, Releasing());
+
+  const auto session = [](const BoundModel& bound, const Array<Token>& ids, Index keep) {
+    return Session(bound.model, copied(ids), keep);
+  };
+  model.def("session", session, array("ids"), "keep"_a)
+      .def("feed", feed, "sessions"_a, array("ids"), array("lengths"), array("out"))
+      .def("generate", generate, "prompts"_a, array("seeds"), "options"_a)
+      .def("beam_search", beam_search, "prompts"_a, "options"_a, "num_beams"_a, "length_penalty"_a);
 }
 
 }  // namespace gptkern::bindings

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/penalties.h"
 #include "core/sampling.h"
 #include "core/weights.h"
 #include "core/workspace.h"
@@ -87,9 +88,9 @@ class Backend {
   // targets. `marked` is null, or has a flag for each of the head's columns.
   virtual void score(const HeadInput& in, const Head& head, std::span<const int> rows,
                      const Token* targets, const bool* marked, TokenScore* out) = 0;
-  // Picks a token for each row. Only rough_copy()'s backends get several rows of one segment.
+  // Picks a token for each row. A segment has several rows only where there is a rough copy.
   virtual void pick(const Layout& layout, const HeadInput& in, const Head& head,
-                    const Sampling& sampling, Token* out) = 0;
+                    const Adjustments& adjustments, const Sampling& sampling, Token* out) = 0;
 
   // A forward pass and a pick, `steps` times over, feeding the tokens back without returning to the
   // host. Each segment has one row, and pages for all the steps. `out` is (steps, segments).

@@ -1,6 +1,7 @@
 #include "core/decoder.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/errors.h"
 
@@ -11,30 +12,46 @@ void check_options(const Model& model, const DecodingOptions& options) {
   const Sampling& sampling = options.sampling;
   require(model.n_outputs() == vocab_size, "a class head cannot generate");
   require(options.max_new_tokens >= 0, "max_new_tokens is negative");
+  require(options.per_prompt >= 1 && options.per_prompt <= 1 << 20, "n is out of range");
   require(sampling.choices >= 1 && sampling.choices <= vocab_size && sampling.temperature >= 0 &&
-              sampling.top_k >= 0 && sampling.top_p >= 0 && sampling.top_p <= 1,
+              sampling.top_k >= 0 && sampling.top_p >= 0 && sampling.top_p <= 1 &&
+              sampling.min_p >= 0 && sampling.min_p <= 1,
           "a sampling option is out of range");
+}
+
+void accept(Completion& completion, const Pick& pick, const DecodingOptions& options) {
+  require(pick.token != kNoToken, kEveryTokenBanned);
+  if (pick.token == options.eos) {
+    completion.finish = Finish::eos;
+    return;
+  }
+  completion.sequence.append(pick.token);
+  if (options.logprobs) completion.logprobs.push_back(pick.logprob);
+  if (completion.generated() == options.max_new_tokens) completion.finish = Finish::length;
 }
 
 Decoder::Decoder(Model model, DecodingOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
-      capacity_(model_.backend().capacity()) {
+      capacity_(model_.backend().capacity()),
+      penaliser_(options_.penalties, options_.eos, options_.sampling.choices) {
   check_options(model_, options_);
 }
 
 void Decoder::step(Completions completions) {
-  Index count = 0, rows = 0, steps = model_.hooks() ? 1 : capacity_.steps_ahead;
+  Index count = 0, rows = 0,
+        steps = model_.hooks() || options_.logprobs ? 1 : capacity_.steps_ahead;
   for (const Completion* completion : completions) {
     rows += std::ssize(completion->sequence.uncached());
     if (count > 0 && rows > capacity_.batch_rows) break;
-    steps = std::min(steps, cached_steps(*completion));
+    steps = std::min(steps,
+                     penaliser_.applies(completion->generated()) ? 1 : cached_steps(*completion));
     ++count;
   }
   completions = completions.first(count);
   if (steps > 1) return run_ahead(completions, steps);
-  const auto picks = pick(model_, completions, 1);
-  for (Index i = 0; i < count; ++i) accept(*completions[i], picks[i]);
+  const auto picks = pick(model_, completions, 1, options_.logprobs);
+  for (Index i = 0; i < count; ++i) accept(*completions[i], picks[i], options_);
 }
 
 Index Decoder::cached_steps(const Completion& completion) const {
@@ -43,24 +60,46 @@ Index Decoder::cached_steps(const Completion& completion) const {
   return std::min(sequence.room() + 1, options_.max_new_tokens - completion.generated());
 }
 
-std::span<const Token> Decoder::pick(const Model& model, Completions completions, Index outputs) {
+std::span<const Pick> Decoder::pick(const Model& model, Completions completions, Index outputs,
+                                    bool logprobs) {
   fill_batch(completions, outputs, 1);
+  adjustments_.clear();
+  for (const Completion* completion : completions) {
+    const auto ids = completion->sequence.ids();
+    for (Index later = outputs - 1; later >= 0; --later) {
+      penaliser_.add_row(ids.first(ids.size() - later), completion->generated() - later,
+                         adjustments_);
+    }
+  }
   const auto [layout, head_input] = model.run(batch_);
-  picks_.resize(batch_.outputs);
-  model.backend().pick(layout, head_input, model.head(), options_.sampling, picks_.data());
+  const Index count = batch_.outputs;
+  tokens_.resize(count);
+  model.backend().pick(layout, head_input, model.head(), adjustments_, options_.sampling,
+                       tokens_.data());
+  std::vector<TokenScore> scores(count);
+  if (logprobs) {
+    std::vector<int> rows(count);
+    std::iota(rows.begin(), rows.end(), 0);
+    model.backend().score(head_input, model.head(), rows, tokens_.data(), nullptr, scores.data());
+  }
+  picks_.clear();
+  for (Index row = 0; row < count; ++row) {
+    picks_.push_back(
+        {adjustments_.bans(row, tokens_[row]) ? kNoToken : tokens_[row], scores[row].logprob});
+  }
   for (Completion* completion : completions) completion->sequence.mark_cached();
   return picks_;
 }
 
 void Decoder::run_ahead(Completions completions, Index steps) {
   fill_batch(completions, 1, steps);
-  picks_.resize(steps * batch_.outputs);
-  model_.run_ahead(batch_, options_.sampling, steps, picks_.data());
-  for (std::size_t i = 0; i < picks_.size(); ++i) {
+  tokens_.resize(steps * batch_.outputs);
+  model_.run_ahead(batch_, options_.sampling, steps, tokens_.data());
+  for (std::size_t i = 0; i < tokens_.size(); ++i) {
     Completion& completion = *completions[i % completions.size()];
     if (completion.finish != Finish::not_yet) continue;
     completion.sequence.mark_cached();
-    accept(completion, picks_[i]);
+    accept(completion, {tokens_[i]}, options_);
   }
 }
 
@@ -70,7 +109,8 @@ void Decoder::fill_batch(Completions completions, Index outputs, Index steps) {
     Sequence& sequence = completion->sequence;
     const Index generated = completion->generated() - (outputs - 1);
     // Keys and values are no use after the last step, or once the window has moved.
-    const bool used_again = generated + 1 < options_.max_new_tokens && sequence.room() > 0;
+    const bool goes_on = generated + 1 < options_.max_new_tokens || options_.keep_cache;
+    const bool used_again = goes_on && sequence.room() > 0;
     sequence.uncache_last(outputs);
     Segment segment =
         sequence.next_segment(model_.backend(), options_.use_cache && used_again, steps - 1);
@@ -79,15 +119,6 @@ void Decoder::fill_batch(Completions completions, Index outputs, Index steps) {
     segment.generated = generated;
     batch_.add(sequence.uncached(), segment);
   }
-}
-
-void Decoder::accept(Completion& completion, Token token) const {
-  if (token == options_.eos) {
-    completion.finish = Finish::eos;
-    return;
-  }
-  completion.sequence.append(token);
-  if (completion.generated() == options_.max_new_tokens) completion.finish = Finish::length;
 }
 
 }  // namespace gptkern

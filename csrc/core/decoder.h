@@ -16,6 +16,10 @@ struct DecodingOptions {
   bool use_cache = true;
   std::optional<Token> eos;
   Sampling sampling;
+  Penalties penalties;
+  Index per_prompt = 1;     // completions
+  bool logprobs = false;    // whether to record them, which takes the full head
+  bool keep_cache = false;  // whether someone will go on from where a completion ends
 };
 
 // Throws unless `model` can generate with them.
@@ -29,12 +33,24 @@ struct Completion {
   Index prompt_length = 0;
   std::uint64_t seed = 0;
   Finish finish = Finish::not_yet;
+  std::vector<float> logprobs = {};  // of the new ids, if asked for
 
   std::span<const Token> new_ids() const { return sequence.ids().subspan(prompt_length); }
   Index generated() const { return sequence.size() - prompt_length; }
 };
 
 using Completions = std::span<Completion* const>;
+
+struct Pick {
+  Token token;  // kNoToken if every one is banned
+  float logprob = 0;
+};
+constexpr Token kNoToken = -1;
+constexpr const char* kEveryTokenBanned =
+    "every token is banned here, by logit_bias, no_repeat_ngram_size and min_new_tokens together";
+
+// Appends a picked token, or ends the completion.
+void accept(Completion& completion, const Pick& pick, const DecodingOptions& options);
 
 // Its callers hold the model's turn.
 class Decoder {
@@ -50,9 +66,8 @@ class Decoder {
 
   // Runs what is uncached of each completion through `model`, and picks a token after each of its
   // last `outputs` ids. Appends nothing.
-  std::span<const Token> pick(const Model& model, Completions completions, Index outputs);
-  // Appends a picked token, or ends the completion.
-  void accept(Completion& completion, Token token) const;
+  std::span<const Pick> pick(const Model& model, Completions completions, Index outputs,
+                             bool logprobs);
   // How many more tokens it can pick from its cache as that stands: 0 if it is not down to one
   // uncached id.
   Index cached_steps(const Completion& completion) const;
@@ -64,8 +79,11 @@ class Decoder {
   Model model_;
   DecodingOptions options_;
   Capacity capacity_;
+  Penaliser penaliser_;
   Batch batch_;
-  std::vector<Token> picks_;
+  Adjustments adjustments_;
+  std::vector<Token> tokens_;
+  std::vector<Pick> picks_;
 };
 
 }  // namespace gptkern

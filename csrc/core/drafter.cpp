@@ -28,8 +28,10 @@ Index room_for_guesses(const Decoder& decoder, Completions completions) {
 // ones that the check overwrites.
 void guess(Decoder& decoder, const Model& rough, Completions completions, Index count) {
   for (Index i = 0; i < count; ++i) {
-    const Token* token = decoder.pick(rough, completions, 1).data();
-    for (Completion* completion : completions) completion->sequence.append(*token++);
+    const Pick* pick = decoder.pick(rough, completions, 1, false).data();
+    // Wrong guesses may lead to where every token is banned. Any id will do there.
+    for (Completion* completion : completions)
+      completion->sequence.append(std::max(pick++->token, 0));
   }
 }
 
@@ -79,10 +81,11 @@ Index Drafter::round(Decoder& decoder, Completions completions, Index guesses) c
   std::vector<Index> lengths;
   lengths.reserve(completions.size());
   for (const Completion* completion : completions) lengths.push_back(completion->sequence.size());
-  std::span<const Token> picks;
+  const DecodingOptions& options = decoder.options();
+  std::span<const Pick> picks;
   try {
     guess(decoder, decoder.model().with_weights(rough_), completions, guesses);
-    picks = decoder.pick(decoder.model(), completions, guesses + 1);
+    picks = decoder.pick(decoder.model(), completions, guesses + 1, options.logprobs);
   } catch (...) {
     // No guess, and no rough key, may stay.
     for (std::size_t i = 0; i < completions.size(); ++i) {
@@ -94,18 +97,22 @@ Index Drafter::round(Decoder& decoder, Completions completions, Index guesses) c
 
   // Each pick is what a plain step would give, as long as the guesses before it were right.
   Index tokens = 0;
+  std::vector<Pick> last_picks;
   for (std::size_t i = 0; i < completions.size(); ++i, picks = picks.subspan(guesses + 1)) {
     Completion& completion = *completions[i];
     const auto guessed = completion.sequence.ids().subspan(lengths[i]);
     Index right = 0;
-    while (right < guesses && guessed[right] == picks[right] &&
-           picks[right] != decoder.options().eos) {
-      ++right;
+    for (; right < guesses && guessed[right] == picks[right].token && guessed[right] != options.eos;
+         ++right) {
+      if (options.logprobs) completion.logprobs.push_back(picks[right].logprob);
     }
     completion.sequence.truncate(lengths[i] + right);
-    decoder.accept(completion, picks[right]);
+    last_picks.push_back(picks[right]);
     tokens += right + 1;
   }
+  // Only now that no wrong guess is left, since this may throw.
+  for (std::size_t i = 0; i < completions.size(); ++i)
+    accept(*completions[i], last_picks[i], options);
   return tokens;
 }
 

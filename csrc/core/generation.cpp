@@ -4,20 +4,25 @@
 #include <mutex>
 
 #include "core/errors.h"
+#include "core/logits.h"
 
 namespace gptkern {
 
 Generation::Generation(const Model& model, std::vector<Sequence> prompts,
                        std::span<const std::uint64_t> seeds, const DecodingOptions& options,
                        Step step)
-    : decoder_(model, options), step_(std::move(step)) {
-  require(seeds.size() == prompts.size(), "there is not one seed for each prompt");
+    : decoder_(model, options), step_(std::move(step)), prompts_(std::move(prompts)) {
+  require(seeds.size() == prompts_.size(), "there is not one seed for each prompt");
+  const Index context_length = model.shape().context_length;
   const Finish finish = options.max_new_tokens > 0 ? Finish::not_yet : Finish::length;
-  for (std::size_t i = 0; i < prompts.size(); ++i) {
-    const Index length = prompts[i].size();
-    const auto seen = prompts[i].ids().last(std::min(length, model.shape().context_length));
+  for (std::size_t i = 0; i < prompts_.size(); ++i) {
+    if (!options.use_cache) prompts_[i].drop_cache();
+    const auto seen = prompts_[i].ids().last(std::min(prompts_[i].size(), context_length));
     const std::uint64_t seed = seed_after(seen, seeds[i]);
-    completions_.push_back({std::move(prompts[i]), length, seed, finish});
+    for (Index sample = 0; sample < options.per_prompt; ++sample) {
+      // Its sequence comes from the prompt's when it starts.
+      completions_.push_back({Sequence(1, 1), 0, seed_of_sample(seed, sample), finish});
+    }
   }
   retire_finished();
 }
@@ -52,24 +57,45 @@ void Generation::stop(Index index) {
 }
 
 // The most that its pages will hold.
-Index Generation::positions_needed(const Completion& completion) const {
+Index Generation::positions_needed(Index prompt_length) const {
   const DecodingOptions& options = decoder_.options();
-  if (!options.use_cache || options.max_new_tokens == 1) return 0;
+  if (!options.use_cache || (options.max_new_tokens == 1 && options.per_prompt == 1)) return 0;
   const Index context_length = model().shape().context_length;
   const Index fed_back = std::min(options.max_new_tokens - 1, context_length);
-  return std::min(completion.prompt_length + fed_back, context_length);
+  return std::min(prompt_length + fed_back, context_length);
+}
+
+// The waiting completions before this one have room to start.
+Index Generation::end_of_admission() const {
+  const Capacity capacity = model().backend().capacity();
+  Index sequences = std::ssize(active_), positions = 0, end = next_waiting_;
+  for (const Completion* completion : active_)
+    positions += positions_needed(completion->prompt_length);
+  for (; end < std::ssize(completions_); ++end) {
+    if (completions_[end].finish != Finish::not_yet) continue;
+    positions += positions_needed(prompts_[end / decoder_.options().per_prompt].size());
+    if (sequences > 0 && (sequences >= capacity.sequences || positions > capacity.positions)) break;
+    ++sequences;
+  }
+  return end;
 }
 
 void Generation::admit() {
-  const Capacity capacity = model().backend().capacity();
-  Index positions = 0;
-  for (const Completion* completion : active_) positions += positions_needed(*completion);
-  for (; next_waiting_ < std::ssize(completions_); ++next_waiting_) {
+  const DecodingOptions& options = decoder_.options();
+  const Index n = options.per_prompt, end = end_of_admission();
+  // A prompt with several completions is read once, and each runs only its last id again.
+  std::vector<Sequence*> shared;
+  for (Index i = next_waiting_; i < end && n > 1 && options.use_cache; ++i) {
+    if (i % n == 0) shared.push_back(&prompts_[i / n]);
+  }
+  run_sequences(model(), shared, true, nullptr);
+  for (; next_waiting_ < end; ++next_waiting_) {
     Completion& completion = completions_[next_waiting_];
     if (completion.finish != Finish::not_yet) continue;
-    positions += positions_needed(completion);
-    const bool full = std::ssize(active_) == capacity.sequences || positions > capacity.positions;
-    if (full && !active_.empty()) break;
+    Sequence& prompt = prompts_[next_waiting_ / n];
+    completion.sequence = next_waiting_ % n == n - 1 ? std::move(prompt) : Sequence(prompt);
+    completion.prompt_length = completion.sequence.size();
+    completion.sequence.uncache_last(1);
     active_.push_back(&completion);
   }
 }
@@ -77,7 +103,7 @@ void Generation::admit() {
 void Generation::retire_finished() {
   const auto finished = [](const Completion* one) { return one->finish != Finish::not_yet; };
   for (Completion* completion : active_) {
-    if (finished(completion)) completion->sequence.drop_cache();
+    if (finished(completion) && !decoder_.options().keep_cache) completion->sequence.drop_cache();
   }
   std::erase_if(active_, finished);
   while (next_waiting_ < std::ssize(completions_) && finished(&completions_[next_waiting_])) {

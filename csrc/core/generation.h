@@ -19,7 +19,7 @@ class Generation {
  public:
   using NewTokens = std::vector<std::pair<Index, Token>>;  // which completion, and its token
 
-  // There is a seed for each prompt.
+  // There is a seed for each prompt. Its options.per_prompt completions follow each other.
   Generation(const Model& model, std::vector<Sequence> prompts,
              std::span<const std::uint64_t> seeds, const DecodingOptions& options, Step step);
 
@@ -32,12 +32,14 @@ class Generation {
   std::span<const Completion> completions() const { return completions_; }
 
  private:
-  Index positions_needed(const Completion& completion) const;
+  Index positions_needed(Index prompt_length) const;
+  Index end_of_admission() const;
   void admit();
   void retire_finished();
 
   Decoder decoder_;
   Step step_;
+  std::vector<Sequence> prompts_;  // each until its last completion has started
   std::vector<Completion> completions_;
   std::vector<Completion*> active_;
   Index next_waiting_ = 0;

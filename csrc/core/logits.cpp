@@ -48,6 +48,26 @@ void compute_logits(const Model& model, IdRows rows, bool last_only, float* out)
   });
 }
 
+void run_sequences(const Model& model, std::span<Sequence* const> sequences, bool cache,
+                   float* out) {
+  Backend& backend = model.backend();
+  const Index budget = backend.capacity().batch_rows;
+  for (Sequence* sequence : sequences) cache ? sequence->uncache_last(1) : sequence->drop_cache();
+  for (Batch batch; !sequences.empty(); batch.clear()) {
+    for (Sequence* sequence : sequences) {
+      if (!batch.has_room(std::ssize(sequence->uncached()), budget)) break;
+      batch.add(sequence->uncached(), sequence->next_segment(backend, cache));
+    }
+    const HeadInput in = model.run(batch).head_input;
+    if (out) {
+      backend.logits(in, model.head(), out);
+      out += batch.outputs * model.n_outputs();
+    }
+    for (Sequence* sequence : sequences.first(batch.outputs)) sequence->mark_cached();
+    sequences = sequences.subspan(batch.outputs);
+  }
+}
+
 void run_layers(const Model& model, IdRows rows, Index n_layers) {
   require(n_layers >= 1 && n_layers <= model.shape().n_layers(), "there are not so many layers");
   auto first_layers = std::make_shared<Weights>(model.weights());

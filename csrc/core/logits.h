@@ -1,10 +1,11 @@
-// Passes over whole rows of ids, which keep no keys or values.
+// Forward passes that end in whole rows of logits.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "core/model.h"
+#include "core/sequence.h"
 
 namespace gptkern {
 
@@ -16,6 +17,11 @@ std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
 
 // `out` has a row of n_outputs() for each id or, with `last_only`, for each of `rows`.
 void compute_logits(const Model& model, IdRows rows, bool last_only, float* out);
+
+// Runs what is uncached of each sequence, and at least its last id. `out` gets the logits after
+// each, unless it is null. The caller holds the model's turn.
+void run_sequences(const Model& model, std::span<Sequence* const> sequences, bool cache,
+                   float* out);
 
 // Runs the first `n_layers` layers and no head, for the sake of the model's hooks.
 void run_layers(const Model& model, IdRows rows, Index n_layers);

@@ -15,6 +15,7 @@ struct Sampling {
   float temperature = 0;  // 0 is greedy
   Index top_k = 0;        // 0 keeps all
   float top_p = 1;        // keeps the token that crosses it
+  float min_p = 0;        // keeps tokens at least this many times as likely as the likeliest
 
   bool operator==(const Sampling&) const = default;
 };
@@ -51,6 +52,11 @@ class Race {
 // With the seed alone, one lucky token would win the race after every prompt.
 inline std::uint64_t seed_after(std::span<const Token> prompt, std::uint64_t seed) {
   return std::accumulate(prompt.begin(), prompt.end(), scramble(seed), mix);
+}
+
+// A prompt's first sample is the one that it gets alone.
+constexpr std::uint64_t seed_of_sample(std::uint64_t seed, Index sample) {
+  return sample == 0 ? seed : mix(~seed, sample);
 }
 
 }  // namespace gptkern

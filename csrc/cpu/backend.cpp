@@ -177,10 +177,10 @@ class CpuBackend : public Backend {
     scorer_.score(executor_, product_, rows, targets, marked, out);
   }
 
-  void pick(const Layout& layout, const HeadInput& in, const Head& head, const Sampling& sampling,
-            Token* out) override {
+  void pick(const Layout& layout, const HeadInput& in, const Head& head,
+            const Adjustments& adjustments, const Sampling& sampling, Token* out) override {
     picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head),
-                 with_screen(head, logits_needed(sampling)), sampling, out);
+                 with_screen(head, logits_needed(sampling)), adjustments, sampling, out);
   }
 
   Index screened_picks() const override { return picker_.screened_picks(); }

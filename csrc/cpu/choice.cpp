@@ -80,13 +80,15 @@ class Leader {
   Token id_ = 0;
 };
 
-// The winner among those that top-p keeps, of `total` weight before it.
-Token draw_from(std::span<Entry> entries, double total, float top_p, Race race) {
+// The winner among those that top-p and min-p keep, of `total` weight before them.
+Token draw_from(std::span<Entry> entries, double total, const Sampling& sampling, Race race) {
+  const float top_p = sampling.top_p;
   const Entry* end =
       top_p < 1 ? crossing_entry(entries, top_p * total) + 1 : entries.data() + entries.size();
   Leader leader(race);
-  for (const Entry* entry = entries.data(); entry != end; ++entry)
-    leader.meet(entry->id, entry->weight);
+  for (const Entry* entry = entries.data(); entry != end; ++entry) {
+    if (entry->weight >= sampling.min_p) leader.meet(entry->id, entry->weight);
+  }
   return leader.id();
 }
 
@@ -96,7 +98,7 @@ Token sample_top_k(const Kernels& kernels, std::span<const float> logits, float 
   std::ranges::transform(entries, weights, &Entry::logit);
   kernels.weigh(weights, std::ssize(entries), peak, sampling.temperature, weights);
   for (Entry& entry : entries) entry.weight = *weights++;
-  return draw_from(entries, mass(entries), sampling.top_p, race);
+  return draw_from(entries, mass(entries), sampling, race);
 }
 
 Token sample_all(const Kernels& kernels, std::span<const float> logits, float peak,
@@ -104,13 +106,14 @@ Token sample_all(const Kernels& kernels, std::span<const float> logits, float pe
   const Index count = std::ssize(logits);
   const float total = kernels.weigh(logits.data(), count, peak, sampling.temperature, weights);
   // The tokens below this weigh less together than what top-p leaves out. The best one weighs 1.
-  const float floor = std::min(1.f, (1 - sampling.top_p) * total / static_cast<float>(count));
+  const float negligible = (1 - sampling.top_p) * total / static_cast<float>(count);
+  const float floor = std::clamp(negligible, sampling.min_p, 1.f);
   Entry* end = room;
   for (Token id = 0; id < count; ++id) {
     *end = {logits[id], id, weights[id]};
     end += end->weight >= floor;
   }
-  return draw_from({room, end}, total, sampling.top_p, race);
+  return draw_from({room, end}, total, sampling, race);
 }
 
 }  // namespace

@@ -5,19 +5,23 @@
 namespace gptkern::cpu {
 
 void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const CpuHead& head,
-                  const Sampling& sampling, Token* out) {
+                  const Adjustments& adjustments, const Sampling& sampling, Token* out) {
   const PackedMatrix& matrix = *head.matrix;
   const Index stride = matrix.panels() * kPanelColumns;
   const Rows logits{logits_.reserve(x.count * stride), x.count, stride};
   if (head.estimates_only) {
-    search_.estimate(executor, *head.screen, x, sampling.choices, &logits);
+    search_.estimate_all(executor, *head.screen, x, adjustments, sampling.choices, logits);
   } else {
     product_.prepare(executor, x, matrix, true);
-    if (head.screen && search_.find_largest(executor, *head.screen, x, product_, sampling.choices,
-                                            logits_needed(sampling), logits)) {
+    if (head.screen && search_.find_largest(executor, *head.screen, x, product_, adjustments,
+                                            sampling.choices, logits_needed(sampling), logits)) {
       screened_picks_ += x.count;
     } else {
       product_.multiply(executor, {logits.data, stride, matrix.columns(), matrix.bias()});
+    }
+    for (Index row = 0; row < x.count; ++row) {
+      for (const Adjustment& one : adjustments.of_row(row))
+        logits[row][one.id] = one.apply(logits[row][one.id]);
     }
   }
 

@@ -14,7 +14,7 @@ namespace gptkern::cpu {
 class Picker {
  public:
   void pick(Executor& executor, const Batch& batch, ConstRows x, const CpuHead& head,
-            const Sampling& sampling, Token* out);
+            const Adjustments& adjustments, const Sampling& sampling, Token* out);
 
   Index screened_picks() const { return screened_picks_; }
 

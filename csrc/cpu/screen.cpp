@@ -10,6 +10,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace gptkern::cpu {
 namespace {
@@ -19,6 +20,8 @@ namespace {
 constexpr Index kExactChannels = 16;
 // The lengths in the bound are rounded too, and their squares may underflow.
 constexpr float kRelativeMargin = 1.01f, kAbsoluteMargin = 1e-15f;
+// Stands in for an estimate that is set aside. It is finite, so that bounds on it are too.
+constexpr float kSetAside = -1e37f;
 // Times for one panel, in units of one row of a full tile: to come from memory, and for a lone row.
 constexpr Index kFetchCost = 12, kLoneRowCost = 4;
 
@@ -68,6 +71,7 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
   const float means =
       length(head.weights().centre, channels) + length(rounded_->weights().centre, channels);
   const float epsilon = static_cast<float>(2 * channels + 128) * 0x1p-24f;
+  means_slack_ = epsilon * means;
   const Index exact = std::ssize(exact_channels_);
   std::vector<float> exact_panels(head.panels() * exact * kPanelColumns);
   executor.run(head.panels(), channels * kPanelColumns, [&](Index panel, float* values) {
@@ -87,14 +91,16 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
 }
 
 bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstRows x,
-                                const Product& full, Index choices, Index keep, Rows logits) {
+                                const Product& full, const Adjustments& adjustments, Index choices,
+                                Index keep, Rows logits) {
   const Index panels = ceil_div(choices, kPanelColumns);
   const Index full_cost = std::max(x.count, kFetchCost) * panels;
   if (2 * kLoneRowCost * keep * x.count > full_cost || keep > panels) return false;
 
-  estimate(executor, screen, x, choices, keep > 1 ? &logits : nullptr);
+  estimate(executor, screen, x, adjustments, choices, keep > 1 ? &logits : nullptr);
   candidates_.clear();
-  for (Index row = 0; row < x.count; ++row) select(screen, row, choices, keep, logits[row]);
+  for (Index row = 0; row < x.count; ++row)
+    select(screen, row, adjustments, choices, keep, logits[row]);
   // Rows that want the same panel then find it in the cache.
   std::ranges::sort(candidates_, {}, &Candidate::panel);
   Index cost = 0;
@@ -112,14 +118,29 @@ bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstR
   return true;
 }
 
-void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows x, Index choices,
-                            const Rows* all) {
+void ScreenSearch::estimate_all(Executor& executor, const Screen& screen, ConstRows x,
+                                const Adjustments& adjustments, Index choices, Rows logits) {
+  estimate(executor, screen, x, adjustments, choices, &logits);
+  const float* estimate = set_aside_.data();
+  for (Index row = 0; row < x.count; ++row) {
+    for (const Adjustment& one : adjustments.of_row(row)) {
+      logits[row][one.id] = one.apply(*estimate++ + offsets_[row]) - offsets_[row];
+    }
+  }
+}
+
+// Estimates the logits, less a constant for each row, and sets aside those that will be adjusted.
+// Keeps the largest of each panel, and writes them `all` unless that is null.
+void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows x,
+                            const Adjustments& adjustments, Index choices, const Rows* all) {
   const Kernels& kernels = executor.kernels;
   const PackedView& head = screen.head_.weights();
   const Index exact = std::ssize(screen.exact_channels_), panels = screen.head_.panels();
   const Rows operands{operands_.reserve(x.count * head.channels), x.count, head.channels};
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
   lengths_.resize(x.count);
+  offsets_.assign(x.count, 0);
+  set_aside_.resize(adjustments.all.size());
   peaks_.resize(x.count * panels);
   for (Index row = 0; row < x.count; ++row) {
     float* operand = operands[row];  // exactly what the full head multiplies
@@ -129,6 +150,9 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }
     lengths_[row] = length(operand, head.channels);
+    if (head.centre && !adjustments.all.empty()) {
+      offsets_[row] = std::inner_product(x[row], x[row] + head.channels, head.centre, 0.f);
+    }
     for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
   }
   rounded_product_.prepare(executor, operands, *screen.rounded_);
@@ -136,7 +160,15 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
 
   rounded_product_.for_each_slab(executor, [&](const Block& block, Rows values, float* scratch) {
     exact_product_.multiply_block(block, values, true, scratch);
+    const Index begin = block.first_panel * kPanelColumns,
+                end = begin + block.panels * kPanelColumns;
     for (Index r = 0; r < block.rows; ++r) {
+      const auto changes = adjustments.of_row(block.first_row + r);
+      for (auto one = std::ranges::lower_bound(changes, begin, {}, &Adjustment::id);
+           one != changes.end() && one->id < end; ++one) {
+        set_aside_[&*one - adjustments.all.data()] =
+            std::exchange(values[r][one->id - begin], kSetAside);
+      }
       for (Index p = 0; p < block.panels; ++p) {
         const Index panel = block.first_panel + p;
         const Index count = std::min(kPanelColumns, choices - panel * kPanelColumns);
@@ -152,8 +184,8 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void ScreenSearch::select(const Screen& screen, Index row, Index choices, Index keep,
-                          const float* estimates) {
+void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& adjustments,
+                          Index choices, Index keep, const float* estimates) {
   const Index panels = ceil_div(choices, kPanelColumns);
   const float* peaks = &peaks_[row * screen.head_.panels()];
   const RowFacts& facts = rounded_product_.facts(row);
@@ -187,8 +219,18 @@ void ScreenSearch::select(const Screen& screen, Index row, Index choices, Index 
     }
     floor = best_lower();
   }
+  // A penalty depends on a logit's own size, so here the part that all have in common does count.
+  const float common_error = kRelativeMargin * screen.means_slack_ * whole_length;
+  auto changes = adjustments.of_row(row);
   for (Index panel = 0; panel < panels; ++panel) {
-    if (!finite || peaks[panel] + bounds_[panel] >= floor) candidates_.push_back({row, panel});
+    bool wanted = !finite || peaks[panel] + bounds_[panel] >= floor;
+    for (; !changes.empty() && changes.front().id / kPanelColumns == panel;
+         changes = changes.subspan(1)) {
+      const float estimate = set_aside_[changes.data() - adjustments.all.data()] + offsets_[row];
+      const float most = changes.front().apply(estimate + bounds_[panel] + common_error);
+      wanted = wanted || !(most < floor + offsets_[row] - common_error);
+    }
+    if (wanted) candidates_.push_back({row, panel});
   }
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/penalties.h"
 #include "cpu/matmul.h"
 
 namespace gptkern::cpu {
@@ -25,32 +26,37 @@ class Screen {
   std::vector<Index> exact_channels_;
   std::unique_ptr<PackedMatrix> rounded_, exact_;
   std::vector<float> slack_;  // for each panel: times a row's length, bounds float32's rounding
+  float means_slack_;         // the same for the part that all of a row's logits have in common
 };
 
 // Uses a screen on rows `x` that have had the final norm. It keeps its memory from use to use.
 class ScreenSearch {
  public:
-  // `full` is `x` prepared for the head. Among each row's first `choices` logits, writes the
-  // largest `keep` and all that tie with them; any other may be -inf. Returns false, with no
-  // logits, when the full head would be quicker.
+  // `full` is `x` prepared for the head. Among each row's first `choices` logits, writes the `keep`
+  // that will be largest once adjusted, and all that tie with them; any other may be -inf. It does
+  // not adjust them. Returns false, with no logits, when the full head would be quicker.
   bool find_largest(Executor& executor, const Screen& screen, ConstRows x, const Product& full,
-                    Index choices, Index keep, Rows logits);
+                    const Adjustments& adjustments, Index choices, Index keep, Rows logits);
 
-  // Estimates the logits, less a constant for each row. Keeps the largest of each panel, and writes
-  // them `all` unless that is null.
-  void estimate(Executor& executor, const Screen& screen, ConstRows x, Index choices,
-                const Rows* all);
+  // Estimates of the adjusted logits, less a constant for each row.
+  void estimate_all(Executor& executor, const Screen& screen, ConstRows x,
+                    const Adjustments& adjustments, Index choices, Rows logits);
 
  private:
   struct Candidate {
     Index row, panel;
   };
 
-  void select(const Screen& screen, Index row, Index choices, Index keep, const float* estimates);
+  void estimate(Executor& executor, const Screen& screen, ConstRows x,
+                const Adjustments& adjustments, Index choices, const Rows* all);
+  void select(const Screen& screen, Index row, const Adjustments& adjustments, Index choices,
+              Index keep, const float* estimates);
 
   Product rounded_product_, exact_product_;
   Scratch<float> operands_, exact_inputs_;
   std::vector<float> lengths_, peaks_, bounds_, lower_;
+  std::vector<float> offsets_;    // what each row's estimates lack
+  std::vector<float> set_aside_;  // the estimate for each of the adjustments
   std::vector<Candidate> candidates_;
 };
 

@@ -178,9 +178,9 @@ class CudaBackend final : public Backend {
                   marked, out);
   }
 
-  void pick(const Layout& layout, const HeadInput& in, const Head& head, const Sampling& sampling,
-            Token* out) override {
-    const Token* picked = launch_pick(on_device(layout), in, head, sampling);
+  void pick(const Layout& layout, const HeadInput& in, const Head& head,
+            const Adjustments& adjustments, const Sampling& sampling, Token* out) override {
+    const Token* picked = launch_pick(on_device(layout), in, head, adjustments, sampling);
     stream_.download(out, picked, in.rows.rows * Index{sizeof(Token)});
   }
 
@@ -190,7 +190,7 @@ class CudaBackend final : public Backend {
     const Token* picked = nullptr;
     const auto launches = stream_.record([&] {
       const auto [layout, in] = forward(*this, weights, batch, workspace, nullptr);
-      picked = launch_pick(on_device(layout), in, *weights.head, sampling);
+      picked = launch_pick(on_device(layout), in, *weights.head, {}, sampling);
     });
     const Graph& graph = graph_for(launches, batch.segments.size(), sampling);
     for (Index step = 0; step < steps; ++step) stream_.launch(graph);
@@ -234,14 +234,38 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void apply(const Adjustments& adjustments, const Matrix& logits) {
+    std::vector<RowAdjustment> list;
+    for (int row = 0; row < logits.rows; ++row) {
+      for (const Adjustment& one : adjustments.of_row(row)) list.push_back({row, one});
+    }
+    // With slack, since the list grows at every step, and to move an array stalls the device.
+    auto* uploaded =
+        arrays_.adjustments.reserve<RowAdjustment>(stream_, round_up(std::ssize(list), 1 << 14));
+    stream_.upload(uploaded, list.data(), std::ssize(list) * Index{sizeof(RowAdjustment)});
+    adjust(stream_, logits, uploaded, std::ssize(list));
+  }
+
   // Returns where on the device the tokens will be.
   const Token* launch_pick(const DeviceBatch& batch, const HeadInput& in, const Head& head,
-                           const Sampling& sampling) {
+                           const Adjustments& adjustments, const Sampling& sampling) {
     const DeviceLinear& layer = on_device(head);
     const Index rows = in.rows.rows;
     const Matrix held =
         reserve_matrix(stream_, arrays_.logits, rows, layer.weight.rows, DType::float32);
-    norm_matmul(matrix_of(in.rows), layer, norm_for(in, head), Activation::none, held);
+    if (layer.centre && !adjustments.all.empty()) {
+      // A penalty depends on a logit's own size, so the shift counts after all.
+      float* shifts = arrays_.shifts.reserve<float>(stream_, rows);
+      const Matrix normed = normalize(matrix_of(in.rows), norm_for(in, head), layer.centre, shifts);
+      matmul(stream_, {.in = normed,
+                       .weight = layer.weight,
+                       .bias = layer.bias,
+                       .out = held,
+                       .row_shifts = shifts});
+    } else {
+      norm_matmul(matrix_of(in.rows), layer, norm_for(in, head), Activation::none, held);
+    }
+    if (!adjustments.all.empty()) apply(adjustments, held);
     Token* picked =
         arrays_.picked.reserve<Token>(stream_, kStepsAhead * std::max(rows, kSequences));
     cuda::pick(stream_, {held, sampling, batch.sequences.data(), batch.rows.data(), picked});
@@ -266,7 +290,7 @@ class CudaBackend final : public Backend {
   std::shared_ptr<PagePool> pool_;
 
   struct {
-    Array scored_rows, repeated, normed, shifts, logits, picked;
+    Array scored_rows, repeated, normed, shifts, logits, adjustments, picked;
   } arrays_;
   Scorer scorer_;
   std::vector<Step> steps_;

@@ -9,7 +9,9 @@ from gptkern import ops, reference
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import convert, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
+from gptkern._generation.job import Completion
 from gptkern._generation.prediction import Candidate
+from gptkern._generation.session import Session
 from gptkern._inspection.trace import Trace
 from gptkern._runtime.info import info
 from gptkern._scoring.score import Score
@@ -23,8 +25,10 @@ __all__ = [
     "GPT2",
     "Candidate",
     "CheckpointError",
+    "Completion",
     "Config",
     "Score",
+    "Session",
     "Tokenizer",
     "Trace",
     "Word",
@@ -39,5 +43,5 @@ __all__ = [
 ]
 
 # Pickles and tracebacks name a class by its module, and the private ones may move.
-for _class in (Candidate, CheckpointError, Score, Trace, Word):
+for _class in (Candidate, CheckpointError, Completion, Score, Trace, Word):
     _class.__module__ = __name__

@@ -8,7 +8,7 @@ model take turns. dtype is "float32", "bfloat16" or "int8"; device is "cpu" or "
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 _Floats: TypeAlias = NDArray[np.float32]
 _Ids: TypeAlias = NDArray[np.int32]
 _Sizes: TypeAlias = NDArray[np.int64]
+# New ids, their log-probabilities if asked for, and why they end.
+_Result: TypeAlias = tuple[list[int], list[float], Literal["eos", "stop", "length"]]
 
 version: str
 cuda_built: bool
@@ -67,25 +69,21 @@ class Model:
         together, in the distribution that predicts the token; -inf without `marked`.
         """
 
-    def generate(
-        self,
-        ids: _Ids,
-        lengths: _Sizes,
-        *,
-        max_new_tokens: int,
-        use_cache: bool,
-        eos_id: int | None,
-        n_choices: int,
-        temperature: float,
-        top_k: int,
-        top_p: float,
-        seeds: NDArray[np.uint64],
-    ) -> Generation:
-        """Prepares to continue prompts (any length from 1) that lie end to end; runs nothing yet.
+    def session(self, ids: _Ids, keep: int) -> Session:
+        """Runs nothing yet. When its window is full, it goes on from the last `keep` ids."""
 
-        Only ids below n_choices are picked. Temperature 0 is greedy; top_k 0 and top_p 1 are off.
-        There is one seed for each row.
-        """
+    def feed(self, sessions: tuple[Session, ...], ids: _Ids, lengths: _Sizes, out: _Floats) -> None:
+        """Appends a row, which may be empty, to each session; out is (sessions, n_outputs)."""
+
+    def generate(
+        self, prompts: tuple[Session, ...], seeds: NDArray[np.uint64], options: Options
+    ) -> Generation:
+        """Prepares to continue forks of the prompts, each with its seed; runs nothing yet."""
+
+    def beam_search(
+        self, prompts: tuple[Session, ...], options: Options, num_beams: int, length_penalty: float
+    ) -> list[_Result]:
+        """Each prompt's best `per_prompt` results, best first."""
 
     def with_hooks(
         self,
@@ -110,6 +108,42 @@ class Model:
     def counts(self) -> dict[str, int]:
         """For tests: "rows_run" through the layers so far, and "screened_picks"."""
 
+class Options:
+    def __init__(
+        self,
+        *,
+        max_new_tokens: int,
+        n_choices: int,
+        use_cache: bool = True,
+        eos_id: int | None = None,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        logit_bias: Sequence[tuple[int, float]] = (),
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        min_new_tokens: int = 0,
+        per_prompt: int = 1,
+        logprobs: bool = False,
+        keep_cache: bool = False,
+    ) -> None:
+        """Only ids below n_choices are picked. The defaults are greedy, and change no logit.
+
+        A prompt's `per_prompt` rows follow each other. `keep_cache` is for Session.take_cache.
+        """
+
+class Session:
+    def size(self) -> int: ...
+    def ids(self) -> list[int]: ...
+    def fork(self) -> Session: ...
+    def append(self, ids: _Ids) -> None:
+        """Without running them; the next feed will."""
+
+    def truncate(self, size: int) -> None: ...
+    def take_cache(self, generation: Generation) -> None:
+        """Takes what a generation of one row has computed for the ids that both begin with."""
+
 class Generation:
     @property
     def done(self) -> bool: ...
@@ -119,8 +153,8 @@ class Generation:
     def stop(self, row: int) -> None:
         """Ends a row early."""
 
-    def finish(self) -> list[list[int]]:
-        """Runs to the end without entering Python; returns all new tokens of each row."""
+    def finish(self) -> list[_Result]:
+        """Runs to the end without entering Python; returns a result for each row."""
 
 class Packed:
     def __init__(self, b: _Floats, *, dtype: str, device: str, threads: int) -> None: ...

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +14,12 @@ from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.untrained import untrained
 from gptkern._generation import loops, prediction
-from gptkern._generation.loops import Request, Seed, Stop
+from gptkern._generation.options import Request, Seed, Stop, explain_foreign_names
 from gptkern._generation.prediction import Candidate
-from gptkern._inspection import trace
+from gptkern._generation.session import Session, feed_sessions, new_session
+from gptkern._inspection import activations, embeddings, trace
 from gptkern._inspection.trace import Trace
+from gptkern._runtime.hooks import Hook
 from gptkern._runtime.loaded import LoadedModel
 from gptkern._scoring.cloze import cloze
 from gptkern._scoring.conventions import Conventions
@@ -109,12 +112,26 @@ class GPT2(LoadedModel):
         return prediction.logits(self._network, ids)
 
     @overload
+    def generate(
+        self, prompt: str | Iterable[str], max_new_tokens: int = 50, *, n: int, **options: Any
+    ) -> list[Any]: ...
+    @overload
+    def generate(
+        self,
+        prompt: str | Iterable[str],
+        max_new_tokens: int = 50,
+        *,
+        details: Literal[True],
+        **options: Any,
+    ) -> Any: ...
+    @overload
     def generate(self, prompt: str, max_new_tokens: int = 50, **options: Any) -> str: ...
     @overload
     def generate(
         self, prompt: Iterable[str], max_new_tokens: int = 50, **options: Any
     ) -> list[str]: ...
-    def generate(  # type: ignore[misc]  # the overloads do not repeat the options
+    @explain_foreign_names  # type: ignore[misc]  # the overloads do not repeat the options
+    def generate(
         self,
         prompt: str | Iterable[str],
         max_new_tokens: int = 50,
@@ -127,19 +144,39 @@ class GPT2(LoadedModel):
         seed: Seed = None,
         stop: Stop = None,
         allow_special: bool = False,
-    ) -> str | list[str]:
+        min_p: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        min_new_tokens: int = 0,
+        keep: int | None = None,
+        num_beams: int = 1,
+        length_penalty: float = 1.0,
+        n: int | None = None,
+        details: bool = False,
+    ) -> Any:
         """Continues a prompt, or each of a list, and returns only what is new.
 
-        Temperature 0 is greedy. Otherwise `temperature`, `top_k` and `top_p` apply in that order,
-        and `seed` is one integer for every prompt or one for each. The earliest of the `stop`
-        strings ends a text and is cut off. `use_cache=False` runs the whole window at every step.
-        """
-        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        texts = loops.generate_texts(
-            self._network, self._codec, checks.texts("prompt", prompt), request, stop, allow_special
-        )
-        return texts[0] if isinstance(prompt, str) else texts
+        Temperature 0 is greedy. Otherwise `temperature`, `top_k`, `top_p` and `min_p` apply in that
+        order, and `seed` is one integer for every prompt or one for each. The earliest of the
+        `stop` strings ends a text and is cut off. `use_cache=False` runs the whole window at every
+        step.
 
+        Args:
+            logit_bias: {id: number}, added to the logits first; -inf bans a token.
+            repetition_penalty: Above 1, lowers the logit of each token in the prompt or after it.
+            no_repeat_ngram_size: No run of this many tokens comes twice, counting the prompt.
+            min_new_tokens: End-of-text is banned until there are this many.
+            keep: When the context is full, go on from its last `keep` tokens, not from all.
+            num_beams: Above 1, searches for the likeliest text, with this many at a time.
+            length_penalty: A beam's log-probability is divided by its length to this power.
+            n: A list of this many results for each prompt: samples, or the best beams.
+            details: Each result is a `Completion`, with ids and log-probabilities.
+        """
+        request = Request.among(locals())
+        return loops.generate_texts(self._network, self._codec, prompt, request, allow_special)
+
+    @explain_foreign_names
     def stream(
         self,
         prompt: str,
@@ -153,11 +190,18 @@ class GPT2(LoadedModel):
         seed: Seed = None,
         stop: Stop = None,
         allow_special: bool = False,
+        min_p: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        min_new_tokens: int = 0,
+        keep: int | None = None,
     ) -> Iterator[str]:
         """What `generate` returns, in pieces of whole characters as they are made."""
-        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
-        return loops.stream(self._network, self._codec, prompt, request, stop, allow_special)
+        request = Request.among(locals())
+        return loops.stream(self._network, self._codec, prompt, request, allow_special)
 
+    @explain_foreign_names
     def generate_ids(
         self,
         rows: Iterable[ArrayLike],
@@ -169,10 +213,39 @@ class GPT2(LoadedModel):
         top_k: int | None = None,
         top_p: float | None = None,
         seed: Seed = None,
-    ) -> list[list[int]]:
-        """`generate` for rows of ids, of any lengths."""
-        request = Request(max_new_tokens, use_cache, stop_at_eos, temperature, top_k, top_p, seed)
+        min_p: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        min_new_tokens: int = 0,
+        keep: int | None = None,
+        num_beams: int = 1,
+        length_penalty: float = 1.0,
+        n: int | None = None,
+        details: bool = False,
+    ) -> list[Any]:
+        """`generate` for rows of ids, of any lengths. A result is a list of the new ids."""
+        request = Request.among(locals())
         return loops.generate_ids(self._network, self._codec, rows, request)
+
+    def session(
+        self, prompt: str | ArrayLike = (), *, keep: int | None = None, allow_special: bool = False
+    ) -> Session:
+        """A text or ids that can be fed, rewound and forked without running its past again.
+
+        No start token is added. `keep` is as in `generate`.
+        """
+        return new_session(self._network, self._codec, prompt, keep, allow_special)
+
+    def feed(
+        self,
+        sessions: Iterable[Session],
+        rows: Iterable[str | ArrayLike],
+        *,
+        allow_special: bool | None = None,
+    ) -> NDArray[np.float32]:
+        """Feeds each session its text or ids, all in one pass. Returns (sessions, vocab) logits."""
+        return feed_sessions(self._network, sessions, rows, allow_special)
 
     def next_tokens(
         self, prompt: str, k: int = 16, *, allow_special: bool = False
@@ -270,6 +343,60 @@ class GPT2(LoadedModel):
     def logit_lens(self, hidden: ArrayLike) -> NDArray[np.float32]:
         """The final norm and the head, on any (..., emb_dim) array."""
         return trace.logit_lens(self._network, hidden)
+
+    def activations(
+        self, ids: ArrayLike, sites: str | Iterable[str]
+    ) -> dict[str, NDArray[np.float32]]:
+        """What one row of ids gives at each site, with a row for each token.
+
+        A site is "final_norm" or "blocks.N.NAME". NAME is resid_pre, resid_mid or resid_post
+        (tokens, emb_dim); q, k, v or z (tokens, heads, head_dim); or mlp_post (tokens, hidden_dim).
+        """
+        return activations.activations(self._network, ids, sites)
+
+    def with_hooks(self, hooks: Mapping[str, Hook]) -> GPT2:
+        """A model with the same weights, whose every method calls {site: function(x, positions)}.
+
+        `x` is one sequence's activations at the site. The function returns their replacement, or
+        None for no change.
+        """
+        view = copy.copy(self)
+        view._network = activations.with_hooks(self._network, hooks)
+        return view
+
+    @overload
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        layer: int | None = None,
+        pool: str = "mean",
+        allow_special: bool = False,
+    ) -> NDArray[np.float32]: ...
+    @overload
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        layer: int | None = None,
+        pool: None,
+        allow_special: bool = False,
+    ) -> list[NDArray[np.float32]]: ...
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        layer: int | None = None,
+        pool: str | None = "mean",
+        allow_special: bool = False,
+    ) -> NDArray[np.float32] | list[NDArray[np.float32]]:
+        """(texts, emb_dim): the "mean" of each text's hidden states, or its "last".
+
+        With `pool=None`, a list of (tokens, emb_dim). No start token is added. `layer` counts as
+        transformers' `hidden_states` does; None is the last, which has the final norm.
+        """
+        checked = checks.texts("texts", texts)
+        return embeddings.embed(self._network, self._codec, checked, layer, pool, allow_special)
 
 
 def _check_placement(dtype: str, device: str, threads: int | None) -> tuple[str, str, int]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gptkern import Config
+from gptkern import Config, _engine
 
 DTYPES = ["float32", "bfloat16", "int8"]
 
@@ -21,6 +21,30 @@ def random_ids(config, *shape, seed=0):
 
 def random_rows(config, lengths, seed=0):
     return [random_ids(config, n, seed=seed + row).tolist() for row, n in enumerate(lengths)]
+
+
+def start(model, prompts, max_new_tokens, **options):
+    """A generation in the engine, to be taken a step at a time."""
+    engine, config = model._network.engine, model.config
+    sessions = tuple(
+        engine.session(np.array(ids, np.int32), config.context_length) for ids in prompts
+    )
+    options = _engine.Options(
+        max_new_tokens=max_new_tokens, **{"n_choices": config.vocab_size} | options
+    )
+    return engine.generate(sessions, np.arange(len(prompts), dtype=np.uint64), options)
+
+
+def finish(generation):
+    return [ids for ids, _, _ in generation.finish()]
+
+
+def counted(model, call):
+    """What the engine did during a call: "rows_run" through the layers, and "screened_picks"."""
+    engine = model._network.engine
+    before = engine.counts()
+    call()
+    return {name: count - before[name] for name, count in engine.counts().items()}
 
 
 def log_softmax(logits):

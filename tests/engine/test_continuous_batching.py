@@ -2,30 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, assert_greedy, random_rows
+from engine_tools import DTYPES, SMALL, assert_greedy, finish, random_rows, start
 
 from gptkern import GPT2
 
 CROWD = 3000  # more rows than any backend runs side by side
-
-
-def start(model, prompts, max_new_tokens, **changes):
-    options = {
-        "use_cache": True,
-        "eos_id": None,
-        "n_choices": model.config.vocab_size,
-        "temperature": 0.0,
-        "top_k": 0,
-        "top_p": 1.0,
-        "seeds": np.arange(len(prompts), dtype=np.uint64),
-    }
-    ids, lengths = (
-        np.concatenate(prompts).astype(np.int32),
-        np.array([*map(len, prompts)], np.int64),
-    )
-    return model._network.engine.generate(
-        ids, lengths, max_new_tokens=max_new_tokens, **options | changes
-    )
 
 
 def collect(generation, rows):
@@ -72,7 +53,7 @@ def test_steps_add_up_to_the_whole(small_model, device):
     generation, rows = start(model, prompts, 6), [[], [], []]
     while not generation.done:
         collect(generation, rows)
-    assert rows == model.generate_ids(prompts, 6) == generation.finish()
+    assert rows == model.generate_ids(prompts, 6) == finish(generation)
     assert generation.advance() == []
 
 
@@ -83,7 +64,7 @@ def test_stopping_a_row_leaves_the_others_alone(small_model):
     collect(generation, rows)
     generation.stop(1)
     generation.stop(1)
-    assert generation.finish() == [[], rows[1], *model.generate_ids(prompts[2:], 6)]
+    assert finish(generation) == [[], rows[1], *model.generate_ids(prompts[2:], 6)]
 
 
 def test_generations_and_other_calls_may_interleave(small_model, device):
@@ -98,7 +79,7 @@ def test_generations_and_other_calls_may_interleave(small_model, device):
 
 def test_a_generation_keeps_its_model_alive(small_model, device):
     generation = start(small_model(device=device), [[1, 2]], 4)
-    assert generation.finish() == small_model(device=device).generate_ids([[1, 2]], 4)
+    assert finish(generation) == small_model(device=device).generate_ids([[1, 2]], 4)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +88,7 @@ def test_a_generation_keeps_its_model_alive(small_model, device):
 def test_padding_ids_are_never_picked(options, small_model, dtype, device):
     model = small_model(dtype=dtype, device=device)
     for prompts in ([[1]], random_rows(SMALL, [1] * 20)):
-        rows = start(model, prompts, 4, n_choices=19, **options).finish()
+        rows = finish(start(model, prompts, 4, n_choices=19, **options))
         assert np.max(rows) < 19
         if not options and device == "cpu":
             assert [row[0] for row in rows] == model(prompts)[:, 0, :19].argmax(axis=-1).tolist()

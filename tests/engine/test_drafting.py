@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from engine_tools import SMALL, random_rows
+from engine_tools import SMALL, random_rows, start
 
 from gptkern import GPT2
 
@@ -40,18 +40,7 @@ def with_and_without(monkeypatch):
 
 
 def tokens_each_step(model, prompt, count, temperature=0):
-    generation = model._network.engine.generate(
-        np.array(prompt, np.int32),
-        np.array([len(prompt)]),
-        max_new_tokens=count,
-        use_cache=True,
-        eos_id=None,
-        n_choices=model.config.vocab_size,
-        temperature=temperature,
-        top_k=0,
-        top_p=1,
-        seeds=np.zeros(1, np.uint64),
-    )
+    generation = start(model, [prompt], count, temperature=temperature)
     return [len(news) for news in iter(generation.advance, [])]
 
 

@@ -20,18 +20,28 @@ def sizes(*values):
     return np.array(values, np.int64)
 
 
-def generate(engine, prompt=(1,), lengths=(1,), **changes):
-    options = {
-        "max_new_tokens": 2,
-        "use_cache": True,
-        "eos_id": None,
-        "n_choices": 211,
-        "temperature": 0.0,
-        "top_k": 0,
-        "top_p": 1.0,
-        "seeds": np.zeros(1, np.uint64),
-    }
-    return engine.generate(ids(*prompt), sizes(*lengths), **options | changes)
+def options(**changes):
+    return _engine.Options(**{"max_new_tokens": 2, "n_choices": 211} | changes)
+
+
+def generate(engine, prompt=(1,), keep=140, n_seeds=1, **changes):
+    prompts = (engine.session(ids(*prompt), keep),)
+    return engine.generate(prompts, np.zeros(n_seeds, np.uint64), options(**changes))
+
+
+def beam_search(engine, num_beams=2, length_penalty=1.0, **changes):
+    engine.beam_search(
+        (engine.session(ids(1), 140),), options(**changes), num_beams, length_penalty
+    )
+
+
+def feed(engine, row=(1,), lengths=(1,), times=1, out=(1, 211), other=False):
+    owner = engine.with_hooks(print, np.zeros((2, 9), bool)) if other else engine
+    engine.feed((owner.session(ids(), 140),) * times, ids(*row), sizes(*lengths), floats(*out))
+
+
+def truncate(engine, size=1):
+    engine.session(ids(1, 2), 140).truncate(size)
 
 
 def logits(engine, row=(1, 2), lengths=(2,), out=None):
@@ -91,10 +101,27 @@ SLIPS = [
     (score, {"window": (0, 2)}),
     (score, {"marked": np.ones(210, bool)}),
     (generate, {"prompt": (211,)}),
-    (generate, {"prompt": (), "lengths": (0,)}),
+    (generate, {"prompt": ()}),
     (generate, {"n_choices": 0}),
     (generate, {"n_choices": 212}),
-    (generate, {"seeds": np.zeros(0, np.uint64)}),
+    (generate, {"n_seeds": 0}),
+    (generate, {"keep": 0}),
+    (generate, {"keep": 141}),
+    (generate, {"per_prompt": 0}),
+    (generate, {"min_p": 2.0}),
+    (generate, {"repetition_penalty": 0.0}),
+    (generate, {"logit_bias": [(1, np.nan)]}),
+    (beam_search, {"num_beams": 0}),
+    (beam_search, {"per_prompt": 3}),
+    (beam_search, {"max_new_tokens": 0}),
+    (beam_search, {"length_penalty": np.nan}),
+    (feed, {"row": (211,)}),
+    (feed, {"row": (), "lengths": (0,)}),
+    (feed, {"row": (1, 1), "lengths": (1, 1), "times": 2, "out": (2, 211)}),
+    (feed, {"out": (1, 210)}),
+    (feed, {"other": True}),
+    (truncate, {"size": 3}),
+    (truncate, {"size": -1}),
     (stop, {"row": 1}),
     (stop, {"row": -1}),
     (run, {"n_layers": 3}),

@@ -16,7 +16,12 @@ import gptkern
 from gptkern._cli import commands
 
 ROOT = Path(__file__).parents[2]
-MADE_BY_FUNCTIONS = ("GPT2", "Packed", "Tokenizer")  # their constructors take private things
+MADE_BY_FUNCTIONS = (
+    "GPT2",
+    "Packed",
+    "Session",
+    "Tokenizer",
+)  # their constructors take private things
 SPECIAL_METHODS = ("__call__", "__getitem__", "__iter__", "__len__", "_repr_html_")
 
 

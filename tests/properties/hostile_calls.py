@@ -195,20 +195,27 @@ def engine_model(folder):
     shape |= {"n_heads": 3, "hidden_dim": 4 * width, "eps": 1e-5, "activation": "gelu"}
     shape |= {"attention_scales": [1.0] * layers, "device": "cpu", "threads": 2}
     options = {"max_new_tokens": 2, "use_cache": True, "eos_id": None, "n_choices": vocab}
-    options |= {"temperature": 1.0, "top_k": 5, "top_p": 0.9, "seeds": np.zeros(2, np.uint64)}
+    options |= {"temperature": 1.0, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "per_prompt": 2}
+    options |= {"logit_bias": [(1, 2.0)], "repetition_penalty": 1.2, "no_repeat_ngram_size": 2}
+    options |= {"min_new_tokens": 1, "logprobs": True}
+    prompt = {"ids": ids, "keep": 3, "seeds": np.zeros(1, np.uint64)}
 
     def raw(function, **good):
         spoil(function, good, Exception)
 
     def run_new_model(**arguments):
-        generate(_engine.Model(**arguments), ids=ids, lengths=lengths, **options)
+        generate(_engine.Model(**arguments), **prompt, **options)
 
     def run_other_weights(head, norm, block):
         changes = {"lm_head.weight": head, "ln_f.weight": norm, "h.0.attn.c_attn.weight": block}
         run_new_model(fetch=(weights | changes).get, dtype=dtype, **shape)
 
-    def generate(engine, **arguments):
-        engine.generate(**arguments).finish()
+    def generate(engine, ids, keep, seeds, **options):
+        generation = engine.generate(
+            (engine.session(ids, keep),), seeds, _engine.Options(**options)
+        )
+        generation.finish()
+        return generation
 
     raw(run_new_model, fetch=weights.get, dtype="int8", **shape)
     for dtype in ("float32", "bfloat16", "int8"):
@@ -217,18 +224,24 @@ def engine_model(folder):
         engine = _engine.Model(weights.get, dtype=dtype, **shape)
         raw(engine.logits, ids=ids, lengths=lengths, out=floats(4, vocab), last_only=False)
         raw(engine.score, ids=ids, windows=np.array([[0, 3, 2]] * 2), marked=np.ones(vocab, bool))
-        raw(generate, engine=engine, ids=ids, lengths=lengths, **options)
+        raw(generate, engine=engine, **prompt, **options)
+        sessions, checked = (
+            (engine.session(ids, 3), engine.session(ids, 3)),
+            _engine.Options(**options),
+        )
+        raw(engine.feed, sessions=sessions, ids=ids, lengths=lengths, out=floats(2, vocab))
+        raw(engine.beam_search, prompts=sessions, options=checked, num_beams=2, length_penalty=1.0)
         raw(engine.run, ids=ids, lengths=lengths, n_layers=layers)
         raw(engine.tensor, name="wpe.weight")
         raw(engine.with_hooks, function=print, watched=np.ones((layers, 9), bool))
         raw(engine.project, hidden=floats(1, 2, width), out=floats(1, 2, vocab))
-    raw(engine.generate(ids, lengths, **options).stop, row=0)
+    raw(generate(engine, **prompt, **options).stop, row=0)
 
 
 def engine_objects(folder):
     """Methods on the wrong object or on one that was never made, and copies of objects."""
     model, packed = GPT2.from_pretrained(folder), ops.pack(floats(3, 4))
-    for kind in (_engine.Model, _engine.Generation, _engine.Packed):
+    for kind in (_engine.Model, _engine.Generation, _engine.Session, _engine.Packed):
         selves = {"None": lambda: None, "object": object, "unmade": partial(kind.__new__, kind)}
         selves["proxy"] = partial(
             weakref.proxy, {_engine.Model: model._network.engine}.get(kind, packed._matrix)

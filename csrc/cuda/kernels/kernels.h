@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/penalties.h"
 #include "core/sampling.h"
 #include "cuda/batch.h"
 #include "cuda/matrix.h"
@@ -104,14 +105,21 @@ class Scorer {
   Array targets_, marked_, target_rows_, target_logits_, partials_, scores_;
 };
 
+struct RowAdjustment {
+  int row;
+  Adjustment adjustment;
+};
+// No two may be for the same logit.
+void adjust(Stream& stream, const Matrix& logits, const RowAdjustment* adjustments, Index count);
+
 // Chooses each sequence's token, and moves the sequence on by one step, ready to be run again.
-struct Pick {
+struct Picking {
   Matrix logits;
   Sampling sampling;
   DeviceSequence* sequences;
   DeviceRow* rows;
   Token* picked;  // (steps, sequences)
 };
-void pick(Stream& stream, const Pick& problem);
+void pick(Stream& stream, const Picking& problem);
 
 }  // namespace gptkern::cuda

@@ -104,12 +104,12 @@ class Sampler {
            [&](float x) { return __float2uint_rn(odds(x) * unit); });
   }
 
-  GPTKERN_DEVICE Token draw(Race race) const {
+  GPTKERN_DEVICE Token draw(Race race, float min_p) const {
     Largest speed;
 #pragma unroll 2
     for (int id = thread_index(); id < count_; id += blockDim.x) {
       const float x = logits_[id];
-      if (key(x, id) <= cut_)
+      if (key(x, id) <= cut_ && odds(x) >= min_p)
         speed.meet(odds(x) / -log1pf(-static_cast<float>(race.uniform(id))), id);
     }
     return speed.of_block(shared_);
@@ -162,7 +162,7 @@ class Sampler {
   Shared& shared_;
 };
 
-__global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
+__global__ void __launch_bounds__(kMostThreads) pick_kernel(Picking p) {
   take_turn();
   Shared& shared = *shared_memory<Shared>();
   const Sampling& options = p.sampling;
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
     Sampler sampler(logits, count, logits[token], options.temperature, shared);
     if (options.top_k > 0 && options.top_k < count) sampler.keep_count(options.top_k);
     if (options.top_p < 1) sampler.keep_mass(options.top_p);
-    token = sampler.draw(Race(sequence.seed, sequence.generated));
+    token = sampler.draw(Race(sequence.seed, sequence.generated), options.min_p);
   }
 
   if (thread_index() != 0) return;
@@ -187,9 +187,31 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Pick p) {
   p.rows[sequence.first_row] = {token, sequence.start, static_cast<int>(blockIdx.x)};
 }
 
+constexpr int kAdjustThreads = 128;
+
+struct Adjust {
+  Matrix logits;
+  const RowAdjustment* adjustments;
+  Index count;
+};
+
+__global__ void __launch_bounds__(kAdjustThreads) adjust_kernel(Adjust p) {
+  take_turn();
+  const Index index = Index{blockIdx.x} * kAdjustThreads + thread_index();
+  if (index >= p.count) return;
+  const RowAdjustment own = p.adjustments[index];
+  float& logit = p.logits.row<float>(own.row)[own.adjustment.id];
+  logit = own.adjustment.apply(logit);
+}
+
 }  // namespace
 
-void pick(Stream& stream, const Pick& problem) {
+void adjust(Stream& stream, const Matrix& logits, const RowAdjustment* adjustments, Index count) {
+  launch(stream, adjust_kernel, {ceil_div(count, kAdjustThreads), kAdjustThreads},
+         Adjust{logits, adjustments, count});
+}
+
+void pick(Stream& stream, const Picking& problem) {
   const int warps = std::clamp<Index>(ceil_div(problem.sampling.choices, 32 * 8), 1, 32);
   launch(stream, pick_kernel, {problem.logits.rows, 32 * warps, sizeof(Shared)}, problem);
 }

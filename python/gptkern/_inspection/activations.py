@@ -1,13 +1,13 @@
-"""Reads activations out of a forward pass."""
+"""Reads activations out of a forward pass, and puts hooks into one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
-from gptkern._runtime.hooks import FINAL_NORM, Hook, Site
+from gptkern._runtime.hooks import FINAL_NORM, Hook, Site, site_named
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
 
@@ -38,3 +38,24 @@ def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site,
     depths = [n_layers if site == FINAL_NORM else site.layer + 1 for site in hooks]
     watched = network.with_hooks(hooks.items())
     watched.engine.run(*end_to_end(rows), max(depths, default=1))
+
+
+def activations(
+    network: Network, ids: ArrayLike, sites: str | Iterable[str]
+) -> dict[str, NDArray[np.float32]]:
+    row = one_row(network, ids)
+    wanted = [site_named(name, network.config) for name in checks.texts("sites", sites)]
+    seen = record(network, row, wanted)
+    return {str(site): seen[site] for site in wanted}
+
+
+def with_hooks(network: Network, hooks: Mapping[str, Hook]) -> Network:
+    if not isinstance(hooks, Mapping):
+        raise TypeError(f"hooks must be {{site: function}}, not {checks.describe(hooks)}")
+    placed = {site_named(name, network.config): hook for name, hook in hooks.items()}
+    for site, hook in placed.items():
+        if not callable(hook):
+            raise TypeError(
+                f"the hook at {site} must be a function(x, positions), not {checks.describe(hook)}"
+            )
+    return network.with_hooks(placed.items())

@@ -85,6 +85,13 @@ class TextCodec:
         data = self.splitter.spell(np.asarray(new_ids).tolist(), last_id(prompt_ids))
         return data.decode(errors="replace")
 
+    def continuation_at_hand(self, prompt_ids: ArrayLike, new_ids: list[int]) -> str | None:
+        """The same, or None where there is none to be had without the network."""
+        tokenizer = self._tokenizer_at_hand()
+        if tokenizer is None or max([last_id(prompt_ids) or 0, *new_ids]) >= tokenizer.vocab_size:
+            return None
+        return self.continuation(prompt_ids, new_ids)
+
     def checked(self, ids: list[int]) -> NDArray[np.int32]:
         """The tokenizer's ids as the engine takes them."""
         if ids and max(ids) >= self._config.vocab_size:
@@ -100,9 +107,7 @@ class TextCodec:
 
     def labels(self, ids: NDArray[np.integer]) -> list[str]:
         """Each id's text, or "<id>" where there is none to be had without the network."""
-        tokenizer = None
-        with suppress(CheckpointError, ImportError):  # work on ids goes on without a tokenizer
-            tokenizer = self.tokenizer if self._source.at_hand else None
+        tokenizer = self._tokenizer_at_hand()
         label = {
             id_: tokenizer.token_text(id_)
             if tokenizer and id_ < tokenizer.vocab_size
@@ -110,3 +115,8 @@ class TextCodec:
             for id_ in set(ids.tolist())
         }
         return [label[id_] for id_ in ids.tolist()]
+
+    def _tokenizer_at_hand(self) -> Tokenizer | None:
+        with suppress(CheckpointError, ImportError):  # work on ids goes on without a tokenizer
+            return self.tokenizer if self._source.at_hand else None
+        return None

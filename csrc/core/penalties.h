@@ -1,0 +1,77 @@
+// The options that change logits before a token is picked: biases, penalties and bans.
+//
+// They touch few ids, so a row's changes are a short list, and the other logits need not be known.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/types.h"
+
+namespace gptkern {
+
+constexpr float kBanned = -std::numeric_limits<float>::infinity();
+
+// What happens to one logit. A larger logit never gives a smaller result.
+struct Adjustment {
+  Token id;
+  float bias = 0;  // or kBanned
+  float penalty = 1;
+
+  constexpr float apply(float logit) const {
+    if (bias == kBanned) return kBanned;
+    const float biased = logit + bias;
+    return biased < 0 ? biased * penalty : biased / penalty;
+  }
+};
+
+// Those of many rows, end to end, each row's by rising id.
+struct Adjustments {
+  std::vector<Adjustment> all;
+  std::vector<Index> ends;  // of each row
+
+  std::span<const Adjustment> of_row(Index row) const {
+    if (all.empty()) return {};
+    return {all.begin() + (row == 0 ? 0 : ends[row - 1]), all.begin() + ends[row]};
+  }
+
+  bool bans(Index row, Token id) const {
+    const auto found = std::ranges::equal_range(of_row(row), id, {}, &Adjustment::id);
+    return !found.empty() && found.front().bias == kBanned;
+  }
+
+  void clear() {
+    all.clear();
+    ends.clear();
+  }
+};
+
+// Each is named and defined as in transformers.
+struct Penalties {
+  std::vector<Adjustment> logit_bias;
+  float repetition_penalty = 1;
+  Index no_repeat_ngram_size = 0;
+  Index min_new_tokens = 0;
+};
+
+class Penaliser {
+ public:
+  // Ids from `choices` on are never picked, and are left alone.
+  Penaliser(Penalties penalties, std::optional<Token> eos, Index choices);
+
+  // Whether any logit may change, now or later, once `generated` tokens are new.
+  bool applies(Index generated) const;
+  // Adds the row for the token that follows `ids`, the last `generated` of which are new.
+  void add_row(std::span<const Token> ids, Index generated, Adjustments& out);
+
+ private:
+  Penalties penalties_;
+  std::optional<Token> eos_;
+  Index choices_;
+  std::vector<Index> place_of_id_;  // in `out.all`, while a row is built; otherwise -1
+};
+
+}  // namespace gptkern

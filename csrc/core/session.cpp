@@ -1,0 +1,99 @@
+#include "core/session.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "core/errors.h"
+
+namespace gptkern {
+
+Session::Session(const Model& model, std::span<const Token> ids, Index keep)
+    : model_(model), sequence_(model.shape().context_length, keep) {
+  model.check_ids(ids);
+  sequence_.append(ids);
+}
+
+Index Session::size() const {
+  const std::lock_guard lock(model_.turn());
+  return sequence_.size();
+}
+
+std::vector<Token> Session::ids() const {
+  const std::lock_guard lock(model_.turn());
+  return {sequence_.ids().begin(), sequence_.ids().end()};
+}
+
+Session Session::fork() const {
+  const std::lock_guard lock(model_.turn());
+  return *this;
+}
+
+Sequence Session::sequence() const {
+  const std::lock_guard lock(model_.turn());
+  return sequence_;
+}
+
+void Session::append(std::span<const Token> ids) {
+  model_.check_ids(ids);
+  const std::lock_guard lock(model_.turn());
+  sequence_.append(ids);
+  if (!ids.empty()) logits_.reset();
+}
+
+void Session::truncate(Index size) {
+  const std::lock_guard lock(model_.turn());
+  if (size == sequence_.size()) return;
+  sequence_.truncate(size);
+  logits_.reset();
+}
+
+void Session::take_cache(const Sequence& other) {
+  const std::lock_guard lock(model_.turn());
+  const auto ids = sequence_.ids();
+  const Index common = std::ranges::mismatch(ids, other.ids()).in1 - ids.begin();
+  Sequence fork = other;
+  fork.truncate(common);
+  fork.append(ids.subspan(common));
+  if (fork.cached() > sequence_.cached()) sequence_ = std::move(fork);
+}
+
+void Session::feed(const Model& model, std::span<Session* const> sessions, IdRows rows,
+                   float* out) {
+  require(rows.size() == sessions.size(), "there is not one row for each session");
+  require(std::set(sessions.begin(), sessions.end()).size() == sessions.size(),
+          "a session comes twice");
+  const std::lock_guard lock(model.turn());
+  std::vector<Index> sizes;
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
+    require(sessions[i]->model_ == model, "a session is another model's");
+    model.check_ids(rows[i]);
+    sizes.push_back(sessions[i]->sequence_.size());
+    require(sizes[i] > 0 || !rows[i].empty(), "an empty session has no logits");
+  }
+
+  const Index width = model.n_outputs();
+  std::vector<Session*> stale;
+  std::vector<Shared<std::vector<float>>> fresh;
+  try {
+    std::vector<Sequence*> sequences;
+    for (std::size_t i = 0; i < sessions.size(); ++i) {
+      if (rows[i].empty() && sessions[i]->logits_) continue;
+      sessions[i]->sequence_.append(rows[i]);
+      stale.push_back(sessions[i]);
+      sequences.push_back(&sessions[i]->sequence_);
+    }
+    run_sequences(model, sequences, true, out);
+    for (const float* row = out; fresh.size() < stale.size(); row += width) {
+      fresh.push_back(std::make_shared<std::vector<float>>(row, row + width));
+    }
+  } catch (...) {
+    for (std::size_t i = 0; i < sessions.size(); ++i) sessions[i]->sequence_.truncate(sizes[i]);
+    throw;
+  }
+  for (std::size_t i = 0; i < stale.size(); ++i) stale[i]->logits_ = std::move(fresh[i]);
+  if (stale.size() == sessions.size()) return;
+  for (const Session* session : sessions) out = std::ranges::copy(*session->logits_, out).out;
+}
+
+}  // namespace gptkern

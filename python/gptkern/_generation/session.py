@@ -1,0 +1,233 @@
+"""A sequence that keeps its keys and values from one call to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gptkern import _engine
+from gptkern._base import checks
+from gptkern._generation.job import Job
+from gptkern._generation.options import (
+    OPTION_NAMES,
+    Plan,
+    Request,
+    check_keep,
+    explain_foreign_names,
+    plan,
+)
+from gptkern._runtime.network import Network
+from gptkern._runtime.rows import end_to_end
+from gptkern._text.codec import TextCodec
+
+_NO_IDS = np.empty(0, np.int32)
+
+
+class Session:
+    """Token ids, and all that the model has computed for them. Make one with `model.session`.
+
+    Its logits are those of a whole pass over its ids, however they came about. A call that fails
+    or is interrupted leaves it as it was.
+    """
+
+    def __init__(
+        self,
+        network: Network | None = None,
+        codec: TextCodec | None = None,
+        state: _engine.Session | None = None,
+        allow_special: bool = False,
+        /,
+    ) -> None:
+        if not isinstance(network, Network) or codec is None or state is None:
+            raise TypeError("use model.session")
+        self._network, self._codec, self._state = network, codec, state
+        self._allow_special = allow_special
+        self._changes = 0  # by which a stream knows that it is out of date
+
+    def __repr__(self) -> str:
+        return f"<gptkern.Session of {self._state.size():,} tokens>"
+
+    def __copy__(self) -> Session:
+        return self.fork()
+
+    def __deepcopy__(self, _: object) -> Session:
+        return self.fork()
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        """All the ids that it holds, also those that have left the model's window."""
+        return tuple(self._state.ids())
+
+    @property
+    def logits(self) -> NDArray[np.float32]:
+        """(vocab,): the model's prediction after the last id."""
+        logits: NDArray[np.float32] = _feed(self._network, [self], [_NO_IDS])[0]
+        return logits
+
+    def feed(
+        self, text_or_ids: str | ArrayLike, *, allow_special: bool | None = None
+    ) -> NDArray[np.float32]:
+        """Appends a text, an id or a row of ids, and returns the new logits.
+
+        A text is split into tokens by itself, so cut texts before a space, not after it.
+        `allow_special` is the session's own unless given.
+        """
+        row = self._row("text_or_ids", text_or_ids, allow_special)
+        logits: NDArray[np.float32] = _feed(self._network, [self], [row])[0]
+        return logits
+
+    def rewind(self, n: int) -> None:
+        """Drops the last `n` ids."""
+        n, size = checks.integer("n", n), self._state.size()
+        if n > size:
+            raise ValueError(f"cannot rewind {n:,} ids: the session holds only {size:,}")
+        self._changes += n > 0
+        self._state.truncate(size - n)
+
+    def fork(self) -> Session:
+        """An independent session with the same past, whose memory the two share."""
+        return Session(self._network, self._codec, self._state.fork(), self._allow_special)
+
+    @explain_foreign_names
+    def generate(self, max_new_tokens: int = 50, **options: Any) -> Any:
+        """Continues it with the options of `GPT2.generate`, and keeps the new text's tokens."""
+        checked, before, job = self._start(max_new_tokens, options)
+        if checked.num_beams > 1:
+            _feed(self._network, [self], [_NO_IDS])  # beams leave no cache, so it fills its own
+        (completion,) = job.completions()
+        self._keep(job, before, completion.ids, completion.text or "")
+        result = completion if checked.details else completion.text
+        return result if checked.n is None else [result]
+
+    @explain_foreign_names
+    def stream(self, max_new_tokens: int = 50, **options: Any) -> Iterator[str]:
+        """`generate` in pieces. If it is left early, the session keeps the pieces given so far."""
+        _, before, job = self._start(max_new_tokens, options)
+        return self._pieces(job, before, self._changes)
+
+    def _row(self, name: str, given: object, allow_special: bool | None) -> NDArray[np.int32]:
+        special = self._allow_special
+        if allow_special is not None:
+            special = checks.flag("allow_special", allow_special)
+        if isinstance(given, str):
+            encode = self._codec.encode_after if self._state.size() else self._codec.encode_prompt
+            return encode(given, special)
+        row = checks.token_ids(name, given, self._network.config.vocab_size)
+        if row.ndim > 1:
+            raise ValueError(f"{name} must be a text or one row of ids, not of shape {row.shape}")
+        return row.ravel()
+
+    def _start(self, max_new_tokens: int, options: dict[str, Any]) -> tuple[Plan, list[int], Job]:
+        for name in options:
+            if name in ("keep", "allow_special"):
+                raise TypeError(f"{name} is an option of the session: model.session({name}=...)")
+            if name not in OPTION_NAMES:
+                raise TypeError(f"generation has no option {name}")
+        network, codec = self._network, self._codec
+        request = Request(max_new_tokens, **options)
+        checked = plan(network, codec, request, 1, codec.n_choices, keep_cache=True)
+        if (checked.n or 1) > 1:
+            raise ValueError("a session can keep only one result; for several, fork it first")
+        if not (before := self._state.ids()):
+            raise ValueError("an empty session has nothing to continue; feed it first")
+        return checked, before, Job(network, codec, checked, [self._state], [before[-1:]])
+
+    def _pieces(self, job: Job, before: list[int], changes: int) -> Iterator[str]:
+        ids: list[int] = []
+        pieces: list[str] = []
+        n_appended = 0
+        try:
+            for _, token, piece in job.pieces():
+                if self._changes != changes:
+                    raise RuntimeError("the session has changed since this stream was started")
+                ids += token
+                if piece:
+                    pieces.append(piece)
+                    changes = self._changes = changes + 1
+                    self._state.append(np.array(ids[n_appended:], np.int32))
+                    n_appended = len(ids)
+                    yield piece
+        finally:
+            if self._changes == changes:
+                self._keep(job, before, ids, "".join(pieces))
+
+    def _keep(self, job: Job, before: list[int], ids: list[int], text: str) -> None:
+        """Makes `text` the session's continuation of `before`, by as many of `ids` as fit it."""
+        count = len(ids)
+        while not text.startswith(spelled := self._codec.continuation(before[-1:], ids[:count])):
+            count -= 1
+        # A stop string may begin inside a token, whose first part needs tokens of its own.
+        rest = self._codec.encode_after(text[len(spelled) :])
+        self._changes += 1
+        self._state.truncate(len(before))
+        try:
+            self._state.append(np.array([*ids[:count], *rest], np.int32))
+            job.leave_cache_to(self._state)
+        except BaseException:
+            self._state.truncate(len(before))
+            raise
+
+
+def new_session(
+    network: Network, codec: TextCodec, prompt: object, keep: int | None, allow_special: bool
+) -> Session:
+    network.require_language_head("run a session")
+    state = network.engine.session(_NO_IDS, check_keep(keep, network.config.context_length))
+    session = Session(network, codec, state, checks.flag("allow_special", allow_special))
+    if len(row := session._row("prompt", prompt, None)):
+        _feed(network, [session], [row])
+    return session
+
+
+def feed_sessions(
+    network: Network,
+    sessions: Iterable[Session],
+    rows: Iterable[str | ArrayLike],
+    allow_special: bool | None,
+) -> NDArray[np.float32]:
+    for name, value in (("sessions", sessions), ("rows", rows)):
+        if isinstance(value, str | bytes) or not np.iterable(value):
+            raise TypeError(f"{name} must be a list, not {checks.describe(value)}")
+    sessions, rows = list(sessions), list(rows)
+    first_place: dict[int, int] = {}
+    for index, session in enumerate(sessions):
+        checks.instance(f"sessions[{index}]", session, Session)
+        if session._network is not network:
+            raise ValueError(
+                f"sessions[{index}] belongs to another model, or to a view with other hooks"
+            )
+        if (first := first_place.setdefault(id(session), index)) != index:
+            raise ValueError(
+                f"sessions[{first}] and sessions[{index}] are the same session, which cannot be "
+                "fed twice at once; fork it"
+            )
+    if len(rows) != len(sessions):
+        raise ValueError(f"there are {len(sessions)} sessions but {len(rows)} rows")
+    checked = [
+        session._row(f"rows[{index}]", row, allow_special)
+        for index, (session, row) in enumerate(zip(sessions, rows, strict=True))
+    ]
+    return _feed(network, sessions, checked)
+
+
+def _feed(
+    network: Network, sessions: Sequence[Session], rows: Sequence[NDArray[np.int32]]
+) -> NDArray[np.float32]:
+    states = tuple(session._state for session in sessions)
+    sizes = [state.size() for state in states]
+    if not all(size or len(row) for size, row in zip(sizes, rows, strict=True)):
+        raise ValueError("an empty session has no logits; feed it at least one token")
+    out = np.empty((len(states), network.config.vocab_size), np.float32)
+    try:
+        network.engine.feed(states, *end_to_end(rows), out)
+        for session, row in zip(sessions, rows, strict=True):
+            session._changes += len(row) > 0
+    except BaseException:
+        # The engine undoes its own failures, but Ctrl-C may be noticed only once it has returned.
+        for state, size in zip(states, sizes, strict=True):
+            state.truncate(size)
+        raise
+    return out
