@@ -208,6 +208,24 @@ def test_commands_take_an_adapter(plain, base, run_cli, tmp_path):
     assert run_cli(*job, tmp_path / "merged").code == 0
 
 
+def test_a_clusters_workers_merge_the_adapter(need, plain, base, run_cli, tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text('{"text": "The cat sat"}\n')
+    monkeypatch.chdir(plain[0].parent)
+    job = ["corpus", tmp_path / "a.jsonl", "--model", base, "--adapter", plain[0].name, "-o"]
+    with need("distributed").LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        processes=False,
+        host="127.0.0.1",
+        protocol="tcp",
+        dashboard_address="127.0.0.1:0",
+    ) as cluster:
+        assert run_cli(*job, tmp_path / "job", "--scheduler", cluster.scheduler_address).code == 0
+    row = json.loads((tmp_path / "job/part-00000-000000.jsonl").read_text())
+    expected = GPT2.from_pretrained(plain[0]).score("The cat sat").perplexity
+    assert row["perplexity"] == pytest.approx(expected, rel=1e-5)
+
+
 def test_every_option_of_peft_is_followed_or_refused_by_name(need, edited):
     accepted = adapter_settings._FOLLOWED | adapter_settings._WITHOUT_EFFECT
     options = {field.name for field in dataclasses.fields(need("peft").LoraConfig)}

@@ -111,3 +111,12 @@ def test_a_missing_tensor_is_named_as_the_book_names_it(make, name):
     del state[name]
     with pytest.raises(CheckpointError, match=f"'{name}' is missing"):
         GPT2.from_state_dict(state, n_heads=4)
+
+
+def test_a_tied_model_of_which_safetensors_stored_one_name(torch, need, make, tmp_path):
+    theirs = make()
+    theirs.out_head.weight = theirs.tok_emb.weight
+    need("safetensors.torch").save_model(theirs, tmp_path / "model.safetensors")
+    model = GPT2.from_pretrained(tmp_path / "model.safetensors", n_heads=4)
+    assert model.config.tie_weights
+    assert_close(model(IDS), theirs(torch.tensor(IDS)))

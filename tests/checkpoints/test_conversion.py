@@ -78,3 +78,17 @@ def test_a_bias_that_transformers_cannot_hold_is_never_dropped(
     with pytest.raises(CheckpointError, match="has no bias"):
         gptkern.convert(write_checkpoint(config, weights), tmp_path / "converted")
     assert not (tmp_path / "converted").exists()
+
+
+def test_a_full_disk_names_the_file_and_keeps_the_earlier_model(tiny_folder, tmp_path):
+    resource = pytest.importorskip("resource")
+    before = contents(gptkern.convert(tiny_folder, tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            gptkern.convert(tiny_folder, tmp_path, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert str(raised.value).startswith(f"cannot write {tmp_path / 'model.safetensors'}: ")
+    assert contents(tmp_path) == before

@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import struct
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -72,7 +73,37 @@ def test_nanogpt(need, make_weights, tmp_path, bias):
 def test_a_nanogpt_state_dict_with_either_name_for_its_tied_head(make_weights, dropped):
     weights = make_weights(NANOGPT)
     state = {name: tensor for name, tensor in nanogpt_state(weights).items() if name != dropped}
-    assert_is_model(GPT2.from_state_dict(state, n_heads=4), NANOGPT, weights)
+    assert_is_model(GPT2.from_state_dict(state, n_heads=4, activation="gelu"), NANOGPT, weights)
+
+
+@pytest.mark.filterwarnings("error")
+def test_build_nanogpt(need, make_weights, tmp_path, monkeypatch):
+    torch, weights = need("torch"), make_weights(LLMC)
+    kind = dataclasses.make_dataclass(
+        "GPTConfig", ["block_size", "vocab_size", "n_layer", "n_head", "n_embd"]
+    )
+    kind.__module__ = "__main__"
+    state = {name: torch.tensor(tensor) for name, tensor in nanogpt_state(weights).items()}
+    saved = {"model": state, "config": kind(16, 300, 3, 4, 24), "step": 5000, "val_loss": 3.2}
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["__main__"], "GPTConfig", kind, raising=False)
+        torch.save(saved, tmp_path / "model_05000.pt")
+    assert_is_model(GPT2.from_pretrained(tmp_path / "model_05000.pt"), LLMC, weights)
+    assert_is_model(GPT2.from_state_dict(saved), LLMC, weights)
+    assert_is_model(GPT2.from_state_dict(state, n_heads=4, activation="gelu_tanh"), LLMC, weights)
+    assert_is_model(GPT2.from_pretrained(tmp_path, activation="gelu"), NANOGPT, weights)
+
+
+def test_a_gelu_that_is_only_a_guess_gets_a_note(make_weights, recwarn):
+    unbiased = dataclasses.replace(NANOGPT, bias=False, qkv_bias=False)
+    GPT2.from_state_dict(nanogpt_state(make_weights(unbiased)), n_heads=4)
+    state = nanogpt_state(make_weights(NANOGPT))
+    GPT2.from_state_dict(state, config=LLMC)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="activation='gelu_tanh' for build-nanogpt"):
+        assert GPT2.from_state_dict(state, n_heads=4).config == NANOGPT
+    with pytest.raises(ValueError, match="activation must be 'gelu_tanh', 'gelu'"):
+        GPT2.from_state_dict(state, n_heads=4, activation="relu")
 
 
 def test_options_of_nanogpts_forks_are_refused_by_name(make_weights):

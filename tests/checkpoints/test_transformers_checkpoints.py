@@ -41,6 +41,9 @@ def assert_same_logits(torch, ours, theirs):
         {},
         {"activation_function": "gelu"},
         {"activation_function": "gelu_fast"},
+        {"activation_function": "gelu_python"},
+        {"activation_function": "gelu_python_tanh"},
+        {"activation_function": "gelu_accurate"},
         {"activation_function": "gelu_pytorch_tanh"},
         {"n_inner": 37},
         {"layer_norm_epsilon": 0.1},
@@ -108,3 +111,12 @@ def test_tokens_added_before_fine_tuning_are_used(torch, transformers, make, tin
     ids = torch.tensor([tokenizer.encode("<|start|>The cat<|end|>")])
     expected = theirs(ids, labels=ids).loss.item()
     assert ours.score("The cat<|end|>").loss == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_model_with_two_heads_gives_the_logits_of_its_language_head(torch, need, tmp_path):
+    transformers = need("transformers")
+    config = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=8, n_head=2, n_layer=1)
+    theirs = liven(torch, transformers.GPT2DoubleHeadsModel(config))
+    theirs.save_pretrained(tmp_path)
+    expected = theirs(torch.tensor([[1, 2, 3]])).logits
+    np.testing.assert_allclose(GPT2.from_pretrained(tmp_path)([[1, 2, 3]]), expected, atol=1e-4)

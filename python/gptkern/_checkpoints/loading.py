@@ -160,16 +160,21 @@ def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None
 
 
 def _tokenizer_in(places: Iterable[Place]) -> TokenizerSource | None:
-    """The first that these places have. With no network, the cache decides."""
+    """The first that these folders of one source have. With no network, the cache decides."""
+    answered = False
     for place in places:
+        if isinstance(place, HubRepository):
+            place.went_online |= answered
         tokens = TokenizerSource(place, place)
         try:
             tokens.files()
         except CheckpointError:
             if not isinstance(place, HubRepository) or place.went_online:
                 raise
+            note(f"the hub could not be asked whether {place} has a tokenizer; none is cached")
         if tokens.at_hand:
             return tokens
+        answered = isinstance(place, HubRepository) and place.went_online
     return None
 
 

@@ -80,7 +80,7 @@ def merge(
 
 
 def _with_our_names(stored: Stored) -> dict[str, NDArray[Any]]:
-    tensors = {}
+    tensors: dict[str, NDArray[Any]] = {}
     for key, tensor in stored.items():
         require_floats(key, tensor)
         require_finite(key, tensor)
