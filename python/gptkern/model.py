@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -19,6 +20,7 @@ from gptkern._generation.prediction import Candidate
 from gptkern._generation.session import Session, feed_sessions, new_session
 from gptkern._inspection import activations, embeddings, trace
 from gptkern._inspection.trace import Trace
+from gptkern._runtime import loaded
 from gptkern._runtime.hooks import Hook
 from gptkern._runtime.loaded import LoadedModel
 from gptkern._scoring.cloze import cloze
@@ -102,6 +104,10 @@ class GPT2(LoadedModel):
         """An untrained model, initialised as GPT-2 was."""
         placement = _check_placement(dtype, device, threads)
         return cls(untrained(config, seed, tokenizer), *placement)
+
+    def save(self, folder: Source, *, overwrite: bool = False) -> Path:
+        """Writes the folder that `gptkern.convert` would, and returns its path. Needs float32."""
+        return loaded.save(self, folder, overwrite)
 
     def __repr__(self) -> str:
         size = f"{self.config.num_parameters:,} parameters"

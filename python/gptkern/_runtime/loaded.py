@@ -1,6 +1,11 @@
 """What a `GPT2` holds."""
 
+import dataclasses
+from pathlib import Path
+
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
+from gptkern._checkpoints.conversion import check_target, write_folder
+from gptkern._checkpoints.places import Source
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
 from gptkern.config import Config
@@ -23,6 +28,7 @@ class LoadedModel:
         self._codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
         self._network = Network.load(checkpoint, dtype, device, threads)
         self._origin = checkpoint.origin
+        self._without_weights = dataclasses.replace(checkpoint, tensors={})  # for `save`
 
     @property
     def config(self) -> Config:
@@ -58,3 +64,16 @@ def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
 def origin(model: LoadedModel) -> Origin:
     """Where its weights came from."""
     return model._origin
+
+
+def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
+    """The weights are read back from the engine, so their source may have changed or gone."""
+    if model.dtype != "float32":
+        raise ValueError(
+            f"this model's weights were rounded to {model.dtype}, so it cannot be saved; "
+            "load it with dtype='float32', or use gptkern.convert on its source"
+        )
+    target = check_target(folder, overwrite)
+    tensors = model._network.tensors()
+    write_folder(dataclasses.replace(model._without_weights, tensors=tensors), target)
+    return target

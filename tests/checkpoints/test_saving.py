@@ -1,0 +1,83 @@
+"""`model.save`."""
+
+import dataclasses
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import gptkern
+from gptkern import GPT2, Config
+
+IDS = np.arange(12)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"tie_weights": True, "activation": "gelu", "hidden_dim": 37},
+        {"bias": False, "qkv_bias": False},
+        {"n_classes": 3, "head_bias": True},
+    ],
+    ids=str,
+)
+def test_it_writes_what_convert_does_after_the_source_has_gone(
+    write_checkpoint, tiny_config, tmp_path, changes, device
+):
+    source = write_checkpoint(dataclasses.replace(tiny_config, **changes))
+    expected = contents(gptkern.convert(source, tmp_path / "converted"))
+    model = GPT2.from_pretrained(source, device=device)
+    shutil.rmtree(source)
+    assert contents(model.save(tmp_path / "saved")) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_model_comes_back_with_its_bits_though_its_arrays_changed(make_weights, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    vocab, context, heads, head_dim, hidden = random.integers(1, [200, 20, 4, 20, 90]).tolist()
+    config = Config(
+        vocab, context, heads * head_dim, heads, 2, 0.1, True, bool(seed % 2), hidden_dim=hidden
+    )
+    weights = make_weights(config, seed)
+    model = GPT2.from_state_dict(weights, config=config)
+    for tensor in weights.values():
+        tensor[:] = 0
+    found_config, found = gptkern.load_weights(model.save(tmp_path))
+    assert found_config == config
+    np.testing.assert_equal(found, make_weights(config, seed))
+
+
+def test_it_replaces_a_model_only_when_told_to(write_checkpoint, tiny_config):
+    folder = write_checkpoint(tiny_config)
+    model = GPT2.from_pretrained(folder)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        model.save(folder)
+    again = GPT2.from_pretrained(model.save(folder, overwrite=True))
+    assert np.array_equal(again(IDS), model(IDS))
+    assert again.generate("cat") == model.generate("cat")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_rounded_weights_are_not_saved(tiny_folder, tmp_path, dtype):
+    with pytest.raises(ValueError, match=f"rounded to {dtype}.*float32"):
+        GPT2.from_pretrained(tiny_folder, dtype=dtype).save(tmp_path / "saved")
+    assert not (tmp_path / "saved").exists()
+
+
+def test_no_second_copy_of_the_weights_is_kept_or_made(make_weights, tmp_path):
+    config = Config(300, 32, 96, 3, 16)
+    tracemalloc.start()
+    try:
+        model = GPT2.from_state_dict(make_weights(config), config=config)
+        tracemalloc.reset_peak()
+        model.save(tmp_path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < config.num_bytes() / 4
