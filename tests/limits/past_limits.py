@@ -232,6 +232,22 @@ def words(limit):
     table("a " * (limit + 1), name="t.txt")
 
 
+@past("Conditions in a plot")
+def conditions(limit):
+    table("n,text\n" + "".join(f"{n},a\n" for n in range(limit + 1)), "--by=n --plot=p.png")
+
+
+@past("Words from")
+def next_words(limit):
+    GPT2.from_pretrained(MODEL).next_words("a", limit + 1)
+
+
+@past("Beginnings of words")
+def beginnings(_):
+    """An untrained model finds all beginnings alike, so that few can be ruled out."""
+    GPT2.random(Config(300, 8, 4, 1, 1), tokenizer=MODEL).next_words("", 1000)
+
+
 @past("Characters of input")
 def repeated(limit):
     table("text\n" + "a " * int((limit / 2) ** 0.5 + 1))

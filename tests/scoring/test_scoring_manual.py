@@ -1,4 +1,4 @@
-"""The examples in docs/scoring.md and docs/corpora.md run, and give what the pages show."""
+"""The examples in docs/studies.md and docs/corpora.md run, and give what the pages show."""
 
 import csv
 import gzip
@@ -31,7 +31,7 @@ def run_block(run_cli, tmp_path, monkeypatch):
 
 
 def test_from_a_stimulus_sheet_to_a_results_table(run_block):
-    sheet, command, shown = blocks("scoring.md")[:3]
+    sheet, command, shown = blocks("studies.md")[:3]
     Path("stimuli.csv").write_text(sheet)
     run_block(command)
     header, *found = csv.reader(Path("results.csv").read_text().splitlines())
