@@ -61,6 +61,8 @@ class BytePairs(Splitter):
         return [self._id_of_rank, added, self.add_prefix_space]
 
     def _encode(self, text: str, allow_special: bool, *, opens: bool) -> list[int]:
+        if text and not self._passes[allow_special]:
+            return self._merge(text, self.add_prefix_space and opens)
         ids: list[int] = []
         for start, end, added in self._segments(text, allow_special):
             prefix = self.add_prefix_space and (opens or start > 0)

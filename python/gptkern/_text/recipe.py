@@ -130,10 +130,10 @@ def _unfollowed(name: str, known: bool) -> str:
 
 
 def _ids_of(model: Json) -> Mapping[str, int]:
-    vocab = model["vocab"]
     if model["type"] == "Unigram":
-        return {piece: id_ for id_, (piece, _) in enumerate(vocab)}
-    return dict(vocab.items())
+        return {piece: id_ for id_, (piece, _) in enumerate(model["vocab"])}
+    ids: Mapping[str, int] = model["vocab"]
+    return ids
 
 
 def _added_tokens(files: Mapping[str, bytes], file: Json, settings: Json) -> dict[str, AddedToken]:

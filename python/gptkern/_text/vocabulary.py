@@ -1,5 +1,6 @@
 """A byte-level BPE vocabulary in the form that tiktoken takes, where that gives the same ids."""
 
+import codecs
 import hashlib
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _INVISIBLE = sorted(set(range(256)).difference(_VISIBLE))
 _BYTE_OF = dict(zip([*_VISIBLE, *range(256, 324)], _VISIBLE + _INVISIBLE, strict=True))
 BYTE_ALPHABET = [chr(spelling) for spelling in _BYTE_OF]
+_CHARMAP = {byte: byte for byte in _INVISIBLE} | _BYTE_OF
 
 # GPT-2's merges pass `merges_agree`. A test shows that, so that no load has to.
 GPT2_MERGES_SHA256 = "04e3597d7996f292ca9b8b7285ca4d58a6ae171ac47d73fc7140ceb0c7a6bbc0"
@@ -88,6 +90,6 @@ def merges_agree(merges: list[str]) -> bool:
 
 def spelled_bytes(token: str) -> bytes:
     try:
-        return token.translate(_BYTE_OF).encode("latin-1")
+        return codecs.charmap_encode(token, "strict", _CHARMAP)[0]
     except UnicodeEncodeError:  # a special token, which is stored as plain text
         return token.encode()
