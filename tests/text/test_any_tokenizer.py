@@ -172,6 +172,20 @@ def test_without_marks_for_words_only_the_uncorrected_surprisal_is_given(saved):
     assert total == pytest.approx(model.score("it was the end").bits.sum(), abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "claim"),
+    [
+        ("byte-level", "leading spaces"),
+        ("wordpiece", "where words begin ("),
+        ("unmarked", "no corr"),
+    ],
+)
+def test_the_methods_sentence_names_the_correction_made(saved, run_cli, tmp_path, kind, claim):
+    (tmp_path / "a.csv").write_text("sentence\nit was the end\n")
+    done = run_cli("surprisal", tmp_path / "a.csv", "--methods", "--model", saved(kind))
+    assert done.code == 0 and claim in done.err
+
+
 def test_a_word_that_the_normalizer_removes_has_no_surprisal(saved):
     model = GPT2.from_pretrained(saved("wordpiece"))
     with pytest.warns(UserWarning, match="leaves nothing of some words"):

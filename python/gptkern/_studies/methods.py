@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from gptkern import GPT2, __version__
-from gptkern._runtime.loaded import origin
+from gptkern._runtime.loaded import origin, parts
 from gptkern._scoring.conventions import Conventions
 
+_NO_CORRECTION = "A word's surprisal is the sum over its tokens, with no correction."
 _JOINS = {
     "space": "words were delimited by white space",
     "attach": (
@@ -25,12 +26,7 @@ def short_name(model: GPT2) -> str:
 
 def surprisal(model: GPT2, tokenizer: str | None, conventions: Conventions, join: str) -> str:
     space = "a space" if conventions.leading_space else "no space"
-    correction = (
-        "Word probabilities were corrected for the tokenizer's leading spaces (Pimentel and "
-        "Meister 2024; Oh and Schuler 2024)."
-        if conventions.corrected
-        else "A word's surprisal is the sum over its tokens, with no correction."
-    )
+    correction = _correction(model) if conventions.corrected else _NO_CORRECTION
     return (
         f"Word surprisal, in bits, was computed {_means(model, tokenizer)}. Each text was scored "
         f"alone, {_start(conventions.bos)} and with {space} before its first word; {_JOINS[join]}. "
@@ -71,6 +67,17 @@ def _means(model: GPT2, tokenizer: str | None) -> str:
         facts.append(f"tokenizer {tokenizer}")
     facts += [f"{model.config.num_parameters:,} parameters", model.dtype]
     return f"with gptkern {__version__} from {source.source} ({'; '.join(facts)})"
+
+
+def _correction(model: GPT2) -> str:
+    splitter = parts(model)[1].splitter
+    if splitter.word_starts() is None:
+        return _NO_CORRECTION
+    marks = "leading spaces" if splitter.spells_text else "marks of where words begin"
+    return (
+        f"Word probabilities were corrected for the tokenizer's {marks} (Pimentel and "
+        "Meister 2024; Oh and Schuler 2024)."
+    )
 
 
 def _start(bos: bool) -> str:
