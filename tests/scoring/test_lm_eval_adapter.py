@@ -125,7 +125,7 @@ def test_sampling_follows_the_harness_seed(tiny_model):
     assert runs[0][0] != runs[0][1]
 
 
-@pytest.mark.parametrize("settings", [{"num_beams": 4}, {"min_p": 0.1}, {"max_gen_toks": 32}])
+@pytest.mark.parametrize("settings", [{"typical_p": 0.5}, {"max_gen_toks": 32}])
 def test_settings_that_cannot_be_honoured_are_refused(tiny_model, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         GptkernLM(tiny_model).generate_until(requests("generate_until", ("The", settings)))

@@ -86,6 +86,41 @@ def test_an_adapter_and_another_tokenizer(
     assert "peft_sha" in ours.get_model_info()
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repetition_penalty": 1.8, "until": ["e"]},
+        {"no_repeat_ngram_size": 1, "min_p": 0.2, "length_penalty": 2.0},
+        {"num_beams": 3, "length_penalty": 0.5},
+        {"do_sample": True, "temperature": 1.0, "min_p": 1.0},
+    ],
+    ids=str,
+)
+def test_options_of_decoding(need, tiny_folder, settings):
+    assert_same_texts(*both(need, pretrained=tiny_folder), max_gen_toks=8, **settings)
+
+
+def test_min_new_tokens_holds_back_the_end(need, write_checkpoint, tiny_config, make_weights):
+    weights = make_weights(tiny_config)
+    weights["ln_f.bias"] += 10 * weights["lm_head.weight"][299]  # end-of-text always wins
+    ours, theirs = both(need, pretrained=write_checkpoint(tiny_config, weights))
+    texts = ours.generate_until(requests(("The", {}), ("The", {"min_new_tokens": 3})))
+    assert texts[0] == "" != texts[1]
+    assert_same_texts(ours, theirs, max_gen_toks=8, min_new_tokens=3)
+
+
+def test_a_penalty_among_the_model_arguments_holds_for_every_task(tiny_folder, tiny_model):
+    found = GptkernLM(tiny_folder, repetition_penalty=3).generate_until(requests(("The", {})))
+    assert found == [tiny_model.generate("The", 16, repetition_penalty=3)]
+    assert found != [tiny_model.generate("The", 16)]
+
+
+def test_the_best_beam_is_cut_at_a_stop_string(tiny_model):
+    whole = tiny_model.generate("The cat", 8, num_beams=3)
+    asked = requests(("The cat", {"num_beams": 3, "max_gen_toks": 8, "until": [whole[-1]]}))
+    assert GptkernLM(tiny_model).generate_until(asked) == [whole[: whole.index(whole[-1])]]
+
+
 def test_a_tasks_max_length_counts_the_prompt(need, tiny_folder):
     ours, theirs = both(need, pretrained=tiny_folder)
     assert_same_texts(ours, theirs, ["The", "The cat sat"], max_length=9, max_gen_toks=2)

@@ -49,10 +49,10 @@ def _decoding_options(settings: dict[str, Any]) -> dict[str, Any]:
     options = {name: v for name, v in options.items() if v not in (None, DECODING[name])}
     if "num_beams" not in options:
         options.pop("length_penalty", None)
-    if options:
-        raise ValueError(f"generate_until does not support {', '.join(options)}")
     if settings.pop("do_sample") and sampling["temperature"]:
         options |= {name: value for name, value in sampling.items() if value and value > 0}
+    else:
+        options.pop("min_p", None)  # like top_k and top_p, it cannot change the likeliest token
     if settings:
         raise ValueError(f"generate_until does not support {', '.join(settings)}")
     return options
@@ -74,7 +74,7 @@ def _continue(
     texts = model.generate(
         [prompt for prompt in prompts if prompt is not None],
         n_new,
-        stop=stops or None,
+        stop=stops if stops and as_text else None,
         allow_special=True,
         **options_for(as_text),
     )
