@@ -152,6 +152,7 @@ def test_output_keys(run_cli, tiny_folder, tmp_path, monkeypatch):
         lines += keys(f"{command.split()[0]} --json", json.loads(output(f"{command} --json")))
     for command in ("surprisal text.txt", "surprisal table.csv --column first --column second"):
         lines.append(f"{command}: {output(command).splitlines()[0]}")
+    lines += keys("generate --json", json.loads(output("generate The --json")))
     output("corpus shard.jsonl -o scores")
     for path in Path("scores").glob("[!.]*"):
         lines += keys(f"corpus {path.name}", json.loads(path.read_text()))

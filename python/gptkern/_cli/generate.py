@@ -1,50 +1,81 @@
 """gptkern generate"""
 
-import re
+from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import click
 
+from gptkern import GPT2
 from gptkern._base.printable import printable
-from gptkern._cli import slips
-from gptkern._cli.options import ModelSource, model_options, read_text
-from gptkern._cli.output import write
+from gptkern._cli import decoding, slips
+from gptkern._cli.interactive import converse
+from gptkern._cli.options import ModelSource, json_option, model_options, read_text
+from gptkern._cli.output import print_json, write
 
-_ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
+_BETWEEN_SAMPLES = "-" * 20 + "\n"
 
 
 @click.command()
-@slips.text_argument("prompt")
-@click.option("-n", "--max-new-tokens", default=50, help="The most tokens to generate.")
-@click.option("--temperature", default=0.0, help="0 is greedy; 1 is the model's own distribution.")
-@click.option("--top-k", type=int, metavar="K", help="Sample from the K likeliest tokens.")
-@click.option("--top-p", type=float, metavar="P", help="Sample from the likeliest that sum to P.")
-@click.option("--seed", type=int, help="Makes sampling repeatable.")
-@click.option("--stop", multiple=True, help=r"End before this text; \n is a newline. May repeat.")
-@click.option("--ignore-eos", is_flag=True, help="Go on past the end-of-text token.")
-@click.option("--no-cache", is_flag=True, help="Run the whole window again at every step.")
+@slips.text_argument("prompt", required=False)
+@decoding.decoding_options
+@click.option(
+    "--interactive",
+    is_flag=True,
+    help="Read lines, add each to one growing text, and continue that. PROMPT is optional.",
+)
+@json_option
 @slips.allow_special_option
 @model_options
 def generate(
-    prompt: str,
-    stop: tuple[str, ...],
-    ignore_eos: bool,
-    no_cache: bool,
+    prompt: str | None,
+    interactive: bool,
+    as_json: bool,
+    allow_special: bool,
     source: ModelSource,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Print PROMPT, then its continuation as it comes. "-" is standard input."""
-    slips.check_sampling(
-        options["temperature"], options["seed"], top_k=options["top_k"], top_p=options["top_p"]
-    )
-    prompt = read_text(prompt)
-    stops = [re.sub(r"\\[nt\\]", lambda match: _ESCAPES[match[0]], text) for text in stop]
+    options = decoding.checked(**flags)
+    _check_mode(prompt, interactive, options["n"])
+    prompt = read_text(prompt or "")
     model = source.load()
-    pieces = model.stream(
-        prompt, use_cache=not no_cache, stop_at_eos=not ignore_eos, stop=stops, **options
-    )
-    slips.note_special(model, prompt, options["allow_special"])
+    decoding.check_fit(options, model.config)
+    slips.note_special(model, prompt, allow_special)
+    if interactive:
+        converse(model, prompt, options, allow_special, as_json)
+        return
     slips.note_final_space(model, prompt)
+    options["allow_special"] = allow_special
+    if as_json:
+        result = model.generate(prompt, details=True, **options)
+        print_json(list(map(asdict, result)) if options["n"] else asdict(result))
+    else:
+        _print_texts(model, prompt, **options)
+
+
+def _check_mode(prompt: str | None, interactive: bool, n: int | None) -> None:
+    if prompt is None and not interactive:
+        raise click.UsageError("Missing argument 'PROMPT'. Give a text, or --interactive.")
+    if interactive and prompt == "-":
+        raise click.UsageError('--interactive reads standard input, so PROMPT cannot be "-"')
+    if interactive and n is not None:
+        raise click.UsageError("--interactive continues one text, so it cannot go with --samples")
+
+
+def _print_texts(
+    model: GPT2, prompt: str, n: int | None, num_beams: int, length_penalty: float, **options: Any
+) -> None:
+    if (n or 1) == num_beams == 1:
+        _print_text(prompt, model.stream(prompt, **options))
+        return
+    options |= {"num_beams": num_beams, "length_penalty": length_penalty}
+    for index, text in enumerate(model.generate(prompt, n=n or 1, **options)):
+        write(_BETWEEN_SAMPLES if index else "")
+        _print_text(prompt, [text])
+
+
+def _print_text(prompt: str, pieces: Iterable[str]) -> None:
     write(printable(prompt, keep="\n\t"))
     try:
         for piece in pieces:

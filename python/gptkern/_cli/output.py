@@ -31,6 +31,10 @@ def print_json(value: Any) -> None:
     write("\n")
 
 
+def print_json_line(value: Any) -> None:
+    write(json.dumps(_finite(value), allow_nan=False) + "\n")
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN and no infinity, so they become null."""
     if isinstance(value, Mapping):

@@ -20,10 +20,12 @@ allow_special_option = click.option(
 )
 
 
-def text_argument(name: str) -> Callable[[_Command], _Command]:
+def text_argument(name: str, *, required: bool = True) -> Callable[[_Command], _Command]:
     """A text, or "-". The shell hands over one that lacks its quotes as several arguments."""
 
-    def only(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> str:
+    def only(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> str | None:
+        if not words:
+            return None
         if len(words) > 1:
             raise click.UsageError(
                 f"{name.upper()} is one argument, but {len(words):,} were given; put it in "
@@ -33,7 +35,7 @@ def text_argument(name: str) -> Callable[[_Command], _Command]:
             _note_file(context.info_name, words[0])
         return words[0]
 
-    return click.argument(name, nargs=-1, required=True, metavar=name.upper(), callback=only)
+    return click.argument(name, nargs=-1, required=required, metavar=name.upper(), callback=only)
 
 
 def _note_file(command: str | None, path: str) -> None:

@@ -95,6 +95,10 @@ class Job:
             results.append(Completion(text, ids, logprobs[: len(ids)], reason))
         return results
 
+    def finish_reason(self, row: int) -> FinishReason:
+        """Once `pieces` has run to its end."""
+        return "stop" if row in self._stopped else self.tokens()[row][2]
+
     def leave_cache_to(self, session: _engine.Session) -> None:
         """So that what was generated need not run again when the session goes on."""
         if self._generation is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _engine
 from gptkern._base import checks
-from gptkern._generation.job import Job
+from gptkern._generation.job import FinishReason, Job
 from gptkern._generation.options import (
     OPTION_NAMES,
     Plan,
@@ -103,8 +103,13 @@ class Session:
         return result if checked.n is None else [result]
 
     @explain_foreign_names
-    def stream(self, max_new_tokens: int = 50, **options: Any) -> Iterator[str]:
-        """`generate` in pieces. If it is left early, the session keeps the pieces given so far."""
+    def stream(
+        self, max_new_tokens: int = 50, **options: Any
+    ) -> Generator[str, None, FinishReason]:
+        """`generate` in pieces. If it is left early, the session keeps the pieces given so far.
+
+        The generator's return value is the `finish_reason`.
+        """
         _, before, job = self._start(max_new_tokens, options)
         return self._pieces(job, before, self._changes)
 
@@ -135,7 +140,9 @@ class Session:
             raise ValueError("an empty session has nothing to continue; feed it first")
         return checked, before, Job(network, codec, checked, [self._state], [before[-1:]])
 
-    def _pieces(self, job: Job, before: list[int], changes: int) -> Iterator[str]:
+    def _pieces(
+        self, job: Job, before: list[int], changes: int
+    ) -> Generator[str, None, FinishReason]:
         ids: list[int] = []
         pieces: list[str] = []
         n_appended = 0
@@ -150,6 +157,7 @@ class Session:
                     self._state.append(np.array(ids[n_appended:], np.int32))
                     n_appended = len(ids)
                     yield piece
+            return job.finish_reason(0)
         finally:
             if self._changes == changes:
                 self._keep(job, before, ids, "".join(pieces))

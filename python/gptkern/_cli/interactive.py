@@ -1,0 +1,82 @@
+"""gptkern generate --interactive: lines of standard input, and one session that they all feed."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from gptkern import GPT2, Session
+from gptkern._base.printable import printable
+from gptkern._cli import slips
+from gptkern._cli.options import MAX_PROMPT_BYTES
+from gptkern._cli.output import note, print_json_line, write
+from gptkern._runtime.loaded import parts
+
+
+def converse(
+    model: GPT2, prompt: str, options: dict[str, Any], allow_special: bool, as_json: bool
+) -> None:
+    if sys.stdin is None:
+        raise OSError("standard input is closed")
+    model.generate([], **options)  # a wrong option fails now, not after a line has been typed
+    _, codec = parts(model)
+    session = model.session(prompt, keep=options["keep"], allow_special=allow_special)
+    options = {name: value for name, value in options.items() if name not in ("keep", "n")}
+    typed = sys.stdin.isatty()
+    for data in _lines(marked=typed and sys.stderr.isatty()):
+        try:
+            line = _decode(data)
+            session.feed(line if line or session.ids else codec.start_id())
+        except ValueError as error:
+            if not typed:
+                raise
+            note(f"gptkern: that line was left out: {error}")  # a slip must not cost the session
+            continue
+        slips.note_special(model, line, allow_special)
+        slips.note_final_space(model, line)
+        # A session leaves out the end-of-text that ends a reply, and a line must come after it.
+        if _print_reply(session, as_json, **options) == "eos" and codec.eos_id is not None:
+            session.feed(codec.eos_id)
+
+
+def _lines(marked: bool) -> Iterator[bytes]:
+    def show(text: str) -> None:
+        if marked:
+            print(text, end="", file=sys.stderr, flush=True)
+
+    show("Type a line to add it to the text, or an empty one to go on. Ctrl-D ends.\n> ")
+    while data := sys.stdin.buffer.readline(MAX_PROMPT_BYTES + 1):
+        if len(data) > MAX_PROMPT_BYTES:
+            raise ValueError(f"a line is longer than {MAX_PROMPT_BYTES:,} bytes; split it")
+        yield data
+        show("> ")
+    show("\n")
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"a line is not UTF-8 (at its byte {error.start})") from None
+
+
+def _print_reply(
+    session: Session, as_json: bool, num_beams: int, length_penalty: float, **options: Any
+) -> str:
+    """Returns why it ended."""
+    if as_json or num_beams > 1:
+        options |= {"num_beams": num_beams, "length_penalty": length_penalty}
+        reply = session.generate(details=True, **options)
+        if as_json:
+            print_json_line(asdict(reply))
+        else:
+            write(printable(reply.text, keep="\n\t") + "\n")
+        return str(reply.finish_reason)
+    pieces = session.stream(**options)
+    try:
+        while True:
+            write(printable(next(pieces), keep="\n\t"))
+    except StopIteration as end:
+        return str(end.value)
+    finally:
+        write("\n")
