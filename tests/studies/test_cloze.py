@@ -80,7 +80,7 @@ def four_letters(write_checkpoint, tiny_config, make_weights):
 
 
 @pytest.mark.parametrize("context", ["", "The cat ", "the " * 40])
-def test_next_words_equals_an_exhaustive_search(four_letters, context):
+def test_next_words_equals_an_exhaustive_search(four_letters, context, monkeypatch):
     model, oracle, ids = four_letters
     definition, tokenizer = Definition(model, oracle), model.tokenizer
     rows = (row for length in range(1, 5) for row in itertools.product(ids, repeat=length))
@@ -95,6 +95,8 @@ def test_next_words_equals_an_exhaustive_search(four_letters, context):
     )
     assert max(len(tokenizer.encode(word)) for word, _ in found) > 2
     assert model.next_words(context, 3) == found[:3]
+    monkeypatch.setattr(next_words, "_BATCH", 1)  # so that nothing is found by the way
+    assert model.next_words(context, 12) == found
 
 
 def test_the_search_stops_early_and_is_an_error_past_its_limit(tiny_model, monkeypatch):
@@ -164,6 +166,7 @@ def test_the_command_lists_the_likeliest_words(study, tiny_model):
     ("row", "caution"),
     [
         ("He is un___,kind", "no space before the blank"),
+        (",cat", "without a context"),
         ("The ___ sat,cat", "words after the blank"),
         ("The cat sat.,sat", "without the blank that others have"),
         ("The cat ___,sat.", "ends in punctuation"),

@@ -5,7 +5,7 @@ extended first, and the search is over once none that waits could beat the last 
 """
 
 import codecs
-from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gptkern import ops
 from gptkern._base import checks
+from gptkern._generation.session import feed_sessions, new_session
 from gptkern._runtime.network import Network
 from gptkern._scoring.cloze import context_ids, token_kinds
 from gptkern._text.codec import TextCodec
@@ -30,43 +31,30 @@ def next_words(network: Network, codec: TextCodec, context: str, k: int) -> list
     network.require_language_head("predict words")
     context, k = checks.text("context", context), checks.integer("k", k, 1, MAX_WORDS)
     kinds, first = token_kinds(network, codec), not context.strip()
-    predict = _predictor(network, codec, context)
+    softmax = partial(ops.softmax, threads=network.threads)
+    session = new_session(network, codec, (), None, False)
+    opening = softmax(session.feed(context_ids(codec, context)[-network.config.context_length :]))
     waiting = _Beginnings()
     # A text's first word has no space, unless the tokenizer puts one there.
-    waiting.add((), predict([()])[0] * (kinds.opens | (kinds.continues & first)), 0.0)
+    waiting.add((), opening * (kinds.opens | (kinds.continues & first)), 0.0)
     found: list[tuple[str, float]] = []
     to_beat = 0.0
     while batch := waiting.take(_BATCH, to_beat):
-        batch = [(tokens, reach) for tokens, reach in batch if _may_be_word(codec, tokens)]
-        following = predict([tokens for tokens, _ in batch])
-        for (tokens, reach), after in zip(batch, following, strict=True):
+        batch = [(tokens, p) for tokens, p in batch if _may_be_word(codec, tokens)]
+        # Most beginnings have a token or two, so feeding each one whole to a new fork costs little,
+        # and no keys and values are held for those that wait.
+        forks, rows = [session.fork() for _ in batch], [tokens for tokens, _ in batch]
+        following = softmax(feed_sessions(network, forks, rows, None))
+        for (tokens, probability), after in zip(batch, following, strict=True):
             if word := _word(codec, tokens, first):
-                found.append((word, reach * float((after * kinds.ends).sum())))
+                found.append((word, probability * float((after * kinds.ends).sum())))
         found = sorted(found, key=lambda item: -item[1])[:k]
         to_beat = found[-1][1] if len(found) == k else 0.0
-        for (tokens, reach), after in zip(batch, following, strict=True):
+        for (tokens, probability), after in zip(batch, following, strict=True):
             if len(tokens) < MAX_WORD_TOKENS:
-                waiting.add(
-                    tokens, np.multiply(after * kinds.continues, reach, dtype=float), to_beat
-                )
+                longer = probability * (after * kinds.continues).astype(np.float64)
+                waiting.add(tokens, longer, to_beat)
     return found
-
-
-def _predictor(
-    network: Network, codec: TextCodec, context: str
-) -> Callable[[Sequence[_Tokens]], NDArray[np.float32]]:
-    """A function from beginnings of a word to the probabilities of the token after each."""
-    from gptkern._generation.prediction import _last_logits
-
-    ids = context_ids(codec, context)
-
-    def predict(beginnings: Sequence[_Tokens]) -> NDArray[np.float32]:
-        rows = [
-            np.array([*ids, *b], np.int32)[-network.config.context_length :] for b in beginnings
-        ]
-        return ops.softmax(_last_logits(network, rows), threads=network.threads)
-
-    return predict
 
 
 class _Beginnings:

@@ -24,6 +24,10 @@ def cloze_cautions(table: Table, context: int, target: int | None) -> Iterator[s
     numbers = [row.number for row in table.rows]
     split = dict(zip(numbers, map(BLANK.split, read_texts(table, context)), strict=True))
     yield from about(
+        (number for number, parts in split.items() if parts == [""]),
+        "without a context, taken as the start of a text",
+    )
+    yield from about(
         (number for number, (before, *after) in split.items() if after and before[-1:].strip()),
         "with no space before the blank, although the word is scored after one",
     )
@@ -33,7 +37,7 @@ def cloze_cautions(table: Table, context: int, target: int | None) -> Iterator[s
     )
     if any(len(parts) > 1 for parts in split.values()):
         yield from about(
-            (number for number, parts in split.items() if len(parts) == 1),
+            (number for number, parts in split.items() if len(parts) == 1 and parts[0]),
             "without the blank that others have, so that the whole cell is the context",
         )
     if target is not None:

@@ -39,9 +39,8 @@ class Table:
         if len(matches) > 1:
             raise ValueError(f"{self.source} has {len(matches)} columns named {name!r}; rename one")
         if not matches:
-            raise ValueError(
-                f"{self.source} has no column {name!r}; its columns are {listing(self.columns)}"
-            )
+            has = f"its columns are {listing(self.columns)}" if self.columns else "it is empty"
+            raise ValueError(f"{self.source} has no column {name!r}; {has}")
         return matches[0]
 
 
