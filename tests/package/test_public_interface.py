@@ -153,6 +153,12 @@ def test_output_keys(run_cli, tiny_folder, tmp_path, monkeypatch):
     for command in ("surprisal text.txt", "surprisal table.csv --column first --column second"):
         lines.append(f"{command}: {output(command).splitlines()[0]}")
     lines += keys("generate --json", json.loads(output("generate The --json")))
+    pairs, cloze = "pairs table.csv --good first --bad second", "cloze table.csv --context first"
+    lines += keys("pairs --json", json.loads(output(f"{pairs} --by word --json")))
+    for command in (f"{pairs} -o -", f"{cloze} -k 1", f"{cloze} --target second"):
+        lines.append(f"{command}: {output(command).splitlines()[0]}")
+    for command in ("perplexity text.txt text.txt", "surprisal text.txt text.txt"):
+        lines.append(f"{command}: {output(command).splitlines()[0]}")
     output("corpus shard.jsonl -o scores")
     for path in Path("scores").glob("[!.]*"):
         lines += keys(f"corpus {path.name}", json.loads(path.read_text()))
