@@ -1,9 +1,12 @@
 import math
+import random
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+
+from gptkern import GPT2, Config
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -53,3 +56,41 @@ def test_look_inside(run, tmp_path):
     run("look_inside")
     for name in ("attention.png", "logit-lens.png"):
         assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
+
+
+def test_dialogue(run):
+    *turns, _, _, held = run("dialogue").splitlines()
+    assert [turn[:2] for turn in turns] == ["Q:", "A:"] * 3
+    assert all(len(turn.split()) > 2 for turn in turns)
+    assert held == "".join(f"{turn}<|endoftext|>" for turn in turns)
+
+
+def test_compressor(run):
+    out = run("compressor")
+    _, zlib, gpt2 = map(int, re.findall(r"(\d+) bytes", out))
+    assert gpt2 < zlib / 3
+    assert out.endswith(f"Back:  {runpy.run_path(EXAMPLES / 'compressor.py')['TEXT']}\n")
+
+
+def test_the_compressor_needs_equal_bits_and_has_them_on_any_threads(write_checkpoint):
+    coder = runpy.run_path(EXAMPLES / "compressor.py")
+    folder = write_checkpoint(Config(300, 512, 48, 3, 2))
+    one, three = (GPT2.from_pretrained(folder, threads=threads) for threads in (1, 3))
+    generator = random.Random(0)
+    for length in [*range(20), 300]:  # the last is longer than the context
+        text = "".join(generator.choices("The cat\n\0é字🙂", k=length))
+        data = coder["compress"](one, text)
+        assert coder["decompress"](three, data) == text
+    assert coder["decompress"](GPT2.from_pretrained(folder, dtype="bfloat16"), data) != text
+
+
+def test_steering(run):
+    plain, steered = (re.findall("ocean|sea|waves", line) for line in run("steering").splitlines())
+    assert not plain and len(steered) >= 2
+
+
+def test_patching(run, tmp_path):
+    heads = [line.split()[0] for line in run("patching").splitlines()]
+    assert heads[:3] == ["9.9", "9.6", "10.0"]  # the name movers of Wang et al. (2022)
+    assert heads[-2:] == ["11.10", "10.7"]  # and their negative name movers
+    assert (tmp_path / "patching.png").read_bytes().startswith(b"\x89PNG")
