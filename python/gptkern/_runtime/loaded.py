@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.conversion import check_target, write_folder
 from gptkern._checkpoints.places import Source
@@ -74,6 +75,8 @@ def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
             "load it with dtype='float32', or use gptkern.convert on its source"
         )
     target = check_target(folder, overwrite)
+    if model._network.hook_table is not None:
+        note("only the weights are saved; the saved model will run without this one's hooks")
     tensors = model._network.tensors()
     write_folder(dataclasses.replace(model._without_weights, tensors=tensors), target)
     return target
