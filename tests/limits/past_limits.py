@@ -99,6 +99,21 @@ def context(_):
     model([0] * (model.config.context_length + 1))
 
 
+@past("Beams")
+def beams(limit):
+    GPT2.from_pretrained(MODEL).generate("a", num_beams=limit + 1)
+
+
+@past("Samples of one prompt")
+def samples(limit):
+    command(f"generate a --temperature=1 --samples={limit + 1}")
+
+
+@past("Size of `length_penalty`")
+def length_penalty(limit):
+    GPT2.from_pretrained(MODEL).generate("a", num_beams=2, length_penalty=limit + 1)
+
+
 @past("Threads")
 def threads(limit):
     command(f"next a --threads={limit + 1}")
