@@ -1,6 +1,5 @@
 """A table in memory, and finding one in a grid of cells."""
 
-import datetime
 import re
 import reprlib
 import unicodedata
@@ -74,9 +73,9 @@ def cell_text(cell: object) -> str:
         return cell
     if cell is None:
         return ""
-    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta | float):
-        return str(cell)
-    return typed_json.dumps(cell)
+    if isinstance(cell, (bool, list, dict)):
+        return typed_json.dumps(cell)
+    return str(cell)
 
 
 def is_blank(cell: object) -> bool:
