@@ -47,6 +47,39 @@ def counted(model, call):
     return {name: count - before[name] for name, count in engine.counts().items()}
 
 
+def window(ids, config, keep=None):
+    """The ids that the model sees."""
+    step = config.context_length - (keep or config.context_length) + 1
+    return next(
+        ids[at:] for at in range(0, len(ids), step) if len(ids) - at <= config.context_length
+    )
+
+
+def adjusted(
+    logits,
+    ids,
+    n_new,
+    eos,
+    logit_bias=None,
+    repetition_penalty=1,
+    no_repeat_ngram_size=0,
+    min_new_tokens=0,
+):
+    """The logits after `ids`, as the options change them."""
+    logits, seen, size = logits.copy(), list(set(ids)), no_repeat_ngram_size
+    for id_, bias in (logit_bias or {}).items():
+        logits[id_] += bias
+    logits[seen] = np.where(
+        logits[seen] < 0, logits[seen] * repetition_penalty, logits[seen] / repetition_penalty
+    )
+    for gram in zip(*(ids[at:] for at in range(size)), strict=False):
+        if list(gram[:-1]) == ids[len(ids) - size + 1 :]:
+            logits[gram[-1]] = -np.inf
+    if n_new < min_new_tokens:
+        logits[eos] = -np.inf
+    return logits
+
+
 def log_softmax(logits):
     shifted = logits - logits.max(axis=-1, keepdims=True).astype(np.float64)
     shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

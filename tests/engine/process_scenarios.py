@@ -19,6 +19,7 @@ from engine_tools import DTYPES, SMALL, assert_same_bits, random_ids
 
 import gptkern
 from gptkern import GPT2, Config, ops
+from gptkern._checkpoints.untrained import untrained
 
 MEDIUM = Config(vocab_size=4096, context_length=1024, emb_dim=256, n_heads=4, n_layers=4)
 MEGABYTE = 2**20
@@ -31,6 +32,9 @@ def use(model):
         model(ids).tobytes(),
         model.generate_ids([ids, ids[:3]], 3),
         model.generate_ids([ids], 3, temperature=1, top_p=0.9, seed=0),
+        model.generate_ids([ids], 3, num_beams=2, repetition_penalty=1.2),
+        model.session(ids).fork().feed(1).tobytes(),
+        model.with_hooks({"blocks.0.z": lambda x, _: -x})(ids).tobytes(),
         model.score_ids([ids])[0].logprobs.tobytes(),
         ops.matmul(np.ones((40, 70)), np.ones((70, 300)), threads=model.threads).tobytes(),
     )
@@ -82,6 +86,42 @@ def exit_mid_call():
     keep_using(GPT2.random(SMALL, threads=2))
 
 
+def exit_mid_callback(kind):
+    """The engine has called back into Python, which waits for the GIL when the interpreter ends."""
+    inside = threading.Event()
+
+    def dawdle(*_):
+        inside.set()
+        for _ in range(1000):
+            time.sleep(0.001)
+
+    class SlowExit:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.2)
+
+    class SlowTensor:
+        def __array__(self, dtype=None, copy=None):
+            dawdle()
+            return np.zeros((140, 38), np.float32)
+
+    def load():
+        checkpoint = untrained(SMALL, 0, None)
+        GPT2(replace(checkpoint, tensors={**checkpoint.tensors, "wpe.weight": SlowTensor()}))
+
+    def pack():
+        inside.set()
+        while True:
+            GPT2.random(MEDIUM, dtype="int8", threads=2)
+
+    def hook():
+        GPT2.random(SMALL).with_hooks({"final_norm": dawdle})([1])
+
+    sys.modules["slow_exit"] = SlowExit()
+    threading.Thread(target={"load": load, "pack": pack, "hook": hook}[kind], daemon=True).start()
+    inside.wait()
+    time.sleep(0.1)
+
+
 def short_calls_beside_a_long_one():
     model = GPT2.random(MEDIUM, threads=1)
     long_call = threading.Thread(target=model.generate_ids, args=([[1]] * 999, 1000), daemon=True)
@@ -107,6 +147,8 @@ def interrupt(call):
         ),
         "score": lambda: model.score_ids([long_row]),
         "generate": lambda: model.generate_ids([[1]] * 500, 1000),
+        "beams": lambda: model.generate_ids([[1]] * 500, 1000, num_beams=4),
+        "feed": lambda: model.feed([model.session() for _ in range(500)], [long_row[:1024]] * 500),
         "drafts": lambda: [model.generate_ids([[1]], 1000) for _ in range(100)],
         "kv_free": lambda: model.generate_ids([long_row[:1024]], 1000, use_cache=False),
         "attention": lambda: ops.attention(tall, tall, tall, threads=2),

@@ -71,12 +71,27 @@ class TestInAProcessOfItsOwn:
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
         run("exit_mid_call")
 
+    @pytest.mark.parametrize("kind", ["load", "pack", "hook"])
+    def test_python_may_exit_while_a_daemon_thread_loads_a_model_or_runs_a_hook(self, kind):
+        run("exit_mid_callback", kind)
+
     def test_a_long_call_lets_other_threads_have_turns(self):
         run("short_calls_beside_a_long_one")
 
     @pytest.mark.parametrize(
         "call",
-        ["load", "logits", "score", "generate", "drafts", "kv_free", "attention", "cross_entropy"],
+        [
+            "load",
+            "logits",
+            "score",
+            "generate",
+            "beams",
+            "feed",
+            "drafts",
+            "kv_free",
+            "attention",
+            "cross_entropy",
+        ],
     )
     def test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable(self, call):
         run("interrupt", call)

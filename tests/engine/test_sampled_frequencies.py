@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, TOLERANCE, random_rows
+from engine_tools import DTYPES, SMALL, TOLERANCE, adjusted, random_rows
 
 from gptkern import GPT2, reference
 
@@ -18,13 +18,22 @@ OPTIONS = [
     {"temperature": 1, "top_p": 0.7},
     {"temperature": 2, "top_k": 12, "top_p": 0.8},
 ]
+BIAS = {0: 2.0, 3: 4.0, 4: -np.inf}
+MORE_OPTIONS = [
+    {"temperature": 1.5, "min_p": 0.2},
+    {"temperature": 2, "top_k": 20, "top_p": 0.9, "min_p": 0.3},
+    {"temperature": 1, "logit_bias": BIAS, "repetition_penalty": 1.6},
+    {"temperature": 2, "top_p": 0.9, "min_p": 0.1, "logit_bias": BIAS, "no_repeat_ngram_size": 1},
+]
 
 
-def distribution(logits, temperature, top_k=None, top_p=None):
+def distribution(logits, temperature, top_k=None, top_p=None, min_p=0, **penalties):
+    logits = adjusted(logits, PROMPT, 0, None, **penalties)
     order = np.argsort(-logits, kind="stable")[:top_k]
     chances = reference.softmax(logits[order].astype(np.float64) / temperature)
     if top_p is not None:
         chances[np.cumsum(chances) - chances >= top_p] = 0
+    chances[chances < min_p * chances.max()] = 0
     result = np.zeros(len(logits))
     result[order] = chances / chances.sum()
     return result
@@ -63,7 +72,7 @@ def pair(make_weights, config, **options):
     return GPT2.from_state_dict(weights, config=config, **options), reference.GPT2(config, weights)
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("options", OPTIONS + MORE_OPTIONS, ids=str)
 @pytest.mark.parametrize(
     ("vocab_size", "count"),
     [
@@ -85,6 +94,24 @@ def test_the_statistic_tells_nearby_options_apart(make_weights):
     draws = draw(model, 100000, **options)[:, 0]
     for change in [{"temperature": 1.7}, {"top_k": 16}, {"top_p": 0.7}, {"top_p": 0.9}]:
         assert not fits(draws, distribution(oracle(PROMPT)[-1], **options | change))
+
+
+@pytest.mark.large
+def test_the_statistic_tells_nearby_penalties_apart(make_weights):
+    model, oracle = pair(make_weights, MICRO)
+    options = MORE_OPTIONS[2] | {"min_p": 0.05}
+    draws = draw(model, 100000, **options)[:, 0]
+    assert fits(draws, distribution(oracle(PROMPT)[-1], **options))
+    for change in [{"repetition_penalty": 1.4}, {"min_p": 0.03}]:
+        assert not fits(draws, distribution(oracle(PROMPT)[-1], **options | change))
+
+
+@pytest.mark.large
+def test_the_samples_of_one_seed_are_independent(make_weights):
+    model, oracle = pair(make_weights, MICRO)
+    chances = distribution(oracle(PROMPT)[-1], temperature=2)
+    draws = np.reshape(model.generate_ids([PROMPT], 1, n=40000, temperature=2, seed=0), (-1, 2))
+    assert fits(draws @ [37, 1], np.outer(chances, chances).ravel())
 
 
 @pytest.mark.large

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, logits_behind, random_rows
+from engine_tools import DTYPES, SMALL, adjusted, counted, logits_behind, random_rows
 
 from gptkern import GPT2
 
@@ -86,6 +86,43 @@ def test_top_k_draws_from_the_full_heads_top_k(kind, precision, weights):
         alone = [model.generate_ids([prompt], 1, seed=seed, **options)[0] for seed in range(40)]
         assert set(np.ravel(alone)) == set(best)
         assert model.generate_ids([prompt] * 40, 1, seed=list(range(40)), **options) == alone
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.parametrize("penalty", [0.99, 1.000001, 1.3])
+def test_with_penalties_it_still_picks_as_the_full_head(penalty, kind, precision, weights):
+    model = GPT2.from_state_dict(awkward(weights, kind), config=CONFIG, dtype=precision)
+    bias = dict.fromkeys(range(64, 96), -np.inf) | {5: 0.5, 700: 1e-3, 1030: -1.0}
+    options = {"repetition_penalty": penalty, "logit_bias": bias}
+    for prompt in random_rows(CONFIG, [1, 100]):
+        (new,) = model.generate_ids([prompt], 8, **options)
+        for step, logits in enumerate(logits_behind(model, prompt, new)):
+            assert (
+                new[step] == adjusted(logits, prompt + new[:step], step, None, **options).argmax()
+            )
+    with_top_k = model.generate_ids([prompt], 8, temperature=1e35, top_k=3, seed=0, **options)[0]
+    for step, logits in enumerate(logits_behind(model, prompt, with_top_k)):
+        changed = adjusted(logits, prompt + with_top_k[:step], step, None, **options)
+        assert with_top_k[step] in np.argsort(-changed, kind="stable")[:3]
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"temperature": 1, "top_k": 3, "seed": 0},
+        {"repetition_penalty": 1.3, "no_repeat_ngram_size": 2},
+    ],
+    ids=str,
+)
+def test_the_screen_is_what_picks(options, precision, weights):
+    model = GPT2.from_state_dict(weights, config=CONFIG, dtype=precision)
+    assert counted(model, lambda: model.generate_ids([[1]], 8, **options))["screened_picks"] == 8
+    assert (
+        counted(model, lambda: model.generate_ids([[1]], 8, temperature=1))["screened_picks"] == 0
+    )
 
 
 def test_ties_go_to_the_lowest_id(weights, dtype, device):
