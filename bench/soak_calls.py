@@ -33,6 +33,39 @@ def sample(model: GPT2, chance: Random) -> object:
     return model.generate(prompts, 6, temperature=0.9, seed=7, stop="e ", **limits)
 
 
+def decode_with_options(model: GPT2, chance: Random) -> object:
+    ways: list[dict[str, Any]] = [
+        {"num_beams": 3, "n": 2},
+        {"temperature": 1, "min_p": 0.1, "n": 3},
+        {},
+    ]
+    rows, keep = _rows(model, chance, model.config.context_length), model.config.context_length // 2
+    options = {"repetition_penalty": 1.2, "no_repeat_ngram_size": 2, "keep": keep, "seed": 7}
+    return model.generate_ids(rows, 5, details=True, **options, **chance.choice(ways))
+
+
+def sessions(model: GPT2, chance: Random) -> object:
+    rows = _rows(model, chance, model.config.context_length // 2)
+    root = model.session(rows[0])
+    forks = [root.fork() for _ in rows]
+    logits = model.feed(forks, rows)
+    root.rewind(chance.randrange(len(rows[0])))
+    piece = next(forks[0].stream(50), None)
+    return logits.tobytes(), root.generate(3), piece, forks[0].feed(1).tobytes()
+
+
+def hooks(model: GPT2, chance: Random) -> object:
+    site = chance.choice(["blocks.0.z", "blocks.0.k", "blocks.0.mlp_post", "final_norm"])
+    patched = model.with_hooks({site: lambda x, _: x[::-1]})
+    rows = _rows(model, chance, min(24, model.config.context_length))
+    seen = patched.activations(rows[0], [site])[site]
+    return (
+        seen.tobytes(),
+        patched.generate_ids(rows, 2),
+        patched.embed(chance.choice(_SENTENCES)).tobytes(),
+    )
+
+
 def abandoned_stream(model: GPT2, chance: Random) -> object:
     return list(islice(model.stream(chance.choice(_SENTENCES), 500), chance.randint(0, 4)))
 
@@ -73,6 +106,8 @@ def bad_input(model: GPT2, chance: Random) -> object:
         lambda: model.generate("a", top_k=5),
         lambda: model.score(["fine", "\ud800"]),
         lambda: model.score_ids([[1, 2]], stride=0),
+        lambda: model.session([1]).rewind(2),
+        lambda: model.with_hooks({"final_norm": lambda x, _: x[0]}).session([1]),
         lambda: ops.matmul(np.ones((2, 3)), np.ones((4, 5))),
         lambda: GPT2.from_pretrained(__file__),
     ]
@@ -85,5 +120,5 @@ def bad_input(model: GPT2, chance: Random) -> object:
 
 CALLS = [
     *(logits, generate, sample, abandoned_stream, score, score_text, look_inside),
-    *(kernels, bad_input),
+    *(decode_with_options, sessions, hooks, kernels, bad_input),
 ]

@@ -1,3 +1,7 @@
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
 import transformers
@@ -18,14 +22,14 @@ class Transformers:
         self.model.generation_config.eos_token_id = None
 
     @torch.inference_mode()
-    def generate(self, rows: Rows, new_tokens: int, use_cache: bool = True) -> Rows:
+    def generate(self, rows: Rows, new_tokens: int, **options: Any) -> Rows:
         ids = torch.tensor(rows)
         continued = self.model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=new_tokens,
             do_sample=False,
-            use_cache=use_cache,
+            **options,
         )
         return continued[:, ids.shape[1] :].tolist()
 
@@ -48,3 +52,40 @@ class Transformers:
     @torch.inference_mode()
     def logits(self, ids: list[int]) -> np.ndarray:
         return self.model(torch.tensor([ids]), use_cache=False).logits[0].float().numpy()
+
+    @torch.inference_mode()
+    def feed_loop(self, prompt: list[int], steps: int) -> list[int]:
+        output, new = self.model(torch.tensor([prompt]), logits_to_keep=1), []
+        for _ in range(steps):
+            new.append(int(output.logits[0, -1].argmax()))
+            output = self.model(torch.tensor([new[-1:]]), past_key_values=output.past_key_values)
+        return new
+
+    def search_beams(self, prompt: list[int], steps: int, width: int) -> list[int]:
+        return self.generate([prompt], steps, num_beams=width)[0]
+
+    @torch.inference_mode()
+    def patch_each_head(self, ids: list[int], donor_ids: list[int]) -> np.ndarray:
+        def last_logits(row: list[int]) -> torch.Tensor:
+            return self.model(torch.tensor([row]), use_cache=False, logits_to_keep=1).logits[0, -1]
+
+        projections = [block.attn.c_proj for block in self.model.transformer.h]
+        donors, results = [], []
+        with ExitStack() as hooks:
+            for module in projections:
+                hooks.enter_context(
+                    module.register_forward_pre_hook(lambda _, x: donors.append(x[0]))
+                )
+            last_logits(donor_ids)
+        width = self.model.config.n_embd // self.model.config.n_head
+        for module, donor in zip(projections, donors, strict=True):
+            for first in range(0, self.model.config.n_embd, width):
+                with module.register_forward_pre_hook(
+                    partial(_patch, donor, slice(first, first + width))
+                ):
+                    results.append(float(last_logits(ids)[0]))
+        return np.array(results)
+
+
+def _patch(donor: torch.Tensor, columns: slice, _: object, inputs: tuple[torch.Tensor]) -> None:
+    inputs[0][..., columns] = donor[..., columns]

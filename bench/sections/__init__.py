@@ -1,6 +1,6 @@
 """The sections of `python -m bench`. Each measures one thing and adds its table to the report."""
 
-from bench.sections import generation, kernels, new_process, threads, whole_jobs
+from bench.sections import generation, kernels, new_process, sessions, threads, whole_jobs
 
 SECTIONS = {
     "roof": whole_jobs.roof,
@@ -11,6 +11,7 @@ SECTIONS = {
     "prompts": generation.many_prompts,
     "drafting": generation.drafting,
     "sampling": generation.sampling,
+    "sessions": sessions.sessions,
     "scaling": threads.second_thread,
     "contention": threads.contention,
     "memory": new_process.memory,

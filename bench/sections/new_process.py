@@ -60,17 +60,22 @@ def peak_private_bytes(process: subprocess.Popen[bytes]) -> int:
     return peak
 
 
+def peak_megabytes(session: Session, dtype: str) -> tuple[float, float]:
+    """Of a process that scores, and of one that generates."""
+    ids = json.dumps(list(islice(cycle(session.ids), SCORED_TOKENS)))
+    with _start(_SCORE, session, dtype, ids) as process:
+        scoring = peak_private_bytes(process) / 1e6
+    with _start(_GENERATE, session, dtype) as process:
+        return scoring, peak_private_bytes(process) / 1e6
+
+
 def memory(session: Session) -> None:
     if sys.platform != "linux":
         session.report.note("Memory is left out: only Linux reports RssAnon.")
         return
-    ids = json.dumps(list(islice(cycle(session.ids), SCORED_TOKENS)))
     rows: list[Row] = []
     for dtype in session.dtypes:
-        with _start(_SCORE, session, dtype, ids) as process:
-            scoring = peak_private_bytes(process) / 1e6
-        with _start(_GENERATE, session, dtype) as process:
-            generating = peak_private_bytes(process) / 1e6
+        scoring, generating = peak_megabytes(session, dtype)
         rows.append(
             {
                 "Type": dtype,

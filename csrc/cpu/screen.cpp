@@ -90,6 +90,15 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
       executor, arena, PanelSource{exact, head.columns(), read_exact}, PackOptions{});
 }
 
+// The copies were made without a centred head's own mean column. And the mean that the rounded copy
+// adds back covers the exact channels too, which the exact copy then counts a second time.
+float Screen::missing_from_estimates(const float* x, const float* operand) const {
+  const PackedView& head = head_.weights();
+  float missing = head.centre ? std::inner_product(x, x + head.channels, head.centre, 0.f) : 0;
+  for (const Index k : exact_channels_) missing -= operand[k] * rounded_->weights().centre[k];
+  return missing;
+}
+
 bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstRows x,
                                 const Product& full, const Adjustments& adjustments, Index choices,
                                 Index keep, Rows logits) {
@@ -150,9 +159,7 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }
     lengths_[row] = length(operand, head.channels);
-    if (head.centre && !adjustments.all.empty()) {
-      offsets_[row] = std::inner_product(x[row], x[row] + head.channels, head.centre, 0.f);
-    }
+    if (!adjustments.all.empty()) offsets_[row] = screen.missing_from_estimates(x[row], operand);
     for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
   }
   rounded_product_.prepare(executor, operands, *screen.rounded_);

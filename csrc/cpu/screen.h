@@ -22,6 +22,9 @@ class Screen {
  private:
   friend class ScreenSearch;
 
+  // A row's logits less their estimates, but for rounding. `operand` is `x` as the head rounds it.
+  float missing_from_estimates(const float* x, const float* operand) const;
+
   const PackedMatrix& head_;
   std::vector<Index> exact_channels_;
   std::unique_ptr<PackedMatrix> rounded_, exact_;

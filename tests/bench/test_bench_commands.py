@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import kernel_libraries
+import gptkern
+from bench import kernel_libraries, runtimes
 from bench.sections import SECTIONS, kernels, new_process
 from gptkern import reference
 
@@ -42,6 +43,28 @@ def test_every_section_reports_a_table(run_bench):
     decode = results["tables"]["Whole jobs"][0]
     share = decode["Tokens/s"] / decode["Roof"]
     assert decode["Share of roof"] == {"value": share, "at_least": 1.0, "met": share >= 1.0}
+
+
+@linux_only
+def test_another_build_is_compared_job_by_job(run_bench):
+    other = Path(gptkern.__file__).parents[1]
+    tables = run_bench("bench.against", "--dtypes int8 --jobs decode --rounds 1", other)["tables"]
+    (row,) = tables["Speed in int8"]
+    assert row["Median ratio"]["value"] == row["Tokens/s"] / row["The other's"]
+    assert len(tables["Peak RssAnon in int8"]) == 2
+
+
+def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):
+    need("transformers")
+    ours, theirs = (
+        runtimes.load(f"{name}:float32", tiny_folder, None, 2)
+        for name in ("gptkern", "transformers")
+    )
+    assert ours.feed_loop([1, 2], 9) == theirs.feed_loop([1, 2], 9)
+    assert ours.search_beams([1, 2], 9, 4) == theirs.search_beams([1, 2], 9, 4)
+    patched = [runtime.patch_each_head([1, 2, 3], [4, 5, 6]) for runtime in (ours, theirs)]
+    np.testing.assert_allclose(*patched, atol=1e-4)
+    assert len(set(patched[0].round(3))) == 6
 
 
 def test_the_race_names_a_peer_that_it_cannot_run(run_bench, tmp_path):

@@ -108,6 +108,23 @@ def test_with_penalties_it_still_picks_as_the_full_head(penalty, kind, precision
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("level", [-100, 100])
+@pytest.mark.parametrize("scale", [0, 9], ids=["in a rounded channel", "in an exact channel"])
+@pytest.mark.parametrize("penalty", [0.99, 1.01])
+def test_a_penalty_counts_what_all_logits_have_in_common(penalty, scale, level, precision, weights):
+    """GPT-2's lie near -100. That cancels out of a comparison, but not out of a penalty."""
+    raised = {name: weight.copy() for name, weight in weights.items()}
+    raised["ln_f.weight"][0], raised["ln_f.bias"][0] = scale, 100
+    raised["lm_head.weight"][:, 0] = level / 100
+    model = GPT2.from_state_dict(raised, config=CONFIG, dtype=precision)
+    for prompt in random_rows(CONFIG, [100] * 4):
+        (new,) = model.generate_ids([prompt], 30, repetition_penalty=penalty)
+        for step, logits in enumerate(logits_behind(model, prompt, new)):
+            changed = adjusted(logits, prompt + new[:step], step, None, repetition_penalty=penalty)
+            assert new[step] == changed.argmax()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "options",
     [
