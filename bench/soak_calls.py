@@ -41,7 +41,7 @@ def decode_with_options(model: GPT2, chance: Random) -> object:
     ]
     rows, keep = _rows(model, chance, model.config.context_length), model.config.context_length // 2
     options = {"repetition_penalty": 1.2, "no_repeat_ngram_size": 2, "keep": keep, "seed": 7}
-    return model.generate_ids(rows, 5, details=True, **options, **chance.choice(ways))
+    return repr(model.generate_ids(rows, 5, details=True, **options, **chance.choice(ways)))
 
 
 def sessions(model: GPT2, chance: Random) -> object:
