@@ -62,7 +62,7 @@ def hooks(model: GPT2, chance: Random) -> object:
     return (
         seen.tobytes(),
         patched.generate_ids(rows, 2),
-        patched.embed(chance.choice(_SENTENCES)).tobytes(),
+        patched.embed(chance.choice(_SENTENCES)[:24]).tobytes(),
     )
 
 
