@@ -126,8 +126,17 @@ def test_tokenizer_files_that_another_tool_left_out_are_asked_for(hub, partly_ca
 
 def test_a_partly_cached_tokenizer_serves_offline_with_a_note(hub, partly_cached, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.warns(UserWarning, match="could not be asked whether its tokenizer has more"):
+    with pytest.warns(UserWarning) as notes:
         assert GPT2.from_pretrained("owner/tiny").generate("cat")
+    assert "could not be asked whether its tokenizer has more" in str(notes[-1].message)
+
+
+def test_a_silent_hub_is_waited_for_once_when_the_cache_serves(hub, partly_cached, monkeypatch):
+    monkeypatch.setattr(Handler, "do_HEAD", lambda handler: hub.requests.append(handler.path))
+    hub.requests.clear()
+    with pytest.warns(UserWarning, match="could not be asked"):
+        assert GPT2.from_pretrained("owner/tiny").generate("cat")
+    assert len([request for request in hub.requests if "resolve" in request]) == 1
 
 
 def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):

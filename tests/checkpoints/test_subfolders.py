@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import save_file
 from test_hub import COMMIT, hub  # noqa: F401 - a fixture
 
@@ -58,18 +59,45 @@ def test_a_file_of_any_name(repository, tiny_model, run_cli):
         GPT2.from_pretrained(source, filename="medium.pth")
 
 
-def test_a_repository_that_is_an_adapter(repository, tiny_folder, tiny_model):
-    source, folder, requests = repository
-    shutil.rmtree(folder)
-    folder.mkdir()
+def write_adapter(folder, base):
+    """It adds 2 to every weight of the head."""
     settings = {"peft_type": "LORA", "r": 1, "lora_alpha": 2, "target_modules": ["lm_head"]}
-    settings["base_model_name_or_path"] = str(tiny_folder)
+    settings["base_model_name_or_path"] = str(base)
     (folder / "adapter_config.json").write_text(json.dumps(settings))
     a, b = np.ones((1, 48), np.float32), np.ones((300, 1), np.float32)
     stored = {
         f"base_model.model.lm_head.lora_{x}.weight": m for x, m in zip("AB", (a, b), strict=True)
     }
     save_file(stored, folder / "adapter_model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("cached", "left_out"),
+    [
+        (["config.json", "model.safetensors"], "adapter_config.json"),
+        (["adapter_config.json", "adapter_model.safetensors"], "model.safetensors"),
+    ],
+)
+def test_the_model_does_not_depend_on_what_another_tool_cached(
+    request, write_checkpoint, make_weights, tiny_config, monkeypatch, cached, left_out
+):
+    folder = request.getfixturevalue("hub").folder
+    write_adapter(folder, base=write_checkpoint(tiny_config, make_weights(tiny_config, seed=1)))
+    for name in cached:
+        hf_hub_download("owner/tiny", name, cache_dir=constants.HF_HUB_CACHE)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning) as notes:
+        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+        gptkern.load_weights("owner/tiny")
+    assert f"could not be asked whether it has {left_out}" in str(notes[0].message)
+    expected = make_weights(tiny_config)["lm_head.weight"] + 2
+    np.testing.assert_allclose(gptkern.load_weights("owner/tiny")[1]["lm_head.weight"], expected)
+
+
+def test_a_repository_that_is_an_adapter(repository, tiny_folder, tiny_model):
+    source, folder, requests = repository
+    shutil.rmtree(folder)
+    folder.mkdir()
+    write_adapter(folder, base=tiny_folder)
     expected = gptkern.load_weights(tiny_folder)[1]["lm_head.weight"] + 2
     np.testing.assert_allclose(gptkern.load_weights(source)[1]["lm_head.weight"], expected)
     requests.clear()
@@ -81,9 +109,7 @@ def test_a_repository_that_is_an_adapter(repository, tiny_folder, tiny_model):
 
     for path in tiny_folder.iterdir():
         shutil.copy(path, folder)
-    (folder / "adapter_config.json").write_text(
-        json.dumps(settings | {"base_model_name_or_path": ""})
-    )
+    write_adapter(folder, base="")
     move(folder, "both", "*.*")
     both = gptkern.load_weights(source, subfolder="both")[1]
     np.testing.assert_allclose(both["lm_head.weight"], expected)

@@ -10,9 +10,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gptkern._base.errors import CheckpointError
+from gptkern._base.notes import note
 
 _TIMEOUT_SECONDS = 8
 _BUSY = (429, 500, 502, 503, 504)
+_OPENAI_MODELS = re.compile(r"(openai-community/)?gpt2(-medium|-large|-xl)?")
 _USE_A_FOLDER = (
     "to load a local copy, give the path of its folder (with config.json and model.safetensors) "
     "in place of the name"
@@ -27,6 +29,8 @@ class HubRepository:
         self.revision = revision or "main"
         self.subfolder = subfolder
         self.went_online = False
+        self._unreachable: CheckpointError | None = None
+        self._absent: set[str] = set()  # not yet recorded in the cache
         self._cache = Path(constants.HF_HUB_CACHE)
         self._folder = self._cache / f"models--{name.replace('/', '--')}"
 
@@ -38,6 +42,26 @@ class HubRepository:
         """The commit that its files come from, once one of them is cached."""
         commit = self._commit()
         return commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None
+
+    @property
+    def is_openais(self) -> bool:
+        """Their files are known, so the hub need not be asked whether there are more."""
+        return bool(_OPENAI_MODELS.fullmatch(str(self)))
+
+    def complete(self, *names: str) -> None:
+        """For a model that can be loaded from the cache, which another tool may have filled.
+
+        Fetches the first of these files that the repository has, or notes that it cannot.
+        """
+        try:
+            self.find(*names, download=not self.is_openais)
+        except CheckpointError as error:
+            if not self.went_online:  # so that the tokenizer's files do not wait for it again
+                self._unreachable = error
+            note(
+                f"{self}: the hub could not be asked whether it has {names[0]}, which would "
+                "change the model; run once with a network"
+            )
 
     def find(self, *names: str, download: bool = True) -> Path | None:
         """The first of these files that is cached, or else the first that the hub has."""
@@ -60,6 +84,8 @@ class HubRepository:
     def _download(self, name: str) -> Path | None:
         from huggingface_hub import hf_hub_download
 
+        if self._unreachable:
+            raise self._unreachable
         try:
             if not self.went_online:
                 self._require_answer(name)
@@ -71,16 +97,21 @@ class HubRepository:
             # The repository has answered, so it is the file that is absent. The status decides,
             # since a mirror may leave out the header by which the client names the error.
             if self.went_online and _status(error) == 404:
-                self._record_absence(name)
+                self._absent.add(name)
                 return None
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
+        finally:
+            self._record_absences()
 
-    def _record_absence(self, name: str) -> None:
-        """As the client does when the answer names a commit, which a mirror's may not."""
-        if commit := self.commit:
+    def _record_absences(self) -> None:
+        """As the client does when the answer names a commit, which a mirror's may not.
+
+        The commit is known only once a file has come.
+        """
+        while self._absent and (commit := self.commit):
             with suppress(OSError):  # a cache may be read-only
-                marker = self._folder / ".no_exist" / commit / name
+                marker = self._folder / ".no_exist" / commit / self._absent.pop()
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
 

@@ -35,7 +35,9 @@ ACTIVATIONS = {
 }
 _UNSUPPORTED = ("add_cross_attention", "auto_map", "pruned_heads", "quantization_config")
 _TOKENS = {"bos_token_id": "bos_id", "eos_token_id": "eos_id"}
-_PADDED = "gptkern_classify_padded"  # ours: transformers keeps the key and ignores it
+# These two are ours: transformers keeps them and ignores them.
+_PADDED = "gptkern_classify_padded"
+_CHOSEN_IDS = "gptkern_chosen_token_ids"  # a start and an end that win over the tokenizer's
 
 
 def matches(settings: Mapping[str, Any]) -> bool:
@@ -76,9 +78,16 @@ def _token_id(key: str, settings: Mapping[str, Any]) -> int | None:
     return value if 0 <= checks.integer(key, value, -1) < vocab_size else None
 
 
-def settings_for(config: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:
+def has_chosen_ids(settings: Mapping[str, Any], config: Config) -> bool:
+    """Whether the start and end ids are still those that a caller's Config gave."""
+    return settings.get(_CHOSEN_IDS) == [config.bos_id, config.eos_id]
+
+
+def settings_for(
+    config: Config, earlier: Mapping[str, Any], *, chosen_ids: bool = False
+) -> dict[str, Any]:
     """The config.json of a float32 model, with whatever else an earlier one said."""
-    outdated = (*_ALIASES, "dtype", "torch_dtype")
+    outdated = (*_ALIASES, "dtype", "torch_dtype", _CHOSEN_IDS)
     settings = {key: value for key, value in earlier.items() if key not in outdated}
     settings |= {key: getattr(config, field) for key, field in (_FIELDS | _TOKENS).items()}
     settings |= {
@@ -89,6 +98,8 @@ def settings_for(config: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:
         "activation_function": "gelu" if config.activation == "gelu" else "gelu_new",
         "tie_word_embeddings": config.tie_weights,
     }
+    if chosen_ids:
+        settings[_CHOSEN_IDS] = [config.bos_id, config.eos_id]
     if config.n_classes is not None:
         settings[_PADDED] = config.classify_padded
         if (

@@ -62,7 +62,9 @@ def open_checkpoint(
     given = None if adapter is None else Adapter.given(adapter)
     checkpoint = _open_with_adapter(site, given, stated, tokens)
     # Last, since the start and end tokens may be ones that an adapter added.
-    return dataclasses.replace(checkpoint, config=checkpoint.tokenizer.settle(checkpoint.config))
+    chosen = huggingface.has_chosen_ids(checkpoint.settings, checkpoint.config)
+    config = checkpoint.tokenizer.settle(checkpoint.config, chosen=chosen)
+    return dataclasses.replace(checkpoint, config=config)
 
 
 def open_state_dict(

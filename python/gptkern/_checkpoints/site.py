@@ -1,5 +1,6 @@
 """Which files a source, a subfolder and a file name stand for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -8,6 +9,7 @@ from gptkern._base.notes import note
 from gptkern._checkpoints import adapters
 from gptkern._checkpoints.adapters import Adapter
 from gptkern._checkpoints.files import reading
+from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.places import (
     WEIGHT_SUFFIXES,
     Folder,
@@ -68,17 +70,16 @@ class Site:
     def own_adapter(self, *, note_unused: bool) -> Adapter | None:
         """The adapter that it is or holds. A file that was asked for by name stands alone."""
         if not self.filename:
-            # The adapter's settings are fetched before the weights, so a cached model is complete.
-            cached = self.place.find(*WEIGHT_FILES, download=False)
-            return Adapter.find(self.place, download=not cached)
+            self._fetch([adapters.SETTINGS_FILE], beside=WEIGHT_FILES)
+            return Adapter.find(self.place, download=False)
         if note_unused and self.place.find(adapters.SETTINGS_FILE, download=False):
             note(f"the adapter beside {self} is not applied; give its folder to apply it")
         return None
 
     def has_model(self) -> bool:
-        """Whether there are whole weights beside the adapter's, which are fetched after them."""
-        cached = self.place.find(*adapters.WEIGHT_FILES, download=False)
-        return self.place.find(*WEIGHT_FILES, download=not cached) is not None
+        """Whether there are whole weights beside the adapter's."""
+        self._fetch(WEIGHT_FILES, beside=adapters.WEIGHT_FILES)
+        return self.place.find(*WEIGHT_FILES, download=False) is not None
 
     def weights(self) -> Path:
         """The file of the weights, or the index of their shards."""
@@ -98,6 +99,13 @@ class Site:
         else:
             advice = subfolder_advice(place)
         raise CheckpointError(f"{place}: it has no model.safetensors or pytorch_model.bin{advice}")
+
+    def _fetch(self, names: Sequence[str], *, beside: Sequence[str]) -> None:
+        """With no network this fails, unless weights of the other kind are in the cache."""
+        if isinstance(self.place, HubRepository) and self.place.find(*beside, download=False):
+            self.place.complete(*names)
+        else:
+            self.place.find(*names)
 
 
 def _possible_weights(folder: Folder) -> list[Path]:

@@ -29,8 +29,6 @@ __all__ = ["FILE_NAMES", "TokenizerSource", "load_tokenizer"]
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
 _GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
 _GPT2_EOT_ENTRY = re.compile(rb'"<\|endoftext\|>": ?50256\b')
-# Either form of their vocabulary is whole, so the hub need not be asked for more.
-_OPENAI_MODELS = re.compile(r"(openai-community/)?gpt2(-medium|-large|-xl)?")
 
 
 class TokenizerSource:
@@ -46,7 +44,7 @@ class TokenizerSource:
         self._fits = False
         self._files = {} if place is None else read_files(place, download=False)
         self._may_lack_files = isinstance(place, HubRepository)
-        if self._may_lack_files and _OPENAI_MODELS.fullmatch(str(place)):
+        if isinstance(place, HubRepository) and place.is_openais:  # either form of theirs is whole
             self._marks = Marks(end_of_text=_GPT2_EOT_ID)
             self._may_lack_files = not self._files
 
@@ -99,13 +97,37 @@ class TokenizerSource:
             self._may_lack_files = False
         return self._files
 
-    def settle(self, config: Config) -> Config:
-        """A config that was read from a file, with the tokenizer's start and end tokens."""
+    def settle(self, config: Config, *, chosen: bool) -> Config:
+        """`preferred`, with notes, for a config from a file. Ids that a caller chose stay."""
         if self._tokenizer is not None:
             self.load_for(config)
-        if (config.bos_id, config.eos_id) == (None, None):
+        if chosen or (config.bos_id == config.eos_id == _GPT2_EOT_ID and self._has_gpt2s_marks()):
             return config
-        if config.bos_id == config.eos_id == _GPT2_EOT_ID and self._has_gpt2s_marks():
+        settled = self.preferred(config)
+        pairs = {"start": (config.bos_id, settled.bos_id), "end": (config.eos_id, settled.eos_id)}
+        stated = _first(config.bos_id, config.eos_id)
+        if changes := [
+            f"its {role} token is the tokenizer's, {new}, not config.json's, {old}"
+            for role, (old, new) in pairs.items()
+            if old != new
+        ]:
+            note(f"{self._name}: {'; '.join(changes)}")
+        elif (
+            stated == _GPT2_EOT_ID == self.bos_id(settled)
+            and self.at_hand
+            and stated not in self._ids(config)
+        ):
+            note(
+                f"{self._name}: its tokenizer gives the model no start token, so texts start with "
+                f"config.json's {stated}, which may be an ordinary word; set bos_token_id there"
+            )
+        if stated is not None and stated != self.bos_id(settled):
+            self.overruled_start = stated
+        return settled
+
+    def preferred(self, config: Config) -> Config:
+        """The config, with the tokenizer's start and end tokens where those win over a file's."""
+        if (config.bos_id, config.eos_id) == (None, None):
             return config
         start, end, end_of_text = self._ids(config)
         # Where the settings name no token, config.json's counts, unless it is a leftover: the
@@ -118,20 +140,6 @@ class TokenizerSource:
         )
         eos_id = _first(end, meant_end, end_of_text, config.eos_id)
         bos_id = _first(start, meant_start, eos_id, config.bos_id)
-        pairs = {"start": (config.bos_id, bos_id), "end": (config.eos_id, eos_id)}
-        if changes := [
-            f"its {role} token is the tokenizer's, {new}, not config.json's, {old}"
-            for role, (old, new) in pairs.items()
-            if old not in (None, new)
-        ]:
-            note(f"{self._name}: {'; '.join(changes)}")
-        elif bos_id == _GPT2_EOT_ID and bos_id not in (start, end, end_of_text) and self.at_hand:
-            note(
-                f"{self._name}: its tokenizer gives the model no start token, so texts start with "
-                f"config.json's {bos_id}, which may be an ordinary word; set bos_token_id there"
-            )
-        if (stated := _first(config.bos_id, config.eos_id)) != bos_id:
-            self.overruled_start = stated
         return dataclasses.replace(
             config,
             bos_id=None if config.bos_id is None else bos_id,
