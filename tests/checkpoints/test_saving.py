@@ -1,14 +1,21 @@
 """`model.save`."""
 
 import dataclasses
+import json
 import shutil
+import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gptkern
 from gptkern import GPT2, Config
+from gptkern._checkpoints import conversion
+from gptkern._runtime.loaded import parts
 
 IDS = np.arange(12)
 
@@ -88,3 +95,46 @@ def test_saving_a_hooked_model_notes_that_the_hooks_are_left_out(tiny_model, tmp
     with pytest.warns(UserWarning, match="without this one's hooks"):
         folder = hooked.save(tmp_path / "saved")
     assert (GPT2.from_pretrained(folder)([1, 2]) == tiny_model([1, 2])).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("start", "end"), [(5, 5), (5, 7), (None, 7), (5, None), (299, 299)])
+@pytest.mark.parametrize("named", [{}, {"bos_token": "<|endoftext|>", "eos_token": "The"}])
+def test_the_start_and_end_ids_of_a_callers_config_stay(
+    write_checkpoint, tiny_config, tmp_path, start, end, named
+):
+    tokenizer = write_checkpoint(tiny_config)
+    (tokenizer / "tokenizer_config.json").write_text(json.dumps(named))
+    config = dataclasses.replace(tiny_config, bos_id=start, eos_id=end)
+    model = GPT2.random(config, tokenizer=tokenizer)
+    saved = model.save(tmp_path / "saved")
+    for folder in (saved, gptkern.convert(saved, tmp_path / "converted")):
+        again = GPT2.from_pretrained(folder)
+        assert np.array_equal(again.score("a cat").logprobs, model.score("a cat").logprobs)
+        assert parts(again)[1].eos_id == parts(model)[1].eos_id
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_two_saves_into_one_folder_do_not_mix(tiny_config, tmp_path, monkeypatch, overwrite):
+    models = [GPT2.random(dataclasses.replace(tiny_config, n_layers=n)) for n in (1, 2)]
+    alone = [contents(model.save(tmp_path / str(n))) for n, model in enumerate(models)]
+    both_writing, moves = threading.Barrier(2, timeout=10), []
+    pieces, replace = conversion.safetensors_pieces, Path.replace
+
+    def when_both_write(tensors):
+        both_writing.wait()
+        return pieces(tensors)
+
+    def slowly(draft, target):
+        moves.append(draft.parent)
+        time.sleep(0.05)
+        return replace(draft, target)
+
+    monkeypatch.setattr(conversion, "safetensors_pieces", when_both_write)
+    monkeypatch.setattr(Path, "replace", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(model.save, tmp_path / "one", overwrite=overwrite) for model in models]
+    refused = [isinstance(run.exception(), FileExistsError) for run in runs]
+    assert sum(refused) == (not overwrite)
+    assert moves[0] == moves[1]
+    assert contents(tmp_path / "one") in [alone[n] for n in (0, 1) if not refused[n]]

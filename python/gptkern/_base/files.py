@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
@@ -86,10 +86,11 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+def atomic_files(folder: Path, names: Sequence[str], check: Callable[[], object]) -> Iterator[Path]:
     """Yields a hidden folder, whose files then replace those of `folder` in the order of `names`.
 
-    A name that the block did not write is removed from `folder`.
+    A name that the block did not write is removed from `folder`. Writers take turns to replace
+    the files, and each first calls `check`, since another may have filled the folder meanwhile.
     """
     check_folder(folder)
     drafts = folder / f".unfinished-{secrets.token_hex(4)}"
@@ -101,13 +102,27 @@ def atomic_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
                 _copy_permissions(folder / draft.name, draft)
-            for name in names:
-                if (drafts / name).exists():
-                    (drafts / name).replace(folder / name)
-                else:
-                    (folder / name).unlink(missing_ok=True)
+            with _turn_in(folder):
+                check()
+                for name in names:
+                    if (drafts / name).exists():
+                        (drafts / name).replace(folder / name)
+                    else:
+                        (folder / name).unlink(missing_ok=True)
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def _turn_in(folder: Path) -> Iterator[None]:
+    """Locks the folder itself, since a lock file would stay among the results."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_error(name: object, cause: OSError) -> OSError:

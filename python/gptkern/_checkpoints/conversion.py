@@ -45,7 +45,7 @@ def convert(
     checkpoint = open_checkpoint(
         source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
     )
-    write_folder(checkpoint, target)
+    write_folder(checkpoint, target, overwrite)
     return target
 
 
@@ -67,12 +67,12 @@ def check_target(folder: Source, overwrite: bool) -> Path:
     return target
 
 
-def write_folder(checkpoint: Checkpoint, target: Path) -> None:
+def write_folder(checkpoint: Checkpoint, target: Path, overwrite: bool) -> None:
     files = {**checkpoint.tokenizer.files(), "config.json": _settings(checkpoint)}
     contents: dict[str, Iterable[bytes | memoryview]] = {name: [files[name]] for name in files}
     contents["model.safetensors"] = safetensors_pieces(_tensors(checkpoint))
     # A file left from another model would be read as this one's, so those not written are removed.
-    with atomic_files(target, _OWN_FILES) as scratch:
+    with atomic_files(target, _OWN_FILES, lambda: check_target(target, overwrite)) as scratch:
         for name, pieces in contents.items():
             try:
                 with Path(scratch, name).open("wb") as file:
@@ -84,7 +84,8 @@ def write_folder(checkpoint: Checkpoint, target: Path) -> None:
 def _settings(checkpoint: Checkpoint) -> bytes:
     config, tokens = checkpoint.config, checkpoint.tokenizer
     config = dataclasses.replace(config, bos_id=tokens.bos_id(config), eos_id=tokens.eos_id(config))
-    settings = huggingface.settings_for(config, checkpoint.settings)
+    chosen = tokens.preferred(config) != config
+    settings = huggingface.settings_for(config, checkpoint.settings, chosen_ids=chosen)
     return (json.dumps(settings, indent=2, sort_keys=True) + "\n").encode()
 
 

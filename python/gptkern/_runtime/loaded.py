@@ -78,5 +78,5 @@ def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
     if model._network.hook_table is not None:
         note("only the weights are saved; the saved model will run without this one's hooks")
     tensors = model._network.tensors()
-    write_folder(dataclasses.replace(model._without_weights, tensors=tensors), target)
+    write_folder(dataclasses.replace(model._without_weights, tensors=tensors), target, overwrite)
     return target
