@@ -106,6 +106,46 @@ def test_a_gelu_that_is_only_a_guess_gets_a_note(make_weights, recwarn):
         GPT2.from_state_dict(state, n_heads=4, activation="relu")
 
 
+DROPOUTS = ["attn.attn_dropout", "attn.resid_dropout", "mlp.dropout"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "model_args", "config", "noted"),
+    [
+        ([*DROPOUTS, "mlp.gelu"], False, NANOGPT, None),
+        ([*DROPOUTS, "mlp.gelu"], True, NANOGPT, None),
+        (DROPOUTS, True, LLMC, "nanoGPT before June 2023"),
+        (["mlp.gelu"], False, LLMC, "layers of build-nanogpt"),
+        (["mlp.gelu"], True, NANOGPT, None),
+        (["mlp.act"], False, NANOGPT, "does not say which GELU"),
+    ],
+)
+def test_the_gelu_is_told_by_the_layers_that_pytorch_lists(
+    need, make_weights, tmp_path, recwarn, layers, model_args, config, noted
+):
+    torch, weights = need("torch"), make_weights(config)
+    model = torch.nn.Module()
+
+    def module(path):
+        parent = model
+        for name in path.split("."):
+            if not hasattr(parent, name):
+                parent.add_module(name, torch.nn.Module())
+            parent = getattr(parent, name)
+        return parent
+
+    for name, tensor in nanogpt_state(weights).items():
+        path, _, own_name = name.rpartition(".")
+        module(path).register_buffer(own_name, torch.tensor(tensor))
+    for layer in layers:
+        module(f"transformer.h.0.{layer}")
+    state = model.state_dict()
+    torch.save({"model": state, "model_args": {}} if model_args else state, tmp_path / "model.pt")
+    recwarn.clear()
+    assert_is_model(GPT2.from_pretrained(tmp_path / "model.pt", n_heads=4), config, weights)
+    assert [noted in str(note.message) for note in recwarn] == [True] * bool(noted)
+
+
 def test_options_of_nanogpts_forks_are_refused_by_name(make_weights):
     checkpoint = {"model": nanogpt_state(make_weights(NANOGPT)), "model_args": {"use_relu": True}}
     with pytest.raises(CheckpointError, match="use_relu"):

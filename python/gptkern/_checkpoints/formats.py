@@ -30,11 +30,12 @@ def recognise(content: object) -> tuple[Stored, Layout]:
     """The tensors of a state dict, which may sit in a training checkpoint, and whose they are."""
     content = _as_mapping(content)
     inner = (content[key] for key in _STATE_KEYS if isinstance(content.get(key), Mapping))
-    stored = without_wrappers(next(inner, content))
+    state = next(inner, content)
+    stored = without_wrappers(state)
     if book.matches(stored):
         return stored, book.layout(stored)
     if "model_args" in content or nanogpt.matches(stored):
-        return stored, nanogpt.layout(content, stored)
+        return stored, nanogpt.layout(content, state, stored)
     return stored, Layout()
 
 
