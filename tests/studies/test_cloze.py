@@ -168,7 +168,7 @@ def test_the_command_lists_the_likeliest_words(study, tiny_model):
         ("He is un___,kind", "no space before the blank"),
         (",cat", "without a context"),
         ("The ___ sat,cat", "words after the blank"),
-        ("The cat sat.,sat", "without the blank that others have"),
+        ("The cat,sat", "without the blank that others have"),
         ("The cat ___,sat.", "ends in punctuation"),
     ],
 )
@@ -178,3 +178,20 @@ def test_what_is_probably_a_slip_is_pointed_out(study, row, caution):
     ).err.splitlines()
     assert caution in found
     assert found.endswith("the first being row 3")
+
+
+@pytest.mark.parametrize(
+    ("context", "caution"),
+    [
+        ("He ordered a ...", "two or more underscores"),
+        ("He ordered a\u2026", "two or more underscores"),
+        ("He ordered a _.", "two or more underscores"),
+        ("He ordered a pie.", "already ends in its target"),
+        ("He ordered a", ""),
+        ("He saw a magpie", ""),
+    ],
+)
+def test_a_sheet_without_blanks_gets_a_note_only_if_it_needs_them(study, context, caution):
+    done = study("cloze t.csv --context a --target b", f"a,b\n{context},pie")
+    assert (done.code, bool(done.err)) == (0, bool(caution))
+    assert caution in done.err

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import openpyxl
@@ -61,6 +62,32 @@ def test_texts_that_differ_by_missing_words_are_pointed_out(study, dropped, orde
     assert "differ only by missing words" in study(line, sheet(trials(dropped))).err
 
 
+@pytest.mark.parametrize("kept", [(), ("zone", "count"), ("row",)])
+def test_missing_words_are_pointed_out_whatever_numbers_the_rows(study, kept):
+    lines = [",".join(["participant", "word", *kept])]
+    for participant, dropped in enumerate([0, 4]):
+        zones = [zone for zone in range(1, len(STORY) + 1) if zone != dropped]
+        for count, zone in enumerate(zones, 1):
+            numbers = {"zone": zone, "count": count, "row": len(lines)}
+            cells = [f"p{participant}", STORY[zone - 1], *(str(numbers[name]) for name in kept)]
+            lines.append(",".join(cells))
+    done = study("surprisal t.csv --column word --group participant", "\n".join(lines))
+    assert "differ only by missing words" in done.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "surprisal t.csv --column a --column A",
+        "surprisal t.csv --column a -o same.csv --html same.csv",
+        "pairs t.csv --good a --bad A",
+        "cloze t.csv --context a --target A",
+    ],
+)
+def test_one_name_for_two_things_is_a_usage_error(study, line):
+    assert study(line, "a,b\nThe cat,sat").code == 2
+
+
 def word_a_row(*sentences):
     rows = [
         f"{condition},{zone},{word}"
@@ -71,6 +98,7 @@ def word_a_row(*sentences):
 
 
 GARDEN_PATH = word_a_row("The horse raced past the barn", "The horse that was raced past the barn")
+ALIGNED = "i,{},zone,w\n1,a,1,Say\n1,a,3,so\n1,b,1,Say\n1,b,2,that\n1,b,3,so"
 WORDS = "--column word --group condition"
 REGIONS = "--column a --column b --column c"
 
@@ -80,7 +108,20 @@ REGIONS = "--column a --column b --column c"
     [
         (sheet(trials([{}, {}])), "--column word --group participant --group item"),
         (GARDEN_PATH, f"{WORDS} --order zone"),
-        (GARDEN_PATH, f"{WORDS} --by condition"),
+        (GARDEN_PATH, WORDS),
+        (re.sub(r",(zone|\d),", ",", GARDEN_PATH), f"{WORDS} --by condition"),
+        (word_a_row("He had had a very very very long day and a very long night"), WORDS),
+        (
+            "i,zone,condition,w\n1,1,before,It\n1,1,before,It\n1,2,critical,fell",
+            "--column w --group i --order zone",
+        ),
+        (
+            "i,zone,condition,w\n1,1,L1,It\n1,1,L2,It\n1,2,L1,fell\n1,2,L2,fell",
+            "--column w --group i --order zone",
+        ),
+        ("a,b,c\nThe patient who,the nurse who,the clinic had hired met left.", REGIONS),
+        ("a,b,c\nMary said that,John said that,it rained.", REGIONS),
+        ("a,b\nThe more he ate,the more he wanted.", "--column a --column b"),
         (word_a_row("The cat sat on the mat", "The cats sat on the mat"), WORDS),
         (word_a_row("He gave up the old game", "He gave the old game up"), WORDS),
         (word_a_row("The cat sat", "The dog ran off", "A cat"), WORDS),
@@ -106,6 +147,16 @@ def test_an_ordinary_sheet_gets_no_note(study, content, options):
         ("a,b\nThe cats sleep.,The cats sleeps.", "--column a --column b", "--separately"),
         ("a,b\nCats sleep.,Cats sleeps.", "--column a --column b", "--separately"),
         ("a,b\nthe cats sleep,sleep the cats", "--column a --column b", "--separately"),
+        ("a,b,c\nIt rained.,The cats sleep.,The cats sleeps.", REGIONS, "--separately"),
+        ("a,b\n他喜欢这只猫。,他喜欢这本猫。", "--column a --column b --join none", "--separately"),
+        (sheet(trials([{3}, {}, {7}])), "--column word --group item", "give --order"),
+        (
+            sheet(sorted(trials([{}, {}]), key=lambda row: row[3:])),
+            "--column word --group item",
+            "give --order",
+        ),
+        (ALIGNED.format("condition"), "--column w --group i --order zone", "as a --group"),
+        (ALIGNED.format("form"), "--column w --group i --order zone --by form", "as a --group"),
         ('i,w\n1,Well\n1,","\n1,no', "--column w --group i", "--join attach"),
         ("i,w\n1,It\n1,rains\n1,.", "--column w --group i", "--join attach"),
         ("i,w\n1,It\n1,did\n1,n't", "--column w --group i", "--join attach"),

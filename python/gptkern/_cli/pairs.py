@@ -62,6 +62,8 @@ def pairs(
     check_destinations([writer.path], [Path(file)])
     table = reader.read(file, [good, bad, *by])
     scored, conditions = [table.find(good), table.find(bad)], [table.find(name) for name in by]
+    if scored[0] == scored[1]:
+        raise click.UsageError("--good and --bad name the same column")
     found = read_pairs(table, *scored)
     columns = [*carried_names(table.columns, _OWN_COLUMNS), *_OWN_COLUMNS]
     writer.check_fits(columns, (row.cells for row in table.rows))

@@ -26,6 +26,7 @@ from gptkern._studies import conditions
 from gptkern._studies import methods as describe
 from gptkern._studies.cautions import text_cautions
 from gptkern._studies.joining import JOINS, spell
+from gptkern._studies.merging import merging_cautions
 from gptkern._studies.results import WordTable
 from gptkern._studies.texts import Design, Sheet, assemble
 from gptkern._studies.trimming import trimming_cautions
@@ -121,7 +122,10 @@ def surprisal(
     design = Design(columns, groups, order, by, separately)
     conventions = Conventions(not no_bos, leading_space, stride, window, corrected=join != "none")
     writer = Writer(output, verbatim=verbatim, as_json=as_json)
-    check_destinations([writer.path, html, plot], map(Path, files))
+    destinations = [path for path in (writer.path, html, plot) if path]
+    if len({path.resolve() for path in destinations}) < len(destinations):
+        raise click.UsageError("--output, --html and --plot each need a file of their own")
+    check_destinations(destinations, map(Path, files))
     if plot:
         from gptkern._cli import plot_file
 
@@ -164,8 +168,10 @@ def surprisal(
 
 
 def _read(reader: Reader, file: str, design: Design) -> Sheet:
-    plain = reader.form_of(file, design.names) == "text"
-    return assemble(file, reader.read(file, design.names), design, plain=plain)
+    table = reader.read(file, design.names)
+    if table.columns and len(set(map(table.find, design.columns))) < len(design.columns):
+        raise click.UsageError("--column names the same column twice")
+    return assemble(file, table, design, plain=reader.form_of(file, design.names) == "text")
 
 
 def _report(sheets: Sequence[Sheet], design: Design, join: str | None) -> None:
@@ -180,6 +186,7 @@ def _report(sheets: Sequence[Sheet], design: Design, join: str | None) -> None:
     note(f"{texts} from {rows}" + (f" of {len(sheets):,} files" if len(sheets) > 1 else ""))
     for sheet in sheets:
         tell(sheet, text_cautions(sheet, design, join))
+        tell(sheet, merging_cautions(sheet) if design.groups else [])
     for message in trimming_cautions(sheets if design.groups else []):
         note(message)
 
@@ -191,7 +198,7 @@ def _name_of(sheets: Sequence[Sheet]) -> str:
 def _shaded(texts: Iterable[Sequence[str]], scores: Iterable[list[Word]]) -> Iterator[_Shaded]:
     """A word's shade covers the space after it, so that no line begins with one."""
     for spelled, words in zip(texts, scores, strict=True):
-        spaces = [" " * after.startswith(" ") for after in (*spelled, "")[1:]]
+        spaces = [" " * after.startswith(" ") for after in (*spelled, " ")[1:]]
         pieces = [word.word + space for word, space in zip(words, spaces, strict=True)]
         yield pieces, [word.surprisal for word in words]
 

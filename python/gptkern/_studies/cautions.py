@@ -26,7 +26,8 @@ _SUSPECT = {
     ),
 }
 _UNSPACED_SCRIPT = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Chinese characters
-_SENTENCE_END = re.compile(r"[.?!]\W*\Z")
+_WORD = re.compile(rf"{_UNSPACED_SCRIPT.pattern}|\w+")
+_SENTENCE_END = re.compile(r"[.?!\u3002\uff01\uff1f]\W*\Z")
 
 
 def about(rows: Iterable[int], finding: str, advice: str = "") -> Iterator[str]:
@@ -93,12 +94,7 @@ def _after_gaps(sheet: Sheet) -> list[Region]:
 
 
 def _about_versions(stimuli: Sequence[Stimulus]) -> Iterator[str]:
-    """The regions of a sentence share few words; two versions of it share most."""
-    found = [
-        stimulus[0]
-        for stimulus in stimuli
-        if any(_are_versions(one.words, other.words) for one, other in pairwise(stimulus))
-    ]
+    found = [stimulus[0] for stimulus in stimuli if _has_versions(stimulus)]
     if 2 * len(found) >= len(stimuli):
         yield from about(
             _numbers(found),
@@ -107,13 +103,24 @@ def _about_versions(stimuli: Sequence[Stimulus]) -> Iterator[str]:
         )
 
 
-def _are_versions(one: list[str], other: list[str]) -> bool:
-    if min(len(one), len(other)) < 2:
-        return False
-    first, second = (set(re.findall(r"\w+", " ".join(words).lower())) for words in (one, other))
-    shared, most = len(first & second), max(len(first), len(second))
-    sentences = all(_SENTENCE_END.search(words[-1][-8:]) for words in (one, other))
-    return 2 * shared > most or (sentences and 2 * shared == most)
+def _has_versions(stimulus: Stimulus) -> bool:
+    """Two versions of a sentence share most of their words.
+
+    So may two regions ("the nurse who", "the doctor who"), but they are no sentences, and the
+    other regions are unlike them.
+    """
+    texts = [" ".join(region.words) for region in stimulus if region.words]
+    alike = []
+    for pair in pairwise(texts):
+        first, second = (set(_WORD.findall(text.lower())) for text in pair)
+        share = len(first & second) / max(len(first), len(second), 2)
+        if min(len(first), len(second)) < 2:
+            alike.append(False)
+        elif share >= 0.5 and all(_SENTENCE_END.search(text[-8:]) for text in pair):
+            return True
+        else:
+            alike.append(share > 0.5 and pair[0][0].isupper() == pair[1][0].isupper())
+    return bool(alike) and all(alike)
 
 
 def _about_spaces(stimuli: Sequence[Stimulus], join: str | None) -> Iterator[str]:

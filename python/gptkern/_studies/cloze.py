@@ -1,12 +1,15 @@
 """A cloze table: a context a row, and perhaps the word to ask about."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from gptkern._studies.cautions import BLANK, about, cell_cautions
 from gptkern._studies.results import bits_cell
 from gptkern._studies.texts import words_of
 from gptkern._tables.table import Table
+
+_OTHER_BLANK = re.compile(r"(\.\.\.|\u2026|\s_)[.?!]?\Z")
 
 
 def read_contexts(table: Table, column: int) -> list[str]:
@@ -35,9 +38,15 @@ def cloze_cautions(table: Table, context: int, target: int | None) -> Iterator[s
         (number for number, (_, *after) in split.items() if any(map(str.isalnum, "".join(after)))),
         "with words after the blank, which the model does not see",
     )
+    unmarked = {number: text for number, (text, *after) in split.items() if not after}
+    yield from about(
+        (number for number, text in unmarked.items() if _OTHER_BLANK.search(text)),
+        "with a context that ends in dots or one underscore, which the model reads as text",
+        "a blank is two or more underscores",
+    )
     if any(len(parts) > 1 for parts in split.values()):
         yield from about(
-            (number for number, parts in split.items() if len(parts) == 1 and parts[0]),
+            (number for number, text in unmarked.items() if text),
             "without the blank that others have, so that the whole cell is the context",
         )
     if target is not None:
@@ -46,6 +55,15 @@ def cloze_cautions(table: Table, context: int, target: int | None) -> Iterator[s
         yield from about(
             (number for number, word in words.items() if word.endswith(tuple('.,;:!?"'))),
             "with a target that ends in punctuation, which is scored as part of it",
+        )
+        yield from about(
+            (
+                number
+                for number, text in unmarked.items()
+                if words[number] and f" {text}".rstrip('.?!"').endswith(f" {words[number]}")
+            ),
+            "with a context that already ends in its target, which is scored as coming again",
+            "put a blank, __, in its place",
         )
 
 

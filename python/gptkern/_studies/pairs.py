@@ -20,8 +20,6 @@ class Accuracy(NamedTuple):
 
 
 def read_pairs(table: Table, good: int, bad: int) -> list[Pair]:
-    if good == bad:
-        raise ValueError("--good and --bad name the same column")
     check_words(table, [good, bad])
 
     def sentence(row: Row, column: int) -> str:

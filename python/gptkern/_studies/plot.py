@@ -83,7 +83,7 @@ def by_region(
     crowded = len(shown) * max((len(place.name) for place in shown), default=0) > 56
     _label_places(axes, [place.name for place in shown], slanted=crowded and unit == "region")
     axes.set(xlim=(-0.5, max(len(shown), 1) - 0.5), xlabel=unit)
-    axes.set_ylabel("surprisal in bits (mean \xb1 standard error)")
+    axes.set_ylabel("surprisal in bits\n(mean \xb1 standard error)")
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     # matplotlib would drop a name that begins with an underscore, so the names come afterwards.
     legend = axes.legend(

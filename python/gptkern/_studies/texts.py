@@ -73,8 +73,6 @@ def assemble(file: str, table: Table, design: Design, *, plain: bool) -> Sheet:
     groups, by = ([table.find(name) for name in names] for names in (design.groups, design.by))
     order = None if design.order is None else table.find(design.order)
     columns = [table.find(name) for name in design.columns] or ([0] if plain else [])
-    if len(set(columns)) < len(columns):
-        raise ValueError("--column names the same column twice")
     if not columns:
         columns = [only_text_column(table, groups if order is None else [*groups, order], by)]
         if len(table.columns) > 1:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from gptkern._studies.texts import Sheet, label_of
+from gptkern._studies.texts import Sheet, Stimulus, label_of
+from gptkern._tables.table import cell_text
 
 _COMPARED_WORDS = 200  # from the first difference on; lining words up costs their square
+_Positions: TypeAlias = tuple[tuple[float, int], ...]  # each cell's order and column
 
 
 class _Text(NamedTuple):
     cells: tuple[str, ...]
-    positions: tuple[tuple[float, int], ...] | None  # each cell's order and column
+    positions: _Positions | None
     condition: tuple[str, ...]
 
 
@@ -29,23 +31,40 @@ def trimming_cautions(sheets: Sequence[Sheet]) -> Iterator[str]:
             if one.condition == other.condition and _differ_by_missing_words(one, other):
                 yield (
                     f"the texts that begin at {places[one]} and {places[other]} differ only by "
-                    "missing words, and each is scored as it stands; if trials were dropped, "
-                    "--group by the item alone and give --order, so that participants fill each "
-                    "other's gaps"
+                    "missing words, and each is scored as it stands; if they are conditions, name "
+                    "those with --by; if trials were dropped, give --order and do not --group by "
+                    "participant, so that participants fill each other's gaps"
                 )
                 return
 
 
 def _texts(sheet: Sheet) -> Iterator[tuple[_Text, int]]:
+    positions: _Positions | None
     for stimulus in sheet.stimuli:
-        positions = None
         if sheet.order is not None:
             positions = tuple((sheet.position(cell.rows[0]), cell.column) for cell in stimulus)
         elif any(len(region.words) > 1 for region in stimulus):
             continue  # a condition may well lack a whole region, and nothing shows a gap
+        else:
+            positions = _unbroken_count(stimulus)
         cells = tuple(" ".join(region.words) for region in stimulus)
         row = stimulus[0].rows[0]
         yield _Text(cells, positions, label_of(row, sheet.by)), row.number
+
+
+def _unbroken_count(stimulus: Stimulus) -> _Positions | None:
+    """The words' numbers, if a column counts them from 0 or 1, and no rising column skips.
+
+    A dropped trial would have left a gap, so a word that such a text lacks was never in it.
+    """
+    columns = zip(*(map(cell_text, region.rows[0].cells) for region in stimulus), strict=True)
+    whole = (list(map(float, cells)) for cells in columns if all(map(str.isdecimal, cells)))
+    rising = [numbers for numbers in whole if all(a < b for a, b in pairwise(numbers))]
+    if not rising or any(numbers[-1] - numbers[0] >= len(numbers) for numbers in rising):
+        return None
+    count = min(rising)
+    in_columns = (region.column for region in stimulus)
+    return tuple(zip(count, in_columns, strict=True)) if count[0] <= 1 else None
 
 
 def _differ_by_missing_words(one: _Text, other: _Text) -> bool:
