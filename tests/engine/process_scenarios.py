@@ -246,6 +246,21 @@ def many_prompts():
     assert 1024 * (status("VmHWM") - peak) < 50 * MEGABYTE
 
 
+def many_views():
+    model = GPT2.random(MEDIUM, threads=2)
+    root = model.session(random_ids(MEDIUM, 900))
+    page = 64 * 2 * MEDIUM.n_layers * MEDIUM.emb_dim * 4
+    memory = private_bytes()
+    views = [model.with_hooks({"blocks.0.z": lambda x, _: -x}) for _ in range(20)]
+    sessions = [view.session([1]) for view in views] + [root.fork() for _ in range(20)]
+    for session in sessions:
+        session.feed(1)
+    # The weights are 40 pages' worth, and the root's past is 15.
+    assert private_bytes() - memory < 1.25 * len(sessions) * page
+    del root, session, sessions
+    assert private_bytes() - memory < 0
+
+
 def too_many_logits():
     model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
     expected = use(model)

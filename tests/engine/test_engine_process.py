@@ -137,6 +137,10 @@ class TestInAProcessOfItsOwn:
         run(scenario)
 
     @linux_only
+    def test_views_share_the_weights_and_forks_their_past(self):
+        run("many_views")
+
+    @linux_only
     def test_logits_that_do_not_fit_raise_memory_error_with_their_size(self):
         run("too_many_logits")
 

@@ -42,6 +42,7 @@ left_out=(
   tests/bench
   tests/limits/test_limits.py::test_past_a_limit_comes_a_refusal_that_names_it
   "$own_process::test_memory_does_not_grow"
+  "$own_process::test_views_share_the_weights_and_forks_their_past"
   "$own_process::test_generation_goes_on_without_memory_for_a_draft"
   "$own_process::test_logits_past_two_to_the_31_values_are_right"
   "$own_process::test_logits_that_do_not_fit_raise_memory_error_with_their_size"
