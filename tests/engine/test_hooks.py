@@ -104,6 +104,14 @@ def test_hooks_of_a_view_run_after_its_models_and_leave_it_alone(small_model):
     assert_same_bits(model.activations(IDS, [site])[site], before)
 
 
+@pytest.mark.parametrize("site", ["blocks.1.z", "final_norm"])
+def test_a_views_hooks_see_the_truth_when_an_earlier_site_is_read(site, small_model):
+    model, seen = small_model(), []
+    model.with_hooks({site: lambda x, _: seen.append(x)}).activations(IDS, "blocks.0.q")
+    (found,) = seen
+    assert_same_bits(found, model.activations(IDS, site)[site])
+
+
 def test_a_change_that_is_not_returned_is_noted_and_not_made(small_model):
     model = small_model()
     with pytest.warns(UserWarning, match="blocks.0.z changed x but returned None"):

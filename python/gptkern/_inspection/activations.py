@@ -33,10 +33,11 @@ def record(
 
 
 def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site, Hook]) -> None:
-    """Runs the rows, in order, as far as the deepest of the hooks."""
+    """Runs the rows, in order, as far as the deepest of these hooks and the network's own."""
     n_layers = network.config.n_layers
-    depths = [n_layers if site == FINAL_NORM else site.layer + 1 for site in hooks]
     watched = network.with_hooks(hooks.items())
+    placed = watched.hook_table.hooks if watched.hook_table else ()
+    depths = [n_layers if site == FINAL_NORM else site.layer + 1 for site, _ in placed]
     watched.engine.run(*end_to_end(rows), max(depths, default=1))
 
 
