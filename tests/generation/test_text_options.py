@@ -1,6 +1,7 @@
 """Decoding options, sessions and embeddings, where text goes in and comes out."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -83,6 +84,43 @@ def test_a_stream_whose_session_has_changed_ends_with_an_error(tiny_model):
     with pytest.raises(RuntimeError, match="session has changed"):
         next(stream)
     assert session.ids == ids
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 99), st.sampled_from([None, "he?", ["e?", "t?", "n?"]]))
+def test_between_pieces_a_session_holds_no_text_that_is_held_back(tiny_model, seed, stop):
+    options = {"temperature": 1, "seed": seed, "stop": stop}
+    session, text = tiny_model.session("The cat"), "The cat"
+    at_once = session.fork()
+    at_once.generate(40, **options)
+    for piece in session.stream(40, **options):
+        text += piece
+        assert tiny_model.tokenizer.decode(session.ids) == text
+    assert session.ids == at_once.ids
+
+
+def test_a_stream_that_is_dropped_does_not_disturb_the_next(tiny_model):
+    session = tiny_model.session("The cat")
+    stream = session.stream(9, stop_at_eos=False)
+    next(stream)
+    expected = session.fork().generate(5)
+    stream = session.stream(5)  # only now is the first one dropped
+    assert "".join(stream) == expected
+
+
+def test_what_another_thread_feeds_during_a_generation_is_not_lost(tiny_model):
+    feeds = []
+
+    def feed_meanwhile(x, positions):
+        if positions[0] > 1 and not feeds:
+            feeds.append(pool.submit(session.feed, 3))
+        wait(feeds, timeout=0.02)
+
+    with ThreadPoolExecutor(1) as pool:
+        session = tiny_model.with_hooks({"final_norm": feed_meanwhile}).session([1, 2])
+        with pytest.raises(RuntimeError, match="session has changed"):
+            session.generate(200, stop_at_eos=False)
+    assert session.ids == (1, 2, 3)
 
 
 def test_special_tokens_in_sessions(real_model):

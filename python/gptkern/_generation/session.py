@@ -94,11 +94,19 @@ class Session:
     @explain_foreign_names
     def generate(self, max_new_tokens: int = 50, **options: Any) -> Any:
         """Continues it with the options of `GPT2.generate`, and keeps the new text's tokens."""
+        changes = self._changes
         checked, before, job = self._start(max_new_tokens, options)
         if checked.num_beams > 1:
             _feed(self._network, [self], [_NO_IDS])  # beams leave no cache, so it fills its own
         (completion,) = job.completions()
-        self._keep(job, before, completion.ids, completion.text or "")
+        kept = self._ids_for(completion.text or "", before[-1:], completion.ids)
+        self._require_unchanged(changes)
+        try:
+            self._replace_end(len(before), kept)
+            job.leave_cache_to(self._state)
+        except BaseException:
+            self._state.truncate(len(before))
+            raise
         result = completion if checked.details else completion.text
         return result if checked.n is None else [result]
 
@@ -143,40 +151,47 @@ class Session:
     def _pieces(
         self, job: Job, before: list[int], changes: int
     ) -> Generator[str, None, FinishReason]:
+        # The session's first `size` ids are final. `ids` have come since, and have given `text`,
+        # which is less than they spell while a stop string or a character may be unfinished.
+        size, previous, text = len(before), before[-1:], ""
         ids: list[int] = []
-        pieces: list[str] = []
-        n_appended = 0
         try:
             for _, token, piece in job.pieces():
-                if self._changes != changes:
-                    raise RuntimeError("the session has changed since this stream was started")
+                self._require_unchanged(changes)
                 ids += token
+                text += piece
+                whole = self._codec.continuation(previous, ids) == text
+                if ids and (whole or piece):
+                    changes += 1
+                    self._replace_end(size, self._ids_for(text, previous, ids))
+                if ids and whole:
+                    size, previous, text, ids = size + len(ids), ids[-1:], "", []
                 if piece:
-                    pieces.append(piece)
-                    changes = self._changes = changes + 1
-                    self._state.append(np.array(ids[n_appended:], np.int32))
-                    n_appended = len(ids)
                     yield piece
             return job.finish_reason(0)
         finally:
-            if self._changes == changes:
-                self._keep(job, before, ids, "".join(pieces))
+            # This may run long after the stream was left, so it must change no id.
+            job.leave_cache_to(self._state)
 
-    def _keep(self, job: Job, before: list[int], ids: list[int], text: str) -> None:
-        """Makes `text` the session's continuation of `before`, by as many of `ids` as fit it."""
+    def _require_unchanged(self, changes: int) -> None:
+        if self._changes != changes:
+            raise RuntimeError(
+                "the session has changed since this generation was started; to go on in two ways "
+                "at once, fork it"
+            )
+
+    def _ids_for(self, text: str, previous: list[int], ids: list[int]) -> list[int]:
+        """Spells `text` after `previous`, with as many of `ids` as fit it."""
         count = len(ids)
-        while not text.startswith(spelled := self._codec.continuation(before[-1:], ids[:count])):
+        while not text.startswith(spelled := self._codec.continuation(previous, ids[:count])):
             count -= 1
         # A stop string may begin inside a token, whose first part needs tokens of its own.
-        rest = self._codec.encode_after(text[len(spelled) :])
+        return [*ids[:count], *self._codec.encode_after(text[len(spelled) :])]
+
+    def _replace_end(self, size: int, ids: list[int]) -> None:
         self._changes += 1
-        self._state.truncate(len(before))
-        try:
-            self._state.append(np.array([*ids[:count], *rest], np.int32))
-            job.leave_cache_to(self._state)
-        except BaseException:
-            self._state.truncate(len(before))
-            raise
+        self._state.truncate(size)
+        self._state.append(np.array(ids, np.int32))
 
 
 def new_session(
