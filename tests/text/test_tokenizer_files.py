@@ -99,23 +99,47 @@ def test_the_first_merge_may_be_missing(write_checkpoint, tiny_config, same_ids)
     same_ids(folder)
 
 
-def test_tiktoken_is_used_for_just_those_merges_that_build_their_own_tokens(need, tmp_path):
+@pytest.mark.parametrize("tidy", [True, False], ids=["tidy", "repeated and shuffled"])
+def test_tiktoken_follows_any_list_of_merges(need, tmp_path, tidy):
     library, generator, verdicts = need("tokenizers"), random.Random(0), []
     for _ in range(300):
         tokens, merges = ["a", "b"], []
-        while len(merges) < 5:
-            if "".join(pair := tuple(generator.choices(tokens, k=2))) not in tokens:
+        while len(merges) < (5 if tidy else 9):
+            pair = tuple(generator.choices(tokens[: None if tidy else 5], k=2))
+            if is_new := "".join(pair) not in tokens:
                 tokens.append("".join(pair))
+            if is_new or not tidy:
                 merges.append(pair)
-        theirs = library.Tokenizer(library.models.BPE({t: n for n, t in enumerate(tokens)}, merges))
+        if not tidy:
+            generator.shuffle(merges)
+        ids = {token: id_ for id_, token in enumerate(tokens)}
+        theirs = library.Tokenizer(library.models.BPE(ids, merges))
         theirs.pre_tokenizer = library.pre_tokenizers.ByteLevel(False)
-        theirs.save(str(tmp_path / "tokenizer.json"))
+        (tmp_path / "vocab.json").write_text(json.dumps(ids))
+        (tmp_path / "merges.txt").write_text("\n".join(map(" ".join, merges)))
         ours = load_tokenizer(tmp_path)
-        verdicts.append(isinstance(ours._splitter, BytePairs))
-        assert verdicts[-1] == all(theirs.encode(token).tokens == [token] for token in tokens)
-        for text in [*tokens, *("".join(generator.choices("ab", k=12)) for _ in range(10))]:
+        assert isinstance(ours._splitter, BytePairs)
+        verdicts.append(all(theirs.encode(token).tokens == [token] for token in tokens))
+        assert not tidy or ours._splitter.merges_as_listed == verdicts[-1]
+        for text in [*tokens, *("".join(generator.choices("ab", k=12)) for _ in range(20))]:
             assert ours.encode(text) == theirs.encode(text).ids
-    assert 30 < sum(verdicts) < 270
+    assert 0 < sum(verdicts) < 270
+
+
+def test_an_unknown_token_for_missing_bytes_needs_no_extra(need, tmp_path):
+    library = need("tokenizers")
+    theirs = library.Tokenizer(library.models.BPE(unk_token="<unk>"))
+    theirs.pre_tokenizer = library.pre_tokenizers.ByteLevel(False)
+    trainer = library.trainers.BpeTrainer(special_tokens=["<unk>"], show_progress=False)
+    theirs.train_from_iterator(LINES, trainer)
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    ours = load_tokenizer(tmp_path)
+    assert isinstance(ours._splitter, BytePairs)
+    with pytest.warns(UserWarning, match="they become <unk>"):
+        for text in random_texts(200):
+            ids, offsets = ours.encode_with_offsets(text)
+            expected = theirs.encode(text)
+            assert (ids, list(map(tuple, offsets))) == (expected.ids, expected.offsets)
 
 
 def test_added_tokens_with_any_options_are_found_as_transformers_finds_them(

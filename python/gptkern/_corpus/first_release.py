@@ -14,7 +14,7 @@ from gptkern._text.splitter import Splitter
 
 
 def split_otherwise(files: Mapping[str, bytes], splitter: Splitter) -> str | None:
-    if not isinstance(splitter, BytePairs):
+    if not (isinstance(splitter, BytePairs) and splitter.merges_as_listed and splitter.spells_text):
         return "it did not follow this tokenizer's merges and rules as transformers does"
     whole_words = any(token.whole_word and not token.special for token in splitter.added.values())
     if whole_words or _order_of_search_matters(splitter.added):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._text.recipe import AddedToken
-from gptkern._text.splitter import Splitter
+from gptkern._text.splitter import Splitter, note_unknown
 from gptkern._text.vocabulary import Vocabulary
 
 # GPT-2 merges only within these: a contraction; letters, digits or other marks, each with the
@@ -25,6 +25,8 @@ class BytePairs(Splitter):
 
         self.added, self.token_bytes = vocabulary.added, vocabulary.token_bytes
         self.add_prefix_space = vocabulary.add_prefix_space
+        self.merges_as_listed, self.unknown_id = vocabulary.as_listed, vocabulary.unknown_id
+        self.spells_text = self.unknown_id is None
         self._id_of_rank = vocabulary.id_of_rank
         self._merger = tiktoken.Encoding(
             "gptkern", pat_str=_WORDS, mergeable_ranks=vocabulary.ranks, special_tokens={}
@@ -58,7 +60,8 @@ class BytePairs(Splitter):
             for text, token in self.added.items()
             if not token.special
         }
-        return [self._id_of_rank, added, self.add_prefix_space]
+        unknown = [] if self.unknown_id is None else [self.unknown_id]
+        return [self._id_of_rank, added, self.add_prefix_space, *unknown]
 
     def _encode(self, text: str, allow_special: bool, *, opens: bool) -> list[int]:
         if text and not self._passes[allow_special]:
@@ -104,18 +107,22 @@ class BytePairs(Splitter):
         id_of_rank = self._id_of_rank
         ranks = self._merger.encode_ordinary(text)
         ids = [id_of_rank[rank] for rank in ranks]
-        if -1 in ids:
+        if -1 not in ids:
+            return ids
+        if self.unknown_id is None:
             before = self._merger.decode_bytes(ranks[: ids.index(-1)]).decode(errors="ignore")
             raise ValueError(
                 f"text has {text[len(before)]!r}, which the tokenizer has no token for"
             )
-        return ids
+        note_unknown(f"become {self.token_bytes[self.unknown_id].decode(errors='replace')}")
+        return [self.unknown_id if id_ == -1 else id_ for id_ in ids]
 
     def _spans(self, ids: list[int], text: str) -> NDArray[np.int64]:
         data = np.frombuffer(text.encode(), np.uint8)
         character_of_byte = np.cumsum(data & 0xC0 != 0x80) - 1
         token_bytes = self.token_bytes
-        edges = np.array([0, *accumulate(len(token_bytes[id_]) for id_ in ids)])
+        sizes = (1 if id_ == self.unknown_id else len(token_bytes[id_]) for id_ in ids)
+        edges = np.array([0, *accumulate(sizes)])
         edges = np.maximum(edges - (edges[-1] - len(data)), 0)  # less a space put in front
         starts = character_of_byte[edges[:-1]]
         ends = np.append(0, character_of_byte + 1)[edges[1:]]

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base.extras import extra
-from gptkern._base.notes import note
 from gptkern._text.classes import Json, steps
 from gptkern._text.recipe import AddedToken, Recipe
 from gptkern._text.spelling import Spelling
-from gptkern._text.splitter import Splitter
+from gptkern._text.splitter import Splitter, note_unknown
 
 _FIRST_WORD = re.compile(r"\S*")
 _NO_TOKEN = "\U0010fffe"  # Unicode sets it aside as no character, so no text has it
@@ -103,7 +102,7 @@ class Pipeline(Splitter):
             if self._unknown_id is not None and self._unknown_id in encoding.ids:
                 lost = f"become {self.token_bytes[self._unknown_id].decode().strip()}"
         if lost and not quiet:
-            note(f"the tokenizer has no token for some characters of a text, so they {lost}")
+            note_unknown(lost)
         return encoding
 
     def _variant(self, allow_special: bool, prefix: bool = True, strict: bool = False) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.notes import note
 from gptkern._text.recipe import AddedToken
 
 # tiktoken's regular expressions run out of stack on about a million.
@@ -48,6 +49,10 @@ class Splitter(ABC):
     def word_starts(self) -> list[bool] | None:
         """For each id, whether it shows that the word before it is over. None if none does."""
         return [token.startswith(b" ") for token in self.token_bytes]
+
+
+def note_unknown(fate: str) -> None:
+    note(f"the tokenizer has no token for some characters of a text, so they {fate}")
 
 
 def checked_text(text: str) -> str:

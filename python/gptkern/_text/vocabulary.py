@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gptkern._text.recipe import AddedToken, Recipe, is_gpt2s_kind
 
@@ -24,6 +25,8 @@ class Vocabulary:
     id_of_rank: list[int]  # -1 for a byte that has no token
     added: dict[str, AddedToken]
     add_prefix_space: bool
+    unknown_id: int | None  # stands for each byte that has no token
+    as_listed: bool  # whether each merge's token has a rank, in the order in which they first come
 
 
 def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
@@ -41,26 +44,51 @@ def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
 
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
 
+    tokens = [merge.replace(" ", "") for merge in merges]
+    if not all(map(ids.__contains__, tokens)):
+        merge = next(merge for merge in merges if merge.replace(" ", "") not in ids)
+        raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
+    digest = hashlib.sha256("\n".join(merges).encode()).hexdigest()
+    as_listed = digest == GPT2_MERGES_SHA256 or merges_agree(merges)
+    if not as_listed:
+        listed, tokens = list(dict.fromkeys(tokens)), _reachable_tokens(merges)
+        as_listed = tokens == listed
+
     # tiktoken merges in the order of the numbers that it is given, which ids need not follow.
     ranks = {bytes([byte]): rank for rank, byte in enumerate(_BYTE_OF.values())}
     id_of_rank = [ids.get(character, -1) for character in BYTE_ALPHABET]
-    for merge in merges:
-        id_ = ids.get(merge.replace(" ", ""))
-        if id_ is None:
-            raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
+    for token in tokens:
+        id_ = ids[token]
         ranks[by_id[id_]] = len(id_of_rank)
         id_of_rank.append(id_)
 
-    has_stand_in = model.get("unk_token") or model.get("byte_fallback")
-    if has_stand_in and -1 in id_of_rank:
+    lacks_bytes = -1 in id_of_rank
+    if lacks_bytes and (model.get("fuse_unk") or model.get("byte_fallback")):
         return None
-    if len(ranks) < len(id_of_rank):  # two merges make one token
-        return None
-    digest = hashlib.sha256("\n".join(merges).encode()).hexdigest()
-    if digest != GPT2_MERGES_SHA256 and not merges_agree(merges):
-        return None
+    unknown_id = ids.get(model.get("unk_token")) if lacks_bytes else None
     prefix = bool(recipe.steps["pre_tokenizer"].get("add_prefix_space"))
-    return Vocabulary(token_bytes, ranks, id_of_rank, recipe.added, prefix)
+    return Vocabulary(token_bytes, ranks, id_of_rank, recipe.added, prefix, unknown_id, as_listed)
+
+
+def _reachable_tokens(merges: list[str]) -> list[str]:
+    """The tokens that the merges build from their own bytes, in the order of the last steps.
+
+    No text gives any other token, or builds one of these by another step. So tiktoken, given only
+    these, follows the merges.
+    """
+    rank_of = {merge: rank for rank, merge in enumerate(merges)}  # of two equal ones, the later
+    last_step = {}
+    for token in {merge.replace(" ", "") for merge in merges}:
+        parts = list(token)
+        while len(parts) > 1:
+            ranks = [rank_of.get(" ".join(pair), len(merges)) for pair in pairwise(parts)]
+            if (rank := min(ranks)) == len(merges):
+                break
+            at = ranks.index(rank)
+            parts[at : at + 2] = [parts[at] + parts[at + 1]]
+            if len(parts) == 1:
+                last_step[token] = rank
+    return sorted(last_step, key=last_step.__getitem__)
 
 
 def merges_agree(merges: list[str]) -> bool:
@@ -69,6 +97,7 @@ def merges_agree(merges: list[str]) -> bool:
     It does if the merges build each token from its own bytes: then no other pair that spells the
     token ever stands side by side. The two halves are built, by induction, so only a merge across
     their seam can get in the way. This takes the halves apart, latest merge first, to look for one.
+    That is quicker than `_reachable_tokens`, which nearly every list can do without.
     """
     rank_of = dict.fromkeys(BYTE_ALPHABET, -1)
     halves: dict[str, tuple[str, str]] = {}
