@@ -113,3 +113,8 @@ def test_a_final_space_is_ordinary_to_a_model_of_characters(run):
     Path("meta.pkl").write_bytes(pickle.dumps({"stoi": characters}))
     done = run("next", "The cat ", "--tokenizer", "meta.pkl")
     assert done.code == 0 and "ends in a space" not in done.err
+
+
+def test_top_k_of_0_is_answered_in_flags(run_cli):
+    done = run_cli("generate", "a", "--top-k=0", "--temperature=1")
+    assert done.code == 2 and "--top-k must be at least 1" in done.err and "None" not in done.err

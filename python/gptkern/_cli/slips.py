@@ -78,6 +78,8 @@ def require_file(path: str) -> None:
 
 def check_sampling(temperature: float, seed: int | None, **limits: float | None) -> None:
     """`limits` are the options, such as top_k, that narrow the tokens to sample from."""
+    if limits.get("top_k") == 0:
+        raise click.UsageError("--top-k must be at least 1; to keep every token, leave it out")
     if temperature != 0:
         return
     given = [f"--{name.replace('_', '-')}" for name, value in limits.items() if value is not None]
