@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from tokenizer_kinds import FOUR_KINDS, KINDS, PROSE, random_texts
+from tokenizer_kinds import FOUR_KINDS, KINDS, PROSE, edit, random_texts
 
 import gptkern
 from gptkern import GPT2
@@ -16,7 +16,7 @@ from gptkern._scoring import perplexity
 from gptkern._text.byte_pairs import BytePairs
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:the tokenizer has no token", "ignore:transformers puts"
+    "ignore:the tokenizer has no token", "ignore:the tokenizer asks for"
 )
 SAMPLED = {"max_new_tokens": 25, "temperature": 1.5, "stop_at_eos": False}
 
@@ -218,3 +218,40 @@ def test_only_text_in_another_kind_needs_the_extra(saved, monkeypatch):
     assert model.score_ids([[5, 6]])[0].tokens == ["<6>"]
     with pytest.raises(ImportError, match=r"gptkern\[tokenizers\]"):
         model.generate("It")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *((kind, {}) for kind in KINDS),
+        ("byte-level", {"add_bos_token": True}),
+        ("unigram", {"bos_token": None, "cls_token": "<s>"}),
+    ],
+    ids=str,
+)
+def test_lm_eval_gets_a_start_token_where_transformers_adds_one(
+    copied, their_tokenizer, kind, settings
+):
+    folder = copied(kind)
+    edit(folder / "tokenizer_config.json", **settings)
+    theirs = their_tokenizer(folder)
+    adds_one = theirs.encode("It")[0] != plain(theirs, "It")[0]
+    assert parts(GPT2.from_pretrained(folder))[1].starts_prompts == adds_one
+
+
+@pytest.mark.parametrize("kind", [*FOUR_KINDS, "suffix"])
+def test_a_session_holds_the_text_that_it_gave_when_a_stop_cuts_a_token(saved, kind):
+    model = GPT2.from_pretrained(saved(kind))
+    prompt, codec = model.tokenizer.encode("It was"), parts(model)[1]
+    # The vocabulary may lack the characters of a special token's name.
+    bans = {token.id: -math.inf for token in codec.splitter.added.values()}
+    for seed in range(30):
+        options = {"seed": seed, "logit_bias": bans, **SAMPLED}
+        whole = model.generate("It was", **options)
+        stop = whole[6:9]
+        expected = whole.partition(stop)[0]
+        assert model.generate("It was", stop=stop, **options) == expected
+        session = model.session(prompt)
+        assert session.generate(stop=stop, **options) == expected
+        held = codec.continuation(prompt, session.ids[len(prompt) :])
+        assert held.rstrip() == expected.rstrip()  # WordPiece has no token for a space

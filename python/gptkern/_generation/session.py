@@ -186,7 +186,8 @@ class Session:
         while not text.startswith(spelled := self._codec.continuation(previous, ids[:count])):
             count -= 1
         # A stop string may begin inside a token, whose first part needs tokens of its own.
-        return [*ids[:count], *self._codec.encode_after(text[len(spelled) :])]
+        rest = self._codec.encode_cut([*previous, *ids[:count]], text[len(spelled) :])
+        return [*ids[:count], *rest]
 
     def _replace_end(self, size: int, ids: list[int]) -> None:
         self._changes += 1

@@ -1,6 +1,7 @@
 """A model's use of its tokenizer, which is built only when text first needs it."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -41,6 +42,11 @@ class TextCodec:
         return self._source.marks().starts_prompts
 
     @property
+    def asks_for_start(self) -> bool:
+        """The same, or whether the tokenizer's settings say that it should."""
+        return self._source.marks().asks_for_start
+
+    @property
     def n_choices(self) -> int:
         """The number of ids that stand for text; any others pad the vocabulary."""
         return min(self.tokenizer.vocab_size, self._config.vocab_size)
@@ -54,13 +60,13 @@ class TextCodec:
         return self.checked(self.tokenizer.encode(text, allow_special=allow_special))
 
     def encode_prompt(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
-        """`encode`, with a note if transformers would put a start token first."""
+        """`encode`, with a note if the tokenizer asks for a start token."""
         row = self.encode(text, allow_special)
-        start = self._source.bos_id(self._config) if self.starts_prompts else None
+        start = self._source.bos_id(self._config) if self.asks_for_start else None
         if start is not None and start < self.n_choices and len(row) and row[0] != start:
             token = self.tokenizer.token_text(start).strip()
             note(
-                f"transformers puts {token} before this model's prompts, and gptkern does not; to "
+                f"the tokenizer asks for {token} before this model's prompts, but gets none; to "
                 f"send it, begin the prompt with {token} and pass allow_special=True "
                 "(--allow-special)"
             )
@@ -70,6 +76,26 @@ class TextCodec:
         """For text that follows other tokens: no space is put before it that it does not have."""
         allow_special = checks.flag("allow_special", allow_special)
         return self.checked(self.splitter.encode_after(checked_text(text), allow_special))
+
+    def encode_cut(self, before: Sequence[int], text: str) -> NDArray[np.int32]:
+        """Ids that add this text, which is what a stop string left of a token, to `before`.
+
+        A normalizer would respell it, and WordPiece would make it a new word. Then it is put
+        together from the longest tokens that fit.
+        """
+        row = self.encode_after(text)
+        if self.continuation(before, row) == text:
+            return row
+        id_of = {
+            token: id_ for id_, token in enumerate(self.splitter.token_bytes[: self.n_choices])
+        }
+        ids, rest = [], text.encode()
+        if self.splitter.token_bytes[before[-1]].endswith(b" "):  # which it held back
+            rest = rest.removeprefix(b" ")
+        while end := next((n for n in range(len(rest), 0, -1) if rest[:n] in id_of), 0):
+            ids.append(id_of[rest[:end]])
+            rest = rest[end:]
+        return row if rest.strip() else self.checked(ids)
 
     def special_in(self, text: str) -> str | None:
         """The first special token in a text, which without `allow_special` is read as text."""

@@ -39,6 +39,7 @@ class Marks(NamedTuple):
     end: int | None = None
     end_of_text: int | None = None  # serves as both where the settings name neither
     starts_prompts: bool = False  # whether transformers puts `start` before every text
+    asks_for_start: bool = False  # the same, or add_bos_token is set where transformers ignores it
     added: frozenset[int] = frozenset()  # of all the tokens that are no ordinary text
 
 
@@ -63,12 +64,15 @@ def read_recipe(files: Mapping[str, bytes]) -> Recipe:
     byte_level = any(steps(file.get("pre_tokenizer"), "ByteLevel"))
     if known and (known.model_type, known.byte_level) == (file["model"]["type"], byte_level):
         built = known.build(file, settings)
-        settings = {**known.tokens, **settings}
+        settings, adds_start = {**known.tokens, **settings}, known.adds_start
         caution = _dropped(name, written) if known.byte_level else None
     else:
         built, caution = written, None if name in _PLAIN_CLASSES else _unfollowed(name, bool(known))
+        adds_start = False
+    if "tokenizer.json" not in files:  # beside that file, only its post-processor counts
+        adds_start = adds_start or bool(settings.get("add_bos_token"))
     added = _added_tokens(files, file, settings)
-    return Recipe(built, added, _marks(file, settings, added), caution)
+    return Recipe(built, added, _marks(file, settings, added, adds_start), caution)
 
 
 def is_gpt2s_kind(pipeline: Json) -> bool:
@@ -161,7 +165,7 @@ def _added_tokens(files: Mapping[str, bytes], file: Json, settings: Json) -> dic
     return added
 
 
-def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken]) -> Marks:
+def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken], adds_start: bool) -> Marks:
     def first_known(*texts: str | None) -> int | None:
         return next((added[text].id for text in texts if text and text in added), None)
 
@@ -173,9 +177,10 @@ def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken]) -> Marks
     if END_OF_TEXT in added:
         cls = sep = None
     start = first_known(bos, cls, before)
-    starts_prompts = before or settings.get("add_bos_token") or (cls and not bos)
+    starts_prompts = adds_start or before is not None
+    asks = starts_prompts or bool(settings.get("add_bos_token"))
     end, ids = first_known(eos, sep, after), frozenset(token.id for token in added.values())
-    return Marks(start, end, first_known(END_OF_TEXT), bool(starts_prompts), ids)
+    return Marks(start, end, first_known(END_OF_TEXT), starts_prompts, asks, ids)
 
 
 def _template(processor: Json | None) -> tuple[str | None, str | None]:

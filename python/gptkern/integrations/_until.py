@@ -87,7 +87,7 @@ def _continue(
 def _as_text(codec: TextCodec, row: _Ids) -> str | None:
     """A text that gives these ids, and whose continuation reads as it would on its own."""
     tokenizer = codec.tokenizer
-    if codec.starts_prompts and row[0] != codec.start_id():
+    if codec.asks_for_start and row[0] != codec.start_id():
         return None  # as text, it would draw a note that the start token is missing
     if any(
         tokenizer.decode([id_]) != tokenizer.token_bytes(id_).decode(errors="replace")
