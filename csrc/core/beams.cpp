@@ -105,6 +105,7 @@ void log_softmax(std::span<float> row) {
   const float peak = std::ranges::max(row);
   double sum = 0;
   for (const float logit : row) sum += std::exp(logit - peak);
+  require(!std::isnan(sum), "the model's logits are NaN or infinite, so beams cannot be ranked");
   const auto log_sum = static_cast<float>(std::log(sum));
   for (float& logit : row) logit = logit - peak - log_sum;
 }
@@ -121,7 +122,8 @@ void run_searches(const Model& model, std::span<Search> searches, const Decoding
     }
     if (sequences.empty()) return;
     logprobs.resize(sequences.size() * width);
-    run_sequences(model, sequences, options.use_cache, logprobs.data());
+    run_sequences(model, sequences, options.use_cache ? Caching::unless_sliding : Caching::never,
+                  logprobs.data());
     float* rows = logprobs.data();
     for (Search& search : searches) {
       const Index count = std::ssize(search.running());

@@ -111,8 +111,14 @@ Index Drafter::round(Decoder& decoder, Completions completions, Index guesses) c
     tokens += right + 1;
   }
   // Only now that no wrong guess is left, since this may throw.
-  for (std::size_t i = 0; i < completions.size(); ++i)
-    accept(*completions[i], last_picks[i], options);
+  for (std::size_t i = 0; i < completions.size(); ++i) {
+    Sequence& sequence = completions[i]->sequence;
+    if (last_picks[i].token == kNoToken && sequence.size() > lengths[i]) {
+      sequence.uncache_last(1);  // the caller may stop before it; if not, the next step throws
+    } else {
+      accept(*completions[i], last_picks[i], options);
+    }
+  }
   return tokens;
 }
 

@@ -88,7 +88,7 @@ void Generation::admit() {
   for (Index i = next_waiting_; i < end && n > 1 && options.use_cache; ++i) {
     if (i % n == 0) shared.push_back(&prompts_[i / n]);
   }
-  run_sequences(model(), shared, true, nullptr);
+  run_sequences(model(), shared, Caching::always, nullptr);
   for (; next_waiting_ < end; ++next_waiting_) {
     Completion& completion = completions_[next_waiting_];
     if (completion.finish != Finish::not_yet) continue;

@@ -48,14 +48,18 @@ void compute_logits(const Model& model, IdRows rows, bool last_only, float* out)
   });
 }
 
-void run_sequences(const Model& model, std::span<Sequence* const> sequences, bool cache,
+void run_sequences(const Model& model, std::span<Sequence* const> sequences, Caching caching,
                    float* out) {
   Backend& backend = model.backend();
   const Index budget = backend.capacity().batch_rows;
-  for (Sequence* sequence : sequences) cache ? sequence->uncache_last(1) : sequence->drop_cache();
+  for (Sequence* sequence : sequences) {
+    caching == Caching::never ? sequence->drop_cache() : sequence->uncache_last(1);
+  }
   for (Batch batch; !sequences.empty(); batch.clear()) {
     for (Sequence* sequence : sequences) {
       if (!batch.has_room(std::ssize(sequence->uncached()), budget)) break;
+      const bool cache =
+          caching == Caching::always || (caching == Caching::unless_sliding && !sequence->slides());
       batch.add(sequence->uncached(), sequence->next_segment(backend, cache));
     }
     const HeadInput in = model.run(batch).head_input;

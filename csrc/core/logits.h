@@ -18,9 +18,12 @@ std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
 // `out` has a row of n_outputs() for each id or, with `last_only`, for each of `rows`.
 void compute_logits(const Model& model, IdRows rows, bool last_only, float* out);
 
+// `always` is for forks that run the last id again, which even a sliding window's cache serves.
+enum class Caching { never, unless_sliding, always };
+
 // Runs what is uncached of each sequence, and at least its last id. `out` gets the logits after
 // each, unless it is null. The caller holds the model's turn.
-void run_sequences(const Model& model, std::span<Sequence* const> sequences, bool cache,
+void run_sequences(const Model& model, std::span<Sequence* const> sequences, Caching caching,
                    float* out);
 
 // Runs the first `n_layers` layers and no head, for the sake of the model's hooks.

@@ -23,6 +23,9 @@ class Sequence {
   // How many ids can be appended before the window moves.
   Index room() const { return context_length_ - std::ssize(window()); }
 
+  // Whether the window moves with every id that is appended or dropped, so that no cache can serve.
+  bool slides() const { return window_step_ == 1 && size() > context_length_; }
+
   // The pages hold the window's first cached() positions. A pass must run the others.
   Index cached() const { return cached_; }
   std::span<const Token> uncached() const { return window().subspan(cached_); }

@@ -37,15 +37,15 @@ Sequence Session::sequence() const {
 void Session::append(std::span<const Token> ids) {
   model_.check_ids(ids);
   const std::lock_guard lock(model_.turn());
-  sequence_.append(ids);
   if (!ids.empty()) logits_.reset();
+  sequence_.append(ids);
 }
 
 void Session::truncate(Index size) {
   const std::lock_guard lock(model_.turn());
   if (size == sequence_.size()) return;
-  sequence_.truncate(size);
   logits_.reset();
+  sequence_.truncate(size);
 }
 
 void Session::take_cache(const Sequence& other) {
@@ -65,10 +65,12 @@ void Session::feed(const Model& model, std::span<Session* const> sessions, IdRow
           "a session comes twice");
   const std::lock_guard lock(model.turn());
   std::vector<Index> sizes;
+  std::vector<Shared<std::vector<float>>> old_logits;
   for (std::size_t i = 0; i < sessions.size(); ++i) {
     require(sessions[i]->model_ == model, "a session is another model's");
     model.check_ids(rows[i]);
     sizes.push_back(sessions[i]->sequence_.size());
+    old_logits.push_back(sessions[i]->logits_);
     require(sizes[i] > 0 || !rows[i].empty(), "an empty session has no logits");
   }
 
@@ -79,16 +81,20 @@ void Session::feed(const Model& model, std::span<Session* const> sessions, IdRow
     std::vector<Sequence*> sequences;
     for (std::size_t i = 0; i < sessions.size(); ++i) {
       if (rows[i].empty() && sessions[i]->logits_) continue;
+      sessions[i]->logits_.reset();  // first, since another thread may fork the process meanwhile
       sessions[i]->sequence_.append(rows[i]);
       stale.push_back(sessions[i]);
       sequences.push_back(&sessions[i]->sequence_);
     }
-    run_sequences(model, sequences, true, out);
+    run_sequences(model, sequences, Caching::unless_sliding, out);
     for (const float* row = out; fresh.size() < stale.size(); row += width) {
       fresh.push_back(std::make_shared<std::vector<float>>(row, row + width));
     }
   } catch (...) {
-    for (std::size_t i = 0; i < sessions.size(); ++i) sessions[i]->sequence_.truncate(sizes[i]);
+    for (std::size_t i = 0; i < sessions.size(); ++i) {
+      sessions[i]->sequence_.truncate(sizes[i]);
+      sessions[i]->logits_ = old_logits[i];
+    }
     throw;
   }
   for (std::size_t i = 0; i < stale.size(); ++i) stale[i]->logits_ = std::move(fresh[i]);

@@ -261,6 +261,36 @@ def many_views():
     assert private_bytes() - memory < 0
 
 
+def many_sliding_beams():
+    config = Config(vocab_size=64, context_length=128, emb_dim=64, n_heads=1, n_layers=16)
+    model, prompts = GPT2.random(config, threads=2), [[1] * 200]
+    model.generate_ids(prompts, 3, num_beams=8, use_cache=False)
+    peak = status("VmHWM")
+    model.generate_ids(prompts, 3, num_beams=48)  # pages, which nothing could read, would be 50 MB
+    assert 1024 * (status("VmHWM") - peak) < 10 * MEGABYTE
+
+
+def fork_mid_feed():
+    inside, forked = threading.Event(), threading.Event()
+
+    def wait(x, _):
+        if threading.current_thread() is not threading.main_thread():
+            inside.set()
+            forked.wait()
+
+    model = GPT2.random(SMALL).with_hooks({"final_norm": wait})
+    session = model.session([1, 2])
+    threading.Thread(target=session.feed, args=([3],)).start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_same_bits(session.logits, model(session.ids)[-1])
+    )
+    child.start()
+    child.join()
+    forked.set()
+    assert child.exitcode == 0
+
+
 def too_many_logits():
     model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
     expected = use(model)

@@ -13,6 +13,7 @@ from engine_tools import (
     log_softmax,
     logits_behind,
     random_rows,
+    start,
     window,
 )
 from hypothesis import given, settings
@@ -160,6 +161,22 @@ def test_with_every_token_banned_comes_an_error(options, draft, make_weights, de
     assert sorted(model.generate_ids([[0]], 5, **options)[0]) == [1, 2, 4, 5, 6]
     with pytest.raises(ValueError, match="every token is banned"):
         model.generate_ids([[0]], 6, **options)
+
+
+def test_a_round_of_drafts_gives_its_tokens_before_a_ban_ends_it(make_weights, monkeypatch):
+    monkeypatch.setenv("GPTKERN_DRAFT", "1")
+    model = GPT2.from_state_dict(make_weights(FEW), config=FEW)
+    generation, tokens = start(model, [[0]], 8, no_repeat_ngram_size=1), []
+    with pytest.raises(ValueError, match="every token is banned"):
+        while True:
+            tokens += [token for _, token in generation.advance()]
+    assert sorted(tokens) == [1, 2, 3, 4, 5, 6]
+
+
+def test_beams_name_logits_that_are_not_numbers(small_model):
+    broken = small_model().with_hooks({"final_norm": lambda x, _: x * np.nan})
+    with pytest.raises(ValueError, match="logits are NaN"):
+        broken.generate_ids([[1]], 2, num_beams=2)
 
 
 def test_too_few_possible_beams_are_an_error(make_weights):

@@ -68,6 +68,9 @@ class TestInAProcessOfItsOwn:
     def test_a_forked_child_works(self, moment):
         run("fork", moment)
 
+    def test_a_forked_child_has_the_logits_of_its_sessions_ids(self):
+        run("fork_mid_feed")
+
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
         run("exit_mid_call")
 
@@ -132,7 +135,9 @@ class TestInAProcessOfItsOwn:
         run("floating_point_mode")
 
     @linux_only
-    @pytest.mark.parametrize("scenario", ["many_calls", "many_loads", "many_prompts"])
+    @pytest.mark.parametrize(
+        "scenario", ["many_calls", "many_loads", "many_prompts", "many_sliding_beams"]
+    )
     def test_memory_does_not_grow(self, scenario):
         run(scenario)
 

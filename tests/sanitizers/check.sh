@@ -61,7 +61,7 @@ for sanitizer in ${2:-address thread}; do
     continue
   fi
   # ThreadSanitizer cannot follow threads that start after a fork.
-  if [[ $sanitizer == thread ]]; then left_out+=("$own_process::test_a_forked_child_works"); fi
+  if [[ $sanitizer == thread ]]; then left_out+=("$own_process::test_a_forked_child"); fi
   # On the real weights, a test of 1,024 tokens would take many minutes.
   under "${pytest[@]}" -m "not real_weights" "${left_out[@]/#/--deselect=}"
   under "${pytest[@]}" tests/isa/test_sentence.py
