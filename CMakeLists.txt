@@ -58,6 +58,10 @@ pybind11_add_module(_engine
   csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
   csrc/bindings/module.cpp csrc/bindings/ops.cpp)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
+# pybind11's own code is most of each file's time, so they compile as one. Tools want them apart.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_target_properties(_engine PROPERTIES UNITY_BUILD ON)
+endif()
 if(TARGET gptkern_cuda)
   target_link_libraries(_engine PRIVATE gptkern_cuda)
   target_compile_definitions(_engine PRIVATE GPTKERN_CUDA)
