@@ -44,21 +44,20 @@ def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
 
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
 
-    tokens = [merge.replace(" ", "") for merge in merges]
-    if not all(map(ids.__contains__, tokens)):
-        merge = next(merge for merge in merges if merge.replace(" ", "") not in ids)
-        raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
     digest = hashlib.sha256("\n".join(merges).encode()).hexdigest()
     as_listed = digest == GPT2_MERGES_SHA256 or merges_agree(merges)
     if not as_listed:
-        listed, tokens = list(dict.fromkeys(tokens)), _reachable_tokens(merges)
-        as_listed = tokens == listed
+        listed = list(dict.fromkeys(merge.replace(" ", "") for merge in merges))
+        merges = _merges_in_use(merges, listed)
+        as_listed = [merge.replace(" ", "") for merge in merges] == listed
 
     # tiktoken merges in the order of the numbers that it is given, which ids need not follow.
     ranks = {bytes([byte]): rank for rank, byte in enumerate(_BYTE_OF.values())}
     id_of_rank = [ids.get(character, -1) for character in BYTE_ALPHABET]
-    for token in tokens:
-        id_ = ids[token]
+    for merge in merges:
+        id_ = ids.get(merge.replace(" ", ""))
+        if id_ is None:
+            raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
         ranks[by_id[id_]] = len(id_of_rank)
         id_of_rank.append(id_)
 
@@ -70,15 +69,15 @@ def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
     return Vocabulary(token_bytes, ranks, id_of_rank, recipe.added, prefix, unknown_id, as_listed)
 
 
-def _reachable_tokens(merges: list[str]) -> list[str]:
-    """The tokens that the merges build from their own bytes, in the order of the last steps.
+def _merges_in_use(merges: list[str], tokens: list[str]) -> list[str]:
+    """Those that are the last step in building one of their tokens from its own bytes.
 
-    No text gives any other token, or builds one of these by another step. So tiktoken, given only
-    these, follows the merges.
+    No text uses any other: two halves that meet in a text also meet when their bytes stand alone.
+    So tiktoken, given only these, gives the ids of the whole list.
     """
     rank_of = {merge: rank for rank, merge in enumerate(merges)}  # of two equal ones, the later
-    last_step = {}
-    for token in {merge.replace(" ", "") for merge in merges}:
+    last_steps = []
+    for token in tokens:
         parts = list(token)
         while len(parts) > 1:
             ranks = [rank_of.get(" ".join(pair), len(merges)) for pair in pairwise(parts)]
@@ -87,8 +86,8 @@ def _reachable_tokens(merges: list[str]) -> list[str]:
             at = ranks.index(rank)
             parts[at : at + 2] = [parts[at] + parts[at + 1]]
             if len(parts) == 1:
-                last_step[token] = rank
-    return sorted(last_step, key=last_step.__getitem__)
+                last_steps.append(rank)
+    return [merges[rank] for rank in sorted(last_steps)]
 
 
 def merges_agree(merges: list[str]) -> bool:
@@ -97,7 +96,7 @@ def merges_agree(merges: list[str]) -> bool:
     It does if the merges build each token from its own bytes: then no other pair that spells the
     token ever stands side by side. The two halves are built, by induction, so only a merge across
     their seam can get in the way. This takes the halves apart, latest merge first, to look for one.
-    That is quicker than `_reachable_tokens`, which nearly every list can do without.
+    That is quicker than `_merges_in_use`, which nearly every list can do without.
     """
     rank_of = dict.fromkeys(BYTE_ALPHABET, -1)
     halves: dict[str, tuple[str, str]] = {}
