@@ -19,7 +19,8 @@ from bench import texts
 from bench.random_checkpoint import write_checkpoint
 from bench.report import Figure, Report, Row
 from gptkern import Config, info
-from gptkern._text.vocabulary import BYTE_ALPHABET, END_OF_TEXT
+from gptkern._text.recipe import END_OF_TEXT
+from gptkern._text.vocabulary import BYTE_ALPHABET
 
 TINY = Config(vocab_size=257, emb_dim=16, n_heads=1, n_layers=1, bos_id=256, eos_id=256)
 MOST_GROWTH = 11

@@ -58,7 +58,7 @@ class Backend {
 
   // Memory. A page's contents are undefined until they are written.
   virtual std::unique_ptr<Workspace> make_workspace() = 0;
-  virtual Page make_page() = 0;
+  virtual std::vector<Page> make_pages(Index count) = 0;
   virtual void copy_page(const Page& from, Index positions, const Page& to) = 0;
   // To and from contiguous float32 rows in host memory.
   virtual void read(const Activations& x, float* out) = 0;

@@ -50,15 +50,16 @@ Segment Sequence::next_segment(Backend& backend, bool cache, Index ahead) {
     return {};
   }
   const Index first = cached_ / kPagePositions, end = pages_for(std::ssize(window()) + ahead);
-  for (Index index = first; index < end; ++index) {
-    if (index == std::ssize(pages_)) {
-      pages_.push_back(backend.make_page());
-    } else if (pages_[index].use_count() > 1) {
-      Page own = backend.make_page();
-      const Index filled = cached_ - index * kPagePositions;
-      if (filled > 0) backend.copy_page(pages_[index], filled, own);
-      pages_[index] = std::move(own);
-    }
+  for (Index index = first; index < std::min<Index>(end, std::ssize(pages_)); ++index) {
+    if (pages_[index].use_count() == 1) continue;
+    const Page own = backend.make_pages(1).front();
+    const Index filled = cached_ - index * kPagePositions;
+    if (filled > 0) backend.copy_page(pages_[index], filled, own);
+    pages_[index] = own;
+  }
+  if (end > std::ssize(pages_)) {
+    const std::vector<Page> more = backend.make_pages(end - std::ssize(pages_));
+    pages_.insert(pages_.end(), more.begin(), more.end());
   }
   return {.start = cached_, .pages = pages_};
 }

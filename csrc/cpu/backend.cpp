@@ -104,7 +104,11 @@ class CpuBackend : public Backend {
     return std::make_unique<CpuWorkspace>(shape_);
   }
 
-  Page make_page() override { return page_pool_->take(); }
+  std::vector<Page> make_pages(Index count) override {
+    std::vector<Page> pages(count);
+    for (Page& page : pages) page = page_pool_->take();
+    return pages;
+  }
 
   void copy_page(const Page& from, Index positions, const Page& to) override {
     page_layout_.copy(executor_, from.get(), positions, to.get());

@@ -75,7 +75,7 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaWorkspace>(stream_, shape_, dtype_);
   }
 
-  Page make_page() override { return pool_->take(); }
+  std::vector<Page> make_pages(Index count) override { return pool_->take(count); }
 
   void copy_page(const Page& from, Index, const Page& to) override {
     cuda::copy_page(stream_, from.get(), to.get(), page_bytes_);

@@ -15,10 +15,11 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
  public:
   explicit PagePool(Index page_bytes) : page_bytes_(page_bytes) {}
 
-  Page take();
+  // All or none, so that a request that cannot fit does not leave the pool holding the whole card.
+  std::vector<Page> take(Index count);
 
  private:
-  std::byte* take_unused();
+  std::byte* take_unused(Index wanted);
   void give_back(std::byte* page);
 
   Index page_bytes_;

@@ -95,5 +95,5 @@ def test_running_out_of_device_memory_gives_the_sizes(gpu):
     model = GPT2.random(Config(3, positions, 64, 1, layers, hidden_dim=1), device="cuda")
     cache = layers * positions * 2 * 64 * 4 // 2**20
     with pytest.raises(MemoryError, match=rf"GPU is out of memory: {cache} MiB more .* are free"):
-        model.generate_ids([[1]], positions)
+        model.session([1] * positions)
     assert ops.softmax([0.0], device="cuda") == 1
