@@ -233,3 +233,17 @@ def test_no_file_of_several_may_be_missing_or_overwritten(study, stories, comman
     assert "would overwrite an input" in study(f"{command} stories -o {stories[1]}").err
     Path("empty").mkdir()
     assert "holds no files" in study(f"{command} empty").err
+
+
+@pytest.mark.parametrize(
+    ("content", "wrapped"),
+    [
+        ("The cat sat on\nthe mat. And then\nhe said so.", True),
+        ("The cat sat.\nthe dog ran.\nhe said so.", False),
+        ("the cat sat\nthe dog ran\nhe said so", False),
+        ("A Title\nThe cat sat.\nHe said so.", False),
+    ],
+)
+def test_a_story_wrapped_over_lines_is_pointed_out(study, content, wrapped):
+    done = study("surprisal t.csv --format text", content)
+    assert (done.code, "put a story on one line" in done.err) == (0, wrapped)

@@ -72,6 +72,8 @@ def text_cautions(sheet: Sheet, design: Design, join: str | None) -> Iterator[st
         yield from about(_numbers(_after_gaps(sheet)), finding)
     if len(design.columns) > 1 and not design.separately:
         yield from _about_versions(stimuli)
+    if sheet.plain:
+        yield from _about_wrapping([stimulus[0] for stimulus in stimuli if stimulus[0].words])
     yield from _about_spaces(stimuli, join)
     lengths = {sum(len(region.words) for region in stimulus) for stimulus in stimuli}
     if len(stimuli) > 1 and max(lengths) == 1:
@@ -121,6 +123,23 @@ def _has_versions(stimulus: Stimulus) -> bool:
         else:
             alike.append(share > 0.5 and pair[0][0].isupper() == pair[1][0].isupper())
     return bool(alike) and all(alike)
+
+
+def _about_wrapping(lines: Sequence[Region]) -> Iterator[str]:
+    """In a story that was wrapped to a width, most lines go on with the sentence before them."""
+    ends = [bool(_SENTENCE_END.search(line.words[-1][-8:])) for line in lines]
+    going_on = [
+        line
+        for line, ended in zip(lines[1:], ends, strict=False)
+        if not ended and line.words[0][0].islower()
+    ]
+    # A list of words or phrases has no sentence ends at all.
+    if any(ends) and 2 * len(going_on) >= len(lines):
+        yield from about(
+            _numbers(going_on),
+            "in the middle of a sentence, scored without the lines before",
+            "each line is a text, so put a story on one line",
+        )
 
 
 def _about_spaces(stimuli: Sequence[Stimulus], join: str | None) -> Iterator[str]:
