@@ -74,6 +74,16 @@ def stimuli(folder: Path, size: int) -> None:
     (folder / "input").write_text("item\tsentence\n" + "".join(rows))
 
 
+def pairs(folder: Path, size: int) -> None:
+    rows = (f"{text}\t{text.replace(' ', ' not ', 1)}\n" for text in sentences(size))
+    (folder / "input").write_text("good\tbad\n" + "".join(rows))
+
+
+def frames(folder: Path, size: int) -> None:
+    rows = ("{}\t{}\n".format(*text.rstrip(".").rsplit(" ", 1)) for text in sentences(size))
+    (folder / "input").write_text("frame\tword\n" + "".join(rows))
+
+
 def words(folder: Path, size: int) -> None:
     found = enumerate(" ".join(sentences(size // 5 + 1)).split()[:size])
     rows = (f"{number // 1000}\t{number}\t{word}\n" for number, word in found)
@@ -130,6 +140,8 @@ CASES = [
         "words",
         workbook,
     ),
+    Case("pairs", f"input --good=good --bad=bad {_MODEL}", 1000, "pairs", pairs),
+    Case("cloze", f"input --context=frame --target=word {_MODEL}", 2000, "blanks", frames),
     Case("corpus", f"input -o scores {_MODEL}", 500, "documents", documents),
     Case("filter", "scores -o kept.gz", 5000, "documents", scores),
     Case("info --model", "deep", 12, "layers", checkpoint),

@@ -39,8 +39,9 @@ struct Adjustments {
   }
 
   bool bans(Index row, Token id) const {
-    const auto found = std::ranges::equal_range(of_row(row), id, {}, &Adjustment::id);
-    return !found.empty() && found.front().bias == kBanned;
+    const auto changes = of_row(row);
+    const auto found = std::ranges::lower_bound(changes, id, {}, &Adjustment::id);
+    return found != changes.end() && found->id == id && found->bias == kBanned;
   }
 
   void clear() {

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import gptkern
 from bench import kernel_libraries, runtimes
 from bench.sections import SECTIONS, kernels, new_process
+from bench.worker import Worker
 from gptkern import reference
 
 linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
@@ -56,13 +58,18 @@ def test_another_build_is_compared_job_by_job(run_bench):
 
 def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):
     need("transformers")
-    ours, theirs = (
-        runtimes.load(f"{name}:float32", tiny_folder, None, 2)
-        for name in ("gptkern", "transformers")
-    )
-    assert ours.feed_loop([1, 2], 9) == theirs.feed_loop([1, 2], 9)
-    assert ours.search_beams([1, 2], 9, 4) == theirs.search_beams([1, 2], 9, 4)
-    patched = [runtime.patch_each_head([1, 2, 3], [4, 5, 6]) for runtime in (ours, theirs)]
+    found = []
+    for name in ("gptkern", "transformers"):
+        # In a process of its own, since a runtime changes its library's settings.
+        with Worker(2, runtimes.load, f"{name}:float32", tiny_folder, None, 2) as worker:
+            calls = [
+                ("feed_loop", [1, 2], 9),
+                ("search_beams", [1, 2], 9, 4),
+                ("patch_each_head", [1, 2, 3], [4, 5, 6]),
+            ]
+            found.append([worker.call(methodcaller(*call)) for call in calls])
+    loops, beams, patched = zip(*found, strict=True)
+    assert loops[0] == loops[1] and beams[0] == beams[1]
     np.testing.assert_allclose(*patched, atol=1e-4)
     assert len(set(patched[0].round(3))) == 6
 

@@ -191,6 +191,15 @@ def test_an_empty_session_has_no_logits(small_model):
         _ = session.logits
 
 
+@pytest.fixture
+def ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
 @pytest.mark.parametrize("count", [1, 70, 200])
 @pytest.mark.parametrize("call", ["feed", "generate"])
 def test_ctrl_c_in_the_middle_of_a_pass_changes_nothing(count, call, small_model):
