@@ -141,7 +141,7 @@ def test_a_wrong_option_fails_at_the_call(tiny_model, options, error, message):
 
 
 def test_texts_and_ids_are_not_mixed_up(tiny_model):
-    with pytest.raises(TypeError, match=r"prompt\[0\] must be a string"):
+    with pytest.raises(TypeError, match="prompt must be text, not token ids"):
         tiny_model.generate([1, 2])
     with pytest.raises(TypeError, match="prompt must be a string"):
         tiny_model.stream(["a", "b"])

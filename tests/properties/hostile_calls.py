@@ -180,7 +180,7 @@ def engine_kernels(_):
     x, vector, q = floats(2, 3), floats(3), floats(2, 3, 4)
     cpu = {"device": "cpu", "threads": 2}
 
-    def raw(function, **good):
+    def raw(function, /, **good):
         spoil(function, good, Exception)
 
     for dtype in ("float32", "bfloat16", "int8"):
@@ -210,7 +210,7 @@ def engine_model(folder):
     options |= {"min_new_tokens": 1, "logprobs": True}
     prompt = {"ids": ids, "keep": 3, "seeds": np.zeros(1, np.uint64)}
 
-    def raw(function, **good):
+    def raw(function, /, **good):
         spoil(function, good, Exception)
 
     def run_new_model(**arguments):
