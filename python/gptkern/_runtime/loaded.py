@@ -28,8 +28,7 @@ class LoadedModel:
             raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
         self._codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
         self._network = Network.load(checkpoint, dtype, device, threads)
-        self._origin = checkpoint.origin
-        self._without_weights = dataclasses.replace(checkpoint, tensors={})  # for `save`
+        self._without_weights = dataclasses.replace(checkpoint, tensors={})
 
     @property
     def config(self) -> Config:
@@ -64,7 +63,7 @@ def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
 
 def origin(model: LoadedModel) -> Origin:
     """Where its weights came from."""
-    return model._origin
+    return model._without_weights.origin
 
 
 def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
