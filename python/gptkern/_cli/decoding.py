@@ -3,16 +3,15 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gptkern import Config
 from gptkern._base import checks
 from gptkern._cli import slips
+from gptkern._cli.options import with_options
 from gptkern._generation.options import MAX_BEAMS, MAX_LENGTH_PENALTY, MAX_SAMPLES
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
@@ -103,10 +102,8 @@ _OPTIONS = (
 )
 
 
-def decoding_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def decoding_options(command: Callable[..., None]) -> Callable[..., None]:
+    return with_options(command, _OPTIONS)
 
 
 def checked(ignore_eos: bool, no_cache: bool, **options: Any) -> dict[str, Any]:

@@ -99,15 +99,15 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         source = ModelSource(**{name: arguments.pop(name) for name in names})
         command(source=source, **arguments)
 
-    return _with_options(with_source, _MODEL_OPTIONS)
+    return with_options(with_source, _MODEL_OPTIONS)
 
 
 def checkpoint_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds only the options that say how to read a checkpoint."""
-    return _with_options(command, _CHECKPOINT_OPTIONS)
+    return with_options(command, _CHECKPOINT_OPTIONS)
 
 
-def _with_options(command: Callable[..., None], options: tuple[Any, ...]) -> Callable[..., None]:
+def with_options(command: Callable[..., None], options: tuple[Any, ...]) -> Callable[..., None]:
     for option in reversed(options):
         command = option(command)
     return command

@@ -12,7 +12,7 @@ import click
 from gptkern import _tables
 from gptkern._base.files import atomic
 from gptkern._base.printable import printable
-from gptkern._cli.options import PATH, encoding_option
+from gptkern._cli.options import PATH, encoding_option, with_options
 from gptkern._cli.output import write
 from gptkern._tables.table import Table
 
@@ -60,10 +60,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_reader(form: str | None, encoding: str | None, sheet: str | None, **rest: Any) -> None:
         command(reader=Reader(form, encoding, sheet), **rest)
 
-    decorated: Callable[..., None] = with_reader
-    for option in reversed(_READING_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_options(with_reader, _READING_OPTIONS)
 
 
 class Writer:
