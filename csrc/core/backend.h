@@ -1,4 +1,4 @@
-// What a device must do to run the forward pass in model.cpp.
+// What a device must do to run a model: the forward pass's calls, and all around them.
 //
 // A backend remembers nothing of a pass: each call is given its weights, its input and its output.
 // It serves one call at a time. Calls may be asynchronous, except those that give results in host
@@ -10,10 +10,9 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/forward_calls.h"
 #include "core/penalties.h"
 #include "core/sampling.h"
-#include "core/weights.h"
-#include "core/workspace.h"
 
 namespace gptkern {
 
@@ -38,10 +37,8 @@ struct HeadInput {
   bool normed = false;  // the head applies the final norm, unless a hook has needed it done before
 };
 
-class Backend {
+class Backend : public ForwardCalls {
  public:
-  virtual ~Backend() = default;
-
   virtual Capacity capacity() const = 0;
 
   // Weights.
@@ -64,20 +61,6 @@ class Backend {
   virtual void read(const Activations& x, float* out) = 0;
   virtual void write(const float* values, const Activations& x) = 0;
 
-  // The forward pass.
-  virtual void embed(const Layout& layout, const Embedding& embedding, const Activations& out) = 0;
-  // out = activation(norm(in) @ weight + bias)
-  virtual void norm_linear(const Activations& in, const Linear& linear, Activation activation,
-                           const Activations& out) = 0;
-  // Causal attention within each segment, whose pages get its keys and values. `out` has a row for
-  // each of the batch's rows, or only for its outputs.
-  virtual void attention(const Layout& layout, Index layer, const Activations& qkv,
-                         const Activations& out) = 0;
-  // out += in @ weight + bias
-  virtual void linear_add(const Activations& in, const Linear& linear, const Activations& out) = 0;
-  // Copies the rows that are the batch's outputs.
-  virtual void gather_outputs(const Layout& layout, const Activations& in,
-                              const Activations& out) = 0;
   // The head's norm by itself.
   virtual void final_norm(const Activations& in, const Head& head, const Activations& out) = 0;
 

@@ -30,8 +30,12 @@ class Hooks {
 // The hooks of one pass. With none, each call costs a comparison.
 class PassHooks {
  public:
+  PassHooks() = default;
+  // `hooks` may be null.
   PassHooks(const Hooks* hooks, Backend& backend, const Batch& batch)
-      : hooks_(hooks), backend_(backend), batch_(batch) {}
+      : hooks_(hooks), backend_(&backend), batch_(&batch) {}
+
+  bool any() const { return hooks_ != nullptr; }
 
   // Shows `x` to the hooks, a segment at a time. Several sites share its columns equally.
   // Returns whether it changed.
@@ -45,9 +49,9 @@ class PassHooks {
  private:
   bool visit(std::initializer_list<Site> sites, Index layer, const Activations& x) const;
 
-  const Hooks* hooks_;
-  Backend& backend_;
-  const Batch& batch_;
+  const Hooks* hooks_ = nullptr;
+  Backend* backend_ = nullptr;
+  const Batch* batch_ = nullptr;
 };
 
 }  // namespace gptkern

@@ -6,12 +6,12 @@
 
 namespace gptkern {
 
-Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Workspace& workspace,
-                const Hooks* hooks) {
+Outputs forward(ForwardCalls& backend, const Weights& weights, const Batch& batch,
+                Workspace& workspace, const PassHooks& hook) {
   using Kind = Workspace::Kind;
+  using Stream = Workspace::Stream;
   using enum Site;
   const Layout& layout = workspace.lay_out(batch);
-  const PassHooks hook(hooks, backend, batch);
   const auto output_rows = [&](const Activations& all) {
     if (all.rows == batch.outputs) return all;
     const Activations kept = workspace.at(Kind::outputs, 0, batch.outputs);
@@ -24,13 +24,14 @@ Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Wo
   for (Index i = 0; i < std::ssize(weights.layers); ++i) {
     const Layer& layer = weights.layers[i];
     // Of rows whose logits nobody wants, the last layer needs only the keys and values.
-    const bool outputs_only = i + 1 == std::ssize(weights.layers) && !hooks;
+    const bool outputs_only = i + 1 == std::ssize(weights.layers) && !hook.any();
     const Index rows = outputs_only ? batch.outputs : batch.rows();
     const Activations qkv = workspace.at(Kind::qkv, i, batch.rows());
     const Activations attended = workspace.at(Kind::attended, i, rows);
     const Activations hidden = workspace.at(Kind::hidden, i, rows);
 
     hook({resid_pre}, i, x);
+    workspace.keep(Stream::before_attention, i, x);
     backend.norm_linear(x, *layer.qkv, Activation::none, qkv);
     hook({q, k, v}, i, qkv);
     backend.attention(layout, i, qkv, attended);
@@ -38,6 +39,7 @@ Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Wo
     if (outputs_only) x = output_rows(x);
     backend.linear_add(attended, *layer.attention_out, x);
     hook({resid_mid}, i, x);
+    workspace.keep(Stream::before_mlp, i, x);
     backend.norm_linear(x, *layer.expand, weights.shape.activation, hidden);
     hook({mlp_post}, i, hidden);
     backend.linear_add(hidden, *layer.contract, x);
@@ -74,7 +76,7 @@ void Model::check_ids(std::span<const Token> ids) const {
 
 Outputs Model::run(const Batch& batch) const {
   device_->rows_run += batch.rows();
-  return forward(backend(), weights(), batch, workspace(), hooks());
+  return forward(backend(), weights(), batch, workspace(), {hooks(), backend(), batch});
 }
 
 void Model::run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const {

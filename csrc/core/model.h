@@ -16,9 +16,9 @@ struct Outputs {
   HeadInput head_input;
 };
 
-// `hooks` may be null. A hooked batch must not share beginnings.
-Outputs forward(Backend& backend, const Weights& weights, const Batch& batch, Workspace& workspace,
-                const Hooks* hooks);
+// A hooked batch must not share beginnings.
+Outputs forward(ForwardCalls& backend, const Weights& weights, const Batch& batch,
+                Workspace& workspace, const PassHooks& hook = {});
 
 // Weights, somewhere to run them, and perhaps hooks. Copies share all three, and take turns.
 class Model {

@@ -8,6 +8,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/process.h"
+#include "core/tensor_names.h"
 
 namespace gptkern {
 namespace {
@@ -55,19 +56,6 @@ class LinearParts {
   std::vector<float> bias_, scale_, shift_;
   LinearView view_;
 };
-
-// The names of a layer's four matrices in a checkpoint, and of the norms in front of them.
-struct LinearName {
-  Shared<Linear> Layer::* member;
-  const char* linear;
-  const char* norm;
-};
-constexpr LinearName kQkv{&Layer::qkv, "attn.c_attn", "ln_1"};
-constexpr LinearName kAttentionOut{&Layer::attention_out, "attn.c_proj", nullptr};
-constexpr LinearName kExpand{&Layer::expand, "mlp.c_fc", "ln_2"};
-constexpr LinearName kContract{&Layer::contract, "mlp.c_proj", nullptr};
-
-std::string layer_prefix(Index layer) { return "h." + std::to_string(layer) + "."; }
 
 void load_ends(Backend& backend, const Fetch& fetch, Weights& weights) {
   const Shape& shape = weights.shape;

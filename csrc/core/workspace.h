@@ -12,6 +12,8 @@ struct Activations {
   Index columns = 0;
   Index stride = 0;  // in values
   DType dtype = DType::float32;
+  // In training, the hidden layer has room of the same shape for its values before the activation.
+  void* before_activation = nullptr;
 };
 
 // A batch in the form that a device's kernels read. Backends subclass it.
@@ -30,6 +32,7 @@ class Workspace {
     normed,    // as `residual`, after the final norm
   };
   static constexpr int kKinds = 6;
+  enum class Stream { before_attention, before_mlp };
 
   virtual ~Workspace() = default;
 
@@ -38,6 +41,8 @@ class Workspace {
   // Room for `rows` rows, whose contents are undefined. Inference needs nothing of a layer once the
   // next has begun, so it gives every layer the same memory.
   virtual Activations at(Kind kind, Index layer, Index rows) = 0;
+  // The pass is about to add to the residual stream. Training keeps a copy for the way back.
+  virtual void keep(Stream, Index /*layer*/, const Activations&) {}
 };
 
 }  // namespace gptkern

@@ -189,7 +189,7 @@ class CudaBackend final : public Backend {
                  const Sampling& sampling, Index steps, Token* out) override {
     const Token* picked = nullptr;
     const auto launches = stream_.record([&] {
-      const auto [layout, in] = forward(*this, weights, batch, workspace, nullptr);
+      const auto [layout, in] = forward(*this, weights, batch, workspace);
       picked = launch_pick(on_device(layout), in, *weights.head, {}, sampling);
     });
     const Graph& graph = graph_for(launches, batch.segments.size(), sampling);

@@ -5,16 +5,18 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
+// 2u = kLinear x + kCubic x^3, where kLinear is 2 sqrt(2 / pi).
+constexpr float kLinear = 2 * 0.7978845608f, kCubic = kLinear * 0.044715f;
+
 // x (1 + tanh u) / 2 is x sigmoid(2u), taken here through exp(-|2u|), which cannot overflow.
 inline Floats gelu_tanh(Floats x) {
-  constexpr float kLinear = 2 * 0.7978845608f;  // 2 sqrt(2 / pi)
-  const Floats twice_u = x * fma(x * x, splat(kLinear * 0.044715f), splat(kLinear));
+  const Floats twice_u = x * fma(x * x, splat(kCubic), splat(kLinear));
   const Floats small = exp_negative(-abs(twice_u));
   return (x < 0 ? x * small : x) / (small + 1);
 }
 
-// erfc by formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7.
-inline Floats gelu_erf(Floats x) {
+// The mass below x, by formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7.
+inline Floats normal_mass(Floats x) {
   const Floats z = abs(x) * 0.70710678f;
   const Floats t = 1 / fma(z, splat(0.3275911f), splat(1.f));
   Floats series = fma(t, splat(1.061405429f), splat(-1.453152027f));
@@ -22,8 +24,10 @@ inline Floats gelu_erf(Floats x) {
   series = fma(series, t, splat(-0.284496736f));
   series = fma(series, t, splat(0.254829592f));
   const Floats tail = series * t * exp_negative(-z * z) * 0.5f;
-  return x * (x < 0 ? tail : 1 - tail);
+  return x < 0 ? tail : 1 - tail;
 }
+
+inline Floats gelu_erf(Floats x) { return x * normal_mass(x); }
 
 inline Floats activate(Floats x, Activation activation) {
   if (activation == Activation::gelu_tanh) return gelu_tanh(x);

@@ -5,17 +5,16 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-inline void layer_norm(const float* x, const float* residual, Index count, const NormView& norm,
-                       float* out, float* total) {
-  const float size = static_cast<float>(count);
-  Floats sum{};
-  for (Index i = 0; i < count; i += kLanes) {
-    Floats v = load(x + i, count - i);
-    if (residual) store(total + i, v += load(residual + i, count - i), count - i);
-    sum += v;
-  }
-  if (residual) x = total;
+// Gives a row a mean of 0 and a variance of 1.
+struct Standardiser {
+  float rough_mean, correction, inverse_deviation;
 
+  Floats operator()(Floats x) const { return (x - rough_mean - correction) * inverse_deviation; }
+};
+
+// `sum` holds the row's sum, spread over its lanes.
+inline Standardiser standardiser(const float* x, Index count, Floats sum, float eps) {
+  const float size = static_cast<float>(count);
   // The first mean is only as fine as the values' size allows. The differences from it are exact
   // when they are small, and their own mean corrects it.
   const float rough_mean = sum_lanes(sum) / size;
@@ -27,11 +26,23 @@ inline void layer_norm(const float* x, const float* residual, Index count, const
   }
   const float correction = sum_lanes(differences) / size;
   const float variance = sum_lanes(squares) / size - correction * correction;
-  const float inverse = 1 / __builtin_sqrtf((variance < 0 ? 0 : variance) + norm.eps);
+  return {rough_mean, correction, 1 / __builtin_sqrtf((variance < 0 ? 0 : variance) + eps)};
+}
 
+inline void layer_norm(const float* x, const float* residual, Index count, const NormView& norm,
+                       float* out, float* total) {
+  Floats sum{};
+  for (Index i = 0; i < count; i += kLanes) {
+    Floats v = load(x + i, count - i);
+    if (residual) store(total + i, v += load(residual + i, count - i), count - i);
+    sum += v;
+  }
+  if (residual) x = total;
+
+  const Standardiser standardise = standardiser(x, count, sum, norm.eps);
   for (Index i = 0; i < count; i += kLanes) {
     const Index left = count - i;
-    const Floats unit = (load(x + i, left) - rough_mean - correction) * inverse;
+    const Floats unit = standardise(load(x + i, left));
     store(out + i, fma(unit, load(norm.scale + i, left), load(norm.shift + i, left)), left);
   }
 }
