@@ -1,5 +1,6 @@
 """What every format is read into."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,3 +48,11 @@ class Checkpoint:
     def weights(self) -> dict[str, NDArray[np.float32]]:
         """Copies of the tensors, which outlast the file."""
         return {name: np.array(self.tensors[name], np.float32, order="C") for name in self.tensors}
+
+    def digest(self, settings: str) -> str:
+        """Of `settings` and the weights. Jobs store it, so how it is made may never change."""
+        digest = hashlib.sha256(settings.encode())
+        for name in sorted(self.tensors):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(np.asarray(self.tensors[name]), "<f4").data)
+        return digest.hexdigest()

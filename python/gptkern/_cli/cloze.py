@@ -12,7 +12,6 @@ from gptkern._cli import slips
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import note, progress
 from gptkern._cli.table_files import (
-    Reader,
     Writer,
     methods_option,
     output_option,
@@ -32,6 +31,7 @@ from gptkern._studies.cloze import (
 )
 from gptkern._studies.results import carried_names
 from gptkern._studies.texts import check_words
+from gptkern._tables.reader import Reader
 
 _Results = list[list[list[object]]]  # for each input row, the new cells of each of its result rows
 

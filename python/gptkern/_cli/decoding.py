@@ -1,7 +1,6 @@
 """The flags that say how tokens are chosen, checked before a model is loaded."""
 
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,8 @@ import click
 from gptkern import Config
 from gptkern._base import checks
 from gptkern._cli import slips
-from gptkern._cli.options import with_options
+from gptkern._cli.options import unescaped, with_options
 from gptkern._generation.options import MAX_BEAMS, MAX_LENGTH_PENALTY, MAX_SAMPLES
-
-_ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
 
 def _require(check: Callable[..., object], flag: str, value: float | None, *bounds: float) -> None:
@@ -25,7 +22,7 @@ def _require(check: Callable[..., object], flag: str, value: float | None, *boun
 
 
 def _unescape(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
-    return [re.sub(r"\\[nt\\]", lambda match: _ESCAPES[match[0]], text) for text in texts]
+    return list(map(unescaped, texts))
 
 
 def _parse_biases(

@@ -8,12 +8,13 @@ from typing import BinaryIO
 
 import click
 
+from gptkern._base import lock
 from gptkern._base.files import atomic, check_destinations
 from gptkern._base.printable import printable
 from gptkern._cli.options import PATH
 from gptkern._cli.output import counted, note
 from gptkern._cli.streams import ReaderLeft
-from gptkern._corpus import lock, manifest, shards
+from gptkern._corpus import manifest, shards
 from gptkern._corpus.folder import Scores
 
 

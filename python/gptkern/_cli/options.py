@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from gptkern._tables.text_files import read_bytes
 
 MAX_PROMPT_BYTES = 2**24  # `score` holds about a kilobyte for each token
 PATH = click.Path(path_type=Path)
+_ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
 encoding_option = click.option(
     "--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE."
@@ -111,6 +113,11 @@ def with_options(command: Callable[..., None], options: tuple[Any, ...]) -> Call
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def unescaped(argument: str) -> str:
+    """A shell hands over the two characters of an escape, where the user meant a line break."""
+    return re.sub(r"\\[nt\\]", lambda match: _ESCAPES[match[0]], argument)
 
 
 def read_text(argument: str) -> str:

@@ -11,7 +11,6 @@ from gptkern._cli import slips
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import note, print_facts, print_json, print_table, progress
 from gptkern._cli.table_files import (
-    Reader,
     Writer,
     methods_option,
     output_option,
@@ -23,6 +22,7 @@ from gptkern._scoring.sentences import sentence_bits
 from gptkern._studies import methods as describe
 from gptkern._studies.pairs import Accuracy, accuracy, accuracy_by, pair_cautions, read_pairs
 from gptkern._studies.results import bits_cell, carried_names
+from gptkern._tables.reader import Reader
 
 _OWN_COLUMNS = ("bits_good", "bits_bad", "correct")
 

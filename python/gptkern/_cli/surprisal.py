@@ -12,7 +12,6 @@ from gptkern._cli import slips
 from gptkern._cli.options import PATH, ModelSource, json_option, model_options, no_bos_option
 from gptkern._cli.output import counted, note, progress, write
 from gptkern._cli.table_files import (
-    Reader,
     Writer,
     methods_option,
     output_option,
@@ -30,6 +29,7 @@ from gptkern._studies.merging import merging_cautions
 from gptkern._studies.results import WordTable
 from gptkern._studies.texts import Design, Sheet, assemble
 from gptkern._studies.trimming import trimming_cautions
+from gptkern._tables.reader import Reader
 
 _Shaded = tuple[list[str], list[float]]
 

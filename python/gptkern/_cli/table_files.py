@@ -1,6 +1,5 @@
 """The options of a command that reads a table and writes one, and what they do."""
 
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,7 @@ from gptkern._base.files import atomic
 from gptkern._base.printable import printable
 from gptkern._cli.options import PATH, encoding_option, with_options
 from gptkern._cli.output import write
-from gptkern._tables.table import Table
+from gptkern._tables.reader import Reader
 
 output_option = click.option(
     "-o", "--output", type=PATH, metavar="OUT", help="A .csv, .tsv, .jsonl or .xlsx file to write."
@@ -36,21 +35,6 @@ _READING_OPTIONS = (
     encoding_option,
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Reader:
-    form: str | None
-    encoding: str | None
-    sheet: str | None
-
-    def form_of(self, file: str, wanted: Sequence[str]) -> str:
-        """A file whose name gives no format is a table if the user names a column of it."""
-        return self.form or _tables.format_of(file, "tsv" if wanted else "text")
-
-    def read(self, file: str, wanted: Sequence[str]) -> Table:
-        form = self.form_of(file, wanted)
-        return _tables.read(file, form, wanted, encoding=self.encoding, sheet=self.sheet)
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from gptkern._base.files import atomic, check_folder
+from gptkern._base.lock import locked
 from gptkern._corpus import manifest, shards
-from gptkern._corpus.lock import locked
 from gptkern._corpus.manifest import Input, Manifest, Model, Options
 from gptkern._corpus.rows import Part, noting_end_of_text
 

@@ -1,10 +1,7 @@
 """The model of a corpus job, running in this process."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
 
 from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
@@ -69,8 +66,4 @@ def _digest(checkpoint: Checkpoint, codec: TextCodec) -> str:
     scales = [f"{scale:.6g}" for scale in attention_scales(config)]
     settings = [config.n_heads, config.eps, config.activation, scales, start_id]
     tokens = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]
-    digest = hashlib.sha256(json.dumps([settings, tokens]).encode())
-    for name in sorted(checkpoint.tensors):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(np.asarray(checkpoint.tensors[name]), "<f4").data)
-    return digest.hexdigest()
+    return checkpoint.digest(json.dumps([settings, tokens]))

@@ -42,7 +42,7 @@ def next_tokens(
     prompt, k = checks.text("prompt", prompt), checks.integer("k", k, 1)
     row = codec.or_start(codec.encode_prompt(prompt, allow_special))
     window = row[-network.config.context_length :]
-    last = _last_logits(network, [window])[0]
+    last = last_logits(network, [window])[0]
     probabilities = ops.softmax(last, threads=network.threads)
     likeliest = np.argsort(-last[: codec.n_choices], kind="stable")[:k].tolist()
     text_of = codec.tokenizer.token_text
@@ -71,7 +71,7 @@ def classify(
         rows = [_cut_or_pad(row, length, codec.eos_id) for row in rows]
     for index, row in enumerate(rows):
         checks.require_fit(f"texts[{index}]", len(row), config.context_length)
-    last = _last_logits(network, [codec.or_start(row) for row in rows])
+    last = last_logits(network, [codec.or_start(row) for row in rows])
     return ops.softmax(last, threads=network.threads)
 
 
@@ -81,7 +81,7 @@ def _cut_or_pad(row: NDArray[np.int32], length: int, eos_id: int | None) -> NDAr
     return np.pad(row[:length], (0, max(length - len(row), 0)), constant_values=eos_id)
 
 
-def _last_logits(network: Network, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
+def last_logits(network: Network, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
     out = np.empty((len(rows), network.engine.n_outputs), np.float32)
     network.engine.logits(*end_to_end(rows), out, last_only=True)
     return out

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from gptkern._studies.joining import attaches
 from gptkern._studies.texts import Design, Region, Sheet, Stimulus
+from gptkern._tables.cells import about
 from gptkern._tables.table import Row, Table, cell_text
 
 BLANK = re.compile("__+")
@@ -28,13 +29,6 @@ _SUSPECT = {
 _UNSPACED_SCRIPT = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Chinese characters
 _WORD = re.compile(rf"{_UNSPACED_SCRIPT.pattern}|\w+")
 _SENTENCE_END = re.compile(r"[.?!\u3002\uff01\uff1f]\W*\Z")
-
-
-def about(rows: Iterable[int], finding: str, advice: str = "") -> Iterator[str]:
-    """A note that counts the rows and names the first, if there are any."""
-    if found := set(rows):
-        count = f"{len(found):,} row" + "s" * (len(found) > 1)
-        yield f"{count} {finding}, the first being row {min(found)}" + (advice and f"; {advice}")
 
 
 def cell_cautions(table: Table, scored: Iterable[tuple[Row, int]]) -> Iterator[str]:

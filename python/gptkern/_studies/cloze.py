@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from gptkern._studies.cautions import BLANK, about, cell_cautions
+from gptkern._studies.cautions import BLANK, cell_cautions
 from gptkern._studies.results import bits_cell
 from gptkern._studies.texts import words_of
+from gptkern._tables.cells import about
 from gptkern._tables.table import Table
 
 _OTHER_BLANK = re.compile(r"(\.\.\.|\u2026|\s_)[.?!]?\Z")

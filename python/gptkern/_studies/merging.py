@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from gptkern._studies.cautions import about
 from gptkern._studies.texts import Sheet, Stimulus, label_of
+from gptkern._tables.cells import about
 from gptkern._tables.table import fold
 
 _USUAL_CONDITION_COLUMNS = ("condition", "cond")

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gptkern._studies.cautions import about, blank_cautions, cell_cautions
-from gptkern._studies.texts import check_words, fault, label_of, words_of
+from gptkern._studies.cautions import blank_cautions, cell_cautions
+from gptkern._studies.texts import check_words, label_of, words_of
+from gptkern._tables.cells import about, fault
 from gptkern._tables.table import Row, Table
 
 

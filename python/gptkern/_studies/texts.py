@@ -1,6 +1,5 @@
 """The layouts of a stimulus table: which cells, in which order, make up each text."""
 
-import datetime
 import math
 import reprlib
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from functools import partial
 from itertools import accumulate, groupby
 from typing import NamedTuple, TypeAlias
 
+from gptkern._tables.cells import fault, text_of
 from gptkern._tables.table import (
     USUAL_TEXT_COLUMNS,
     Row,
@@ -144,12 +144,7 @@ def label_of(row: Row, columns: Sequence[int]) -> tuple[str, ...]:
 
 
 def words_of(table: Table, row: Row, column: int) -> list[str]:
-    cell = row.cells[column]
-    if isinstance(cell, list | dict):
-        raise fault(table, row, column, "a JSON list or object, not text")
-    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-        raise fault(table, row, column, f"a date or time ({cell}); format it as text and retype it")
-    return composed(cell_text(cell)).split()
+    return text_of(table, row, column).split()
 
 
 def _region(table: Table, rows: Sequence[Row], column: int, order: int | None) -> Region:
@@ -198,7 +193,3 @@ def _position(table: Table, row: Row, order: int) -> float:
     if not math.isfinite(value := _number(text)):
         raise fault(table, row, order, f"{reprlib.repr(text)}, but --order needs a number")
     return value
-
-
-def fault(table: Table, row: Row, column: int, problem: str) -> ValueError:
-    return ValueError(f"{table.source}, row {row.number}: {table.columns[column]!r} is {problem}")

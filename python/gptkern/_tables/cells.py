@@ -1,0 +1,27 @@
+"""A cell as text, and errors and notes that say where in a table to look."""
+
+import datetime
+from collections.abc import Iterable, Iterator
+
+from gptkern._tables.table import Row, Table, cell_text, composed
+
+
+def text_of(table: Table, row: Row, column: int) -> str:
+    """Without white space at its ends, which a spreadsheet does not show."""
+    cell = row.cells[column]
+    if isinstance(cell, list | dict):
+        raise fault(table, row, column, "a JSON list or object, not text")
+    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
+        raise fault(table, row, column, f"a date or time ({cell}); format it as text and retype it")
+    return composed(cell_text(cell)).strip()
+
+
+def fault(table: Table, row: Row, column: int, problem: str) -> ValueError:
+    return ValueError(f"{table.source}, row {row.number}: {table.columns[column]!r} is {problem}")
+
+
+def about(rows: Iterable[int], finding: str, advice: str = "") -> Iterator[str]:
+    """A note that counts the rows and names the first, if there are any."""
+    if found := set(rows):
+        count = f"{len(found):,} row" + "s" * (len(found) > 1)
+        yield f"{count} {finding}, the first being row {min(found)}" + (advice and f"; {advice}")
