@@ -31,7 +31,7 @@ from bench.soak_calls import CALLS
 from gptkern import GPT2, Config, Tokenizer, load_tokenizer, ops
 
 SMALL = Config(context_length=160, emb_dim=72, n_heads=3, n_layers=2, tie_weights=True)
-DTYPES = ("float32", "bfloat16", "int8")
+DTYPES = ("float32", "int16", "bfloat16", "int8")
 SEEDS = 16  # for each call and type
 ROUNDS = 40  # each has new threads, and ends with a reading of what the process holds
 RELOAD_SHARE = 0.02

@@ -50,10 +50,10 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["float32", "bfloat16", "int8"])
+@pytest.fixture(scope="module", params=["float32", "int16", "bfloat16", "int8"])
 def dtype(request, device):
-    if (request.param, device) == ("int8", "cuda"):
-        pytest.skip("int8 runs on the CPU only")
+    if request.param in ("int16", "int8") and device == "cuda":
+        pytest.skip("the integer types run on the CPU only")
     return request.param
 
 

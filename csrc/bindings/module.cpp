@@ -49,6 +49,7 @@ Released::Released() {
 
 DType dtype_named(const std::string& name) {
   if (name == "float32") return DType::float32;
+  if (name == "int16") return DType::int16;
   if (name == "bfloat16") return DType::bfloat16;
   require(name == "int8", "there is no such dtype");
   return DType::int8;

@@ -14,7 +14,7 @@ using Token = std::int32_t;
 // Keys and values are stored in pages of this many positions.
 constexpr Index kPagePositions = 64;
 
-enum class DType { float32, bfloat16, int8 };
+enum class DType { float32, int16, bfloat16, int8 };
 enum class Activation { none, gelu_tanh, gelu_erf };
 
 // A float32 matrix in host memory. Strides are in bytes and the data may be unaligned, so that a

@@ -23,8 +23,9 @@ class CpuBackend : public Backend {
       : shape_(shape),
         dtype_(dtype),
         executor_(threads),
-        // Below float32, keys and values are rounded to bfloat16, in a page or not.
-        page_layout_(shape.n_layers() * shape.n_heads, shape.head_dim(), dtype != DType::float32),
+        // In bfloat16 and int8, keys and values are rounded to bfloat16, in a page or not.
+        page_layout_(shape.n_layers() * shape.n_heads, shape.head_dim(),
+                     dtype != DType::float32 && dtype != DType::int16),
         page_pool_(std::make_shared<PagePool>(page_layout_.bytes())),
         attention_(shape, page_layout_) {}
 
@@ -55,7 +56,8 @@ class CpuBackend : public Backend {
     } else if (dtype_ == DType::float32) {
       embedding->tokens = pack(tokens.transposed(), {});
     } else {
-      embedding->tokens = pack(tokens.transposed(), {.dtype = DType::bfloat16, .centre = true});
+      const DType dtype = dtype_ == DType::int8 ? DType::bfloat16 : dtype_;
+      embedding->tokens = pack(tokens.transposed(), {.dtype = dtype, .centre = true});
     }
     embedding->positions.resize(positions.rows * positions.columns);
     positions.copy_to(embedding->positions.data());

@@ -11,7 +11,7 @@
 
 namespace gptkern::cpu {
 
-// One float32, two bfloat16 or four int8: what a lane multiplies in one instruction.
+// One float32, two int16 or bfloat16, or four int8: what a lane multiplies in one instruction.
 using Word = std::uint32_t;
 
 // A matrix is packed in panels of 32 columns, so that even 768 columns give 24 tasks.
@@ -21,6 +21,13 @@ constexpr Index kPanelColumns = 32;
 constexpr Index kChunkWords = 16;
 // int8 channels are rotated in blocks of this many: one chunk.
 constexpr Index kRotationBlock = 64;
+// int16 products are summed in 32 bits along runs of this many channels. Rows and columns are
+// scaled so that no run is longer than kInt16Length. Rounding lengthens one by at most sqrt(256) /
+// 2 = 8, and by Cauchy and Schwarz no sum, whole or partial, passes 46,308^2, which is below 2^31.
+constexpr Index kInt16Run = 256;
+constexpr float kInt16Length = 46300, kInt16Peak = 32767;
+// Scaling up values that are all below this would overflow, so they count as 0.
+constexpr float kInt16Smallest = 1e-33f;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
 constexpr float kRoundingShift = 0x1.8p23f;
 
@@ -31,18 +38,18 @@ struct PackedView {
   Index chunks;
   const Word* words;     // [plane][panel][chunks * 16 / planes][32]
   Index plane_words;     // from one plane to the next
-  const float* scales;   // int8: one for each column
+  const float* scales;   // integers: one for each column
   const Word* sums;      // int8: of each column's values
   NormView norm;         // scale is null for none
   const float* centre;   // null, or what was subtracted from every column
-  const float* factors;  // int8: multiplies each channel
+  const float* factors;  // integers: multiplies each channel
 };
 
 struct RowFacts {
   float offset;  // the row times the matrix's centre
-  float scale;   // int8: what 1 stands for
-  float length;  // int8: of the row before rounding,
-  float error;   // and of what rounding changed
+  float scale;   // integers: what 1 stands for
+  float length;  // int8: of the row before rounding
+  float error;   // integers: the length of what rounding changed
 };
 
 // Rows made ready for one matrix: [tile of rows][chunk][row][16].

@@ -1,6 +1,7 @@
 // Loops here run along a panel's 32 columns, which any compiler turns into vectors.
 #include "cpu/packing.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -12,7 +13,28 @@ constexpr int kWidth = kPanelColumns;
 constexpr Index kPageWords = 1024;
 
 Index channels_per_word(DType dtype) {
-  return dtype == DType::float32 ? 1 : dtype == DType::bfloat16 ? 2 : 4;
+  return dtype == DType::float32 ? 1 : dtype == DType::int8 ? 4 : 2;
+}
+
+// A number for each of a panel's columns.
+using Columns = std::array<float, kWidth>;
+
+float square(float x) { return x * x; }
+
+Columns peaks(const float* values, Index depth) {
+  Columns peak{};
+  for (const float* row = values; row < values + depth * kWidth; row += kWidth) {
+    for (int c = 0; c < kWidth; ++c) peak[c] = std::max(peak[c], std::abs(row[c]));
+  }
+  return peak;
+}
+
+// A channel whose divisor is 0 is left out.
+void divide_channels(float* values, const std::vector<float>& divisors, float gain) {
+  for (const float divisor : divisors) {
+    const float factor = divisor == 0 ? 0 : gain / divisor;
+    for (int c = 0; c < kWidth; ++c) *values++ *= factor;
+  }
 }
 
 // The Hadamard transform of each block of 64 channels, which makes each column 8 times as long.
@@ -66,7 +88,7 @@ PackedMatrix::PackedMatrix(Executor& executor, Arena& arena, const PanelSource& 
                            const PackOptions& options)
     : columns_(source.columns), planes_(executor.kernels.planes) {
   const Index channels = source.channels;
-  const bool int8 = options.dtype == DType::int8;
+  const bool int8 = options.dtype == DType::int8, integers = int8 || options.dtype == DType::int16;
   require(!int8 || channels <= kMaxInt8Channels, "an int8 matrix may have at most 131,072 rows");
   const Index chunk_channels = kChunkWords * channels_per_word(options.dtype);
   depth_ = round_up(channels, chunk_channels);
@@ -88,14 +110,16 @@ PackedMatrix::PackedMatrix(Executor& executor, Arena& arena, const PanelSource& 
     norm_shift_.resize(channels);
     weights_.norm = {norm_scale_.data(), norm_shift_.data(), options.norm.eps};
   }
-  if (int8) {
+  if (integers) {
     scales_.resize(panels() * kWidth);
-    sums_.resize(panels() * kWidth);
     roundings_.resize(panels());
     weights_.scales = scales_.data();
+  }
+  if (int8) {
+    sums_.resize(panels() * kWidth);
     weights_.sums = sums_.data();
   }
-  if (int8 || options.centre) measure_channels(executor, source, options);
+  if (integers || options.centre) measure_channels(executor, source, options);
 
   executor.run(panels(), depth_ * kWidth, [&](Index panel, float* values) {
     source.read(panel, values);
@@ -131,6 +155,7 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
 
   if (options.centre) centre_.resize(depth_);
   factors_.resize(depth_);
+  float smallest = INFINITY;
   for (Index k = 0; k < channels; ++k) {
     double mean = 0, mean_square = 0;
     for (Index slab = 0; slab < slabs; ++slab) {
@@ -141,9 +166,15 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
       centre_[k] = static_cast<float>(mean);
       mean_square -= mean * mean;
     }
-    const float size = static_cast<float>(std::sqrt(mean_square));
-    factors_[k] = options.kept_channels ? options.kept_channels[k] : std::isnormal(size) ? size : 1;
+    // Past 2^63, the squares have overflowed.
+    factors_[k] = std::min(static_cast<float>(std::sqrt(mean_square)), 0x1p63f);
+    if (factors_[k] > 0) smallest = std::min(smallest, factors_[k]);
   }
+  // The input of a channel with no measurable weights must not take the range from the others.
+  for (Index k = 0; k < channels; ++k) {
+    if (!(factors_[k] > 0)) factors_[k] = std::isinf(smallest) ? 1 : smallest;
+  }
+  if (options.kept_channels) std::copy_n(options.kept_channels, channels, factors_.begin());
   weights_.centre = options.centre ? centre_.data() : nullptr;
   weights_.factors = factors_.data();
 }
@@ -182,45 +213,60 @@ void PackedMatrix::pack_panel(Index panel, float* values, const PackOptions& opt
     interleave<1>(panel, values, [](float v) { return std::bit_cast<Word>(v); });
   } else if (options.dtype == DType::bfloat16) {
     interleave<2>(panel, values, [](float v) { return bfloat16_bits(v); });
+  } else if (options.dtype == DType::int16) {
+    quantise_int16(panel, values);
+    interleave<2>(panel, values, [](float v) { return std::bit_cast<Word>(v) & 0xffff; });
   } else {
-    quantise_panel(panel, values);
+    quantise_int8(panel, values);
     interleave<4>(panel, values, [](float v) { return std::bit_cast<Word>(v) & 0xff; });
   }
 }
 
-// The mirror image of quantise() in kernels/prepare.h, with one scale for each column.
-void PackedMatrix::quantise_panel(Index panel, float* values) {
-  for (Index k = 0; k < depth_; ++k) {
-    const float factor = factors_[k] == 0 ? 0 : 0.125f / factors_[k];
-    for (int c = 0; c < kWidth; ++c) values[k * kWidth + c] *= factor;
+// These two mirror their namesakes in kernels/prepare.h, with one scale for each column.
+void PackedMatrix::quantise_int16(Index panel, float* values) {
+  divide_channels(values, factors_, 1);
+  Columns inverses = peaks(values, depth_), longest;
+  for (float& peak : inverses) peak = peak > kInt16Smallest ? kInt16Peak / peak : 0;
+  longest.fill(kInt16Length * kInt16Length);
+  for (Index run = 0; run < depth_; run += kInt16Run) {
+    Columns squares{};
+    for (Index k = run; k < std::min(run + kInt16Run, depth_); ++k) {
+      for (int c = 0; c < kWidth; ++c) squares[c] += square(values[k * kWidth + c] * inverses[c]);
+    }
+    for (int c = 0; c < kWidth; ++c) longest[c] = std::max(longest[c], squares[c]);
   }
-  rotate(values, depth_);
+  for (int c = 0; c < kWidth; ++c) inverses[c] *= kInt16Length / std::sqrt(longest[c]);
+  round_columns(panel, values, inverses.data());
+}
 
-  float* const end = values + depth_ * kWidth;
-  float peak[kWidth] = {}, scale[kWidth], inverse[kWidth];
-  for (const float* row = values; row < end; row += kWidth) {
-    for (int c = 0; c < kWidth; ++c) peak[c] = std::max(peak[c], std::abs(row[c]));
-  }
-  for (int c = 0; c < kWidth; ++c) {
-    scale[c] = peak[c] / 127;
-    inverse[c] = peak[c] > 1e-35f ? 127 / peak[c] : 0;
-  }
-  float squares[kWidth] = {}, errors[kWidth] = {};
+void PackedMatrix::quantise_int8(Index panel, float* values) {
+  divide_channels(values, factors_, 0.125f);
+  rotate(values, depth_);
+  Columns inverses = peaks(values, depth_);
+  for (float& peak : inverses) peak = peak > 1e-35f ? 127 / peak : 0;
+  round_columns(panel, values, inverses.data());
+}
+
+// Leaves each value times its column's inverse scale as an integer: see kRoundingShift.
+void PackedMatrix::round_columns(Index panel, float* values, const float* inverses) {
+  Columns inverse, scale, squares{}, errors{};
+  std::copy_n(inverses, kWidth, inverse.begin());
+  for (int c = 0; c < kWidth; ++c) scale[c] = inverse[c] > 0 ? 1 / inverse[c] : 0;
   Word sums[kWidth] = {};
-  for (float* row = values; row < end; row += kWidth) {
+  for (float* row = values; row < values + depth_ * kWidth; row += kWidth) {
     for (int c = 0; c < kWidth; ++c) {
       const float shifted = row[c] * inverse[c] + kRoundingShift;
       const float rounded = (shifted - kRoundingShift) * scale[c];
-      squares[c] += rounded * rounded;
-      errors[c] += (row[c] - rounded) * (row[c] - rounded);
+      squares[c] += square(rounded);
+      errors[c] += square(row[c] - rounded);
       sums[c] += std::bit_cast<Word>(shifted) - std::bit_cast<Word>(kRoundingShift);
       row[c] = shifted;
     }
   }
   for (int c = 0; c < kWidth; ++c) {
     scales_[panel * kWidth + c] = std::isnan(errors[c]) ? NAN : scale[c];
-    sums_[panel * kWidth + c] = sums[c];
   }
+  if (weights_.sums) std::ranges::copy(sums, &sums_[panel * kWidth]);
   roundings_[panel] = {std::sqrt(std::ranges::max(squares)), std::sqrt(std::ranges::max(errors))};
 }
 
@@ -241,7 +287,12 @@ void PackedMatrix::for_each_channel(Index panel, const Use& use) const {
     const Word* words = words_at(panel, word);
     const int shift = whole || k / kChunkWords % 2 == 1 ? 0 : 16;
     const Word mask = whole ? 0xffffffff : 0xffff0000;
-    use(k, [=](Index c) { return std::bit_cast<float>(words[c] << shift & mask); });
+    if (weights_.dtype == DType::int16) {
+      const float factor = factors_[k], *scales = &scales_[panel * kWidth];
+      use(k, [=](Index c) { return float(int(words[c] << shift) >> 16) * scales[c] * factor; });
+    } else {
+      use(k, [=](Index c) { return std::bit_cast<float>(words[c] << shift & mask); });
+    }
   }
 }
 

@@ -52,11 +52,12 @@ class PackedMatrix {
   Index depth() const { return depth_; }
   const float* bias() const { return bias_.empty() ? nullptr : bias_.data(); }
 
-  // For float32 and bfloat16: a panel as stored, and a column with the centre added back.
+  // For all types but int8: a panel as stored, and a column with the centre added back.
   void read_panel(Index panel, float* out) const;
   void read_column(Index column, float* out) const;
 
-  // For int8: the longest of a panel's rotated columns, and of what rounding changed in one.
+  // For integers: the longest of a panel's columns as they are multiplied, and of what rounding
+  // changed in one.
   struct Rounding {
     float length, error;
   };
@@ -65,7 +66,9 @@ class PackedMatrix {
  private:
   void measure_channels(Executor& executor, const PanelSource& source, const PackOptions& options);
   void pack_panel(Index panel, float* values, const PackOptions& options);
-  void quantise_panel(Index panel, float* values);
+  void quantise_int16(Index panel, float* values);
+  void quantise_int8(Index panel, float* values);
+  void round_columns(Index panel, float* values, const float* inverses);
   template <int Depth, class Bits>
   void interleave(Index panel, const float* values, const Bits& bits);
   Word* words_at(Index panel, Index word) const;
@@ -80,7 +83,7 @@ class PackedMatrix {
   std::vector<Rounding> roundings_;
 };
 
-// For float32 and bfloat16. Its centre, if it has one, is left out.
+// For all types but int8. Its centre, if it has one, is left out.
 PanelSource panels_of(const PackedMatrix& matrix);
 
 }  // namespace gptkern::cpu

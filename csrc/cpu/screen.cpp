@@ -4,7 +4,8 @@
 //     |w x - w' x'|  <=  |w - w'| |x| + |w'| |x - x'|
 //
 // The mean column adds the same to all of a row's logits, so it changes no comparison. The rounding
-// of float32 itself, in the full head and here, is covered by `slack_`.
+// of float32 itself, in the full head and here, is covered by `slack_`. An int16 head rounds x
+// too, in its own way, which adds one more term like the last.
 #include "cpu/screen.h"
 
 #include <bit>
@@ -109,7 +110,7 @@ bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstR
   estimate(executor, screen, x, adjustments, choices, keep > 1 ? &logits : nullptr);
   candidates_.clear();
   for (Index row = 0; row < x.count; ++row)
-    select(screen, row, adjustments, choices, keep, logits[row]);
+    select(screen, full, row, adjustments, choices, keep, logits[row]);
   // Rows that want the same panel then find it in the cache.
   std::ranges::sort(candidates_, {}, &Candidate::panel);
   Index cost = 0;
@@ -191,8 +192,9 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& adjustments,
-                          Index choices, Index keep, const float* estimates) {
+void ScreenSearch::select(const Screen& screen, const Product& full, Index row,
+                          const Adjustments& adjustments, Index choices, Index keep,
+                          const float* estimates) {
   const Index panels = ceil_div(choices, kPanelColumns);
   const float* peaks = &peaks_[row * screen.head_.panels()];
   const RowFacts& facts = rounded_product_.facts(row);
@@ -206,6 +208,10 @@ void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& ad
     bounds_[panel] = kRelativeMargin *
                      ((w_error + kAbsoluteMargin) * x_length +
                       (w_length + kAbsoluteMargin) * x_error + screen.slack_[panel] * whole_length);
+    if (screen.head_.weights().dtype == DType::int16) {
+      bounds_[panel] += kRelativeMargin * (screen.head_.rounding(panel).length + kAbsoluteMargin) *
+                        (full.facts(row).error + kAbsoluteMargin);
+    }
     lower_[panel] = peaks[panel] - bounds_[panel];
     finite &= std::isfinite(lower_[panel]);
   }

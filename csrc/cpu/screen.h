@@ -52,8 +52,8 @@ class ScreenSearch {
 
   void estimate(Executor& executor, const Screen& screen, ConstRows x,
                 const Adjustments& adjustments, Index choices, const Rows* all);
-  void select(const Screen& screen, Index row, const Adjustments& adjustments, Index choices,
-              Index keep, const float* estimates);
+  void select(const Screen& screen, const Product& full, Index row, const Adjustments& adjustments,
+              Index choices, Index keep, const float* estimates);
 
   Product rounded_product_, exact_product_;
   Scratch<float> operands_, exact_inputs_;

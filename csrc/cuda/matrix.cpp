@@ -49,6 +49,8 @@ void upload_as(Stream& stream, const Matrix& matrix, const MatrixView& values,
 }  // namespace
 
 void check_dtype(DType dtype) {
+  require(dtype != DType::int16,
+          "dtype='int16' runs only on the CPU; with device='cuda' use 'float32' or 'bfloat16'");
   require(dtype != DType::int8,
           "dtype='int8' runs only on the CPU; with device='cuda' use 'float32' or 'bfloat16'");
 }

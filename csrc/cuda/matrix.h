@@ -37,7 +37,7 @@ struct Matrix {
   }
 };
 
-// Throws for int8.
+// Throws for int16 and int8.
 void check_dtype(DType dtype);
 
 // Makes room in `array`, which must serve matrices of one width and dtype only.

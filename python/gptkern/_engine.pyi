@@ -3,8 +3,8 @@
 Nothing is converted here. Arrays must have the stated dtype and be aligned and C-contiguous, except
 weight matrices, which may have any strides and alignment. Sizes and ids are checked again, tersely,
 so that no call can crash. Calls release the GIL and raise KeyboardInterrupt promptly; calls on one
-model take turns. dtype is "float32", "bfloat16" or "int8"; device is "cpu" or "cuda"; activation is
-"none", "gelu_tanh" or "gelu".
+model take turns. dtype is "float32", "int16", "bfloat16" or "int8"; device is "cpu" or "cuda";
+activation is "none", "gelu_tanh" or "gelu".
 """
 
 from collections.abc import Callable, Sequence

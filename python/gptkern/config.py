@@ -8,7 +8,7 @@ from gptkern._base import checks
 
 __all__ = ["Config"]
 
-_BYTES_EACH = {"float32": 4, "bfloat16": 2, "int8": 1}
+_BYTES_EACH = {"float32": 4, "int16": 2, "bfloat16": 2, "int8": 1}
 _MAX_SIZE = 2**31 - 1  # ids are 32-bit
 _MAX_LAYERS = 10_000  # each takes time and memory, however narrow it is
 

@@ -38,9 +38,9 @@ __all__ = ["GPT2"]
 class GPT2(LoadedModel):
     """A GPT-2, ready to run. Make one with `from_pretrained`, `from_state_dict` or `random`.
 
-    Each of those takes `dtype` ("float32", "bfloat16" or "int8"), `device` ("cpu" or "cuda"),
-    `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer, or a hub
-    name, folder or file to read one from, in place of the checkpoint's own).
+    Each of those takes `dtype` ("float32", "int16", "bfloat16" or "int8"), `device` ("cpu" or
+    "cuda"), `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer,
+    or a hub name, folder or file to read one from, in place of the checkpoint's own).
 
     Methods that take text read "<|endoftext|>" in it as that token only with `allow_special=True`.
     """

@@ -64,7 +64,7 @@ def pack(
 ) -> Packed:
     """Copies a (K, N) matrix once, for many calls of `matmul` or `linear_cross_entropy`.
 
-    `dtype` is "float32", "bfloat16" or "int8": the precision in which products with it are taken.
+    `dtype` is "float32", "int16", "bfloat16" or "int8": the precision of products with it.
     """
     dtype, threads, device = checks.dtype(dtype), checks.threads(threads), checks.device(device)
     b = arrays.real("pack: b", b)

@@ -70,7 +70,7 @@ def test_it_replaces_a_model_only_when_told_to(write_checkpoint, tiny_config):
     assert again.generate("cat") == model.generate("cat")
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16", "int8"])
 def test_rounded_weights_are_not_saved(tiny_folder, tmp_path, dtype):
     with pytest.raises(ValueError, match=f"rounded to {dtype}.*float32"):
         GPT2.from_pretrained(tiny_folder, dtype=dtype).save(tmp_path / "saved")

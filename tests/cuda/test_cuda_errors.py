@@ -74,16 +74,18 @@ def test_an_unfit_machine_is_told_why(machine, cause, emulator, run_python):
     assert run_python(TRY_BOTH_DEVICES, GPTKERN_EMULATOR_GPU=machine).count(cause) == 2
 
 
-def test_int8_is_refused_with_or_without_a_gpu():
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_integers_are_refused_with_or_without_a_gpu(precision):
     if not info()["cuda_built"]:
         pytest.skip("built without CUDA")
-    with pytest.raises(ValueError, match="'int8' runs only on the CPU"):
-        GPT2.random(TINY, dtype="int8", device="cuda")
+    with pytest.raises(ValueError, match=f"'{precision}' runs only on the CPU"):
+        GPT2.random(TINY, dtype=precision, device="cuda")
 
 
-def test_a_matrix_cannot_be_packed_in_int8_either(gpu):
-    with pytest.raises(ValueError, match="'int8' runs only on the CPU"):
-        ops.pack(np.ones((2, 2)), dtype="int8", device="cuda")
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_a_matrix_cannot_be_packed_in_integers_either(gpu, precision):
+    with pytest.raises(ValueError, match=f"'{precision}' runs only on the CPU"):
+        ops.pack(np.ones((2, 2)), dtype=precision, device="cuda")
 
 
 def test_a_forked_child_is_told_to_spawn(gpu, run_python):

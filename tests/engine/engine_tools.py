@@ -4,7 +4,7 @@ import numpy as np
 
 from gptkern import Config, _engine
 
-DTYPES = ["float32", "bfloat16", "int8"]
+DTYPES = ["float32", "int16", "bfloat16", "int8"]
 
 # No size is a whole number of vectors, and the context spans three pages of the cache.
 SMALL = Config(vocab_size=211, context_length=140, emb_dim=38, n_heads=2, n_layers=2, qkv_bias=True)
@@ -12,7 +12,7 @@ SMALL = Config(vocab_size=211, context_length=140, emb_dim=38, n_heads=2, n_laye
 # The largest error allowed to a small model's logit, as a share of the logits' spread; the typical
 # error may be an eighth of it. Rounding the oracle's own nine products to a low precision costs a
 # typical logit 2 or 3 of that precision's steps, and the worst in a million up to 36.
-TOLERANCE = {"float32": 1e-4, "bfloat16": 64 / 256, "int8": 64 / 127}
+TOLERANCE = {"float32": 1e-4, "int16": 64 / 32767, "bfloat16": 64 / 256, "int8": 64 / 127}
 
 
 def random_ids(config, *shape, seed=0):

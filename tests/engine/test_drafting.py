@@ -16,7 +16,7 @@ SAMPLING = [
 ]
 
 
-@pytest.fixture(params=["float32", "bfloat16"])
+@pytest.fixture(params=["float32", "int16", "bfloat16"])
 def jumpy_model(request, small_weights):
     """Its logits come in close groups, which int8 cannot tell apart: many guesses are wrong."""
     head = small_weights["lm_head.weight"]

@@ -18,6 +18,7 @@ SENTENCE = " forward.\n\nThe first step is to understand the importance of your 
 # Mean KL in nats, share of top tokens changed, and change of perplexity. Twice for distilgpt2.
 LIMITS = {
     "float32": (1e-7, 0.001, 1e-4),
+    "int16": (2e-6, 0.003, 1e-4),
     "bfloat16": (0.0005, 0.015, 0.002),
     "int8": (0.004, 0.04, 0.01),
 }

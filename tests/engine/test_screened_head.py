@@ -88,7 +88,7 @@ def test_top_k_draws_from_the_full_heads_top_k(kind, precision, weights):
         assert model.generate_ids([prompt] * 40, 1, seed=list(range(40)), **options) == alone
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16"])
 @pytest.mark.parametrize("kind", HEADS)
 @pytest.mark.parametrize("penalty", [0.99, 1.000001, 1.3])
 def test_with_penalties_it_still_picks_as_the_full_head(penalty, kind, precision, weights):
@@ -107,7 +107,7 @@ def test_with_penalties_it_still_picks_as_the_full_head(penalty, kind, precision
         assert with_top_k[step] in np.argsort(-changed, kind="stable")[:3]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16"])
 @pytest.mark.parametrize("level", [-100, 100])
 @pytest.mark.parametrize("scale", [0, 9], ids=["in a rounded channel", "in an exact channel"])
 @pytest.mark.parametrize("penalty", [0.99, 1.01])
@@ -124,7 +124,7 @@ def test_a_penalty_counts_what_all_logits_have_in_common(penalty, scale, level, 
             assert new[step] == changed.argmax()
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16"])
 @pytest.mark.parametrize(
     "options",
     [

@@ -36,8 +36,9 @@ IN_FULL = [
 UNDER_QEMU = [[*SMALL, *KERNELS, *MODELS, f"{SENTENCE}[float32]"]]
 COMMON_CODE = [[*SMALL, *MODELS]]
 
-# Each of these sets is its base with an instruction for one type, and is otherwise the same source.
-ADDS = {"avx2_vnni": "int8", "avx512_vnni": "int8", "avx512_bf16": "bfloat16", "neon_dot": "int8"}
+# Each of these sets is its base with instructions for some types, and is otherwise the same source.
+VNNI = "(int16 or int8)"
+ADDS = {"avx2_vnni": VNNI, "avx512_vnni": VNNI, "avx512_bf16": "bfloat16", "neon_dot": "int8"}
 
 
 def emulated(isa, tests):

@@ -6,7 +6,7 @@ from gptkern import GPT2
 
 
 @pytest.mark.real_weights
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
 def test_the_sentence(precision):
     text = GPT2.from_pretrained(dtype=precision).generate("Every effort moves you", 15)
     assert text == " forward.\n\nThe first step is to understand the importance of your work"

@@ -94,7 +94,7 @@ def test_nan_stays_in_its_row(dtype, device):
     np.testing.assert_array_equal(ops.linear_cross_entropy(x, packed, targets), clean)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
 def test_threads_and_neighbouring_rows_do_not_change_a_bit(precision):
     x, b, targets = problem(27, 20, 4200)
     packed = ops.pack(b, dtype=precision)

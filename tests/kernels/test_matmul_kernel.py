@@ -116,7 +116,53 @@ def test_full_range_operands_do_not_saturate(pattern, dtype, device):
     if pattern == "one_channel":
         a[:, np.arange(128) % 64 != 0] = 0
     a[1::2] *= -1
-    check(a, a.T, dtype=dtype, device=device)
+    if dtype == "int16":
+        check_int16_worst_case(a, a.T)
+    else:
+        check(a, a.T, dtype=dtype, device=device)
+
+
+def check_int16_worst_case(a, b):
+    """Equal values all round the same way, which `product_bound` takes to be unlikely.
+
+    No step is over 1/32,767 of its vector's length. A sum that wrapped is off by 2^32 steps
+    of both, which is twice the largest product that a run can have.
+    """
+    sizes = np.sqrt(np.square(b, dtype=np.float64).mean(axis=1))
+    rows, columns = a * sizes, b / np.where(sizes > 0, sizes, 1)[:, None]
+    lengths = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(columns, axis=0))
+    bound = 1.01 * np.sqrt(len(b)) / 32767 * lengths
+    assert_within(ops.matmul(a, ops.pack(b, dtype="int16")), reference.matmul(a, b), bound)
+
+
+@quick
+@given(
+    depth=st.sampled_from([1, 2, 3, 31, 255, 256, 257, 512, 1537, 3100]),
+    filled=st.sampled_from([1, 2, 3, 17, 255, 256, 3100]),
+    spread=st.sampled_from([0, 1e-3, 3]),
+    magnitudes=st.sampled_from([(1, 1), (1e-25, 1), (1e25, 1e-12), (1e-12, 1e25), (1e33, 1e-3)]),
+    seed=seeds,
+)
+def test_int16_sums_never_overflow(depth, filled, spread, magnitudes, seed):
+    # The largest sums are of a column with itself or its negative. So the rows are columns, divided
+    # by what equalising will put between the two.
+    random = np.random.default_rng(seed)
+    values = np.zeros(depth)
+    start = random.integers(depth) * random.integers(2)
+    values[start : start + filled] = 1
+    values *= random.choice([-1, 1], depth) * np.exp(spread * random.uniform(-1, 0, depth))
+    b = np.stack([np.roll(values, shift) for shift in range(depth)][:: depth // 40 + 1], axis=1)
+    b = np.concatenate([b, random.choice([-1, 1], (depth, 2))], axis=1)
+    a = (b / np.square(b).mean(axis=1, keepdims=True)).T[[0, 0, -1, -1]] * [[1], [-1], [1], [-1]]
+    a /= np.abs(a).max()
+    check_int16_worst_case(np.float32(magnitudes[0] * a), np.float32(magnitudes[1] * b))
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_a_channel_without_weights_takes_no_range_from_the_others(precision):
+    a, b = normal(4, 70, seed=1), normal(70, 20, seed=2) * np.float32(1e-6)
+    b[5] = 0
+    check(a, b, dtype=precision, device="cpu")
 
 
 def test_a_few_huge_channels_do_not_drown_the_rest(dtype, device):
@@ -161,7 +207,7 @@ def test_an_array_is_packed_as_float32(device):
     assert_same_bits(ops.matmul(a, b, device=device), ops.matmul(a, ops.pack(b, device=device)))
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
 def test_threads_and_neighbouring_rows_do_not_change_a_bit(precision):
     a, b, bias = normal(29, 1100, seed=1), normal(1100, 70, seed=2), normal(70, seed=3)
     together = ops.matmul(a, ops.pack(b, dtype=precision, threads=1), bias, threads=1)

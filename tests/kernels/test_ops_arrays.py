@@ -142,7 +142,7 @@ def touch_the_ends_of_memory():
         out = against_a_locked_page(np.zeros_like(expected))
         assert_same_bits(kernel(*map(against_a_locked_page, arrays), out=out), expected)
     a, b = against_a_locked_page(normal(3, 19, seed=1)), normal(19, 21, seed=2)
-    for dtype in ("float32", "bfloat16", "int8"):
+    for dtype in ("float32", "int16", "bfloat16", "int8"):
         for matrix in (against_a_locked_page(b), against_a_locked_page(b.T).T):
             ops.matmul(a, ops.pack(matrix, dtype=dtype))
     ops.attention(*example("attention")[1], mask=against_a_locked_page(np.ones((5, 5), bool)))

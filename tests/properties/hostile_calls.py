@@ -86,7 +86,7 @@ def floats(*shape):
 def kernels(_):
     x, vector, q = floats(2, 3), floats(3), floats(2, 3, 4)
     norm = {"scale": vector, "shift": vector}
-    for dtype in ("float32", "bfloat16", "int8"):
+    for dtype in ("float32", "int16", "bfloat16", "int8"):
         spoil_public(ops.pack, b=floats(3, 4), dtype=dtype)
         packed = ops.pack(floats(3, 4), dtype)
         spoil_public(ops.matmul, a=x, b=packed, bias=floats(4), out=floats(2, 4))
@@ -114,7 +114,7 @@ def empty_arrays(_):
                 attempt(f"{function.__name__} {given}", call, CLEAN)
 
     def packed_product(a, b):
-        for dtype in ("bfloat16", "int8"):
+        for dtype in ("int16", "bfloat16", "int8"):
             ops.matmul(a, ops.pack(b, dtype))
 
     each(ops.matmul, "mk", "kn")
@@ -183,7 +183,7 @@ def engine_kernels(_):
     def raw(function, /, **good):
         spoil(function, good, Exception)
 
-    for dtype in ("float32", "bfloat16", "int8"):
+    for dtype in ("float32", "int16", "bfloat16", "int8"):
         raw(_engine.Packed, b=floats(3, 4), dtype=dtype, **cpu)
         product = {"b": _engine.Packed(floats(3, 4), dtype=dtype, **cpu), "threads": 2}
         raw(_engine.matmul, a=x, bias=floats(4), activation="gelu", out=floats(2, 4), **product)
@@ -228,7 +228,7 @@ def engine_model(folder):
         return generation
 
     raw(run_new_model, fetch=weights.get, dtype="int8", **shape)
-    for dtype in ("float32", "bfloat16", "int8"):
+    for dtype in ("float32", "int16", "bfloat16", "int8"):
         tensors = {"head": floats(vocab, width), "block": floats(width, 3 * width)}
         raw(run_other_weights, norm=floats(width), **tensors)
         engine = _engine.Model(weights.get, dtype=dtype, **shape)

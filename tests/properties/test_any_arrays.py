@@ -10,7 +10,7 @@ from kernel_tools import assert_same_bits, assert_within, product_bound, quick, 
 from gptkern import ops, reference
 
 STORED_AS = ["f4", "f4", ">f4", "f2", "f8", "i1", "i8", ml_dtypes.bfloat16]
-PRECISIONS = st.sampled_from(["float32", "bfloat16", "int8"])
+PRECISIONS = st.sampled_from(["float32", "int16", "bfloat16", "int8"])
 # Small sizes, and those around a vector, a tile and a page.
 sizes = st.sampled_from([5, 1, 2, 3, 7, 12, 13, 15, 16, 17, 31, 33, 48, 63, 64, 65, 129, 0])
 batches = st.lists(st.sampled_from([3, 1, 2, 5, 1, 2, 0]), min_size=1, max_size=3).map(tuple)

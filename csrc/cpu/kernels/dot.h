@@ -1,4 +1,4 @@
-// What differs between the three number types inside the one matmul: the arithmetic of a word.
+// What differs between the number types inside the one matmul: the arithmetic of a word.
 //
 // A word of weights holds kWordChannels channels, and takes kParts instructions: one where the
 // processor has an instruction for the type, and two where each half is first widened, exactly.
@@ -44,7 +44,32 @@ struct BFloat16Dot : Float32Dot {
 };
 #endif
 
-// The integers that int8's pack() reads are in the low bits of floats: see kRoundingShift.
+// The integers that pack() reads from here on are in the low bits of floats: see kRoundingShift.
+#ifdef GPTKERN_DOT_INT16
+struct Int16Dot {
+  using Sums = Ints;
+  static constexpr DType kType = DType::int16;
+  static constexpr int kWordChannels = 2, kParts = 1;
+  static Words widen(Words words, int) { return words; }
+  static Sums add(Sums sums, Words input, Words weights) { return dot_int16(sums, input, weights); }
+  static Words pack(const float* x, int) {
+    return (load<Words>(x) & 0xffff) | load<Words>(x + kChunkWords) << 16;
+  }
+};
+#else
+// Multiplying the integers would be slower here than multiplying floats that hold them.
+struct Int16Dot : Float32Dot {
+  static constexpr DType kType = DType::int16;
+  static constexpr int kWordChannels = 2, kParts = 2;
+  static Words widen(Words words, int part) {
+    return Words(to_floats(Ints(part == 0 ? words << 16 : words) >> 16));
+  }
+  static Words pack(const float* x, int part) {
+    return Words(load(x + part * kChunkWords) - kRoundingShift);
+  }
+};
+#endif
+
 #ifdef GPTKERN_DOT_INT8
 struct Int8Dot {
   using Sums = Words;  // which may wrap, until the bias is taken out again
@@ -85,6 +110,7 @@ struct Int8Dot {
 template <class Use>
 inline auto with_dot(DType dtype, Use use) {
   if (dtype == DType::float32) return use(Float32Dot{});
+  if (dtype == DType::int16) return use(Int16Dot{});
   return dtype == DType::bfloat16 ? use(BFloat16Dot{}) : use(Int8Dot{});
 }
 

@@ -1,4 +1,4 @@
-// The matmul, for all three number types and for one row or many.
+// The matmul, for all number types and for one row or many.
 //
 // Every output is the same sequence of multiply-adds along the channels, whatever tile it falls in.
 // That is why neither the threads nor the batch can change a bit of it.
@@ -15,9 +15,21 @@ constexpr int kPanelVectors = kPanelColumns / kLanes;
 // the second while the rows go by.
 constexpr Index kBlockChunks = 48;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
-// float32 terms would round four times as far from the truth. The other types can afford it.
+// float32 terms would round four times as far from the truth, and int16's sums would overflow.
 template <class Dot>
-constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8 : kBlockChunks / Dot::kParts;
+constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
+                             : Dot::kType == DType::int16 ? kInt16Run / (2 * kChunkWords)
+                                                          : kBlockChunks / Dot::kParts;
+
+// Totals are floats, but for int8, whose integers have room for all runs.
+template <class Dot>
+inline void add_to_total(typename Dot::Sums sums, bool first, Word* total) {
+  if constexpr (Dot::kType == DType::int8) {
+    store(total, first ? sums : load<typename Dot::Sums>(total) + sums);
+  } else {
+    store(total, first ? to_floats(sums) : load(total) + to_floats(sums));
+  }
+}
 
 // One step along the channels: each row's input times each column's weight.
 template <class Dot, int Rows, int Vectors>
@@ -88,8 +100,7 @@ template <class Dot, int Rows>
     for (int r = 0; r < Rows; ++r) {
       GPTKERN_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        Word* total = totals + r * kPanelColumns + column + v * kLanes;
-        store(total, first ? sums[r][v] : load<Sums>(total) + sums[r][v]);
+        add_to_total<Dot>(sums[r][v], first, totals + r * kPanelColumns + column + v * kLanes);
       }
     }
   }
@@ -112,13 +123,15 @@ inline void finish_tile(const PackedView& weights, const Inputs& inputs, const B
     const Index left = output.columns - column;
     if (left <= 0) break;
     const Floats bias = output.bias ? load(output.bias + column, left) : Floats{};
+    [[maybe_unused]] const Index at = block.first_panel * kPanelColumns + column;
     float* out = output.data + row * output.stride + column;
     for (Index r = 0; r < rows; ++r, out += output.stride) {
       Floats value = load(sums + r * kPanelColumns);
-      if constexpr (Dot::kType == DType::int8) {
-        const Index at = block.first_panel * kPanelColumns + column;
+      if constexpr (Dot::kType == DType::int16) {
+        value *= load(weights.scales + at) * facts[r].scale;
+      } else if constexpr (Dot::kType == DType::int8) {
         const Ints exact = Ints(Words(value) - load<Words>(weights.sums + at) * Dot::kBias);
-        value = __builtin_convertvector(exact, Floats) * load(weights.scales + at) * facts[r].scale;
+        value = to_floats(exact) * load(weights.scales + at) * facts[r].scale;
       }
       value = activate(value + bias + facts[r].offset, output.activation);
       store(out, output.accumulate ? load(out, left) + value : value, left);

@@ -34,9 +34,8 @@ struct Prefetch {
   for (Index r = row; r < row + rows; ++r) prefetch_panel(output.data, r * output.stride + column);
   if (row > 0) return;
   if (output.bias) prefetch_panel(output.bias, column);
-  if (weights.dtype != DType::int8) return;
-  prefetch_panel(weights.sums, block.first_panel * kPanelColumns + column);
-  prefetch_panel(weights.scales, block.first_panel * kPanelColumns + column);
+  if (weights.sums) prefetch_panel(weights.sums, block.first_panel * kPanelColumns + column);
+  if (weights.scales) prefetch_panel(weights.scales, block.first_panel * kPanelColumns + column);
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -44,8 +44,8 @@ inline Floats rotate_block(const float* x, const float* factors, float* out) {
 }
 
 // One scale for the whole row, and none shared with another row.
-inline void quantise(const float* x, const float* factors, Index count, float* out,
-                     RowFacts& facts) {
+inline void quantise_int8(const float* x, const float* factors, Index count, float* out,
+                          RowFacts& facts) {
   Floats peaks{};
   for (Index i = 0; i < count; i += kRotationBlock) {
     peaks = max(rotate_block(x + i, factors + i, out + i), peaks);
@@ -65,6 +65,42 @@ inline void quantise(const float* x, const float* factors, Index count, float* o
   facts.error = __builtin_sqrtf(sum_lanes(errors));
   // Integers cannot hold a NaN, so the scale carries it to the output.
   facts.scale = facts.error == facts.error ? scale : kNaN;
+}
+
+// Equalises the channels, and scales the row as far up as kInt16Peak and kInt16Length allow.
+inline void quantise_int16(const float* x, const float* factors, Index count, float* out,
+                           RowFacts& facts) {
+  Floats peaks{};
+  for (Index i = 0; i < count; i += kLanes) {
+    const Floats v = load(x + i) * load(factors + i);
+    store(out + i, v);
+    peaks = max(abs(v), peaks);
+  }
+  const float peak = max_lanes(peaks);
+  float inverse = peak > kInt16Smallest ? kInt16Peak / peak : 0;
+  // Measured after that scaling, so that no square overflows and none that matters underflows.
+  float longest = kInt16Length * kInt16Length;
+  for (Index run = 0; run < count; run += kInt16Run) {
+    Floats squares{};
+    for (Index i = run; i < lesser(run + kInt16Run, count); i += kLanes) {
+      const Floats v = load(out + i) * inverse;
+      squares = fma(v, v, squares);
+    }
+    const float sum = sum_lanes(squares);
+    longest = sum > longest ? sum : longest;
+  }
+  inverse *= kInt16Length / __builtin_sqrtf(longest);
+
+  Floats errors{};
+  for (Index i = 0; i < count; i += kLanes) {
+    const Floats v = load(out + i) * inverse;
+    const Floats shifted = v + kRoundingShift, error = v - (shifted - kRoundingShift);
+    store(out + i, shifted);
+    errors = fma(error, error, errors);
+  }
+  const float steps = __builtin_sqrtf(sum_lanes(errors));
+  facts.scale = steps != steps ? kNaN : inverse > 0 ? 1 / inverse : 0;
+  facts.error = steps * facts.scale;
 }
 
 inline float dot_product(const float* a, const float* b, Index count) {
@@ -90,7 +126,8 @@ inline void prepare_row(const PackedView& weights, const float* x, Index row, co
 
   RowFacts facts{};
   if (weights.centre) facts.offset = dot_product(x, weights.centre, padded);
-  if constexpr (Dot::kType == DType::int8) {
+  if constexpr (Dot::kType == DType::int16 || Dot::kType == DType::int8) {
+    constexpr auto quantise = Dot::kType == DType::int16 ? quantise_int16 : quantise_int8;
     quantise(x, weights.factors, padded, scratch, facts);
     x = scratch;
   }

@@ -22,8 +22,13 @@ inline Words load_shorts(const unsigned short* p) {
   return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
 }
 
+#define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
-  sums += Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+#ifdef GPTKERN_DOT_INT8  // VNNI has both
+  sums = Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
+#else
+  sums = Ints(Words(sums) + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+#endif
   asm("" : "+x"(sums));  // or the compiler regroups the additions, and runs out of registers
   return sums;
 }

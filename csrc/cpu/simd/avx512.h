@@ -26,8 +26,13 @@ inline Words load_shorts(const unsigned short* p) {
   return Words(_mm512_maskz_cvtepu16_epi32(kAllLanes, halves));
 }
 
+#define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
-  sums += Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+#ifdef GPTKERN_DOT_INT8  // VNNI has both
+  sums = Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+#else
+  sums = Ints(Words(sums) + Words(_mm512_madd_epi16(__m512i(a), __m512i(b))));
+#endif
   asm("" : "+v"(sums));  // or the compiler regroups the additions, and runs out of registers
   return sums;
 }

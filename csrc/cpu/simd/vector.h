@@ -134,6 +134,11 @@ inline float max_lanes(Floats v) {
   }
 }
 
+template <class Vector>
+inline Floats to_floats(Vector v) {
+  return __builtin_convertvector(v, Floats);
+}
+
 inline Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffff); }
 
 // The nearest bfloat16, ties to even.

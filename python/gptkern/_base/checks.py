@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gptkern import _engine
 
-DTYPES = ("float32", "bfloat16", "int8")
+DTYPES = ("float32", "int16", "bfloat16", "int8")
 DEVICES = ("cpu", "cuda")
 
 _Choice = TypeVar("_Choice", bound="str | None")

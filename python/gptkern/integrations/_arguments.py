@@ -56,7 +56,7 @@ def loading_options(typed: Mapping[str, Any]) -> dict[str, Any]:
     if (revision := str(options.pop("revision", "main"))) != "main":
         options["revision"] = revision
     if options.get("device") in ("cuda:0", "auto"):  # the first is its command line's default
-        usable = info()["cuda_devices"] and options.get("dtype") != "int8"
+        usable = info()["cuda_devices"] and options.get("dtype") not in ("int16", "int8")
         options["device"] = "cuda" if usable else "cpu"
     return options
 

@@ -46,6 +46,9 @@ inline Words dpbusd(Words sums, Words a, Words b) {
   return sums;
 }
 
+// VPDPWSSD: the sum wraps.
+inline Words dpwssd(Words sums, Words a, Words b) { return sums + madd(a, b); }
+
 inline Words flush_subnormals(Words v) { return (v & 0x7f800000) == 0 ? v & 0x80000000 : v; }
 
 // VDPBF16PS: two fused multiply-adds, the upper pair first. Subnormals are 0, going in and out.
@@ -74,8 +77,10 @@ inline Wide zero_unless(Wide v) {
 }  // namespace model
 
 #define _mm256_dpbusd_avx_epi32(sums, a, b) model::in_pieces<model::dpbusd>(sums, a, b)
+#define _mm256_dpwssd_avx_epi32(sums, a, b) model::in_pieces<model::dpwssd>(sums, a, b)
 #define _mm512_dpbf16_ps(sums, a, b) model::in_pieces<model::dpbf16>(sums, a, b)
 #define _mm512_dpbusd_epi32(sums, a, b) model::in_pieces<model::dpbusd>(sums, a, b)
+#define _mm512_dpwssd_epi32(sums, a, b) model::in_pieces<model::dpwssd>(sums, a, b)
 #define _mm512_fmadd_ps(a, b, c) model::in_pieces<model::fmadd>(a, b, c)
 #define _mm512_madd_epi16(a, b) model::in_pieces<model::madd>(a, b)
 #define _mm512_maskz_cvtepu16_epi32(mask, a) model::zero_unless<mask>(model::zero_extend(a))
