@@ -34,14 +34,13 @@ def _load_other(session: Session, folder: Path, dtype: str) -> Worker:
 def _speeds(session: Session, folder: Path, dtype: str) -> list[Row]:
     """The two take turns to go first, and each round gives one ratio."""
     rows: list[Row] = []
+    entry = f"gptkern:{dtype}"
     with _load_other(session, folder, dtype) as other:
-        own = session.worker(f"gptkern:{dtype}")
-        for name in session.job_names:
-            rates: dict[Worker, list[float]] = {own: [], other: []}
-            for round_ in range(1 + session.rounds):  # the first warms up
-                for worker in (own, other) if round_ % 2 else (other, own):
-                    rates[worker].append(worker.call(jobs.rate, session.jobs[name]))
-            ours, theirs = rates[own][1:], rates[other][1:]
+        for name in dict.fromkeys(jobs.timed_as(name, entry) for name in session.job_names):
+            runs = {
+                worker: (worker, session.jobs[name]) for worker in (session.worker(entry), other)
+            }
+            ours, theirs = session.rates(runs).values()
             ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
             rows.append(
                 {

@@ -36,7 +36,7 @@ model = click.option(
 dtypes = some_of("--dtypes", DTYPES, "gptkern's types")
 threads = click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
 rounds = click.option(
-    "--rounds", type=click.IntRange(1), default=3, show_default=True, help="The best one counts."
+    "--rounds", type=click.IntRange(1), default=3, show_default=True, help="The median counts."
 )
 text = click.option("--text", type=FILE, help="At least 1,024 tokens.  [default: generated text]")
 sentences = click.option(

@@ -94,6 +94,19 @@ void print_peaks(int threads) {
   });
 #endif
 
+#if defined(__AVX512VNNI__)
+  print_peak("int16", threads, 2, STEP("vpdpwssd %1, %2, %0"));
+#elif defined(__AVXVNNI__)
+  print_peak("int16", threads, 2, STEP("%{vex%} vpdpwssd %1, %2, %0"));
+#elif defined(__AVX512BW__) || (defined(__AVX2__) && !defined(__AVX512F__))
+  print_peak("int16", threads, 2, [](Vector& sum, Vector a, Vector b) {
+    Vector pairs;
+    asm volatile("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum), "=&v"(pairs)
+                 : "v"(a), "v"(b));
+  });
+#endif
+
 #if defined(__AVX512BF16__)
   print_peak("bfloat16", threads, 2, STEP("vdpbf16ps %1, %2, %0"));
 #elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)

@@ -39,7 +39,7 @@ def _matmul_rate(product: Callable[[], object]) -> float:
 
 
 class Probe:
-    """Keeps the best limits seen, as a job keeps its best round: a machine's speed drifts."""
+    """Keeps the best limits seen: a machine's speed drifts, and a roof must be above every run."""
 
     def __init__(self, folder: Path) -> None:
         self._program = folder / "probe"

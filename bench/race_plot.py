@@ -14,6 +14,7 @@ from bench import options
 
 TITLES = {
     "decode": "Decode 128 tokens",
+    "undrafted": "The same without drafts",
     "batch": "Decode a batch of 16",
     "prompt": "Read a prompt of 512",
     "score": "Score 1,024 tokens",
@@ -29,6 +30,7 @@ COLOURS = {
 }
 MARKERS = {
     "float32": "o",
+    "int16": "*",
     "float16": "D",
     "bfloat16": "s",
     "int8": "^",
@@ -47,7 +49,8 @@ def _panel(axes: Axes, job: str, rows: list[dict[str, Any]]) -> None:
     for kl, rate, row in points:
         ours, colour = row["Runtime"] == "gptkern", COLOURS[row["Runtime"]]
         style = {"color": colour, "marker": MARKERS[row["Type"]], "edgecolors": "white"}
-        axes.scatter(kl, rate, s=100 if ours else 55, linewidths=0.6, zorder=3 + ours, **style)
+        size = (100 if ours else 55) * (2.5 if style["marker"] == "*" else 1)  # a star looks small
+        axes.scatter(kl, rate, s=size, linewidths=0.6, zorder=3 + ours, **style)
     line = [(kl, rate) for kl, rate, row in points if row["Runtime"] == "gptkern"]
     axes.plot(*zip(*sorted(line), strict=True), color=COLOURS["gptkern"], linewidth=1.5)
     axes.set(xscale="log", xlim=(SMALLEST_KL / 4, 20), xlabel="KL from exact answers, nats")
@@ -59,7 +62,7 @@ def _panel(axes: Axes, job: str, rows: list[dict[str, Any]]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _key(axes: Axes, rows: list[dict[str, Any]]) -> None:
+def _key(figure: Figure, rows: list[dict[str, Any]]) -> None:
     shapes: dict[str, list[str]] = {}
     for dtype in (dtype for dtype in MARKERS if any(row["Type"] == dtype for row in rows)):
         shapes.setdefault(MARKERS[dtype], []).append(dtype)
@@ -69,20 +72,20 @@ def _key(axes: Axes, rows: list[dict[str, Any]]) -> None:
         Line2D([], [], color="black", marker=marker, linestyle="", label=", ".join(labels))
         for marker, labels in shapes.items()
     ]
-    axes.axis("off")
-    axes.add_artist(axes.legend(handles=runtimes, loc="center left", frameon=False, handlelength=1))
-    axes.legend(handles=dtypes, loc="center right", frameon=False, handlelength=1)
+    figure.legend(
+        handles=runtimes + dtypes, loc="outside right center", frameon=False, handlelength=1
+    )
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
     rows, setup = results["tables"]["Tokens a second"], results["setup"]
     jobs = [job for job in TITLES if any(job in row for row in rows)]
-    columns = min(3, len(jobs) + 1)
-    lines = math.ceil((len(jobs) + 1) / columns)
-    figure = Figure(figsize=(4 * columns, 3.3 * lines + 0.4), layout="constrained")
+    columns = min(3, len(jobs))
+    lines = math.ceil(len(jobs) / columns)
+    figure = Figure(figsize=(3.6 * columns + 2, 3.3 * lines + 0.4), layout="constrained")
     for place, job in enumerate(jobs, 1):
         _panel(figure.add_subplot(lines, columns, place), job, rows)
-    _key(figure.add_subplot(lines, columns, len(jobs) + 1), rows)
+    _key(figure, rows)
     title = "{model} on {threads} threads of {processor}: up is faster, left is more exact"
     figure.suptitle(title.format(**setup), parse_math=False)
     figure.savefig(path, dpi=130, facecolor="white")

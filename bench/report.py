@@ -89,6 +89,11 @@ class Report:
             click.echo(f"### {title}\n\n{markdown(rows)}\n")
             self._save()
 
+    def add_samples(self, samples: dict[str, Any]) -> None:
+        """Single measurements, which only the JSON holds."""
+        self.samples |= samples
+        self._save()
+
     def finish(self) -> None:
         cells = [cell for rows in self.tables.values() for row in rows for cell in row.values()]
         verdicts = [cell.met for cell in cells if isinstance(cell, Figure) and cell.met is not None]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from gptkern import Config
 
-WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "int8": 1}
-CACHE_BYTES = {"float32": 4, "bfloat16": 2, "int8": 2}
+WEIGHT_BYTES = {"float32": 4, "int16": 2, "bfloat16": 2, "int8": 1}
+CACHE_BYTES = {"float32": 4, "int16": 4, "bfloat16": 2, "int8": 2}
 # Some processors cannot hold the probe's peak in any real matmul, so the float32 peak is at most
 # this multiple of the best library's rate.
 LIBRARY_HEADROOM = 1.3

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 import click
@@ -86,20 +87,30 @@ class Session:
         threads = threads or self.threads
         if (entry, threads) not in self._workers:
             arguments = entry, self.model, self.peer_models, threads
-            self._workers[entry, threads] = Worker(threads, runtimes.load, *arguments)
+            self._workers[entry, threads] = Worker(
+                threads, runtimes.load, *arguments, environment=runtimes.environment(entry)
+            )
         return self._workers[entry, threads]
 
-    def best_rates(
+    def rates(
+        self, runs: Mapping[Key, tuple[Worker, Job]], *, probe: tuple[int, ...] = ()
+    ) -> dict[Key, list[float]]:
+        """Tokens a second in each round after a warm-up, with the probe at these thread counts.
+
+        The runs take turns, in an order that each round reverses.
+        """
+        found: dict[Key, list[float]] = {key: [] for key in runs}
+        for turn in range(1 + self.rounds):
+            for key, (worker, job) in list(runs.items())[:: -1 if turn % 2 else 1]:
+                found[key].append(worker.call(jobs.rate, job.in_round(turn)))
+            for threads in probe if turn else ():
+                self.probe.measure(threads)
+        return {key: rates[1:] for key, rates in found.items()}
+
+    def median_rates(
         self, runs: Mapping[Key, tuple[Worker, Job]], *, probe: tuple[int, ...] = ()
     ) -> dict[Key, float]:
-        """Times the runs in turn, round after round, with the probe at these thread counts."""
-        best = dict.fromkeys(runs, 0.0)
-        for _ in range(self.rounds):
-            for key, (worker, job) in runs.items():
-                best[key] = max(best[key], worker.call(jobs.rate, job))
-            for threads in probe:
-                self.probe.measure(threads)
-        return best
+        return {key: median(rates) for key, rates in self.rates(runs, probe=probe).items()}
 
     def roof_rate(self, job: Job, dtype: str) -> float:
         return job.tokens / self.probe.limits(self.threads).seconds(job.steps, dtype)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import gptkern
 from bench.roof import Limits
 
 # The least share of the roof. The roof counts every weight as read, and decoding skips most of the
@@ -18,11 +19,11 @@ ROOF_SHARE = {
 OVER_TRANSFORMERS = {"decode": 1.5, "prompt": 1.2, "kv-free": 1.2, "score": 1.5, "sentences": 1.5}
 OVER_RIVAL = {"decode": 1.3, "batch": 1.5, "prompt": 1.1, "score": 1.5, "sentences": 1.5}
 # A type's rival is the fastest peer whose KL is at most this.
-RIVAL_KL = {"float32": 1e-5, "bfloat16": 0.01, "int8": 0.1}
+RIVAL_KL = {"float32": 1e-5, "int16": 1e-5, "bfloat16": 0.01, "int8": 0.1}
 # The most time that scoring takes, over float32's, where a type has no instructions.
-WIDENED_TIME = {"bfloat16": 1.10, "int8": 1.20}
+WIDENED_TIME = {"int16": 1.20, "bfloat16": 1.10, "int8": 1.20}
 
-PEAK_MEGABYTES = {"float32": 750, "bfloat16": 500, "int8": 400}
+PEAK_MEGABYTES = {"float32": 750, "int16": 500, "bfloat16": 500, "int8": 400}
 FIRST_TOKEN_TIME = 1 / 3  # of transformers'
 SECOND_THREAD_GAIN = 0.90  # of the roof's
 LATE_SHARE_LOSS = 0.10  # between decoding from the start and at position 1,000
@@ -51,10 +52,25 @@ ACCURACY = {"bfloat16": Accuracy(0.0005, 0.015, 0.002), "int8": Accuracy(0.004, 
 ACCURACY_SLACK = {"openai-community/gpt2": 1, "gpt2": 1, "distilbert/distilgpt2": 2}
 
 
+@dataclass(frozen=True)
+class Int16Leads:
+    over_rival: float | None  # on each job in OVER_RIVAL
+    over_float32: float | None  # on these, which arithmetic bounds:
+    jobs: tuple[str, ...] = ("prompt", "score", "sentences")
+
+
+def int16_leads() -> Int16Leads:
+    """x86 multiplies pairs of int16 at twice float32's rate with VNNI, and 1.5 times without."""
+    isa = gptkern.info()["isa"]
+    if isa.endswith(("vnni", "bf16")):
+        return Int16Leads(2.0, 1.7)
+    return Int16Leads(1.5, 1.25) if isa.startswith("avx") else Int16Leads(None, None)
+
+
 def applies(job: str, dtype: str, limits: Limits) -> bool:
     """Only decoding, which memory bounds, has targets in a type that the processor must widen."""
     return job == "decode" or dtype in limits.peaks
 
 
 def roof_share(job: str, dtype: str, limits: Limits) -> float | None:
-    return ROOF_SHARE[job].get(dtype) if applies(job, dtype, limits) else None
+    return ROOF_SHARE.get(job, {}).get(dtype) if applies(job, dtype, limits) else None

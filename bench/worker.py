@@ -3,16 +3,15 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 from unittest import mock
 
 Result = TypeVar("Result")
 
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
-# Thread pools spin after their work; OpenBLAS's, the longest, for about a tenth of a second.
-SETTLE_SECONDS = 0.12
 
 _subject: Any = None
 
@@ -27,22 +26,37 @@ def _apply(function: Callable[..., Result], *arguments: Any) -> Result:
     return function(_subject, *arguments)
 
 
+def _wait_until_idle(_: object) -> None:
+    """Thread pools spin after their work, and would take the cores from the next worker."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - used < 0.002:
+            return
+
+
 class Worker:
     """Holds factory(*arguments) in a new process whose libraries use `threads` threads."""
 
     _latest: "Worker | None" = None
 
-    def __init__(self, threads: int, factory: Callable[..., object], *arguments: Any) -> None:
+    def __init__(
+        self,
+        threads: int,
+        factory: Callable[..., object],
+        *arguments: Any,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         sizes = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "MKL")}
-        with mock.patch.dict(os.environ, sizes | NO_TELEMETRY):
+        with mock.patch.dict(os.environ, sizes | NO_TELEMETRY, **environment or {}):
             created = self._process.submit(_create, factory, *arguments)
         try:
             created.result()
         except BaseException:
             self.close()
             raise
-        Worker._latest = self
+        self._take_over()
 
     def start(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """Starts function(subject, *arguments) in the process."""
@@ -50,10 +64,14 @@ class Worker:
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Runs it to the end, after the previous worker's threads have gone to sleep."""
-        if Worker._latest is not self:
-            time.sleep(SETTLE_SECONDS)
-        Worker._latest = self
+        self._take_over()
         return self.start(function, *arguments).result()
+
+    def _take_over(self) -> None:
+        if Worker._latest not in (None, self):
+            with suppress(RuntimeError):  # it is closed, or has crashed
+                Worker._latest.start(_wait_until_idle).result()
+        Worker._latest = self
 
     def close(self) -> None:
         self._process.shutdown(cancel_futures=True)

@@ -76,12 +76,13 @@ class Graph:
         for layer in range(config.n_layers):
             x, stream = self.add_norm(x, stream, f"h.{layer}.ln_1")
             x = self.attention(self.linear(x, f"h.{layer}.attn.c_attn"), layer)
+            if layer == config.n_layers - 1:  # Other tokens have given their keys and values.
+                x, stream = (self.node("Gather", y, "wanted", axis=1) for y in (x, stream))
             x = self.linear(x, f"h.{layer}.attn.c_proj")
             x, stream = self.add_norm(x, stream, f"h.{layer}.ln_2")
             x = self.node("FastGelu", self.linear(x, f"h.{layer}.mlp.c_fc"), domain=FUSED)
             x = self.linear(x, f"h.{layer}.mlp.c_proj")
-        x = self.node("Gather", self.add_norm(x, stream, "ln_f")[0], "wanted", axis=1)
-        self.linear(x, "lm_head")
+        self.linear(self.add_norm(x, stream, "ln_f")[0], "lm_head")
         self.nodes[-1].output[0] = "logits"
 
         tensor = helper.make_tensor_value_info

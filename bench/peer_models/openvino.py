@@ -65,12 +65,17 @@ class Graph:
             ops.gather(weights["wte.weight"], self.ids, 0),
             ops.gather(weights["wpe.weight"][None], positions, 1),
         )
-        for block in (f"h.{layer}" for layer in range(self.source.config.n_layers)):
-            x = self.linear(self.norm(stream, f"{block}.ln_1"), f"{block}.attn.c_attn")
-            stream = ops.add(stream, self.linear(self.attention(x), f"{block}.attn.c_proj"))
+        blocks = [f"h.{layer}" for layer in range(self.source.config.n_layers)]
+        for block in blocks:
+            x = self.attention(
+                self.linear(self.norm(stream, f"{block}.ln_1"), f"{block}.attn.c_attn")
+            )
+            if block == blocks[-1]:  # Other tokens have given their keys and values.
+                x, stream = (ops.gather(y, wanted, 1) for y in (x, stream))
+            stream = ops.add(stream, self.linear(x, f"{block}.attn.c_proj"))
             x = self.linear(self.norm(stream, f"{block}.ln_2"), f"{block}.mlp.c_fc")
             stream = ops.add(stream, self.linear(ops.gelu(x, "tanh"), f"{block}.mlp.c_proj"))
-        logits = self.linear(self.norm(ops.gather(stream, wanted, 1), "ln_f"), "lm_head")
+        logits = self.linear(self.norm(stream, "ln_f"), "lm_head")
         inputs = [self.ids, positions, wanted, self.beams]
         return openvino.Model([ops.result(logits)], self.stores, inputs, "gpt2")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +16,10 @@ Rows = list[list[int]]
 class Runtime(Protocol):
     def generate(self, rows: Rows, new_tokens: int) -> Rows:
         """Continues rows of one length greedily, past any end-of-text token."""
+
+    def read(self, prompt: list[int]) -> int:
+        """Fills a cache from which generation could go on, and returns the likeliest next token."""
+        return self.generate([prompt], 1)[0][0]
 
     def score(self, rows: Rows) -> Sequence[np.ndarray]:
         """The log-probability of every token but the first of each row."""
@@ -70,6 +75,26 @@ PEERS = {
 }
 
 
+# gptkern asks for huge pages and keeps its buffers. This has glibc do both for a peer.
+PEER_ALLOCATOR = (
+    "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
+)
+# One more pass over the weights costs about as much as this many tokens of padding.
+PASS_TOKENS = 16
+
+
+def is_peer(entry: str) -> bool:
+    return not entry.startswith("gptkern:")
+
+
+def drafts(entry: str) -> bool:
+    return not is_peer(entry) and entry != "gptkern:int8"
+
+
+def environment(entry: str) -> dict[str, str]:
+    return {"GLIBC_TUNABLES": PEER_ALLOCATOR} if is_peer(entry) else {}
+
+
 def missing(modules: Iterable[str]) -> list[str]:
     return [module for module in modules if not find_spec(module)]
 
@@ -86,11 +111,20 @@ def load(entry: str, model: str, peer_models: Path | None, threads: int) -> Runt
     return runtime
 
 
-def batches(rows: Rows, tokens: int) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Rows of like length, padded at the end to at most `tokens` in all, with their indices."""
+def batches(
+    rows: Rows, tokens: int, most_padding: int = PASS_TOKENS
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Rows of like length, padded at the end to at most `tokens` in all, with their indices.
+
+    A batch also ends before the rows of a length that together need more than `most_padding`.
+    """
     order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
     while order:
-        width = len(rows[order[0]])
-        count = max(1, tokens // width)
-        indices, order = order[:count], order[count:]
+        width, indices = len(rows[order[0]]), []
+        for length, group in groupby(order[: max(1, tokens // width)], lambda i: len(rows[i])):
+            alike = list(group)
+            if len(alike) * (width - length) > most_padding:
+                break
+            indices += alike
+        order = order[len(indices) :]
         yield indices, np.array([rows[i] + [0] * (width - len(rows[i])) for i in indices])

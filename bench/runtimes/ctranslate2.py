@@ -4,12 +4,12 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-from bench.runtimes import Rows
+from bench.runtimes import Rows, Runtime
 
 BATCH_TOKENS = 384
 
 
-class Ctranslate2:
+class Ctranslate2(Runtime):
     def __init__(self, folder: Path, dtype: str, threads: int) -> None:
         self._generator = ctranslate2.Generator(
             str(folder), compute_type=dtype, intra_threads=threads

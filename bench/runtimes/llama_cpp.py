@@ -22,16 +22,17 @@ class LlamaCpp(Stepping):
         llama.llama_log_set(SILENCE, ctypes.c_void_p())
         llama.llama_backend_init()
         path = folder / f"{dtype}.gguf"
-        self._model = llama.llama_model_load_from_file(
-            os.fsencode(path), llama.llama_model_default_params()
-        )
+        settings = llama.llama_model_default_params()
+        settings.load_mode = llama.LLAMA_LOAD_MODE_NONE  # A mapped file would get no huge pages.
+        self._model = llama.llama_model_load_from_file(os.fsencode(path), settings)
         if not self._model:
             raise RuntimeError(f"llama.cpp cannot read {path}")
         self._vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self._model))
         self._batch = llama.llama_batch_init(MOST_TOKENS, 0, 1)
         self._contexts: dict[tuple[int, bool], object] = {}
 
-    def reset(self, rows: int, positions: int, one_cache: bool = False) -> None:
+    def reset(self, rows: int, positions: int, scoring: bool) -> None:
+        one_cache = scoring and rows > 1
         if (rows, one_cache) not in self._contexts:
             settings = llama.llama_context_default_params()
             settings.n_ctx = MOST_TOKENS if one_cache else max(MOST_TOKENS, 256 * rows)
@@ -63,9 +64,9 @@ class LlamaCpp(Stepping):
     def score(self, rows: Rows) -> list[np.ndarray]:
         """Rows lie end to end in one cache: llama.cpp needs no padding."""
         scores = {}
-        for indices, _ in batches(rows, BATCH_TOKENS):
+        for indices, _ in batches(rows, BATCH_TOKENS, most_padding=BATCH_TOKENS):
             fed = [rows[index][:-1] for index in indices]
-            self.reset(1 if len(rows) == 1 else MOST_ROWS, MOST_TOKENS, one_cache=len(rows) > 1)
+            self.reset(1 if len(rows) == 1 else MOST_ROWS, MOST_TOKENS, scoring=True)
             targets = np.concatenate([rows[index][1:] for index in indices])
             logprobs = self.logprobs(self._decode(fed, 0, True), targets)
             pieces = np.split(logprobs, np.cumsum([len(row) for row in fed])[:-1])

@@ -8,19 +8,24 @@ import onnxruntime
 from bench.runtimes.stepping import Stepping
 
 
+def _session(path: Path, threads: int, spin_between_runs: bool) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.add_session_config_entry("session.force_spinning_stop", f"{not spin_between_runs:d}")
+    return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+
 class Onnxruntime(Stepping):
     def __init__(self, folder: Path, dtype: str, threads: int) -> None:
         super().__init__(threads)
         onnxruntime.disable_telemetry_events()
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = threads
-        # Threads that spun between runs would take the cores from the log-softmax that follows.
-        settings.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(
-            folder / f"{dtype}.onnx", settings, providers=["CPUExecutionProvider"]
-        )
-        self._pasts = [past for past in self._session.get_inputs() if past.name.startswith("past")]
-        self._vocabulary = self._session.get_outputs()[0].shape[-1]
+        # Threads that spin between runs start the next step of decoding sooner. In scoring they
+        # would take the cores from the log-softmax that follows.
+        path = folder / f"{dtype}.onnx"
+        self._decoder = _session(path, threads, spin_between_runs=True)
+        self._scorer = _session(path, threads, spin_between_runs=False)
+        self._pasts = [past for past in self._decoder.get_inputs() if past.name.startswith("past")]
+        self._vocabulary = self._decoder.get_outputs()[0].shape[-1]
         self._memory: dict[str, np.ndarray] = {}
 
     def _buffer(self, name: str, *shape: int) -> onnxruntime.OrtValue:
@@ -30,7 +35,8 @@ class Onnxruntime(Stepping):
             self._memory[name] = np.zeros(size, np.float32)
         return onnxruntime.OrtValue.ortvalue_from_numpy(self._memory[name][:size].reshape(shape))
 
-    def reset(self, rows: int, positions: int) -> None:
+    def reset(self, rows: int, positions: int, scoring: bool) -> None:
+        self._session = self._scorer if scoring else self._decoder
         self._binding = self._session.io_binding()
         for past in self._pasts:
             cache = self._buffer(past.name, rows, past.shape[1], positions, past.shape[3])

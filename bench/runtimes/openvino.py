@@ -31,7 +31,7 @@ class Openvino(Stepping):
         model = openvino.Core().compile_model(folder / f"{weights}.xml", "CPU", settings)
         self._request = model.create_infer_request()
 
-    def reset(self, rows: int, positions: int) -> None:
+    def reset(self, rows: int, positions: int, scoring: bool) -> None:
         self._request.reset_state()
 
     def forward(self, ids: np.ndarray, past: int, every_row: bool) -> np.ndarray:

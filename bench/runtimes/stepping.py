@@ -1,11 +1,11 @@
 """Generation and scoring for runtimes that offer only a forward pass."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from bench.runtimes import Rows, batches
+from bench.runtimes import Rows, Runtime, batches
 
 BATCH_TOKENS = 384
 
@@ -20,12 +20,12 @@ def _log_sum_exp(logits: np.ndarray) -> list[float]:
     return totals
 
 
-class Stepping(ABC):
+class Stepping(Runtime):
     def __init__(self, threads: int) -> None:
         self.threads, self._pool = threads, ThreadPoolExecutor(threads)
 
     @abstractmethod
-    def reset(self, rows: int, positions: int) -> None:
+    def reset(self, rows: int, positions: int, scoring: bool) -> None:
         """Empties the cache, and makes room for this many rows of this many positions."""
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Stepping(ABC):
 
     def generate(self, rows: Rows, new_tokens: int) -> Rows:
         ids, past, picked = np.array(rows), 0, []
-        self.reset(len(rows), ids.shape[1] + new_tokens - 1)
+        self.reset(len(rows), ids.shape[1] + new_tokens - 1, scoring=False)
         for _ in range(new_tokens):
             picked.append(self.forward(ids, past, False).argmax(-1))
             ids, past = picked[-1], past + ids.shape[1]
@@ -44,14 +44,14 @@ class Stepping(ABC):
         scores = {}
         for indices, padded in batches(rows, BATCH_TOKENS):
             fed, targets = padded[:, :-1], padded[:, 1:]
-            self.reset(*fed.shape)
+            self.reset(*fed.shape, scoring=True)
             logits = self.forward(fed, 0, True).reshape(fed.size, -1)
             logprobs = self.logprobs(logits, targets.ravel()).reshape(fed.shape)
             scores.update(zip(indices, logprobs, strict=True))
         return [scores[index][: len(row) - 1] for index, row in enumerate(rows)]
 
     def logits(self, ids: list[int]) -> np.ndarray:
-        self.reset(1, len(ids))
+        self.reset(1, len(ids), scoring=True)
         return self.forward(np.array([ids]), 0, True)[0].copy()
 
     def logprobs(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 import transformers
 
-from bench.runtimes import Rows, batches
+from bench.runtimes import Rows, Runtime, batches
 
 BATCH_TOKENS = 384
 
 
-class Transformers:
+class Transformers(Runtime):
     def __init__(self, source: str, dtype: str, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()

@@ -1,13 +1,12 @@
 """A closer look at generation: drift, late positions, long queues, drafting and sampling."""
 
-import os
 from dataclasses import replace
+from operator import truediv
 from statistics import harmonic_mean, mean, median
-from unittest import mock
 
 from bench import jobs, roof, targets
 from bench.report import RATIO, SHARE, Figure, Row
-from bench.runtimes import Rows
+from bench.runtimes import Rows, drafts
 from bench.runtimes.gptkern import Gptkern
 from bench.session import Session
 from bench.timing import seconds_of
@@ -23,14 +22,15 @@ def beside_probe(session: Session) -> None:
     job, rows = session.jobs["decode"], []
     for dtype in session.dtypes:
         worker, rates, shares = session.worker(f"gptkern:{dtype}"), [], []
+        worker.call(jobs.rate, job)  # to warm up
         session.probe.measure(session.threads)
-        for _ in range(session.rounds):
-            rates.append(worker.call(jobs.rate, job))
+        for turn in range(1, 1 + session.rounds):
+            rates.append(worker.call(jobs.rate, job.in_round(turn)))
             session.probe.measure(session.threads)
             around = mean(session.probe.bandwidths[session.threads][-2:])
             limits = replace(session.probe.limits(session.threads), bandwidth=around)
             shares.append(rates[-1] * limits.seconds(job.steps, dtype) / job.tokens)
-        target = targets.ROOF_SHARE["decode"][dtype]
+        target = targets.ROOF_SHARE["decode"].get(dtype)
         rows.append(
             {
                 "Type": dtype,
@@ -55,13 +55,14 @@ def late_position(session: Session) -> None:
     rows: list[Row] = []
     for dtype in session.dtypes:
         worker = session.worker(f"gptkern:{dtype}")
-        early = late = 0.0
-        for _ in range(session.rounds):
-            early = max(early, worker.call(jobs.rate, decode))
-            late = max(late, worker.call(_late_rate, session.ids))
+        rounds = []
+        for turn in range(1 + session.rounds):  # the first warms up
+            start = worker.call(jobs.rate, decode.in_round(turn))
+            rounds.append((start, worker.call(_late_rate, session.ids[turn % LATE_TOKENS :])))
             session.probe.measure(session.threads)
+        early, late = map(median, zip(*rounds[1:], strict=True))
         early_share = early / session.roof_rate(decode, dtype)
-        late_share = late / session.roof_rate(jobs.Job([], len(steps), steps), dtype)
+        late_share = late / session.roof_rate(jobs.Job("generate", [], len(steps), steps), dtype)
         rows.append(
             {
                 "Type": dtype,
@@ -125,26 +126,17 @@ def many_prompts(session: Session) -> None:
     session.report.table("A queue of prompts, against a full batch", rows)
 
 
-def _undrafted_rate(runtime: Gptkern, job: jobs.Job) -> float:
-    with mock.patch.dict(os.environ, GPTKERN_DRAFT="0"):
-        return jobs.rate(runtime, job)
-
-
 def drafting(session: Session) -> None:
-    """Each round has a prompt and a seed of its own, since the text decides how guesses fare."""
-    decode, rows = session.jobs["decode"], []
-    length = len(decode.rows[0])
-    starts = [(jobs.LONGEST_ROW - length) * n // session.rounds for n in range(session.rounds)]
-    for dtype in (name for name in session.dtypes if name != "int8"):
+    rows = []
+    picks = {"greedy": {}, "top_k=50": {"temperature": 1, "top_k": 50, "seed": 0}}
+    for dtype in (name for name in session.dtypes if drafts(f"gptkern:{name}")):
         worker = session.worker(f"gptkern:{dtype}")
-        worker.call(jobs.rate, decode)  # makes the copy
-        for name, options in {"greedy": {}, "top_k=50": {"temperature": 1, "top_k": 50}}.items():
-            plain, drafted = [], []
-            for at in starts:
-                prompt = session.ids[at : at + length]
-                job = replace(decode, rows=[prompt], options=options | {"seed": at})
-                plain.append(worker.call(_undrafted_rate, job))
-                drafted.append(worker.call(jobs.rate, job))
+        for name, options in picks.items():
+            runs = {
+                job: (worker, replace(session.jobs[job], options=options))
+                for job in ("undrafted", "decode")
+            }
+            plain, drafted = session.rates(runs).values()
             gains = [fast / slow for fast, slow in zip(drafted, plain, strict=True)]
             rows.append(
                 {
@@ -164,22 +156,16 @@ def sampling(session: Session) -> None:
     """The median of each round's ratio: bandwidth drifts by more than sampling costs."""
     greedy = session.jobs["decode"]
     variants = {"greedy": greedy} | {
-        option: jobs.generating(
-            session.config, greedy.rows, greedy.new_tokens, temperature=1.0, seed=0, **{option: to}
-        )
+        option: replace(greedy, options={"temperature": 1.0, "seed": 0, option: to})
         for option, (to, _) in targets.SAMPLING.items()
     }
     rows = []
     for dtype in session.dtypes:
         worker = session.worker(f"gptkern:{dtype}")
-        rounds = [
-            {name: worker.call(jobs.rate, job) for name, job in variants.items()}
-            for _ in range(session.rounds)
-        ]
-        greedy_rate = median(rates["greedy"] for rates in rounds)
-        row: Row = {"Type": dtype, "Greedy tokens/s": Figure(greedy_rate)}
+        rates = session.rates({name: (worker, job) for name, job in variants.items()})
+        row: Row = {"Type": dtype, "Greedy tokens/s": Figure(median(rates["greedy"]))}
         for option, (setting, share) in targets.SAMPLING.items():
-            ratio = median(rates[option] / rates["greedy"] for rates in rounds)
+            ratio = median(map(truediv, rates[option], rates["greedy"]))
             row[f"{option}={setting}"] = Figure(ratio, SHARE, share)
         rows.append(row)
     session.report.table("Sampling, against greedy decoding", rows)

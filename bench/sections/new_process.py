@@ -8,6 +8,7 @@ import sys
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 from bench import targets
 from bench.report import SHARE, Figure, Row
@@ -105,15 +106,16 @@ def first_token(session: Session) -> None:
         session.worker(":".join(baseline))
         programs[baseline] = _TRANSFORMERS_FIRST_TOKEN
     times: dict[tuple[str, str], list[float]] = {key: [] for key in programs}
-    for _ in range(max(2, session.rounds)):  # The first round may fill caches.
+    for _ in range(1 + session.rounds):  # The first round may fill caches.
         for (name, dtype), program in programs.items():
             times[name, dtype].append(_seconds_to_first_line(program, session, dtype))
     rows = []
-    for (name, dtype), seconds in times.items():
-        row: Row = {"Runtime": name, "Type": dtype, "Seconds": Figure(min(seconds), "{:.2f}")}
+    medians = {key: median(seconds[1:]) for key, seconds in times.items()}
+    for (name, dtype), seconds in medians.items():
+        row: Row = {"Runtime": name, "Type": dtype, "Seconds": Figure(seconds, "{:.2f}")}
         if name == "gptkern" and baseline in times:
             target = targets.FIRST_TOKEN_TIME if dtype == "float32" else None
-            share = min(seconds) / min(times[baseline])
+            share = seconds / medians[baseline]
             row["Share of transformers' time"] = Figure(share, SHARE, at_most=target)
         rows.append(row)
     session.report.table("The first token of a new process", rows)

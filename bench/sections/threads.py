@@ -1,6 +1,7 @@
 """What a second thread gains, and what is lost when threads outnumber cores."""
 
 import os
+from statistics import median
 
 from bench import jobs, runtimes, targets
 from bench.report import RATIO, SHARE, Figure, Row
@@ -17,7 +18,7 @@ def second_thread(session: Session) -> None:
     for dtype in session.dtypes:
         workers = {threads: session.worker(f"gptkern:{dtype}", threads) for threads in (1, 2)}
         runs = {(name, n): (workers[n], session.jobs[name]) for name in names for n in workers}
-        rates = session.best_rates(runs, probe=(1, 2))
+        rates = session.median_rates(runs, probe=(1, 2))
         for name in names:
             one, two = (
                 session.probe.uncapped(threads).seconds(session.jobs[name].steps, dtype)
@@ -55,13 +56,13 @@ def contention(session: Session) -> None:
     def rate(dtype: str, on: list[int], threads: int, processes: int = 1) -> float:
         arguments = threads, _load_on, on, f"gptkern:{dtype}", session.model, threads
         workers = [Worker(*arguments) for _ in range(processes)]
-        best = 0.0
-        for _ in range(session.rounds):
+        slowest = []
+        for _ in range(1 + session.rounds):  # the first warms up
             running = [worker.start(jobs.rate, job) for worker in workers]
-            best = max(best, min(run.result() for run in running))
+            slowest.append(min(run.result() for run in running))
         for worker in workers:
             worker.close()
-        return best
+        return median(slowest[1:])
 
     rows: list[Row] = []
     for dtype in session.dtypes:

@@ -3,6 +3,7 @@
 from statistics import median
 
 from bench import targets
+from bench.jobs import timed_as
 from bench.report import RATIO, SHARE, Figure, Row
 from bench.runtimes import PEERS
 from bench.session import Session
@@ -38,9 +39,13 @@ def against_roof(session: Session, name: str, dtype: str, rates: dict[str, float
         "Roof": Figure(roof_rate),
         "Share of roof": Figure(rate / roof_rate, SHARE, targets.roof_share(name, dtype, limits)),
     }
-    if name in ("score", "sentences") and dtype not in limits.peaks and "gptkern:float32" in rates:
-        time = rates["gptkern:float32"] / rate
-        row["Time over float32's"] = Figure(time, RATIO, at_most=targets.WIDENED_TIME[dtype])
+    if exact := rates.get("gptkern:float32"):
+        leads = targets.int16_leads()
+        if name in ("score", "sentences") and dtype not in limits.peaks:
+            most = targets.WIDENED_TIME[dtype]
+            row["Time over float32's"] = Figure(exact / rate, RATIO, at_most=most)
+        elif dtype == "int16" and name in leads.jobs:
+            row["Against float32"] = Figure(rate / exact, RATIO, leads.over_float32)
     return row
 
 
@@ -49,14 +54,14 @@ def jobs(session: Session) -> None:
     if session.wants("transformers", *PEERS["transformers"].modules):
         entries.append(BASELINE)
     runs = {
-        (name, entry): (session.worker(entry), session.jobs[name])
+        (timed_as(name, entry), entry): (session.worker(entry), session.jobs[name])
         for name in session.job_names
         for entry in entries
     }
-    best = session.best_rates(runs, probe=(session.threads,))
+    medians = session.median_rates(runs, probe=(session.threads,))
     rows = []
     for name in session.job_names:
-        rates = {entry: best[name, entry] for entry in entries}
+        rates = {entry: medians[timed_as(name, entry), entry] for entry in entries}
         for dtype in session.dtypes:
             row = against_roof(session, name, dtype, rates)
             if BASELINE in rates:

@@ -74,13 +74,14 @@ def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):
     assert len(set(patched[0].round(3))) == 6
 
 
-def test_the_race_names_a_peer_that_it_cannot_run(run_bench, tmp_path):
-    flags = "--peers openvino --dtypes float32 --jobs decode,score"
+def test_the_race_takes_medians_and_names_a_peer_that_it_cannot_run(run_bench, tmp_path):
+    flags = "--peers openvino:int8 --dtypes float32 --jobs decode,undrafted --rounds 4 --minutes 0"
     results = run_bench("bench.race", flags, tmp_path / "no-models")
     assert any(note.startswith("openvino is left out") for note in results["notes"])
     (row,) = results["tables"]["Tokens a second"]
-    rounds = results["samples"]["score"]["gptkern:float32"]
-    assert len(rounds) == 3 and row["score"] == max(rounds)
+    warm_up, *rounds = results["samples"]["gptkern:float32"]["decode"]
+    assert len(rounds) == 3 and (row["first decode"], row["decode"]) == (warm_up, sorted(rounds)[1])
+    assert row["undrafted"] != row["decode"]
     assert row["KL"] < 1e-8
 
 

@@ -63,6 +63,7 @@ def test_jobs_count_the_tokens_that_they_write_read_or_score():
     standard = jobs.standard(GPT2, list(range(2000)), [[0, 1, 2], [0, 1]])
     assert {name: (job.tokens, len(job.steps)) for name, job in standard.items()} == {
         "decode": (128, 128),
+        "undrafted": (128, 128),
         "batch": (512, 32),
         "prompt": (512, 1),
         "kv-free": (512, 1),

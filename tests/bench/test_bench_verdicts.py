@@ -4,6 +4,7 @@ import click
 import numpy as np
 import pytest
 
+import gptkern
 from bench import jobs, rivals, texts
 from bench.agreement import agreement
 from bench.report import SHARE, Figure, markdown
@@ -13,7 +14,6 @@ from gptkern import Config
 FIELD = {
     "gptkern:int8": (900, 0.002),
     "slow:float32": (20, 0),
-    "close:float32": (55, 0),
     "exact:float32": (60, 1e-5),
     "half:float16": (100, 2e-5),
     "blocks:int8": (150, 0.05),
@@ -25,7 +25,12 @@ RATES, KL = ({entry: pair[i] for entry, pair in FIELD.items()} for i in (0, 1))
 
 @pytest.mark.parametrize(
     ("dtype", "expected"),
-    [("float32", "exact:float32"), ("bfloat16", "half:float16"), ("int8", "blocks:int8")],
+    [
+        ("float32", "exact:float32"),
+        ("int16", "exact:float32"),
+        ("bfloat16", "half:float16"),
+        ("int8", "blocks:int8"),
+    ],
 )
 def test_the_rival_is_the_fastest_peer_that_is_accurate_enough(dtype, expected):
     assert rivals.rival(dtype, RATES, KL) == expected
@@ -34,17 +39,19 @@ def test_the_rival_is_the_fastest_peer_that_is_accurate_enough(dtype, expected):
 def test_there_is_no_rival_without_an_accurate_peer():
     rates = {"gptkern:int8": 900, "rough:int8": 500}
     assert rivals.rival("int8", rates, KL) is None
-    assert rivals.contenders(rates, KL) == ["gptkern:int8"]
-
-
-def test_late_rounds_leave_out_peers_that_cannot_become_a_rival():
-    left_out = set(FIELD) - set(rivals.contenders(RATES, KL))
-    assert left_out == {"slow:float32", "rough:int8", "broken:int8"}
 
 
 def test_a_lead_beyond_the_roof_is_not_required():
-    assert rivals.required_lead("score", rival_rate=600, roof_rate=900) == 1.5
-    assert rivals.required_lead("score", rival_rate=601, roof_rate=900) is None
+    assert rivals.required_lead("score", "float32", rival_rate=600, roof_rate=900) == 1.5
+    assert rivals.required_lead("score", "float32", rival_rate=601, roof_rate=900) is None
+
+
+@pytest.mark.parametrize(
+    ("isa", "lead"), [("avx512_bf16", 2), ("avx2_vnni", 2), ("avx512", 1.5), ("neon", None)]
+)
+def test_int16_must_lead_by_what_its_instructions_allow(monkeypatch, isa, lead):
+    monkeypatch.setattr(gptkern, "info", lambda: {"isa": isa})
+    assert rivals.required_lead("decode", "int16", rival_rate=600, roof_rate=900) == lead
 
 
 def test_agreement_is_the_kl_from_the_exact_distribution_and_ignores_shifts():
@@ -80,6 +87,12 @@ def test_padded_batches_hold_each_row_once_within_the_budget():
     rows = [[7] * length for length in (2, 9, 3, 4, 2)]
     found = [(indices, padded.shape) for indices, padded in batches(rows, 8)]
     assert found == [([1], (1, 9)), ([3, 2], (2, 4)), ([0, 4], (2, 2))]
+
+
+def test_a_batch_ends_where_padding_would_cost_more_than_another_pass():
+    rows = [[7] * length for length in [9, 8, 8] + [5] * 5]
+    assert [padded.shape for _, padded in batches(rows, 384)] == [(3, 9), (5, 5)]
+    assert [padded.shape for _, padded in batches(rows, 384, most_padding=20)] == [(8, 9)]
 
 
 def test_sentences_come_from_lines_or_from_pairs(tmp_path):
