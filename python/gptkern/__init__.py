@@ -16,21 +16,28 @@ from gptkern._inspection.trace import Trace
 from gptkern._runtime.info import info
 from gptkern._scoring.score import Score
 from gptkern._scoring.words import Word
+from gptkern._training.options import AdamW, LoRA
 from gptkern._training.pairs import windows
+from gptkern._training.run import Step
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer
+from gptkern.trainer import Trainer
 
 __all__ = [
     "GPT2",
+    "AdamW",
     "Candidate",
     "CheckpointError",
     "Completion",
     "Config",
+    "LoRA",
     "Score",
     "Session",
+    "Step",
     "Tokenizer",
     "Trace",
+    "Trainer",
     "Word",
     "__version__",
     "convert",
@@ -43,5 +50,5 @@ __all__ = [
 ]
 
 # Pickles and tracebacks name a class by its module, and the private ones may move.
-for _class in (Candidate, CheckpointError, Completion, Score, Trace, Word):
+for _class in (AdamW, Candidate, CheckpointError, Completion, LoRA, Score, Step, Trace, Word):
     _class.__module__ = __name__

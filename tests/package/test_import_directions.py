@@ -13,6 +13,7 @@ LAYERS = [
     "__main__",
     "_cli",
     "__init__ integrations plots reference _corpus _studies",
+    "trainer",
     "model",
     "_generation _inspection _scoring _training",
     "_runtime ops",

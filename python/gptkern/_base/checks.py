@@ -44,6 +44,24 @@ def number(
     return float(value)
 
 
+def fraction(name: str, value: object) -> float:
+    """A number from 0 to below 1."""
+    checked = number(name, value, 0, 1)
+    if np.float32(checked) == 1:
+        raise ValueError(f"{name} must be below 1, not {value}")
+    return checked
+
+
+def betas(name: str, value: object) -> tuple[float, float]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair of numbers, not {describe(value)}")
+    return fraction(f"{name}[0]", value[0]), fraction(f"{name}[1]", value[1])
+
+
+def seed(name: str, value: object) -> int:
+    return integer(name, value, 0, 2**64 - 1)
+
+
 def flag(name: str, value: object) -> bool:
     """True or False, and nothing else: the string "false" would count as true."""
     if not isinstance(value, bool | np.bool_):
@@ -79,6 +97,18 @@ def device(value: object) -> str:
     return choice("device", value, DEVICES)
 
 
+def training_device(value: object) -> None:
+    if device(value) != "cpu":
+        raise ValueError(
+            "training has no CUDA kernels and runs on the CPU; leave out device='cuda'"
+        )
+
+
+def training_dtype(value: object) -> str:
+    """Integer weights are scaled once, so they cannot follow small updates."""
+    return choice("dtype for training", value, ("float32", "bfloat16"))
+
+
 def threads(value: object) -> int:
     """The number of threads to run on; None is the cores that this process may use."""
     if value is None:
@@ -86,8 +116,13 @@ def threads(value: object) -> int:
     return integer("threads", value, 1, _engine.max_threads)
 
 
-def token_ids(name: str, value: object, vocab_size: int) -> NDArray[np.int32]:
-    """A contiguous int32 copy of ids of any shape. None is ever wrapped or rounded."""
+def token_ids(
+    name: str, value: object, vocab_size: int, ignored: int | None = None
+) -> NDArray[np.int32]:
+    """A contiguous int32 copy of ids of any shape. None is ever wrapped or rounded.
+
+    `ignored` is a negative number that is allowed too.
+    """
     if isinstance(value, str | bytes):
         raise TypeError(f"{name} must be token ids, not {describe(value)}; encode text first")
     try:
@@ -101,18 +136,24 @@ def token_ids(name: str, value: object, vocab_size: int) -> NDArray[np.int32]:
             if isinstance(item, bool) or not isinstance(item, numbers.Integral):
                 raise TypeError(f"{name} must hold integers, not {describe(item)}")
     if ids.size and (ids.min() < 0 or ids.max() >= vocab_size):
-        where = tuple(np.argwhere((ids < 0) | (ids >= vocab_size))[0])
-        place = name + "".join(f"[{index}]" for index in where)
-        wrong = reprlib.repr(int(ids[where]))
-        raise ValueError(f"{place} must be an id from 0 to {vocab_size - 1}, not {wrong}")
+        places = np.argwhere(((ids < 0) & (ids != (ignored or 0))) | (ids >= vocab_size))
+        if len(places):
+            place = name + "".join(f"[{index}]" for index in places[0])
+            allowed = f"from 0 to {vocab_size - 1}" + (f", or {ignored}" if ignored else "")
+            wrong = reprlib.repr(int(ids[tuple(places[0])]))
+            raise ValueError(f"{place} must be an id {allowed}, not {wrong}")
     return ids.astype(np.int32, order="C")
 
 
-def token_rows(name: str, rows: object, vocab_size: int) -> list[NDArray[np.int32]]:
+def token_rows(
+    name: str, rows: object, vocab_size: int, ignored: int | None = None
+) -> list[NDArray[np.int32]]:
     """Rows of ids, each of any length, from any iterable of rows."""
     if isinstance(rows, str | bytes) or not np.iterable(rows):
         raise TypeError(f"{name} must be a list of rows of token ids, not {describe(rows)}")
-    checked = [token_ids(f"{name}[{index}]", row, vocab_size) for index, row in enumerate(rows)]
+    checked = [
+        token_ids(f"{name}[{index}]", row, vocab_size, ignored) for index, row in enumerate(rows)
+    ]
     for index, row in enumerate(checked):
         if row.ndim != 1:
             raise ValueError(

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,7 @@ from typing import BinaryIO
 from gptkern._base.termination import unwinding_on_termination
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNFINISHED = ".unfinished-"
 _MAX_LINKS = 40  # as many as Linux follows
 
 
@@ -86,14 +87,17 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_files(folder: Path, names: Sequence[str], check: Callable[[], object]) -> Iterator[Path]:
+def atomic_files(
+    folder: Path, names: Sequence[str], check: Callable[[], object] | None
+) -> Iterator[Path]:
     """Yields a hidden folder, whose files then replace those of `folder` in the order of `names`.
 
     A name that the block did not write is removed from `folder`. Writers take turns to replace
     the files, and each first calls `check`, since another may have filled the folder meanwhile.
+    Within `sole_writer` none can have, and `check` is None.
     """
     check_folder(folder)
-    drafts = folder / f".unfinished-{secrets.token_hex(4)}"
+    drafts = folder / f"{_UNFINISHED}{secrets.token_hex(4)}"
     with _naming(folder), unwinding_on_termination():
         try:
             drafts.mkdir(0o700, parents=True)
@@ -102,8 +106,9 @@ def atomic_files(folder: Path, names: Sequence[str], check: Callable[[], object]
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
                 _copy_permissions(folder / draft.name, draft)
-            with _turn_in(folder):
-                check()
+            with turn_in(folder) if check else nullcontext():
+                if check:
+                    check()
                 for name in names:
                     if (drafts / name).exists():
                         (drafts / name).replace(folder / name)
@@ -114,7 +119,18 @@ def atomic_files(folder: Path, names: Sequence[str], check: Callable[[], object]
 
 
 @contextmanager
-def _turn_in(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Keeps the folder's turn for a whole block, and first removes what killed writers left."""
+    with _naming(folder), unwinding_on_termination():
+        folder.mkdir(parents=True, exist_ok=True)
+        with turn_in(folder):
+            for drafts in folder.glob(f"{_UNFINISHED}*"):
+                shutil.rmtree(drafts, ignore_errors=True)
+            yield
+
+
+@contextmanager
+def turn_in(folder: Path) -> Iterator[None]:
     """Locks the folder itself, since a lock file would stay among the results."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -1,19 +1,24 @@
 """Finds a PEFT adapter's files, and applies it to a checkpoint."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import formats, lora
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._checkpoints.files import read_json_object, reading
+from gptkern._checkpoints.files import read_json_object, read_metadata, reading
+from gptkern._checkpoints.huggingface import label_settings
 from gptkern._checkpoints.places import Folder, Place, Source, as_path, locate, subfolder_advice
 
 SETTINGS_FILE = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 FILE_NAMES = (SETTINGS_FILE, *WEIGHT_FILES)
+# PEFT has no place for the names of classes, so ours are in the metadata of the weights.
+LABELS_KEY = "gptkern_labels"
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,11 @@ class Adapter:
         stored = formats.read_tensors(path)
         with reading(name):
             config, tensors = lora.merge(name, base.config, base.tensors, self.settings, stored)
+            labels = checks.texts(LABELS_KEY, json.loads(read_metadata(path).get(LABELS_KEY, "[]")))
+        settings = {**base.settings, **label_settings(labels)} if labels else base.settings
         origin = dataclasses.replace(
             base.origin, adapter=str(self.place), adapter_commit=self.place.commit
         )
-        return dataclasses.replace(base, config=config, tensors=tensors, origin=origin)
+        return dataclasses.replace(
+            base, config=config, tensors=tensors, settings=settings, origin=origin
+        )

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,13 @@ from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, check_folder, write_error
 from gptkern._checkpoints import adapters, huggingface, tokenizers
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
-from gptkern._checkpoints.files import safetensors_pieces
+from gptkern._checkpoints.files import Pieces, safetensors_pieces
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Source, as_path
 from gptkern._checkpoints.shapes import Shape, tensor_shapes
 from gptkern.tokenizer import Tokenizer
 
-_OWN_FILES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
+FILE_NAMES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
 
 
 def convert(
@@ -51,14 +51,20 @@ def convert(
 
 def check_target(folder: Source, overwrite: bool) -> Path:
     target = as_path("folder", folder, "a path")
-    present = [name for name in _OWN_FILES if os.path.lexists(target / name)]
-    if target.exists() and not target.is_dir():
-        raise NotADirectoryError(f"{target} is a file, but a model is written as a folder")
     if any(os.path.lexists(target / name) for name in adapters.FILE_NAMES):
         raise FileExistsError(
             f"{target} holds an adapter, which would be applied to the model written there; "
             "give another folder"
         )
+    return check_vacant(target, overwrite, FILE_NAMES)
+
+
+def check_vacant(folder: Source, overwrite: bool, names: Iterable[str]) -> Path:
+    """A folder in which these files may be written."""
+    target = as_path("folder", folder, "a path")
+    present = [name for name in names if os.path.lexists(target / name)]
+    if target.exists() and not target.is_dir():
+        raise NotADirectoryError(f"{target} is a file, but a model is written as a folder")
     if not checks.flag("overwrite", overwrite) and present:
         raise FileExistsError(
             f"{target} already has {present[-1]}; pass overwrite=True (--overwrite) to replace it"
@@ -68,17 +74,31 @@ def check_target(folder: Source, overwrite: bool) -> Path:
 
 
 def write_folder(checkpoint: Checkpoint, target: Path, overwrite: bool) -> None:
-    files = {**checkpoint.tokenizer.files(), "config.json": _settings(checkpoint)}
-    contents: dict[str, Iterable[bytes | memoryview]] = {name: [files[name]] for name in files}
-    contents["model.safetensors"] = safetensors_pieces(_tensors(checkpoint))
+    contents = model_files(checkpoint)
     # A file left from another model would be read as this one's, so those not written are removed.
-    with atomic_files(target, _OWN_FILES, lambda: check_target(target, overwrite)) as scratch:
-        for name, pieces in contents.items():
-            try:
-                with Path(scratch, name).open("wb") as file:
-                    file.writelines(pieces)
-            except OSError as error:
-                raise write_error(target / name, error) from error
+    with atomic_files(target, FILE_NAMES, lambda: check_target(target, overwrite)) as drafts:
+        write_files(contents, drafts, target)
+
+
+def write_files(contents: Mapping[str, Pieces], drafts: Path, target: Path) -> None:
+    """Into `drafts`. An error names the file in `target`, which is the one that the user knows."""
+    for name, pieces in contents.items():
+        try:
+            with Path(drafts, name).open("wb") as file:
+                file.writelines(pieces)
+        except OSError as error:
+            raise write_error(target / name, error) from error
+
+
+def tokenizer_files(checkpoint: Checkpoint) -> dict[str, Pieces]:
+    return {name: [content] for name, content in checkpoint.tokenizer.files().items()}
+
+
+def model_files(checkpoint: Checkpoint) -> dict[str, Pieces]:
+    contents = tokenizer_files(checkpoint)
+    contents["config.json"] = [_settings(checkpoint)]
+    contents["model.safetensors"] = safetensors_pieces(transformers_tensors(checkpoint))
+    return contents
 
 
 def _settings(checkpoint: Checkpoint) -> bytes:
@@ -89,7 +109,7 @@ def _settings(checkpoint: Checkpoint) -> bytes:
     return (json.dumps(settings, indent=2, sort_keys=True) + "\n").encode()
 
 
-def _tensors(checkpoint: Checkpoint) -> dict[str, tuple[Shape, Tensor]]:
+def transformers_tensors(checkpoint: Checkpoint) -> dict[str, tuple[Shape, Tensor]]:
     """The tensors that transformers expects: every bias of the body, and none in the head."""
     expected = dataclasses.replace(checkpoint.config, bias=True, qkv_bias=True, head_bias=False)
     stored, shapes = checkpoint.tensors, dict(tensor_shapes(expected))

@@ -3,7 +3,7 @@
 import json
 import math
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import safetensors
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base.errors import CheckpointError
+
+Pieces = Iterable[bytes | memoryview]  # of a file that is to be written
 
 _MAX_TEXT_BYTES = 256 << 20
 _LFS_POINTER = b"version https://git-lfs"
@@ -103,14 +105,22 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
     return tensors
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    """The notes in a safetensors file that has been read. Other formats have none."""
+    if read_start(path, 9)[8:] != b"{":
+        return {}
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata() or {}
+
+
 def safetensors_pieces(
-    tensors: Mapping[str, tuple[tuple[int, ...], ArrayLike]],
-) -> Iterator[bytes | memoryview]:
+    tensors: Mapping[str, tuple[tuple[int, ...], ArrayLike]], metadata: Mapping[str, str] = {}
+) -> Pieces:
     """A float32 file, from each tensor's shape and values.
 
     The library's writer would need all of the tensors in memory at once.
     """
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
     end = 0
     for name, (shape, _) in tensors.items():
         start, end = end, end + 4 * math.prod(shape)

@@ -1,6 +1,6 @@
 """Hugging Face's config.json, read and written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gptkern._base import checks
@@ -81,6 +81,21 @@ def _token_id(key: str, settings: Mapping[str, Any]) -> int | None:
 def has_chosen_ids(settings: Mapping[str, Any], config: Config) -> bool:
     """Whether the start and end ids are still those that a caller's Config gave."""
     return settings.get(_CHOSEN_IDS) == [config.bos_id, config.eos_id]
+
+
+def label_settings(labels: Sequence[str]) -> dict[str, Any]:
+    return {
+        "id2label": {str(number): label for number, label in enumerate(labels)},
+        "label2id": {label: number for number, label in enumerate(labels)},
+    }
+
+
+def labels_in(settings: Mapping[str, Any], config: Config) -> list[str] | None:
+    """The names of a class head's classes, if the settings have one for each."""
+    labels, numbers = settings.get("id2label"), range(config.n_classes or 0)
+    if numbers and isinstance(labels, dict) and set(labels) == set(map(str, numbers)):
+        return [str(labels[str(number)]) for number in numbers]
+    return None
 
 
 def settings_for(

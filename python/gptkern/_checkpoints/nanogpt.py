@@ -96,12 +96,19 @@ def _read_table(meta: bytes) -> dict[Any, Any]:
 
 
 def character_tokenizer_files(meta: bytes) -> dict[str, bytes]:
-    """meta.pkl as Hugging Face's files: each character is an added token, and nothing merges."""
-    ids = _read_table(meta)
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    """meta.pkl as Hugging Face's files."""
+    return files_for_characters(_read_table(meta))
+
+
+def files_for_characters(ids: Mapping[str, int], special: str | None = None) -> dict[str, bytes]:
+    """Each character is an added token, and nothing merges. `special` is one of the keys."""
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     tokenizer: dict[str, Any] = {
         "version": "1.0",
-        "added_tokens": [{"id": id_, "content": text, **flags} for text, id_ in ids.items()],
+        "added_tokens": [
+            {"id": id_, "content": text, **flags, "special": text == special}
+            for text, id_ in ids.items()
+        ],
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False},
         "decoder": {"type": "Fuse"},
         "model": {"type": "BPE", "vocab": ids, "merges": []},

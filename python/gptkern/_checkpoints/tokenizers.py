@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from gptkern._text.settings import named_tokens, read_settings, with_class
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
-__all__ = ["FILE_NAMES", "TokenizerSource", "load_tokenizer"]
+__all__ = ["FILE_NAMES", "TokenizerSource", "character_tokenizer", "load_tokenizer"]
 
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
 _GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
@@ -236,6 +236,15 @@ def load_tokenizer(
             files = {path.name: read_text_file(path) for path in paths}
             files = with_class({**files, "tokenizer.json": content}, classes.AS_WRITTEN)
     return _build(place, files, _read_recipe(place, files))
+
+
+def character_tokenizer(characters: Iterable[str], end_of_text: bool = False) -> Tokenizer:
+    """A token for each of these different characters, in their order, and maybe one to end texts."""
+    tokens = [*characters, *[END_OF_TEXT] * end_of_text]
+    files = nanogpt.files_for_characters(
+        {text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT
+    )
+    return _build("the characters", files, _read_recipe("the characters", files))
 
 
 def _first(*ids: int | None) -> int | None:

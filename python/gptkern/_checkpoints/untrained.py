@@ -17,13 +17,13 @@ from gptkern.tokenizer import Tokenizer
 
 def untrained(config: Config, seed: int, tokenizer: Tokenizer | Source | None) -> Checkpoint:
     checks.instance("config", config, Config)
-    weights = _InitialWeights(config, checks.integer("seed", seed, 0, 2**64 - 1))
+    weights = InitialWeights(config, checks.seed("seed", seed))
     origin = Origin("a random model")
     tokens = TokenizerSource.alone(origin.source, config, tokenizer)
     return Checkpoint(config, weights, tokens, origin=origin)
 
 
-class _InitialWeights(Mapping[str, NDArray[np.float32]]):
+class InitialWeights(Mapping[str, NDArray[np.float32]]):
     """Draws a tensor when it is asked for, from a stream of its own."""
 
     def __init__(self, config: Config, seed: int) -> None:

@@ -14,17 +14,26 @@ def require_memory(needed: int, what: str, dtype: str) -> None:
 
     Each array alone would be granted, and the system would kill the process part-way.
     """
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = min([present, *_group_limits()])
-    if needed > limit:
-        holder = "this machine has" if limit == present else "this container or job is limited to"
+    if needed > (limit := memory_limit()):
+        holder = (
+            "this machine has" if limit == _present() else "this container or job is limited to"
+        )
         raise MemoryError(
-            f"{what} take {_size(needed)} in {dtype}, but {holder} {_size(limit)} of memory"
+            f"{what} take {readable_size(needed)} in {dtype}, "
+            f"but {holder} {readable_size(limit)} of memory"
         )
 
 
-def _size(n_bytes: int) -> str:
+def memory_limit() -> int:
+    return min([_present(), *_group_limits()])
+
+
+def readable_size(n_bytes: int) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+
+
+def _present() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _group_limits() -> Iterator[int]:

@@ -1,1 +1,1 @@
-"""What training needs."""
+"""Training pairs, and what a `Trainer` holds, runs and saves."""

@@ -1,0 +1,58 @@
+"""Checks a training step's inputs and targets."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gptkern._base import checks
+
+IGNORED = -100  # a target that counts for nothing, as in PyTorch
+
+Rows: TypeAlias = Iterable[ArrayLike] | NDArray[np.integer]
+_Ids: TypeAlias = NDArray[np.int32]
+
+
+def checked_examples(
+    inputs: Rows, targets: Rows, vocab_size: int, context_length: int, n_classes: int | None
+) -> tuple[list[_Ids], list[_Ids]]:
+    """The rows that are not empty, with a target for each token. A class is at the last one."""
+    rows = checks.token_rows("inputs", inputs, vocab_size)
+    for index, row in enumerate(rows):
+        checks.require_fit(f"inputs[{index}]", len(row), context_length)
+    if n_classes is None:
+        wanted = _next_tokens(rows, targets, vocab_size)
+    else:
+        wanted = _classes(rows, targets, n_classes)
+    if not any((row != IGNORED).any() for row in wanted):
+        raise ValueError(f"there is no target other than {IGNORED}, so there is no loss")
+    return [row for row in rows if len(row)], [row for row in wanted if len(row)]
+
+
+def _next_tokens(rows: list[_Ids], targets: Rows, vocab_size: int) -> list[_Ids]:
+    wanted = checks.token_rows("targets", targets, vocab_size, IGNORED)
+    if len(wanted) != len(rows):
+        raise ValueError(f"inputs has {len(rows)} rows, but targets has {len(wanted)}")
+    for index, (row, following) in enumerate(zip(rows, wanted, strict=True)):
+        if len(row) != len(following):
+            raise ValueError(
+                f"inputs[{index}] has {len(row)} ids, but targets[{index}] has {len(following)}; "
+                f"each id needs the one that follows it, or {IGNORED}"
+            )
+    return wanted
+
+
+def _classes(rows: list[_Ids], targets: Rows, n_classes: int) -> list[_Ids]:
+    classes = checks.token_ids("targets", targets, n_classes, IGNORED)
+    if classes.shape != (len(rows),):
+        raise ValueError(
+            f"targets has shape {classes.shape}, but with a class head it has one class for each "
+            f"row of inputs, so it should be ({len(rows)},)"
+        )
+    wanted = [np.full(len(row), IGNORED, np.int32) for row in rows]
+    for index, row in enumerate(wanted):
+        if not len(row):
+            raise ValueError(f"inputs[{index}] is empty, so it has no last token for its class")
+        row[-1] = classes[index]
+    return wanted

@@ -1,0 +1,156 @@
+"""All that is fixed when a run starts, and the weights that it starts from."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._base import checks
+from gptkern._base.notes import note
+from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
+from gptkern._checkpoints.huggingface import label_settings
+from gptkern._checkpoints.shapes import Shape, block_shapes, tensor_shapes
+from gptkern._checkpoints.untrained import InitialWeights
+from gptkern._training.options import AdamW, LoRA
+from gptkern.config import Config
+
+
+@dataclass(frozen=True)
+class Base:
+    """A model that PEFT can open by name, so that an adapter's folder need not hold it."""
+
+    source: str  # a hub name, or a folder's absolute path
+    revision: str | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Base | None":
+        origin = checkpoint.origin
+        if not checkpoint.settings or origin.adapter or checkpoint.config.head_bias:
+            return None
+        if origin.commit:
+            return cls(origin.source, origin.commit)
+        return cls(os.path.abspath(origin.source), None) if os.path.isdir(origin.source) else None
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Checkpoint  # without its tensors
+    base: Base | None  # only with `lora`
+    optimizer: AdamW
+    lora: LoRA | None
+    trainable: tuple[str, ...]  # names, in the order of `shapes`
+    dropout: float
+    seed: int
+    dtype: str
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return weight_shapes(self.model.config, self.lora)
+
+    @property
+    def own(self) -> list[str]:
+        """The weights that may differ from the source's: trainable ones, adapters, a class head."""
+        trainable = set(self.trainable)
+        return [name for name in self.shapes if name in trainable or _is_added(name)]
+
+    @property
+    def inherited(self) -> list[str]:
+        """The other weights, which stay as the source has them."""
+        own = set(self.own)
+        return [name for name in self.shapes if name not in own]
+
+
+def weight_shapes(config: Config, lora: LoRA | None) -> dict[str, Shape]:
+    """The model's weights, and then the adapters'."""
+    return dict(tensor_shapes(config)) | _adapter_shapes(config, lora)
+
+
+def is_adapter(name: str) -> bool:
+    return ".lora_" in name
+
+
+def choose_trainable(
+    patterns: str | Iterable[str] | None, config: Config, lora: LoRA | None
+) -> tuple[str, ...]:
+    names = list(weight_shapes(config, lora))
+    if patterns is None:
+        return tuple(filter(_is_added, names) if lora else names)
+    chosen: set[str] = set()
+    for pattern in checks.texts("trainable", patterns):
+        if not (matches := [name for name in names if fnmatchcase(name, pattern)]):
+            last = f"h.{config.n_layers - 1}.*"
+            raise ValueError(
+                f"trainable: {pattern!r} matches no weight; this model's names are like "
+                f"{names[0]!r} and {names[-1]!r}, and its last block is {last!r}"
+            )
+        chosen.update(matches)
+    if not chosen:
+        raise ValueError("trainable is empty, so nothing would be trained; None is the default")
+    return tuple(name for name in names if name in chosen)
+
+
+def with_class_head(
+    checkpoint: Checkpoint, n_classes: int | None, labels: Iterable[str] | None, seed: int
+) -> Checkpoint:
+    """A classifier keeps its head, if that has as many classes as are asked for."""
+    names = None if labels is None else checks.texts("labels", labels)
+    if n_classes is None and names is None:
+        return checkpoint
+    # With one class the loss is always 0.
+    n_classes = checks.integer("n_classes", len(names or ()) if n_classes is None else n_classes, 2)
+    if names is not None and not len(names) == len(set(names)) == n_classes:
+        raise ValueError(
+            f"labels must be {n_classes} different names, not {checks.describe(names)}"
+        )
+    config, tensors = checkpoint.config, checkpoint.tensors
+    if config.n_classes != n_classes:
+        if config.n_classes is not None:
+            note(f"the model's head of {config.n_classes} classes is replaced by a new one")
+        config = dataclasses.replace(
+            config, n_classes=n_classes, tie_weights=False, head_bias=False, classify_padded=False
+        )
+        head, body = InitialWeights(config, seed), tensors
+        tensors = {
+            name: Deferred(partial(_read, head if _is_added(name) else body, name))
+            for name, _ in tensor_shapes(config)
+        }
+        names = names or [f"LABEL_{number}" for number in range(n_classes)]
+    settings = {**checkpoint.settings, **(label_settings(names) if names else {})}
+    return dataclasses.replace(checkpoint, config=config, tensors=tensors, settings=settings)
+
+
+def new_adapters(config: Config, lora: LoRA | None, seed: int) -> dict[str, Tensor]:
+    """As PEFT draws them. B is 0, so the model starts as it was."""
+
+    def draw(name: str, shape: Shape) -> NDArray[np.float64]:
+        bound = 1 / math.sqrt(shape[1]) if name.endswith("A") else 0.0
+        return np.random.default_rng([seed, *name.encode()]).uniform(0 - bound, bound, shape)
+
+    shapes = _adapter_shapes(config, lora)
+    return {name: Deferred(partial(draw, name, shape)) for name, shape in shapes.items()}
+
+
+def _adapter_shapes(config: Config, lora: LoRA | None) -> dict[str, Shape]:
+    if lora is None:
+        return {}
+    block, shapes = block_shapes(config), dict[str, Shape]()
+    for layer in range(config.n_layers):
+        for target in lora.targets:
+            n_in, n_out = block[f"{target}.weight"]
+            shapes[f"h.{layer}.{target}.lora_A"] = (lora.rank, n_in)
+            shapes[f"h.{layer}.{target}.lora_B"] = (n_out, lora.rank)
+    return shapes
+
+
+def _is_added(name: str) -> bool:
+    return is_adapter(name) or name.startswith("score.")
+
+
+def _read(tensors: Mapping[str, Tensor], name: str) -> NDArray[np.generic]:
+    return np.asarray(tensors[name])
