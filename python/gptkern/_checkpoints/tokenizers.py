@@ -239,7 +239,7 @@ def load_tokenizer(
 
 
 def character_tokenizer(characters: Iterable[str], end_of_text: bool = False) -> Tokenizer:
-    """A token for each of these different characters, in their order, and maybe one to end texts."""
+    """A token for each of these different characters, in order, and maybe one to end texts."""
     tokens = [*characters, *[END_OF_TEXT] * end_of_text]
     files = nanogpt.files_for_characters(
         {text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT
