@@ -1,5 +1,6 @@
 #include "cpu/thread_pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -47,7 +48,7 @@ bool spin_until(const Ready& ready) {
 
 // A thread's share of the tasks. It takes from the front, so that it reads weights as one stream,
 // and a thread that has run out takes from the back.
-class alignas(128) Share {
+class Share {
  public:
   void set(std::uint64_t begin, std::uint64_t end) {
     ends_.store(begin << 32 | end, std::memory_order_relaxed);
@@ -70,13 +71,28 @@ class alignas(128) Share {
   std::atomic<std::uint64_t> ends_{0};
 };
 
+// Where one thread sleeps.
+struct alignas(128) Sleeper {
+  std::atomic<bool> asleep{false};
+  std::mutex mutex;
+  std::condition_variable condition;
+
+  void wake() {
+    if (!asleep) return;
+    const std::lock_guard lock(mutex);
+    asleep = false;
+    condition.notify_one();
+  }
+};
+
 }  // namespace
 
-// A round has a gate, not a barrier: the caller waits only for the threads that came in. One that
-// the system has not scheduled loses its share to the others, and holds nobody up.
+// The caller invites each thread by itself, and waits only for those that came. So a round does not
+// disturb the threads that it leaves out, and one that the system has not scheduled loses its share
+// to the others and holds nobody up.
 class ThreadPool::Workers {
  public:
-  explicit Workers(int threads) : shares_(threads) {
+  explicit Workers(int threads) : mailboxes_(threads), sleepers_(threads) {
     threads_.reserve(threads);
     try {
       for (int thread = 1; thread < threads; ++thread)
@@ -87,94 +103,103 @@ class ThreadPool::Workers {
   }
 
   ~Workers() {
-    stopping_ = true;
-    open_gate();
+    for (Mailbox& mailbox : mailboxes_) mailbox.state = State::stopped;
+    for (Sleeper& sleeper : sleepers_) sleeper.wake();
     for (std::thread& worker : threads_) worker.join();
   }
 
   void run(Index tasks, const void* closure, Function function) {
-    const Index threads = std::ssize(shares_);
-    for (Index thread = 0; thread < threads; ++thread) {
-      shares_[thread].set(tasks * thread / threads, tasks * (thread + 1) / threads);
+    const int threads = static_cast<int>(std::min(tasks, std::ssize(mailboxes_)));
+    // Looking into a share costs a cache miss, so a worker with few tasks looks into few. The
+    // caller looks into all, so no task is left over.
+    const int reach = static_cast<int>(std::min<Index>(threads, 2 * tasks / threads));
+    for (int thread = 0; thread < threads; ++thread) {
+      Mailbox& mailbox = mailboxes_[thread];
+      mailbox.share.set(tasks * thread / threads, tasks * (thread + 1) / threads);
+      mailbox.job = {closure, function, threads, thread == 0 ? threads : reach};
+      mailbox.state.store(State::invited, std::memory_order_release);
     }
-    closure_ = closure;
-    function_ = function;
-    open_gate();
+    ++fence_;
+    for (int thread = 1; thread < threads; ++thread) sleepers_[thread].wake();
     work(0);
-    gate_.fetch_and(~kOpen);
-    wait_until(caller_, [this] { return (gate_.load() & kInside) == 0; });
+    for (int thread = 1; thread < threads; ++thread) {
+      Mailbox& mailbox = mailboxes_[thread];
+      if (!mailbox.answer(State::idle)) wait_until(0, [&] { return mailbox.state == State::idle; });
+    }
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
-  static constexpr std::uint64_t kInside = 0xffff, kOpen = 1 << 16, kRound = 1 << 17;
+  enum class State { idle, invited, working, stopped };
 
-  struct WaitQueue {
-    std::condition_variable condition;
-    std::atomic<int> sleepers{0};
+  struct Job {
+    const void* closure;
+    Function function;
+    int threads;  // in this round
+    int reach;    // how many shares to take from, its own included
+  };
+
+  // All that a thread needs to start, in one cache line.
+  struct alignas(128) Mailbox {
+    std::atomic<State> state{State::idle};
+    Share share;
+    Job job{};
+
+    // The worker accepts an invitation, or the caller withdraws it. Only one of them succeeds.
+    bool answer(State next) {
+      State expected = State::invited;
+      return state == expected && state.compare_exchange_strong(expected, next);
+    }
   };
 
   template <class Ready>
-  void wait_until(WaitQueue& queue, const Ready& ready) {
-    if (spin_until(ready)) return;
-    std::unique_lock lock(mutex_);
-    ++queue.sleepers;
-    queue.condition.wait(lock, ready);
-    --queue.sleepers;
-  }
-
-  void wake(WaitQueue& queue) {
-    if (queue.sleepers.load() == 0) return;
-    const std::lock_guard lock(mutex_);
-    queue.condition.notify_all();
-  }
-
-  void open_gate() {
-    gate_.fetch_add(kRound + kOpen);
-    wake(idle_);
+  void wait_until(int thread, const Ready& ready) {
+    Sleeper& sleeper = sleepers_[thread];
+    while (!spin_until(ready)) {
+      std::unique_lock lock(sleeper.mutex);
+      sleeper.asleep = true;
+      ++fence_;
+      if (ready()) sleeper.asleep = false;
+      sleeper.condition.wait(lock, [&] { return !sleeper.asleep; });
+    }
   }
 
   void serve(int thread) {
-    for (std::uint64_t round = 0; !stopping_;) {
-      std::uint64_t gate = 0;
-      wait_until(idle_, [&] { return (gate = gate_.load()) / kRound != round; });
-      while ((gate & kOpen) && !gate_.compare_exchange_weak(gate, gate + 1)) {
-      }
-      round = gate / kRound;
-      if (!(gate & kOpen)) continue;
+    Mailbox& mailbox = mailboxes_[thread];
+    while (mailbox.state != State::stopped) {
+      wait_until(thread, [&] { return mailbox.state != State::idle; });
+      if (!mailbox.answer(State::working)) continue;
       work(thread);
-      gate_.fetch_sub(1);
-      wake(caller_);
+      mailbox.state = State::idle;
+      sleepers_[0].wake();
     }
   }
 
   void work(int thread) {
+    const Job job = mailboxes_[thread].job;
     try {
-      for (std::size_t offset = 0; offset < shares_.size(); ++offset) {
-        Share& share = shares_[(thread + offset) % shares_.size()];
+      for (int offset = 0; offset < job.reach; ++offset) {
+        Share& share = mailboxes_[(thread + offset) % job.threads].share;
         for (Index task; (task = share.take(offset == 0)) >= 0;) {
-          function_(closure_, task, thread);
+          job.function(job.closure, task, thread);
           check_interrupt();
         }
       }
     } catch (...) {
-      for (Share& share : shares_) share.set(0, 0);
-      const std::lock_guard lock(mutex_);
+      for (Mailbox& mailbox : mailboxes_) mailbox.share.set(0, 0);
+      const std::lock_guard lock(error_mutex_);
       if (!error_) error_ = std::current_exception();
     }
   }
 
-  // The round's number, whether it is open, and how many workers are inside.
-  alignas(128) std::atomic<std::uint64_t> gate_{0};
-  const void* closure_ = nullptr;
-  Function function_ = nullptr;
-
-  alignas(128) std::vector<Share> shares_;
-  std::atomic<bool> stopping_{false};
-  std::exception_ptr error_;
-  std::mutex mutex_;
-  WaitQueue idle_, caller_;
+  std::vector<Mailbox> mailboxes_;
+  std::vector<Sleeper> sleepers_;
   std::vector<std::thread> threads_;
+  std::mutex error_mutex_;
+  std::exception_ptr error_;
+  // The caller changes it after inviting, and a thread before it sleeps, so one of them sees what
+  // the other did. Invitations are then plain stores, which do not wait for each other.
+  alignas(128) std::atomic<unsigned> fence_{0};
 };
 
 ThreadPool::ThreadPool(int threads) : threads_(threads) {}

@@ -16,8 +16,9 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  // Calls body(task, thread) for each task, in any order, and returns when all have ended. Each
-  // thread starts on a run of consecutive tasks. An exception cancels the rest, and comes out here.
+  // One round: calls body(task, thread) for each task, in any order, and returns when all have
+  // ended. Only the first `tasks` threads take part, each starting on a run of consecutive tasks.
+  // An exception cancels the rest, and comes out here.
   template <class Body>
   void run(Index tasks, const Body& body) {
     run(tasks, &body, [](const void* closure, Index task, int thread) {
