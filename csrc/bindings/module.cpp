@@ -1,6 +1,7 @@
 // gptkern._engine. python/gptkern/_engine.pyi documents it.
 #include "bindings/arguments.h"
 #include "cpu/device.h"
+#include "cpu/recording.h"
 
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
@@ -38,6 +39,16 @@ bool on_main_thread() {
 void poll_signals() {
   const Acquired gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+py::list record_rounds(const py::function& call, bool alone) {
+  cpu::Recording recording(alone);
+  call_python(call);
+  py::list rounds;
+  for (const auto& [gap, seconds, bytes, task_seconds, task_threads] : recording.finish()) {
+    rounds.append(py::make_tuple(gap, seconds, bytes, task_seconds, task_threads));
+  }
+  return rounds;
 }
 
 }  // namespace
@@ -85,6 +96,7 @@ PYBIND11_MODULE(_engine, module) {
   module.def("available_isas", cpu::available_isas);
   module.def("default_threads", cpu::default_threads);
   module.def("cuda_devices", bindings::cuda_devices);
+  module.def("record_rounds", bindings::record_rounds);
   bindings::bind_model(module);
   bindings::bind_ops(module);
 }

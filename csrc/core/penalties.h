@@ -38,10 +38,16 @@ struct Adjustments {
     return {all.begin() + (row == 0 ? 0 : ends[row - 1]), all.begin() + ends[row]};
   }
 
-  bool bans(Index row, Token id) const {
+  // Only those of `count` ids from `first`.
+  std::span<const Adjustment> of_row(Index row, Index first, Index count) const {
     const auto changes = of_row(row);
-    const auto found = std::ranges::lower_bound(changes, id, {}, &Adjustment::id);
-    return found != changes.end() && found->id == id && found->bias == kBanned;
+    return {std::ranges::lower_bound(changes, first, {}, &Adjustment::id),
+            std::ranges::lower_bound(changes, first + count, {}, &Adjustment::id)};
+  }
+
+  bool bans(Index row, Token id) const {
+    const auto found = of_row(row, id, 1);
+    return !found.empty() && found.front().bias == kBanned;
   }
 
   void clear() {

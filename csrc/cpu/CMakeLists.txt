@@ -1,6 +1,6 @@
 add_library(gptkern_cpu STATIC
   attention.cpp backend.cpp choice.cpp cores.cpp dispatch.cpp head.cpp matmul.cpp memory.cpp
-  ops.cpp packing.cpp pages.cpp picker.cpp screen.cpp thread_pool.cpp)
+  ops.cpp packing.cpp pages.cpp picker.cpp recording.cpp screen.cpp thread_pool.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 
 # Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run, and

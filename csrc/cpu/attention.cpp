@@ -1,7 +1,15 @@
 #include "cpu/attention.h"
 
+#include <atomic>
+#include <cmath>
+
 namespace gptkern::cpu {
 namespace {
+
+// When threads share a head's pages, each task takes this many positions.
+constexpr Index kGroupPositions = 2 * kPagePositions;
+// Sharing them takes a second round, which costs about as much as attending to this many.
+constexpr Index kSharingCost = 3 * kPagePositions;
 
 // A task's scratch memory: what Kernels::attend needs, and then float32 pages of one head.
 class TaskScratch {
@@ -32,8 +40,19 @@ class TaskScratch {
 // work, or to keep a task short enough to interrupt.
 Index piece_queries(const Executor& executor, Index heads, Index queries) {
   const Index pieces = ceil_div(3 * executor.threads(), heads);
-  return round_up(std::clamp<Index>(ceil_div(queries, pieces), 96, 1024), kStripQueries);
+  return round_up(std::clamp<Index>(ceil_div(queries, pieces), 48, 1024), kStripQueries);
 }
+
+// How many of the `queries` after `before` positions make up this share of their work. Later ones
+// see more keys, so pieces of equal work grow shorter.
+Index queries_in_share(double share, Index before, Index queries) {
+  const double first = double(before), last = double(before + queries);
+  const double end = std::sqrt(std::lerp(first * first, last * last, share));
+  return std::min(queries, std::lround((end - first) / kStripQueries) * kStripQueries);
+}
+
+bool reads_cache(const Segment& segment) { return !segment.pages.empty() && segment.start > 0; }
+Index positions_of(const Segment& segment) { return segment.start + segment.rows; }
 
 }  // namespace
 
@@ -42,66 +61,161 @@ BatchAttention::BatchAttention(const Shape& shape, const PageLayout& page_layout
 
 void BatchAttention::run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv,
                          Rows out) {
+  cut_queries(executor, layout, out.count < layout.batch->rows());
+  const Call call{executor.kernels, layer, qkv, out};
+  worth_sharing_pages(executor) ? run_by_pages(executor, call) : run_by_heads(executor, call);
+}
+
+void BatchAttention::cut_queries(const Executor& executor, const CpuLayout& layout,
+                                 bool outputs_only) {
   const Batch& batch = *layout.batch;
-  const bool outputs_only = out.count < batch.rows();
-  const Index heads = shape_.n_heads;
-  Index out_row = 0, longest = 0;
+  Index out_row = 0;
   std::byte* const* pages = layout.pages.data();
   pieces_.clear();
+  appended_first_.clear();
   for (const Segment& segment : batch.segments) {
     const Index queries = outputs_only ? segment.outputs : segment.rows;
-    const bool cached = !segment.pages.empty(), reads_cache = cached && segment.start > 0;
-    const Index size = reads_cache
-                           ? queries
-                           : piece_queries(executor, heads * std::ssize(batch.segments), queries);
-    for (Index done = 0; done < queries; done += size) {
-      pieces_.push_back({&segment, pages, segment.rows - queries + done,
-                         std::min(size, queries - done), out_row + done, cached && done == 0});
+    const Index first = segment.rows - queries;
+    // The rest of the batch counts as further heads of this length.
+    const Index heads = shape_.n_heads * batch.rows() / segment.rows;
+    const Index pieces = ceil_div(queries, piece_queries(executor, heads, queries));
+    bool extends_cache = !segment.pages.empty();
+    if (pieces > 1 && reads_cache(segment)) {
+      appended_first_.push_back({&segment, pages, first, queries, out_row, true});
+      extends_cache = false;
+    }
+    for (Index piece = 1, done = 0; piece <= pieces; ++piece) {
+      const double share = double(piece) / double(pieces);
+      const Index end =
+          piece == pieces ? queries : queries_in_share(share, segment.start + first, queries);
+      if (end == done) continue;
+      pieces_.push_back(
+          {&segment, pages, first + done, end - done, out_row + done, extends_cache && done == 0});
+      done = end;
     }
     out_row += queries;
     pages += segment.pages.size();
-    longest = std::max(longest, segment.start + segment.rows);
   }
-  const Index floats = TaskScratch(longest, shape_.head_dim()).floats();
-  executor.run(std::ssize(pieces_) * heads, floats, [&](Index task, float* scratch) {
-    attend(executor.kernels, pieces_[task / heads], layer, task % heads, qkv, out, scratch);
-  });
 }
 
-void BatchAttention::attend(const Kernels& kernels, const Piece& piece, Index layer, Index head,
-                            ConstRows qkv, Rows out, float* scratch) const {
-  const Segment& segment = *piece.segment;
-  const Index column = head * shape_.head_dim(), start = segment.start;
-  const auto append = [&](const Pages& pages, Index position, Index row, Index count) {
-    const float* keys = qkv[row] + shape_.emb_dim + column;
-    kernels.append(pages, position, count, keys, keys + shape_.emb_dim, qkv.stride,
-                   page_layout_.bfloat16());
-  };
+// By heads, a round lasts as long as its longest head, however many threads stand idle.
+bool BatchAttention::worth_sharing_pages(const Executor& executor) const {
+  Index positions = 0;
+  for (const Piece& piece : pieces_) {
+    if (!piece.extends_cache || !reads_cache(*piece.segment) || piece.count > kStripQueries)
+      return false;
+    positions += positions_of(*piece.segment);
+  }
+  return positions * shape_.n_heads / executor.threads() + kSharingCost < longest();
+}
 
-  Pages pages{};
-  if (piece.extends_cache) {
-    pages = page_layout_.head(piece.pages, layer * shape_.n_heads + head);
-    append(pages, start, segment.first_row, segment.rows);
+void BatchAttention::run_by_heads(Executor& executor, const Call& call) {
+  const Index heads = shape_.n_heads;
+  const auto extend_cache = [&](const Piece& piece, Index head) {
+    const Segment& segment = *piece.segment;
+    append(call, head, cache_of(call, piece, head), segment.start, segment.first_row, segment.rows);
+  };
+  if (!appended_first_.empty()) {
+    executor.run(std::ssize(appended_first_) * heads, 0, [&](Index task, float*) {
+      extend_cache(appended_first_[task / heads], task % heads);
+    });
   }
-  // Many queries are quicker on float32 pages of their own, which hold the same values.
-  if (segment.pages.empty() || start == 0) {
-    const Index rows = piece.first + piece.count;
-    pages = TaskScratch(start + rows, shape_.head_dim()).pages(scratch);
-    append(pages, 0, segment.prefix_row, start);
-    append(pages, start, segment.first_row, rows);
+  const auto attend = [&](Index task, float* scratch) {
+    const Piece& piece = pieces_[task / heads];
+    const Segment& segment = *piece.segment;
+    const Index head = task % heads, start = segment.start;
+    Pages pages = cache_of(call, piece, head);
+    if (piece.extends_cache) extend_cache(piece, head);
+    // Many queries are quicker on float32 pages of their own, which hold the same values.
+    if (!reads_cache(segment)) {
+      const Index rows = piece.first + piece.count;
+      pages = TaskScratch(start + rows, shape_.head_dim()).pages(scratch);
+      append(call, head, pages, 0, segment.prefix_row, start);
+      append(call, head, pages, start, segment.first_row, rows);
+    }
+    call.kernels.attend(pages, queries_of(call, piece, head), scratch);
+  };
+  executor.run_reading(cached_bytes(), std::ssize(pieces_) * heads,
+                       TaskScratch(longest(), shape_.head_dim()).floats(), attend);
+}
+
+// One round scores the groups of pages, and another mixes their values. The steps that need all of
+// a head fall to whichever thread ends its last group.
+void BatchAttention::run_by_pages(Executor& executor, const Call& call) {
+  const Index heads = shape_.n_heads, all_heads = std::ssize(pieces_) * heads;
+  groups_.clear();
+  for (Index head = 0; head < all_heads; ++head) {
+    const Index positions = positions_of(*pieces_[head / heads].segment);
+    for (Index begin = 0; begin < positions; begin += kGroupPositions) {
+      groups_.push_back({head, begin, std::min(begin + kGroupPositions, positions)});
+    }
   }
-  kernels.attend(pages,
-                 {.data = qkv[segment.first_row + piece.first] + column,
-                  .stride = qkv.stride,
-                  .count = piece.count,
-                  .keys = start + piece.first + 1,
-                  .causal = true,
-                  .mask = nullptr,
-                  .mask_stride = 0,
-                  .scale = shape_.attention_scales[layer],
-                  .out = out[piece.out_row] + column,
-                  .out_stride = out.stride},
-                 scratch);
+  const Index strip_floats = std::ranges::max(pieces_, {}, &Piece::count).count *
+                             (kPagePositions + page_layout_.value_width()) *
+                             (ceil_div(longest(), kPagePositions) + 1);
+  float* const strips = strips_.reserve(all_heads * strip_floats);
+
+  const auto run_round = [&](AttentionStep for_each_group, AttentionStep for_whole_head) {
+    std::vector<std::atomic<Index>> positions_done(all_heads);
+    executor.run_reading(cached_bytes() / 2, std::ssize(groups_), 0, [&](Index task, float*) {
+      const auto [all_head, begin, end] = groups_[task];
+      const Piece& piece = pieces_[all_head / heads];
+      const Segment& segment = *piece.segment;
+      const Index head = all_head % heads, first_new = std::max(begin, segment.start);
+      const Pages pages = cache_of(call, piece, head);
+      const Queries queries = queries_of(call, piece, head);
+      float* const strip = strips + all_head * strip_floats;
+      if (for_each_group == AttentionStep::score && first_new < end) {
+        append(call, head, pages, first_new, segment.first_row + first_new - segment.start,
+               end - first_new);
+      }
+      call.kernels.attend_step(pages, queries, for_each_group, begin, end, strip);
+      if ((positions_done[all_head] += end - begin) < positions_of(segment)) return;
+      call.kernels.attend_step(pages, queries, for_whole_head, 0, 0, strip);
+    });
+  };
+  run_round(AttentionStep::score, AttentionStep::weigh);
+  run_round(AttentionStep::mix, AttentionStep::total);
+}
+
+Index BatchAttention::longest() const {
+  Index most = 0;
+  for (const Piece& piece : pieces_) most = std::max(most, positions_of(*piece.segment));
+  return most;
+}
+
+Index BatchAttention::cached_bytes() const {
+  Index positions = 0;
+  for (const Piece& piece : pieces_) {
+    if (reads_cache(*piece.segment)) positions += piece.segment->start;
+  }
+  return positions * (page_layout_.bytes() / kPagePositions) / shape_.n_layers();
+}
+
+Pages BatchAttention::cache_of(const Call& call, const Piece& piece, Index head) const {
+  return page_layout_.head(piece.pages, call.layer * shape_.n_heads + head);
+}
+
+Queries BatchAttention::queries_of(const Call& call, const Piece& piece, Index head) const {
+  const Index column = head * shape_.head_dim();
+  return {.data = call.qkv[piece.segment->first_row + piece.first] + column,
+          .stride = call.qkv.stride,
+          .count = piece.count,
+          .keys = piece.segment->start + piece.first + 1,
+          .causal = true,
+          .mask = nullptr,
+          .mask_stride = 0,
+          .scale = shape_.attention_scales[call.layer],
+          .out = call.out[piece.out_row] + column,
+          .out_stride = call.out.stride};
+}
+
+// The keys and values of `count` rows from `row`.
+void BatchAttention::append(const Call& call, Index head, const Pages& pages, Index position,
+                            Index row, Index count) const {
+  const float* keys = call.qkv[row] + shape_.emb_dim + head * shape_.head_dim();
+  call.kernels.append(pages, position, count, keys, keys + shape_.emb_dim, call.qkv.stride,
+                      page_layout_.bfloat16());
 }
 
 void attend(Executor& executor, const AttentionProblem& p, float* out) {

@@ -27,12 +27,38 @@ class BatchAttention {
     bool extends_cache;
   };
 
-  void attend(const Kernels& kernels, const Piece& piece, Index layer, Index head, ConstRows qkv,
-              Rows out, float* scratch) const;
+  // Some of the pages of one head of a piece.
+  struct PageGroup {
+    Index head;        // counted through all the pieces
+    Index begin, end;  // positions
+  };
+
+  // What all tasks of one call have in common.
+  struct Call {
+    const Kernels& kernels;
+    Index layer;
+    ConstRows qkv;
+    Rows out;
+  };
+
+  void cut_queries(const Executor& executor, const CpuLayout& layout, bool outputs_only);
+  bool worth_sharing_pages(const Executor& executor) const;
+  void run_by_heads(Executor& executor, const Call& call);
+  void run_by_pages(Executor& executor, const Call& call);
+
+  Index longest() const;
+  Index cached_bytes() const;
+  Pages cache_of(const Call& call, const Piece& piece, Index head) const;
+  Queries queries_of(const Call& call, const Piece& piece, Index head) const;
+  void append(const Call& call, Index head, const Pages& pages, Index position, Index row,
+              Index count) const;
 
   Shape shape_;
   PageLayout page_layout_;
   std::vector<Piece> pieces_;
+  std::vector<Piece> appended_first_;  // of segments whose pieces read what each other would write
+  std::vector<PageGroup> groups_;
+  Scratch<float> strips_;
 };
 
 void attend(Executor& executor, const AttentionProblem& problem, float* out);

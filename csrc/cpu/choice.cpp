@@ -24,9 +24,10 @@ double mass(std::span<const Entry> entries) {
   return sum;
 }
 
-// The `count` likeliest, in order of id. One pass: a logit that cannot beat the count-th best so
-// far costs one comparison.
-std::span<Entry> top_entries(std::span<const float> logits, Index count, Entry* entries) {
+// The `count` likeliest, in order of id. One pass: a panel or a logit that cannot beat the count-th
+// best so far costs one comparison.
+std::span<Entry> top_entries(const Logits& logits, Index row, Index count, Entry* entries) {
+  const float *values = logits.values[row], *peaks = logits.peaks[row];
   Index size = 0;
   float floor = -INFINITY;
   const auto trim = [&] {
@@ -34,10 +35,13 @@ std::span<Entry> top_entries(std::span<const float> logits, Index count, Entry* 
     floor = entries[count - 1].logit;
     size = count;
   };
-  for (Token id = 0; id < std::ssize(logits); ++id) {
-    if (logits[id] <= floor) continue;
-    entries[size++] = {logits[id], id, 0};
-    if (size == 2 * count) trim();
+  for (Index panel = 0; panel < logits.panels(); ++panel) {
+    if (peaks[panel] <= floor) continue;
+    for (Index id = panel * kPanelColumns; id < logits.end_of(panel); ++id) {
+      if (values[id] <= floor) continue;
+      entries[size++] = {values[id], static_cast<Token>(id), 0};
+      if (size == 2 * count) trim();
+    }
   }
   if (size > count) trim();
   std::ranges::sort(entries, entries + size, {}, &Entry::id);
@@ -92,9 +96,8 @@ Token draw_from(std::span<Entry> entries, double total, const Sampling& sampling
   return leader.id();
 }
 
-Token sample_top_k(const Kernels& kernels, std::span<const float> logits, float peak,
-                   const Sampling& sampling, Race race, float* weights, Entry* room) {
-  const auto entries = top_entries(logits, sampling.top_k, room);
+Token sample_top_k(const Kernels& kernels, std::span<Entry> entries, float peak,
+                   const Sampling& sampling, Race race, float* weights) {
   std::ranges::transform(entries, weights, &Entry::logit);
   kernels.weigh(weights, std::ssize(entries), peak, sampling.temperature, weights);
   for (Entry& entry : entries) entry.weight = *weights++;
@@ -116,28 +119,44 @@ Token sample_all(const Kernels& kernels, std::span<const float> logits, float pe
   return draw_from({room, end}, total, sampling, race);
 }
 
+// As in NumPy and PyTorch, NaN counts as the largest.
+Token first_largest(const Logits& logits, Index row, float peak) {
+  if (peak == -INFINITY) return 0;
+  const auto is_peak = [peak](float v) { return v == peak || v != v; };
+  const float *values = logits.values[row], *peaks = logits.peaks[row];
+  const Index panel = std::find_if(peaks, peaks + logits.panels(), is_peak) - peaks;
+  return static_cast<Token>(
+      std::find_if(values + panel * kPanelColumns, values + logits.end_of(panel), is_peak) -
+      values);
+}
+
 }  // namespace
+
+void Logits::store(const Kernels& kernels, Index row, Index first_panel, Index count,
+                   const float* from) const {
+  std::copy_n(from, count * kPanelColumns, values[row] + first_panel * kPanelColumns);
+  for (Index panel = first_panel; panel < first_panel + count; ++panel, from += kPanelColumns) {
+    peaks[row][panel] = kernels.maximum(from, end_of(panel) - panel * kPanelColumns);
+  }
+}
 
 Index logits_needed(const Sampling& sampling) {
   if (sampling.temperature == 0) return 1;
   return sampling.top_k > 0 ? std::min(sampling.top_k, sampling.choices) : sampling.choices;
 }
 
-Token choose_token(const Kernels& kernels, const float* row, const Sampling& sampling, Race race,
-                   float* scratch) {
-  const std::span logits(row, sampling.choices);
-  const float peak = kernels.maximum(row, sampling.choices);
+Token choose_token(const Kernels& kernels, const Logits& logits, Index row,
+                   const Sampling& sampling, Race race, float* scratch) {
+  const float peak = kernels.maximum(logits.peaks[row], logits.panels());
   const Index needed = logits_needed(sampling);
-  if (needed == 1 || !std::isfinite(peak)) {
-    // As in NumPy and PyTorch, NaN counts as the largest.
-    const auto best = std::isnan(peak)
-                          ? std::ranges::find_if(logits, [](float v) { return v != v; })
-                          : std::ranges::find(logits, peak);
-    return static_cast<Token>(best - logits.begin());
-  }
+  if (needed == 1 || !std::isfinite(peak)) return first_largest(logits, row, peak);
   Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);
-  const auto sample = needed < sampling.choices ? sample_top_k : sample_all;
-  return sample(kernels, logits, peak, sampling, race, scratch, room);
+  if (needed < sampling.choices) {
+    return sample_top_k(kernels, top_entries(logits, row, needed, room), peak, sampling, race,
+                        scratch);
+  }
+  return sample_all(kernels, std::span(logits.values[row], sampling.choices), peak, sampling, race,
+                    scratch, room);
 }
 
 }  // namespace gptkern::cpu

@@ -8,6 +8,7 @@
 #include "cpu/device.h"
 #include "cpu/dispatch.h"
 #include "cpu/memory.h"
+#include "cpu/recording.h"
 #include "cpu/thread_pool.h"
 
 namespace gptkern::cpu {
@@ -42,9 +43,22 @@ class Executor {
   // Calls body(task, scratch), with `floats` of scratch that no other thread uses meanwhile.
   template <class Body>
   void run(Index tasks, Index floats, const Body& body) {
+    run_reading(0, tasks, floats, body);
+  }
+
+  // The same, for tasks that together read `bytes` of weights or pages. Only a Recording asks.
+  template <class Body>
+  void run_reading(Index bytes, Index tasks, Index floats, const Body& body) {
     const Index stride = round_up(floats, 32);
-    float* scratch = scratch_.reserve(stride * threads());
-    pool_.run(tasks, [&](Index task, int thread) { body(task, scratch + thread * stride); });
+    float* scratch = scratch_.reserve(stride * std::min<Index>(tasks, threads()));
+    const auto with_scratch = [&body, scratch, stride](Index task, int thread) {
+      body(task, scratch + thread * stride);
+    };
+    if (Recording* recording = Recording::current()) {
+      recording->run(pool_, tasks, bytes, std::cref(with_scratch));
+    } else {
+      pool_.run(tasks, with_scratch);
+    }
   }
 
   // Calls body(row, scratch) for each row. Less than a microsecond's work is not worth a task.

@@ -110,6 +110,9 @@ struct Queries {
 // Queries go through a page in strips of this many, while it is in the first-level cache.
 constexpr Index kStripQueries = 24;
 
+// The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
+enum class AttentionStep { score, weigh, mix, total };
+
 struct Kernels {
   const char* name;
   Index tile_rows;
@@ -134,6 +137,11 @@ struct Kernels {
                  Index stride, bool round);
   // `scratch` holds kStripQueries rows of (keys + 2 value_width + 128) floats.
   void (*attend)(const Pages&, const Queries&, float* scratch);
+  // The same bits for one strip, a step at a time, so that threads can share its pages. Scoring and
+  // mixing take the pages from position `begin` to `end`. `shared` lasts through all the steps, and
+  // holds (64 + value_width) floats for each query and page, and for one page more.
+  void (*attend_step)(const Pages&, const Queries&, AttentionStep, Index begin, Index end,
+                      float* shared);
 
   // `marked` is null, or 1 for each marked column and 0 for the others.
   SlabSummary (*summarise)(const float* logits, Index count, float target, const float* marked);

@@ -14,6 +14,9 @@ class Product {
   Index rows() const { return rows_; }
   const PackedMatrix& matrix() const { return *matrix_; }
   const RowFacts& facts(Index row) const { return inputs_.facts[row]; }
+  Index panel_bytes() const {
+    return matrix_->weights().chunks * kChunkWords * kPanelColumns * Index{sizeof(Word)};
+  }
 
   // The whole product. `output` is for all of it, as if that were one block.
   void multiply(Executor& executor, const Output& output) const;
@@ -27,7 +30,7 @@ class Product {
   void for_each_slab(Executor& executor, const Consume& consume) const {
     const Plan plan = plan_blocks(executor, kSlabPanels);
     const Index size = plan.rows * kSlabStride;
-    executor.run(plan.tasks, 2 * size, [&](Index task, float* scratch) {
+    executor.run_reading(weight_bytes(), plan.tasks, 2 * size, [&](Index task, float* scratch) {
       const Block block = block_at(plan, task);
       const Rows values{scratch, block.rows, kSlabStride};
       multiply_block(block, values, false, scratch + size);
@@ -50,6 +53,7 @@ class Product {
     Index tasks;
   };
 
+  Index weight_bytes() const { return matrix_->panels() * panel_bytes(); }
   Plan plan_blocks(const Executor& executor, Index panels) const;
   Block block_at(const Plan& plan, Index task) const;
 

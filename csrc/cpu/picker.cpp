@@ -1,27 +1,45 @@
 #include "cpu/picker.h"
 
-#include "cpu/choice.h"
-
 namespace gptkern::cpu {
 
 void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const CpuHead& head,
                   const Adjustments& adjustments, const Sampling& sampling, Token* out) {
   const PackedMatrix& matrix = *head.matrix;
-  const Index stride = matrix.panels() * kPanelColumns;
-  const Rows logits{logits_.reserve(x.count * stride), x.count, stride};
+  const Index panels = matrix.panels(), stride = panels * kPanelColumns;
+  const Logits logits{{logits_.reserve(x.count * stride), x.count, stride},
+                      {peaks_.reserve(x.count * panels), x.count, panels},
+                      sampling.choices};
+  const auto adjust_and_store = [&](Index row, Index first_panel, Index count, float* values) {
+    const Index first = first_panel * kPanelColumns;
+    for (const Adjustment& one : adjustments.of_row(row, first, count * kPanelColumns)) {
+      values[one.id - first] = one.apply(values[one.id - first]);
+    }
+    logits.store(executor.kernels, row, first_panel, count, values);
+  };
+
   if (head.estimates_only) {
-    search_.estimate_all(executor, *head.screen, x, adjustments, sampling.choices, logits);
+    search_.estimate_all(executor, *head.screen, x, adjustments, logits);
   } else {
     product_.prepare(executor, x, matrix, true);
-    if (head.screen && search_.find_largest(executor, *head.screen, x, product_, adjustments,
-                                            sampling.choices, logits_needed(sampling), logits)) {
+    if (head.screen && search_.rule_out(executor, *head.screen, x, product_, adjustments,
+                                        logits_needed(sampling), logits)) {
       screened_picks_ += x.count;
+      const auto left = search_.panels_left();
+      const Index count = std::ssize(left);
+      executor.run_reading(count * product_.panel_bytes(), count, kPanelColumns,
+                           [&](Index task, float* values) {
+                             for (Index row = 0; row < x.count; ++row) {
+                               if (!search_.wants(row, left[task])) continue;
+                               product_.multiply_panel(row, left[task], values);
+                               adjust_and_store(row, left[task], 1, values);
+                             }
+                           });
     } else {
-      product_.multiply(executor, {logits.data, stride, matrix.columns(), matrix.bias()});
-    }
-    for (Index row = 0; row < x.count; ++row) {
-      for (const Adjustment& one : adjustments.of_row(row))
-        logits[row][one.id] = one.apply(logits[row][one.id]);
+      product_.for_each_slab(executor, [&](const Block& block, Rows values, float*) {
+        for (Index r = 0; r < block.rows; ++r) {
+          adjust_and_store(block.first_row + r, block.first_panel, block.panels, values[r]);
+        }
+      });
     }
   }
 
@@ -32,7 +50,7 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
     }
   }
   executor.run(x.count, kChoiceScratch * sampling.choices, [&](Index row, float* scratch) {
-    out[row] = choose_token(executor.kernels, logits[row], sampling, races_[row], scratch);
+    out[row] = choose_token(executor.kernels, logits, row, sampling, races_[row], scratch);
   });
 }
 

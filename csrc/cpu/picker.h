@@ -21,7 +21,7 @@ class Picker {
  private:
   Product product_;
   ScreenSearch search_;
-  Scratch<float> logits_;
+  Scratch<float> logits_, peaks_;
   std::vector<Race> races_;
   Index screened_picks_ = 0;
 };

@@ -100,59 +100,83 @@ float Screen::missing_from_estimates(const float* x, const float* operand) const
   return missing;
 }
 
-bool ScreenSearch::find_largest(Executor& executor, const Screen& screen, ConstRows x,
-                                const Product& full, const Adjustments& adjustments, Index choices,
-                                Index keep, Rows logits) {
-  const Index panels = ceil_div(choices, kPanelColumns);
-  const Index full_cost = std::max(x.count, kFetchCost) * panels;
-  if (2 * kLoneRowCost * keep * x.count > full_cost || keep > panels) return false;
-
-  estimate(executor, screen, x, adjustments, choices, keep > 1 ? &logits : nullptr);
-  candidates_.clear();
-  for (Index row = 0; row < x.count; ++row)
-    select(screen, full, row, adjustments, choices, keep, logits[row]);
-  // Rows that want the same panel then find it in the cache.
-  std::ranges::sort(candidates_, {}, &Candidate::panel);
-  Index cost = 0;
-  for (std::size_t i = 0; i < candidates_.size(); ++i) {
-    cost += i > 0 && candidates_[i].panel == candidates_[i - 1].panel ? kLoneRowCost : kFetchCost;
-  }
-  if (cost > full_cost) return false;
-
-  executor.for_rows(x.count, choices, 0,
-                    [&](Index row, float*) { std::fill_n(logits[row], choices, -INFINITY); });
-  executor.run(std::ssize(candidates_), 0, [&](Index task, float*) {
-    const auto [row, panel] = candidates_[task];
-    full.multiply_panel(row, panel, logits[row] + panel * kPanelColumns);
+// Calls use(row, first_panel, panels, estimates) for each slab of each row. The estimates lack a
+// constant for each row.
+template <class Use>
+void ScreenSearch::for_each_estimate(Executor& executor, const Use& use) const {
+  rounded_product_.for_each_slab(executor, [&](const Block& block, Rows values, float* scratch) {
+    exact_product_.multiply_block(block, values, true, scratch);
+    for (Index r = 0; r < block.rows; ++r) {
+      use(block.first_row + r, block.first_panel, block.panels, values[r]);
+    }
   });
-  return true;
+}
+
+bool ScreenSearch::rule_out(Executor& executor, const Screen& screen, ConstRows x,
+                            const Product& full, const Adjustments& adjustments, Index keep,
+                            const Logits& logits) {
+  const Index full_cost = std::max(x.count, kFetchCost) * logits.panels();
+  if (2 * kLoneRowCost * keep * x.count > full_cost || keep > logits.panels()) return false;
+
+  prepare(executor, screen, x, !adjustments.all.empty());
+  panels_ = screen.head_.panels();
+  set_aside_.resize(adjustments.all.size());
+  bounds_.resize(x.count * panels_);
+  for_each_estimate(executor, [&](Index row, Index first_panel, Index count, float* estimates) {
+    const Index first = first_panel * kPanelColumns;
+    for (const Adjustment& one : adjustments.of_row(row, first, count * kPanelColumns)) {
+      set_aside_[&one - adjustments.all.data()] =
+          std::exchange(estimates[one.id - first], kSetAside);
+    }
+    logits.store(executor.kernels, row, first_panel, count, estimates);
+    for (Index panel = first_panel; panel < first_panel + count; ++panel) {
+      bounds_[row * panels_ + panel] = error_bound(screen, full, row, panel);
+    }
+  });
+  wanted_.resize(x.count * panels_);
+  executor.run(x.count, keep, [&](Index row, float* scratch) {
+    select(screen, row, adjustments, keep, logits, scratch);
+    std::fill_n(logits.peaks[row], panels_, -INFINITY);
+  });
+
+  rows_wanting_.assign(logits.panels(), 0);
+  for (Index row = 0; row < x.count; ++row) {
+    std::transform(rows_wanting_.begin(), rows_wanting_.end(), &wanted_[row * panels_],
+                   rows_wanting_.begin(), std::plus{});
+  }
+  panels_left_.clear();
+  Index cost = 0;
+  for (Index panel = 0; panel < logits.panels(); ++panel) {
+    if (rows_wanting_[panel] == 0) continue;
+    panels_left_.push_back(panel);
+    cost += kFetchCost + kLoneRowCost * (rows_wanting_[panel] - 1);
+  }
+  return cost <= full_cost;
 }
 
 void ScreenSearch::estimate_all(Executor& executor, const Screen& screen, ConstRows x,
-                                const Adjustments& adjustments, Index choices, Rows logits) {
-  estimate(executor, screen, x, adjustments, choices, &logits);
-  const float* estimate = set_aside_.data();
-  for (Index row = 0; row < x.count; ++row) {
-    for (const Adjustment& one : adjustments.of_row(row)) {
-      logits[row][one.id] = one.apply(*estimate++ + offsets_[row]) - offsets_[row];
+                                const Adjustments& adjustments, const Logits& logits) {
+  prepare(executor, screen, x, !adjustments.all.empty());
+  for_each_estimate(executor, [&](Index row, Index first_panel, Index count, float* estimates) {
+    const Index first = first_panel * kPanelColumns;
+    for (const Adjustment& one : adjustments.of_row(row, first, count * kPanelColumns)) {
+      float& estimate = estimates[one.id - first];
+      estimate = one.apply(estimate + offsets_[row]) - offsets_[row];
     }
-  }
+    logits.store(executor.kernels, row, first_panel, count, estimates);
+  });
 }
 
-// Estimates the logits, less a constant for each row, and sets aside those that will be adjusted.
-// Keeps the largest of each panel, and writes them `all` unless that is null.
-void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows x,
-                            const Adjustments& adjustments, Index choices, const Rows* all) {
+void ScreenSearch::prepare(Executor& executor, const Screen& screen, ConstRows x,
+                           bool needs_offsets) {
   const Kernels& kernels = executor.kernels;
   const PackedView& head = screen.head_.weights();
-  const Index exact = std::ssize(screen.exact_channels_), panels = screen.head_.panels();
+  const Index exact = std::ssize(screen.exact_channels_);
   const Rows operands{operands_.reserve(x.count * head.channels), x.count, head.channels};
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
   lengths_.resize(x.count);
   offsets_.assign(x.count, 0);
-  set_aside_.resize(adjustments.all.size());
-  peaks_.resize(x.count * panels);
-  for (Index row = 0; row < x.count; ++row) {
+  executor.for_rows(x.count, 4 * head.channels, 0, [&](Index row, float*) {
     float* operand = operands[row];  // exactly what the full head multiplies
     std::copy_n(x[row], head.channels, operand);
     if (head.dtype == DType::bfloat16 && kernels.rounds_bfloat16_inputs) {
@@ -160,90 +184,63 @@ void ScreenSearch::estimate(Executor& executor, const Screen& screen, ConstRows 
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }
     lengths_[row] = length(operand, head.channels);
-    if (!adjustments.all.empty()) offsets_[row] = screen.missing_from_estimates(x[row], operand);
+    if (needs_offsets) offsets_[row] = screen.missing_from_estimates(x[row], operand);
     for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
-  }
+  });
   rounded_product_.prepare(executor, operands, *screen.rounded_);
   exact_product_.prepare(executor, exact_inputs, *screen.exact_);
+}
 
-  rounded_product_.for_each_slab(executor, [&](const Block& block, Rows values, float* scratch) {
-    exact_product_.multiply_block(block, values, true, scratch);
-    const Index begin = block.first_panel * kPanelColumns,
-                end = begin + block.panels * kPanelColumns;
-    for (Index r = 0; r < block.rows; ++r) {
-      const auto changes = adjustments.of_row(block.first_row + r);
-      for (auto one = std::ranges::lower_bound(changes, begin, {}, &Adjustment::id);
-           one != changes.end() && one->id < end; ++one) {
-        set_aside_[&*one - adjustments.all.data()] =
-            std::exchange(values[r][one->id - begin], kSetAside);
-      }
-      for (Index p = 0; p < block.panels; ++p) {
-        const Index panel = block.first_panel + p;
-        const Index count = std::min(kPanelColumns, choices - panel * kPanelColumns);
-        peaks_[(block.first_row + r) * panels + panel] =
-            kernels.maximum(values[r] + p * kPanelColumns, count);
-        if (!all) continue;
-        std::copy_n(values[r] + p * kPanelColumns, kPanelColumns,
-                    (*all)[block.first_row + r] + panel * kPanelColumns);
-      }
-    }
-  });
+float ScreenSearch::error_bound(const Screen& screen, const Product& full, Index row,
+                                Index panel) const {
+  const auto times = [](float a, float b) { return (a + kAbsoluteMargin) * (b + kAbsoluteMargin); };
+  const RowFacts& facts = rounded_product_.facts(row);
+  const auto [w_length, w_error] = screen.rounded_->rounding(panel);
+  float bound = times(w_error, facts.length) + times(w_length, facts.error) +
+                screen.slack_[panel] * (lengths_[row] + kAbsoluteMargin);
+  if (screen.head_.weights().dtype == DType::int16) {
+    bound += times(screen.head_.rounding(panel).length, full.facts(row).error);
+  }
+  return kRelativeMargin * bound;
 }
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void ScreenSearch::select(const Screen& screen, const Product& full, Index row,
-                          const Adjustments& adjustments, Index choices, Index keep,
-                          const float* estimates) {
-  const Index panels = ceil_div(choices, kPanelColumns);
-  const float* peaks = &peaks_[row * screen.head_.panels()];
-  const RowFacts& facts = rounded_product_.facts(row);
-  const float whole_length = lengths_[row] + kAbsoluteMargin;
-  const float x_length = facts.length + kAbsoluteMargin, x_error = facts.error + kAbsoluteMargin;
-  bounds_.resize(panels);
-  lower_.resize(panels);
-  bool finite = true;
+void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& adjustments,
+                          Index keep, const Logits& estimates, float* scratch) {
+  const Index panels = estimates.panels();
+  const float *peaks = estimates.peaks[row], *bounds = &bounds_[row * panels_];
+  std::uint8_t* wanted = &wanted_[row * panels_];
+
+  const std::span best(scratch, keep);  // a heap of lower bounds, with the least in front
+  std::ranges::fill(best, -INFINITY);
   for (Index panel = 0; panel < panels; ++panel) {
-    const auto [w_length, w_error] = screen.rounded_->rounding(panel);
-    bounds_[panel] = kRelativeMargin *
-                     ((w_error + kAbsoluteMargin) * x_length +
-                      (w_length + kAbsoluteMargin) * x_error + screen.slack_[panel] * whole_length);
-    if (screen.head_.weights().dtype == DType::int16) {
-      bounds_[panel] += kRelativeMargin * (screen.head_.rounding(panel).length + kAbsoluteMargin) *
-                        (full.facts(row).error + kAbsoluteMargin);
+    if (!std::isfinite(peaks[panel] - bounds[panel])) {
+      std::fill_n(wanted, panels, 1);
+      return;
     }
-    lower_[panel] = peaks[panel] - bounds_[panel];
-    finite &= std::isfinite(lower_[panel]);
-  }
-  const auto best_lower = [&] {
-    std::ranges::nth_element(lower_, lower_.begin() + keep - 1, std::greater{});
-    return lower_[keep - 1];
-  };
-  float floor = finite ? best_lower() : 0;
-  if (finite && keep > 1) {
-    // Likely tokens share panels, so the keep-th best column is well above the keep-th best panel.
-    lower_.clear();
-    for (Index panel = 0; panel < panels; ++panel) {
-      if (peaks[panel] - bounds_[panel] < floor) continue;
-      const Index end = std::min(choices, (panel + 1) * kPanelColumns);
-      for (Index column = panel * kPanelColumns; column < end; ++column) {
-        lower_.push_back(estimates[column] - bounds_[panel]);
-      }
+    if (peaks[panel] - bounds[panel] <= best.front()) continue;
+    for (Index id = panel * kPanelColumns; id < estimates.end_of(panel); ++id) {
+      const float lower = estimates.values[row][id] - bounds[panel];
+      if (lower <= best.front()) continue;
+      std::ranges::pop_heap(best, std::greater{});
+      best.back() = lower;
+      std::ranges::push_heap(best, std::greater{});
     }
-    floor = best_lower();
   }
+  const float floor = best.front();
+  for (Index panel = 0; panel < panels; ++panel) {
+    wanted[panel] = peaks[panel] + bounds[panel] >= floor;
+  }
+
   // A penalty depends on a logit's own size, so here the part that all have in common does count.
-  const float common_error = kRelativeMargin * screen.means_slack_ * whole_length;
-  auto changes = adjustments.of_row(row);
-  for (Index panel = 0; panel < panels; ++panel) {
-    bool wanted = !finite || peaks[panel] + bounds_[panel] >= floor;
-    for (; !changes.empty() && changes.front().id / kPanelColumns == panel;
-         changes = changes.subspan(1)) {
-      const float estimate = set_aside_[changes.data() - adjustments.all.data()] + offsets_[row];
-      const float most = changes.front().apply(estimate + bounds_[panel] + common_error);
-      wanted = wanted || !(most < floor + offsets_[row] - common_error);
-    }
-    if (wanted) candidates_.push_back({row, panel});
+  const float common_error =
+      kRelativeMargin * screen.means_slack_ * (lengths_[row] + kAbsoluteMargin);
+  for (const Adjustment& one : adjustments.of_row(row)) {
+    const Index panel = one.id / kPanelColumns;
+    const float estimate = set_aside_[&one - adjustments.all.data()] + offsets_[row];
+    const float most = one.apply(estimate + bounds[panel] + common_error);
+    if (!(most < floor + offsets_[row] - common_error)) wanted[panel] = 1;
   }
 }
 

@@ -5,9 +5,11 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/penalties.h"
+#include "cpu/choice.h"
 #include "cpu/matmul.h"
 
 namespace gptkern::cpu {
@@ -35,32 +37,38 @@ class Screen {
 // Uses a screen on rows `x` that have had the final norm. It keeps its memory from use to use.
 class ScreenSearch {
  public:
-  // `full` is `x` prepared for the head. Among each row's first `choices` logits, writes the `keep`
-  // that will be largest once adjusted, and all that tie with them; any other may be -inf. It does
-  // not adjust them. Returns false, with no logits, when the full head would be quicker.
-  bool find_largest(Executor& executor, const Screen& screen, ConstRows x, const Product& full,
-                    const Adjustments& adjustments, Index choices, Index keep, Rows logits);
+  // Finds the panels that may hold a row's `keep` largest logits, once adjusted, or one that ties
+  // with them, and sets every peak of `logits` to -inf. Returns false when the full head would be
+  // quicker than those panels. `full` is `x` prepared for the head.
+  bool rule_out(Executor& executor, const Screen& screen, ConstRows x, const Product& full,
+                const Adjustments& adjustments, Index keep, const Logits& logits);
+  // After that: the panels that some row wants, and which rows want each.
+  std::span<const Index> panels_left() const { return panels_left_; }
+  bool wants(Index row, Index panel) const { return wanted_[row * panels_ + panel]; }
 
   // Estimates of the adjusted logits, less a constant for each row.
   void estimate_all(Executor& executor, const Screen& screen, ConstRows x,
-                    const Adjustments& adjustments, Index choices, Rows logits);
+                    const Adjustments& adjustments, const Logits& logits);
 
  private:
-  struct Candidate {
-    Index row, panel;
-  };
-
-  void estimate(Executor& executor, const Screen& screen, ConstRows x,
-                const Adjustments& adjustments, Index choices, const Rows* all);
-  void select(const Screen& screen, const Product& full, Index row, const Adjustments& adjustments,
-              Index choices, Index keep, const float* estimates);
+  void prepare(Executor& executor, const Screen& screen, ConstRows x, bool needs_offsets);
+  template <class Use>
+  void for_each_estimate(Executor& executor, const Use& use) const;
+  float error_bound(const Screen& screen, const Product& full, Index row, Index panel) const;
+  void select(const Screen& screen, Index row, const Adjustments& adjustments, Index keep,
+              const Logits& estimates, float* scratch);
 
   Product rounded_product_, exact_product_;
   Scratch<float> operands_, exact_inputs_;
-  std::vector<float> lengths_, peaks_, bounds_, lower_;
+  std::vector<float> lengths_;
   std::vector<float> offsets_;    // what each row's estimates lack
   std::vector<float> set_aside_;  // the estimate for each of the adjustments
-  std::vector<Candidate> candidates_;
+
+  Index panels_ = 0;
+  std::vector<float> bounds_;         // [row][panel]
+  std::vector<std::uint8_t> wanted_;  // [row][panel]
+  std::vector<int> rows_wanting_;     // each panel
+  std::vector<Index> panels_left_;
 };
 
 }  // namespace gptkern::cpu

@@ -89,27 +89,36 @@ class Strip {
         keys_(seen(queries.count - 1)),
         // An odd number of cache lines, so that the rows fall in different sets.
         stride_((keys_ + 15) / 32 * 32 + 16),
-        scores_(scratch),
-        mixed_(scratch + kStripQueries * stride_),
-        totals_(mixed_ + queries.count * pages.value_width) {}
+        mixed_floats_(queries.count * pages.value_width),
+        inverse_sums_(scratch),
+        scores_(scratch + 32),
+        totals_(scores_ + queries.count * stride_),
+        mixed_(totals_ + mixed_floats_) {}
 
   void run() {
-    const Index count = queries_.count, width = pages_.value_width;
-    float inverse_sums[kStripQueries];
-    for (Index key = 0; key < keys_; key += kPagePositions) score_page(key);
-    for (Index q = 0; q < count; ++q) inverse_sums[q] = weigh_keys(q);
-    __builtin_memset(mixed_, 0, 2 * count * width * sizeof(float));
+    score_pages(0, keys_);
+    weigh();
     for (Index key = 0; key < keys_; key += kPagePositions) {
-      mix_page(key);
-      // Each page starts from zero: added to one heavy key's value, light ones would be lost.
-      for (Index i = 0; i < count * width; i += kLanes) {
-        store(totals_ + i, load(totals_ + i) + load(mixed_ + i));
-        store(mixed_ + i, Floats{});
-      }
+      mix_page(key, mixed_);
+      add_to_totals(mixed_);
     }
-    for (Index q = 0; q < count; ++q) {
-      scale_row(totals_ + q * width, pages_.head_dim, inverse_sums[q],
-                queries_.out + q * queries_.out_stride);
+    write_out();
+  }
+
+  // Here each page's mixed values wait in a place of their own, to be added in the same order.
+  void run_step(AttentionStep step, Index begin, Index end) {
+    const auto mixed_of = [&](Index key) { return mixed_ + key / kPagePositions * mixed_floats_; };
+    switch (step) {
+      case AttentionStep::score:
+        return score_pages(begin, end);
+      case AttentionStep::weigh:
+        return weigh();
+      case AttentionStep::mix:
+        for (Index key = begin; key < end; key += kPagePositions) mix_page(key, mixed_of(key));
+        return;
+      case AttentionStep::total:
+        for (Index key = 0; key < keys_; key += kPagePositions) add_to_totals(mixed_of(key));
+        return write_out();
     }
   }
 
@@ -141,10 +150,12 @@ class Strip {
         lesser(kPagePositions, seen(q + Rows - 1) - key));
   }
 
-  void score_page(Index key) {
-    Index q = 0;
-    for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) score<kGroupQueries>(q, key);
-    for (; q < queries_.count; ++q) score<1>(q, key);
+  void score_pages(Index begin, Index end) {
+    for (Index key = begin; key < end; key += kPagePositions) {
+      Index q = 0;
+      for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) score<kGroupQueries>(q, key);
+      for (; q < queries_.count; ++q) score<1>(q, key);
+    }
   }
 
   // Scores that must not count are replaced, never multiplied by zero: they may be NaN.
@@ -160,44 +171,66 @@ class Strip {
     return exponentiate(row, whole + kLanes, row);
   }
 
+  void weigh() {
+    for (Index q = 0; q < queries_.count; ++q) inverse_sums_[q] = weigh_keys(q);
+    __builtin_memset(totals_, 0, mixed_floats_ * sizeof(float));
+  }
+
   template <int Rows>
-  void mix(Index q, Index key, Index end) {
+  void mix(Index q, Index key, Index end, float* mixed) {
     if (end <= key) return;
     const Index width = pages_.value_width;
     const Element* values = value_at<Element>(pages_, key);
     product<Rows, Element>({scores_ + q * stride_ + key, stride_, values, width, end - key,
-                            mixed_ + q * width, width, true, 1},
+                            mixed + q * width, width, true, 1},
                            width);
   }
 
-  void mix_alone(Index q, Index key, Index end) {
+  void mix_alone(Index q, Index key, Index end, float* mixed) {
     for (end = lesser(end, seen(q)); key < end;) {
       const Index stop = run_end(q, key, end);
-      mix<1>(q, key, stop);
+      mix<1>(q, key, stop, mixed);
       key = stop + 1;
     }
   }
 
   // A group goes together as far as all of it attends, and then one query at a time.
-  void mix_page(Index key) {
+  void mix_page(Index key, float* mixed) {
+    // Each page starts from zero: added to one heavy key's value, light ones would be lost.
+    __builtin_memset(mixed, 0, mixed_floats_ * sizeof(float));
     const Index end = key + kPagePositions;
     Index q = 0;
     for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) {
       Index common = end;
       for (int r = 0; r < kGroupQueries; ++r) common = run_end(q + r, key, common);
-      mix<kGroupQueries>(q, key, common);
-      for (int r = 0; r < kGroupQueries; ++r) mix_alone(q + r, common, end);
+      mix<kGroupQueries>(q, key, common, mixed);
+      for (int r = 0; r < kGroupQueries; ++r) mix_alone(q + r, common, end, mixed);
     }
-    for (; q < queries_.count; ++q) mix_alone(q, key, end);
+    for (; q < queries_.count; ++q) mix_alone(q, key, end, mixed);
+  }
+
+  void add_to_totals(const float* mixed) {
+    for (Index i = 0; i < mixed_floats_; i += kLanes) {
+      store(totals_ + i, load(totals_ + i) + load(mixed + i));
+    }
+  }
+
+  void write_out() {
+    for (Index q = 0; q < queries_.count; ++q) {
+      scale_row(totals_ + q * pages_.value_width, pages_.head_dim, inverse_sums_[q],
+                queries_.out + q * queries_.out_stride);
+    }
   }
 
   const Pages pages_;
   const Queries queries_;
   const Index keys_;
   const Index stride_;
+  const Index mixed_floats_;
+  float* const inverse_sums_;
   float* const scores_;
-  float* const mixed_;  // of the present page
   float* const totals_;
+  float* const mixed_;
 };
 
 inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
@@ -211,6 +244,12 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     pages.bfloat16 ? Strip<BFloat16>(pages, strip, scratch).run()
                    : Strip<float>(pages, strip, scratch).run();
   }
+}
+
+inline void attend_step(const Pages& pages, const Queries& queries, AttentionStep step, Index begin,
+                        Index end, float* shared) {
+  pages.bfloat16 ? Strip<BFloat16>(pages, queries, shared).run_step(step, begin, end)
+                 : Strip<float>(pages, queries, shared).run_step(step, begin, end);
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -20,6 +20,7 @@ constinit const Kernels kKernels = {
     .softmax = softmax,
     .append = append,
     .attend = attend,
+    .attend_step = attend_step,
     .summarise = summarise,
     .maximum = maximum,
     .weigh = weigh,
