@@ -29,7 +29,7 @@ add_library(gptkern_core STATIC
   csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp
   csrc/core/hooks.cpp csrc/core/logits.cpp csrc/core/model.cpp csrc/core/penalties.cpp
   csrc/core/process.cpp csrc/core/scoring.cpp csrc/core/sequence.cpp csrc/core/session.cpp
-  csrc/core/weights.cpp)
+  csrc/core/weights.cpp csrc/core/backward.cpp csrc/core/parameters.cpp csrc/core/trainer.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)
 
@@ -56,7 +56,8 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_engine
   csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
-  csrc/bindings/module.cpp csrc/bindings/ops.cpp)
+  csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/trainer.cpp
+  csrc/bindings/training_ops.cpp)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
 # pybind11's own code is most of each file's time, so they compile as one. Tools want them apart.
 if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)

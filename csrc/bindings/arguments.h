@@ -67,5 +67,7 @@ bool is_cuda(const std::string& device);
 
 void bind_model(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_trainer(py::module_& module);
+void bind_training_ops(py::module_& module);
 
 }  // namespace gptkern::bindings

@@ -99,4 +99,6 @@ PYBIND11_MODULE(_engine, module) {
   module.def("record_rounds", bindings::record_rounds);
   bindings::bind_model(module);
   bindings::bind_ops(module);
+  bindings::bind_trainer(module);
+  bindings::bind_training_ops(module);
 }

@@ -1,45 +1,10 @@
 // The kernels one at a time.
-#include "core/ops.h"
+#include "bindings/ops.h"
 
-#include <mutex>
-
-#include "bindings/arguments.h"
 #include "bindings/classes.h"
-#include "cpu/device.h"
-
-#ifdef GPTKERN_CUDA
-#include "cuda/device.h"
-#endif
 
 namespace gptkern::bindings {
 namespace {
-
-// Each Python thread keeps its own pool and working memory, so calls neither wait nor start
-// threads. Inside the template below, there would be one of these for each kernel.
-struct Kept {
-  TurnLock turn;  // refuses a call from a signal handler
-  std::unique_ptr<Ops> cpu;
-  int threads = 0;
-};
-thread_local Kept kept;
-
-template <class Call>
-void with_ops(const std::string& device, int threads, const Call& call) {
-  const Released released;
-  if (is_cuda(device)) {
-#ifdef GPTKERN_CUDA
-    call(*cuda::make_ops());
-#endif
-    return;
-  }
-  const std::lock_guard lock(kept.turn);
-  if (!kept.cpu || kept.threads != threads) kept.cpu = cpu::make_ops(threads);
-  kept.threads = threads;
-  call(*kept.cpu);
-}
-
-// An output without columns needs no work, however many rows it has.
-Index rows_to_fill(const Array<float>& out) { return out.size() == 0 ? 0 : out.shape(0); }
 
 struct Matrix {
   Matrix(const Strided& b, const std::string& dtype_name, const std::string& device_name,
@@ -127,27 +92,8 @@ void attention(const Array<float>& q, const Array<float>& k, const Array<float>&
                const std::optional<Array<bool>>& mask,
                const std::optional<Array<Index>>& mask_index, float scale, Array<float>& out,
                const std::string& device, int threads) {
-  AttentionProblem p{};
-  p.heads = q.shape(0);
-  p.queries = q.shape(1);
-  p.keys = k.shape(1);
-  p.head_dim = q.shape(2);
-  p.q = input(q, {p.heads, p.queries, p.head_dim});
-  p.k = input(k, {p.heads, p.keys, p.head_dim});
-  p.v = input(v, {p.heads, p.keys, p.head_dim});
-  p.scale = scale;
-  p.causal = causal;
   std::vector<Index> chosen;
-  if (mask) {
-    if (mask_index) chosen = copied(*mask_index);
-    p.masks = mask->shape(0);
-    p.mask_rows = mask->shape(1) == 1 ? 1 : p.queries;
-    p.mask = input(mask, {p.masks, p.mask_rows, p.keys});
-    p.mask_index = chosen.data();
-    require(std::ssize(chosen) == p.heads &&
-                std::ranges::all_of(chosen, [&](Index i) { return i >= 0 && i < p.masks; }),
-            "mask_index does not name a mask for each head");
-  }
+  const AttentionProblem p = attention_problem(q, k, v, causal, mask, mask_index, scale, chosen);
   float* values = output(out, {p.heads, p.queries, p.head_dim});
   with_ops(device, threads, [&](Ops& ops) { ops.attention(p, values); });
 }

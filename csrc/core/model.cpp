@@ -1,9 +1,5 @@
 #include "core/model.h"
 
-#include <algorithm>
-
-#include "core/errors.h"
-
 namespace gptkern {
 
 Outputs forward(ForwardCalls& backend, const Weights& weights, const Batch& batch,
@@ -67,11 +63,6 @@ Model Model::with_weights(Shared<Weights> weights) const {
   Model view = *this;
   view.weights_ = std::move(weights);
   return view;
-}
-
-void Model::check_ids(std::span<const Token> ids) const {
-  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < shape().vocab_size; }),
-          "an id is outside the vocabulary");
 }
 
 Outputs Model::run(const Batch& batch) const {

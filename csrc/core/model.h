@@ -33,7 +33,7 @@ class Model {
   const Head& head() const { return *weights_->head; }
   Index n_outputs() const { return weights_->n_outputs; }
   const Hooks* hooks() const { return hooks_.get(); }
-  void check_ids(std::span<const Token> ids) const;
+  void check_ids(std::span<const Token> ids) const { shape().check_ids(ids); }
 
   // Whoever uses the rest holds turn() meanwhile.
   TurnLock& turn() const { return device_->turn; }

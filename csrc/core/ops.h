@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 
 #include "core/types.h"
 
@@ -27,6 +28,8 @@ struct AttentionProblem {
   Index mask_rows;  // queries, or 1 for the same row throughout
 };
 
+class TrainingOps;
+
 class Ops {
  public:
   virtual ~Ops() = default;
@@ -45,6 +48,8 @@ class Ops {
   virtual void softmax(const float* x, Index rows, Index columns, float* out) = 0;
   // A query with nothing to attend gives zeros. Masked keys and values may hold anything.
   virtual void attention(const AttentionProblem& problem, float* out) = 0;
+
+  virtual TrainingOps& training() { throw std::invalid_argument("this device cannot train"); }
 };
 
 }  // namespace gptkern

@@ -1,6 +1,7 @@
 // The sizes and options that define a GPT-2.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/types.h"
@@ -26,6 +27,7 @@ struct Shape {
   }
   // Throws unless a backend can be made for it.
   void check() const;
+  void check_ids(std::span<const Token> ids) const;
 };
 
 }  // namespace gptkern

@@ -116,6 +116,11 @@ void Shape::check() const {
   require(emb_dim % n_heads == 0, "emb_dim is not a multiple of n_heads");
 }
 
+void Shape::check_ids(std::span<const Token> ids) const {
+  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < vocab_size; }),
+          "an id is outside the vocabulary");
+}
+
 Shared<Weights> load_weights(Backend& backend, const Shape& shape, const Fetch& fetch) {
   auto weights = std::make_shared<Weights>();
   weights->shape = shape;

@@ -1,6 +1,8 @@
 add_library(gptkern_cpu STATIC
   attention.cpp backend.cpp choice.cpp cores.cpp dispatch.cpp head.cpp matmul.cpp memory.cpp
-  ops.cpp packing.cpp pages.cpp picker.cpp recording.cpp screen.cpp thread_pool.cpp)
+  ops.cpp packing.cpp pages.cpp picker.cpp recording.cpp screen.cpp thread_pool.cpp
+  training/cross_entropy.cpp training/device.cpp training/linear.cpp training/ops.cpp
+  training/pass.cpp training/product.cpp training/sums.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 
 # Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run, and
@@ -9,7 +11,7 @@ function(add_isa name header)
   if(GPTKERN_ISAS AND NOT name IN_LIST GPTKERN_ISAS)
     return()
   endif()
-  add_library(kernels_${name} OBJECT kernels/table.cpp)
+  add_library(kernels_${name} OBJECT kernels/table.cpp kernels/training_table.cpp)
   target_link_libraries(kernels_${name} PRIVATE gptkern_core)
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE

@@ -113,8 +113,11 @@ constexpr Index kStripQueries = 24;
 // The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
 enum class AttentionStep { score, weigh, mix, total };
 
+struct TrainingKernels;
+
 struct Kernels {
   const char* name;
+  const TrainingKernels* training;
   Index tile_rows;
   // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
   Index planes;

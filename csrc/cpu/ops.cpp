@@ -4,6 +4,7 @@
 #include "cpu/attention.h"
 #include "cpu/device.h"
 #include "cpu/head.h"
+#include "cpu/training/ops.h"
 
 namespace gptkern::cpu {
 namespace {
@@ -73,6 +74,11 @@ class CpuOps : public Ops {
     attend(executor_, problem, out);
   }
 
+  TrainingOps& training() override {
+    if (!training_) training_ = make_training_ops(executor_);
+    return *training_;
+  }
+
  private:
   template <class Use>
   void for_each_product(const float* a, Index rows, const Packed& b, const Use& use) {
@@ -88,6 +94,7 @@ class CpuOps : public Ops {
   Executor executor_;
   Product product_;
   Scorer scorer_;
+  std::unique_ptr<TrainingOps> training_;
 };
 
 }  // namespace

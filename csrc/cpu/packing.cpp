@@ -10,7 +10,6 @@ namespace gptkern::cpu {
 namespace {
 
 constexpr int kWidth = kPanelColumns;
-constexpr Index kPageWords = 1024;
 
 Index channels_per_word(DType dtype) {
   return dtype == DType::float32 ? 1 : dtype == DType::int8 ? 4 : 2;
@@ -95,9 +94,7 @@ PackedMatrix::PackedMatrix(Executor& executor, Arena& arena, const PanelSource& 
   weights_.dtype = options.dtype;
   weights_.channels = channels;
   weights_.chunks = depth_ / chunk_channels;
-  // Part of a page over whole pages, so that the streams fall in different cache sets.
-  const Index plane_words = panels() * weights_.chunks * kChunkWords / planes_ * kWidth;
-  weights_.plane_words = round_up(plane_words, kPageWords) + kPageWords / planes_;
+  weights_.plane_words = plane_words(panels() * kWidth * weights_.chunks * kChunkWords, planes_);
   words_ = arena.take(planes_ * weights_.plane_words * Index{sizeof(Word)});
   weights_.words = words_at(0, 0);
 

@@ -19,6 +19,13 @@ inline Word bfloat16_bits(float value) {
   return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
 }
 
+// From one plane of a matrix of `words` words to the next. It is part of a page over whole pages,
+// so that the streams fall in different cache sets.
+constexpr Index plane_words(Index words, Index planes) {
+  constexpr Index kPageWords = 1024;
+  return round_up(words / planes, kPageWords) + kPageWords / planes;
+}
+
 // A float32 matrix that is read a panel at a time, as [channel][32] with zeros past its last
 // column.
 struct PanelSource {

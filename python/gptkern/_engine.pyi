@@ -212,3 +212,153 @@ def attention(
     Query i stands at position keys - queries + i. mask is (masks, queries or 1, keys), and head h
     uses mask[mask_index[h]], so that a broadcast mask is never expanded.
     """
+
+class Trainer:
+    """Changes the caller's arrays in place. dtype is "float32" or "bfloat16".
+
+    Rows of 1 to context_length ids lie end to end, and each id has a target: a column of the head,
+    or -100 for none. A loss is the mean over the targets, of which there must be one.
+    """
+
+    steps: int  # updates so far, on which dropout's draws and AdamW's corrections depend
+
+    def __init__(
+        self,
+        parameters: Sequence[tuple[str, _Floats, tuple[_Floats, _Floats, _Floats] | None, bool]],
+        *,
+        vocab_size: int,
+        context_length: int,
+        emb_dim: int,
+        n_heads: int,
+        hidden_dim: int,
+        eps: float,
+        activation: str,
+        attention_scales: Sequence[float],
+        lora_scale: float,
+        dropout: float,
+        seed: int,
+        dtype: str,
+        threads: int,
+    ) -> None:
+        """A parameter is its name, its values, its gradient and two moments, and whether it decays.
+
+        Names and shapes are those of Model's `fetch`, with "h.N.TARGET.lora_A" (rank, in) and
+        "h.N.TARGET.lora_B" (out, rank). A frozen parameter has None for its gradient and moments.
+        """
+
+    def loss(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
+        """Without dropout."""
+
+    def gradients(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
+        """Writes the gradients that the next step would use, and returns the loss."""
+
+    def step(
+        self,
+        ids: _Ids,
+        targets: _Ids,
+        lengths: _Sizes,
+        *,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        clip: float,
+    ) -> tuple[float, float]:
+        """Returns the loss and the gradient's norm, and updates nothing unless both are finite.
+
+        After an interrupt, either the whole update has been made and counted, or none of it.
+        """
+
+    @staticmethod
+    def working_bytes(
+        *,
+        emb_dim: int,
+        n_heads: int,
+        hidden_dim: int,
+        context_length: int,
+        n_outputs: int,
+        trained_layers: int,
+        threads: int,
+    ) -> int:
+        """The most memory of its own that a step takes, if the gradient passes so many layers."""
+
+# The training kernels, on the CPU. `grad` is the gradient of the forward kernel's result.
+def matmul_backward(
+    grad: _Floats,
+    a: _Floats,
+    b: _Floats,
+    dtype: str,
+    grad_a: _Floats,
+    grad_b: _Floats,
+    grad_bias: _Floats,
+    *,
+    threads: int,
+) -> None: ...
+def linear_cross_entropy_backward(
+    x: _Floats,
+    w: _Floats,
+    targets: _Ids,
+    grad: _Floats,
+    dtype: str,
+    losses: _Floats,
+    grad_x: _Floats,
+    grad_w: _Floats,
+    *,
+    threads: int,
+) -> None:
+    """w and grad_w have a row for each output, as a head has."""
+
+def layer_norm_backward(
+    grad: _Floats,
+    x: _Floats,
+    scale: _Floats,
+    eps: float,
+    grad_x: _Floats,
+    grad_scale: _Floats,
+    grad_shift: _Floats,
+    *,
+    threads: int,
+) -> None: ...
+def gelu_backward(
+    grad: _Floats, x: _Floats, activation: str, out: _Floats, *, threads: int
+) -> None:
+    """All three are one-dimensional."""
+
+def attention_backward(
+    grad: _Floats,
+    q: _Floats,
+    k: _Floats,
+    v: _Floats,
+    causal: bool,
+    mask: NDArray[np.bool_] | None,
+    mask_index: _Sizes | None,
+    scale: float,
+    grad_q: _Floats,
+    grad_k: _Floats,
+    grad_v: _Floats,
+    *,
+    threads: int,
+) -> None:
+    """As `attention`, except that masked keys and values must be finite."""
+
+def embedding_backward(grad: _Floats, ids: _Ids, grad_table: _Floats, *, threads: int) -> None: ...
+def dropout(x: _Floats, rate: float, seed: int, out: _Floats, *, threads: int) -> None: ...
+def sum_of_squares(x: _Floats, *, threads: int) -> float:
+    """x is one-dimensional."""
+
+def adamw(
+    values: _Floats,
+    grad: _Floats,
+    first: _Floats,
+    second: _Floats,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    *,
+    threads: int,
+) -> None:
+    """In place, on one-dimensional arrays. `step` counts from 1."""

@@ -6,9 +6,11 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
+extern const TrainingKernels kTrainingKernels;
 extern const Kernels kKernels;
 constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
+    .training = &kTrainingKernels,
     .tile_rows = kTileRows,
     .planes = kPlanes,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,

@@ -1,0 +1,118 @@
+#include "cpu/training/cross_entropy.h"
+
+#include <cmath>
+
+namespace gptkern::cpu {
+namespace {
+
+// Each block reads the weights twice and adds to their gradient, so blocks should be large. These
+// hold 103 MB of GPT-2's logits.
+constexpr Index kBlockRows = 512;
+constexpr Index kSlabColumns = 1536;
+
+Index slab_stride(Index outputs) { return round_up(std::min(outputs, kSlabColumns), 32) + 16; }
+
+}  // namespace
+
+Index CrossEntropy::bytes(Index outputs, Index channels) {
+  const Index stride = slab_stride(outputs), width = round_up(channels, 32);
+  const Index logits = kBlockRows * ceil_div(outputs, kSlabColumns) * stride;
+  const Index packed = 2 * kBlockRows * (stride + width) + stride * width;
+  return (logits + packed + outputs * width / 32) * Index{sizeof(float)};
+}
+
+void CrossEntropy::run(HeadProblem problem) {
+  if (problem.dtype == DType::bfloat16) problem.weight.centre = centre_of(problem.weight);
+  slabs_ = ceil_div(problem.weight.rows, kSlabColumns);
+  const Index rows = problem.x.count;
+  const Index size = ceil_div(rows, std::max<Index>(ceil_div(rows, kBlockRows), 1));
+  logits_.reserve(slabs_ * size * slab_stride(problem.weight.rows));
+  target_logits_.reserve(size);
+  exponentials_.reserve(size * slabs_);
+  for (Index first = 0; first < rows; first += size) {
+    HeadProblem block = problem;
+    block.x = {problem.x[first], std::min(size, rows - first), problem.x.stride};
+    block.targets += first;
+    block.losses += first;
+    if (block.d_losses) block.d_losses += first;
+    forward(block);
+    if (!block.d_losses) continue;
+    block.d_x.data = problem.d_x[first];
+    backward(block);
+    problem.d_weight.accumulate = problem.d_bias.accumulate = true;
+  }
+}
+
+// The mean of the weight's rows adds the same to all of a token's logits, about -100 in GPT-2, and
+// would use up bfloat16's few bits. No loss or gradient depends on it, so it is left out.
+const float* CrossEntropy::centre_of(const Operand& weight) {
+  float* centre = centre_.reserve(weight.columns);
+  sums_.add_rows({weight.data, weight.rows, weight.stride}, weight.columns, {centre});
+  workers_.training().scale(centre, weight.columns, 1 / static_cast<float>(weight.rows), centre);
+  return centre;
+}
+
+CrossEntropy::Slab CrossEntropy::slab_at(const HeadProblem& block, Index index) const {
+  const Index first = index * kSlabColumns, stride = slab_stride(block.weight.rows);
+  Operand weight = block.weight;
+  weight.data += first * weight.stride;
+  weight.rows = std::min(kSlabColumns, weight.rows - first);
+  const Rows values{logits_.data() + index * block.x.count * stride, block.x.count, stride};
+  return {first, weight.rows, values, weight};
+}
+
+// Leaves exp(logit - the peak of its row in its slab).
+void CrossEntropy::forward(const HeadProblem& block) {
+  const Kernels& kernels = workers_.kernels();
+  with_weight_.set_left(operand(block.x, block.weight.columns), block.dtype);
+  for (Index index = 0; index < slabs_; ++index) {
+    const Slab slab = slab_at(block, index);
+    with_weight_.set_right(transposed(slab.weight), block.dtype);
+    with_weight_.multiply(slab.values, false, block.bias ? block.bias + slab.first : nullptr);
+    workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
+      float* logits = slab.values[row];
+      const Index target = block.targets[row] - slab.first;
+      if (target >= 0 && target < slab.columns) target_logits_.data()[row] = logits[target];
+      const float peak = kernels.maximum(logits, slab.columns);
+      exponentials_.data()[row * slabs_ + index] = {
+          peak, kernels.weigh(logits, slab.columns, peak, 1, logits), 0};
+    });
+  }
+  workers_.for_rows(block.x.count, 256 * slabs_, [&](Index row) {
+    const std::span slabs(exponentials_.data() + row * slabs_, slabs_);
+    double peak = -INFINITY, sum = 0;
+    for (const Exponentials& slab : slabs) peak = std::max<double>(peak, slab.peak);
+    for (const Exponentials& slab : slabs) sum += slab.sum * std::exp(slab.peak - peak);
+    block.losses[row] = static_cast<float>(peak - target_logits_.data()[row] + std::log(sum));
+    if (!block.d_losses) return;
+    for (Exponentials& slab : slabs) {
+      slab.factor = static_cast<float>(std::exp(slab.peak - peak) / sum * block.d_losses[row]);
+    }
+  });
+}
+
+void CrossEntropy::backward(const HeadProblem& block) {
+  const Index channels = block.weight.columns;
+  if (block.d_weight.data) with_rows_.set_right(operand(block.x, channels), block.dtype);
+  for (Index index = 0; index < slabs_; ++index) {
+    const Slab slab = slab_at(block, index);
+    workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
+      float* values = slab.values[row];
+      const float factor = exponentials_.data()[row * slabs_ + index].factor;
+      workers_.training().scale(values, slab.columns, factor, values);
+      const Index target = block.targets[row] - slab.first;
+      if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
+    });
+    const Operand d_logits = operand(slab.values, slab.columns);
+    with_weight_.multiply(d_logits, slab.weight, block.dtype, block.d_x, index > 0);
+    if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
+      with_rows_.set_left(transposed(d_logits), block.dtype);
+      with_rows_.multiply({d_weight + slab.first * channels, slab.columns, channels}, accumulate);
+    }
+    if (const auto [d_bias, accumulate] = block.d_bias; d_bias) {
+      sums_.add_rows(slab.values, slab.columns, {d_bias + slab.first, accumulate});
+    }
+  }
+}
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,36 @@
+// The calls of the forward and backward passes, for one batch on the CPU.
+#pragma once
+
+#include "cpu/training/cross_entropy.h"
+#include "cpu/training/linear.h"
+#include "cpu/training/tape.h"
+
+namespace gptkern::cpu {
+
+// What one pass leaves to the next is only memory, so that a step allocates none.
+struct PassMemory {
+  PassMemory(const Shape& model_shape, DType product_type, Workers own_workers)
+      : shape(model_shape),
+        dtype(product_type),
+        workers(own_workers),
+        tape(shape, workers),
+        linear(workers, dtype),
+        cross_entropy(workers),
+        sums(workers),
+        no_shift(shape.emb_dim) {}
+
+  Shape shape;
+  DType dtype;
+  Workers workers;
+  CpuTape tape;
+  LinearGradients linear;
+  CrossEntropy cross_entropy;
+  TokenSums sums;
+  std::vector<float> no_shift;
+  Scratch<float> normed, d_normed, spare;  // each as wide as the residual stream
+};
+
+std::unique_ptr<TrainingPass> make_pass(PassMemory& memory, const Batch& batch,
+                                        const PassOptions& options);
+
+}  // namespace gptkern::cpu
