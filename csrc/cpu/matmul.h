@@ -1,6 +1,7 @@
-// Shares a product out among the threads, by rows and columns and never along the sum.
+// Multiplies rows by a packed matrix, on all threads.
 #pragma once
 
+#include "cpu/block_plan.h"
 #include "cpu/packing.h"
 
 namespace gptkern::cpu {
@@ -28,10 +29,10 @@ class Product {
   // stored.
   template <class Consume>
   void for_each_slab(Executor& executor, const Consume& consume) const {
-    const Plan plan = plan_blocks(executor, kSlabPanels);
-    const Index size = plan.rows * kSlabStride;
-    executor.run_reading(weight_bytes(), plan.tasks, 2 * size, [&](Index task, float* scratch) {
-      const Block block = block_at(plan, task);
+    const BlockPlan plan = plan_blocks(executor, kSlabPanels);
+    const Index size = plan.block_rows() * kSlabStride;
+    executor.run_reading(weight_bytes(), plan.tasks(), 2 * size, [&](Index task, float* scratch) {
+      const Block block = plan.block_at(task);
       const Rows values{scratch, block.rows, kSlabStride};
       multiply_block(block, values, false, scratch + size);
       consume(block, values, scratch + size);
@@ -48,14 +49,8 @@ class Product {
  private:
   static constexpr Index kSlabStride = kSlabColumns + 16;
 
-  struct Plan {
-    Index rows, panels;  // of a block
-    Index tasks;
-  };
-
   Index weight_bytes() const { return matrix_->panels() * panel_bytes(); }
-  Plan plan_blocks(const Executor& executor, Index panels) const;
-  Block block_at(const Plan& plan, Index task) const;
+  BlockPlan plan_blocks(const Executor& executor, Index panels) const;
 
   const Kernels* kernels_ = nullptr;
   const PackedMatrix* matrix_ = nullptr;

@@ -65,7 +65,7 @@ void pack_squares(const Operand x, const Squares s, const Place place) {
       const bool direct = !x.centre && row + kRows <= x.rows && column + kColumns <= x.columns;
       if (!direct) stage(x, row, column, kRows, kColumns, staged);
       const std::size_t line = AlongDepth ? row : column;
-      const std::size_t chunk = (AlongDepth ? column : row) / kDepth;
+      const std::size_t chunk = s.chunks_before + (AlongDepth ? column : row) / kDepth;
       pack_square<Channels, AlongDepth, Transpose>(
           direct ? x.data + row * x.stride + column : staged, direct ? x.stride : kColumns,
           [&](std::size_t i) { return place(line, chunk, i); });
@@ -92,7 +92,7 @@ inline void pack_left(const Operand& x, const Squares& squares, DType dtype, Ind
     // Without an instruction for bfloat16, inputs stay float32: two chunks for each of the
     // weights'.
     const Squares doubled{squares.first_line, squares.end_line, 2 * squares.first_chunk,
-                          2 * squares.end_chunk};
+                          2 * squares.end_chunk, 2 * squares.chunks_before};
     pack_left_as<1>(x, doubled, 2 * chunks, words);
   }
 }

@@ -17,7 +17,7 @@ Index slab_stride(Index outputs) { return round_up(std::min(outputs, kSlabColumn
 Index CrossEntropy::bytes(Index outputs, Index channels) {
   const Index stride = slab_stride(outputs), width = round_up(channels, 32);
   const Index logits = kBlockRows * ceil_div(outputs, kSlabColumns) * stride;
-  const Index packed = 2 * kBlockRows * (stride + width) + stride * width;
+  const Index packed = (kBlockRows + width) * std::max(stride, width);
   return (logits + packed + outputs * width / 32) * Index{sizeof(float)};
 }
 
@@ -64,11 +64,11 @@ CrossEntropy::Slab CrossEntropy::slab_at(const HeadProblem& block, Index index) 
 // Leaves exp(logit - the peak of its row in its slab).
 void CrossEntropy::forward(const HeadProblem& block) {
   const Kernels& kernels = workers_.kernels();
-  with_weight_.set_left(operand(block.x, block.weight.columns), block.dtype);
+  product_.set_left(operand(block.x, block.weight.columns), block.dtype);
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
-    with_weight_.set_right(transposed(slab.weight), block.dtype);
-    with_weight_.multiply(slab.values, false, block.bias ? block.bias + slab.first : nullptr);
+    product_.multiply(transposed(slab.weight), slab.values, false,
+                      block.bias ? block.bias + slab.first : nullptr);
     workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
       float* logits = slab.values[row];
       const Index target = block.targets[row] - slab.first;
@@ -93,7 +93,6 @@ void CrossEntropy::forward(const HeadProblem& block) {
 
 void CrossEntropy::backward(const HeadProblem& block) {
   const Index channels = block.weight.columns;
-  if (block.d_weight.data) with_rows_.set_right(operand(block.x, channels), block.dtype);
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
     workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
@@ -104,10 +103,10 @@ void CrossEntropy::backward(const HeadProblem& block) {
       if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
     });
     const Operand d_logits = operand(slab.values, slab.columns);
-    with_weight_.multiply(d_logits, slab.weight, block.dtype, block.d_x, index > 0);
+    product_.multiply(d_logits, slab.weight, block.dtype, block.d_x, index > 0);
     if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
-      with_rows_.set_left(transposed(d_logits), block.dtype);
-      with_rows_.multiply({d_weight + slab.first * channels, slab.columns, channels}, accumulate);
+      product_.multiply(transposed(d_logits), operand(block.x, channels), block.dtype,
+                        {d_weight + slab.first * channels, slab.columns, channels}, accumulate);
     }
     if (const auto [d_bias, accumulate] = block.d_bias; d_bias) {
       sums_.add_rows(slab.values, slab.columns, {d_bias + slab.first, accumulate});

@@ -25,8 +25,7 @@ struct HeadProblem {
 
 class CrossEntropy {
  public:
-  explicit CrossEntropy(Workers workers)
-      : workers_(workers), with_weight_(workers), with_rows_(workers), sums_(workers) {}
+  explicit CrossEntropy(Workers workers) : workers_(workers), product_(workers), sums_(workers) {}
 
   void run(HeadProblem problem);
 
@@ -51,7 +50,7 @@ class CrossEntropy {
   void backward(const HeadProblem& block);
 
   Workers workers_;
-  ArrayProduct with_weight_, with_rows_;
+  ArrayProduct product_;
   TokenSums sums_;
   Index slabs_ = 0;
   Scratch<float> logits_, centre_, target_logits_;

@@ -49,11 +49,10 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
   const double tape =
       double(std::max<Index>(trained_layers, 1)) * double(CpuTape::layer_floats(shape)) +
       double(CpuTape::other_floats(shape));
-  // Both sides of a product, and a matrix with its adapter merged.
-  const double products = 2 * (rows + width) * widest;
+  const double products = (2 * rows + width) * widest;  // both sides, packed
   const Index attention =
       active_kernels().training->attention_scratch(shape.context_length, shape.head_dim());
-  const double floats = rows * (tape + 3 * width) + products + threads * double(attention + 32768);
+  const double floats = rows * (tape + 3 * width) + products + threads * double(attention + 262144);
   return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
 }
 

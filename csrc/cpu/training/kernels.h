@@ -22,6 +22,7 @@ constexpr Index kSquareLines = kChunkWords;
 struct Squares {
   Index first_line, end_line;
   Index first_chunk, end_chunk;
+  Index chunks_before;  // in the packed depth, from another operand
 };
 
 // A value is dropped when its draw, of 24 bits, is below the threshold.

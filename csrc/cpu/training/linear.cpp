@@ -7,9 +7,15 @@ Rows gradient_of(const Parameter& p) { return {p.gradient, p.rows, p.columns}; }
 
 }  // namespace
 
+// An adapter adds x A^T B^T. Its narrow middle, x A^T, joins x as a few more channels, and B^T
+// joins the matrix as a few more rows, so that one product gives the sum.
 void LinearGradients::forward(ConstRows x, const TrainableLinear& linear, Rows out, bool add) {
-  product_.multiply(operand(x, linear.weight.rows), matrix_of(linear), dtype_, out, add,
-                    linear.bias.values);
+  Factor left = operand(x, linear.weight.rows), right = operand(linear.weight);
+  if (linear.lora_a.values) {
+    left.tail = transposed(narrowed(operand(linear.lora_a), left.main, linear.lora_scale, middle_));
+    right.tail = transposed(operand(linear.lora_b));
+  }
+  product_.multiply(left, right, dtype_, out, add, linear.bias.values);
 }
 
 void LinearGradients::backward(ConstRows x, const TrainableLinear& linear, ConstRows d_out,
@@ -17,43 +23,42 @@ void LinearGradients::backward(ConstRows x, const TrainableLinear& linear, Const
   const Parameter &weight = linear.weight, &a = linear.lora_a, &b = linear.lora_b;
   const Operand in = operand(x, weight.rows), d = operand(d_out, weight.columns);
   sums_.add_rows(d_out, weight.columns, {linear.bias.gradient, accumulate});
-  if (weight.gradient)
+  if (weight.gradient) {
     product_.multiply(transposed(in), d, dtype_, gradient_of(weight), accumulate);
+  }
 
-  if (d_x) product_.multiply(d, transposed(matrix_of(linear)), dtype_, *d_x);
-
-  // An adapter adds x A^T B^T. Going through its narrow middle spares the weight's whole gradient.
-  const Rows narrow = reserve_rows(narrow_, x.count, a.rows);
-  if (a.gradient) {
-    if (!d_x) product_.set_left(d, dtype_);
-    product_.set_right(scaled(b, linear.lora_scale), dtype_);
-    product_.multiply(narrow);
-    product_.multiply(transposed(operand(narrow, a.rows)), in, dtype_, gradient_of(a), accumulate);
+  Factor left = d, right = transposed(operand(weight));
+  if (a.values) {
+    const Operand d_middle = narrowed(transposed(operand(b)), d, linear.lora_scale, d_middle_);
+    if (a.gradient) product_.multiply(d_middle, in, dtype_, gradient_of(a), accumulate);
+    left.tail = transposed(d_middle);
+    right.tail = operand(a);
   }
   if (b.gradient) {
-    product_.multiply(in, transposed(scaled(a, linear.lora_scale)), dtype_, narrow);
-    product_.multiply(transposed(d), operand(narrow, a.rows), dtype_, gradient_of(b), accumulate);
+    const Rows d_b = reserve_rows(d_b_, b.columns, b.rows);
+    product_.multiply(narrowed(operand(a), in, linear.lora_scale, middle_), d, dtype_, d_b);
+    add_transposed(d_b, b, accumulate);
   }
+  if (d_x) product_.multiply(left, right, dtype_, *d_x);
 }
 
-// Merging an adapter costs as much as 16 more tokens, which is less than applying it to each.
-Operand LinearGradients::matrix_of(const TrainableLinear& linear) {
-  const Parameter& weight = linear.weight;
-  if (!linear.lora_a.values) return operand(weight);
-  const Rows merged = reserve_rows(merged_, weight.rows, weight.columns);
-  workers_.for_rows(weight.rows, weight.columns, [&](Index row) {
-    std::copy_n(weight.values + row * weight.columns, weight.columns, merged[row]);
+// scale * matrix @ x^T, with a column for each token. The other way round, the adapter's few
+// columns would be padded to a panel of 32.
+Operand LinearGradients::narrowed(const Operand& matrix, const Operand& x, float scale,
+                                  Scratch<float>& memory) {
+  const Rows out = reserve_rows(memory, matrix.transposed ? matrix.columns : matrix.rows, x.rows);
+  product_.multiply(matrix, transposed(x), dtype_, out);
+  workers_.for_rows(out.count, x.rows, [&](Index row) {
+    workers_.training().scale(out[row], x.rows, scale, out[row]);
   });
-  product_.multiply(transposed(scaled(linear.lora_a, linear.lora_scale)),
-                    transposed(operand(linear.lora_b)), DType::float32, merged, true);
-  return operand(merged, weight.columns);
+  return operand(out, x.rows);
 }
 
-Operand LinearGradients::scaled(const Parameter& parameter, float factor) {
-  Parameter copy = parameter;
-  copy.values = scaled_.reserve(parameter.size());
-  workers_.training().scale(parameter.values, parameter.size(), factor, copy.values);
-  return operand(copy);
+void LinearGradients::add_transposed(ConstRows x, const Parameter& to, bool accumulate) const {
+  workers_.for_rows(to.rows, to.columns, [&](Index row) {
+    float* const out = gradient_of(to)[row];
+    for (Index i = 0; i < to.columns; ++i) out[i] = (accumulate ? out[i] : 0) + x[i][row];
+  });
 }
 
 }  // namespace gptkern::cpu

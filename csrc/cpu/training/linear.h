@@ -20,14 +20,14 @@ class LinearGradients {
                 bool accumulate);
 
  private:
-  Operand matrix_of(const TrainableLinear& linear);
-  Operand scaled(const Parameter& parameter, float factor);
+  Operand narrowed(const Operand& matrix, const Operand& x, float scale, Scratch<float>& memory);
+  void add_transposed(ConstRows x, const Parameter& to, bool accumulate) const;
 
   Workers workers_;
   DType dtype_;
   ArrayProduct product_;
   TokenSums sums_;
-  Scratch<float> merged_, scaled_, narrow_;
+  Scratch<float> middle_, d_middle_, d_b_;
 };
 
 }  // namespace gptkern::cpu

@@ -17,27 +17,39 @@ inline Operand transposed(Operand x) {
   return x;
 }
 
-// It keeps both sides until they are set again, so that one can serve several products.
+// One side of a product. A `tail` goes on along the depth where `main` ends, so that with one on
+// both sides, the product is left.main @ right.main + left.tail @ right.tail.
+struct Factor {
+  Factor(const Operand& first, const Operand& second = {}) : main(first), tail(second) {}
+  Operand main, tail;
+};
+
 class ArrayProduct {
  public:
   explicit ArrayProduct(Workers workers) : workers_(workers) {}
 
-  void set_left(const Operand& a, DType dtype);
-  void set_right(const Operand& b, DType dtype);
+  // It serves every product until it is set again.
+  void set_left(const Factor& left, DType dtype);
   // out = left @ right + bias, or with `accumulate` out += that. `bias` may be null.
-  void multiply(Rows out, bool accumulate = false, const float* bias = nullptr) const;
+  void multiply(const Factor& right, Rows out, bool accumulate = false,
+                const float* bias = nullptr);
 
-  void multiply(const Operand& a, const Operand& b, DType dtype, Rows out, bool accumulate = false,
-                const float* bias = nullptr) {
-    set_left(a, dtype);
-    set_right(b, dtype);
-    multiply(out, accumulate, bias);
+  void multiply(const Factor& left, const Factor& right, DType dtype, Rows out,
+                bool accumulate = false, const float* bias = nullptr) {
+    set_left(left, dtype);
+    multiply(right, out, accumulate, bias);
   }
 
  private:
+  void multiply_few_rows(const Factor& right, const Output& output);
+  void multiply_many_rows(const Factor& right, const Output& output);
+  PackedView right_layout(Index columns) const;
+  Inputs inputs() const { return {left_words_.data(), facts_.data()}; }
+
   Workers workers_;
-  Index rows_ = 0, columns_ = 0;
-  PackedView right_{};
+  DType dtype_ = DType::float32;
+  Index rows_ = 0;
+  Index main_chunks_ = 0, chunks_ = 0;  // of depth: without the tail, and with it
   Scratch<Word> left_words_, right_words_;
   Scratch<RowFacts> facts_;  // all zero
 };
