@@ -23,6 +23,8 @@ KERNELS = [
         f"tests/kernels/test_{name}_kernel.py"
         for name in ("attention", "cross_entropy", "gelu", "layer_norm", "matmul", "softmax")
     ),
+    "tests/kernels/test_backward_kernels.py",
+    "tests/kernels/test_model_gradients.py",
     "tests/engine/test_same_bits.py",
 ]
 MODELS = ["tests/engine/test_engine_logits.py", "tests/engine/test_greedy_loops.py"]

@@ -13,6 +13,7 @@ from kernel_tools import (
     product_bound,
     quick,
     seeds,
+    sum_rounding,
 )
 from ml_dtypes import bfloat16
 
@@ -215,3 +216,23 @@ def test_threads_and_neighbouring_rows_do_not_change_a_bit(precision):
         packed = ops.pack(b, dtype=precision, threads=threads)
         for rows in (1, 2, 3, 7, 13, 29):
             assert_same_bits(ops.matmul(a[-rows:], packed, bias, threads=threads), together[-rows:])
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 3, 5, 7), (2, 3, 7, 4)),
+        ((2, 1, 5, 7), (3, 7, 4)),
+        ((3, 5, 7), (2, 1, 7, 4)),
+        ((5, 7), (2, 7, 4)),
+        ((7,), (2, 7, 4)),
+        ((0, 5, 7), (1, 7, 4)),
+        ((2, 5, 0), (2, 0, 4)),
+    ],
+    ids=str,
+)
+def test_a_batch_of_right_hand_matrices_broadcasts_as_in_numpy(left, right, device):
+    a, b, bias = normal(*left, seed=0), normal(*right, seed=1), normal(4, seed=2)
+    bound = sum_rounding(7) * (np.abs(a) @ np.abs(b) + np.abs(bias))
+    exact = reference.matmul(a, b, bias, activation="gelu")
+    assert_within(ops.matmul(a, b, bias, activation="gelu", device=device), exact, 2 * bound)

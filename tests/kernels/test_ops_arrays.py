@@ -21,6 +21,14 @@ def fused_norm(*arrays, out=None, **options):
     return ops.add_layer_norm(*arrays, out=(out, None), **options)[0]
 
 
+def one_result(kernel, index, *numbers):
+    def call(*arrays, out=None, **options):
+        outs = tuple(out if place == index else None for place in range(3))
+        return kernel(*arrays, *numbers, out=outs, **options)[index]
+
+    return call
+
+
 KERNELS = {
     "matmul": (ops.matmul, [(5, 19), (19, 19), (19,)]),
     "linear_cross_entropy": (losses, [(5, 19), (19, 21)]),
@@ -29,6 +37,16 @@ KERNELS = {
     "gelu": (ops.gelu, [(5, 19)]),
     "softmax": (ops.softmax, [(5, 19)]),
     "attention": (ops.attention, [(2, 5, 19)] * 3),
+    "batched_matmul": (ops.matmul, [(2, 5, 19), (2, 19, 19)]),
+    "matmul_backward": (one_result(ops.matmul_backward, 0), [(5, 19), (5, 19), (19, 19)]),
+    "head_backward": (
+        one_result(ops.linear_cross_entropy_backward, 2, np.arange(5)),
+        [(5,), (5, 19), (19, 21)],
+    ),
+    "layer_norm_backward": (one_result(ops.layer_norm_backward, 0), [(5, 19), (5, 19), (19,)]),
+    "gelu_backward": (ops.gelu_backward, [(5, 19)] * 2),
+    "attention_backward": (one_result(ops.attention_backward, 1), [(2, 5, 19)] * 4),
+    "adamw": (one_result(ops.adamw, 1, 1), [(5, 19)] * 4),
 }
 
 
@@ -119,7 +137,7 @@ def test_out_may_overlap_any_input(name):
     kernel, arrays = example(name)
     expected = kernel(*arrays)
     for index in range(len(arrays)):
-        memory = np.zeros(500, np.float32)
+        memory = np.zeros(1000, np.float32)
         moved = memory[3 : 3 + arrays[index].size].reshape(arrays[index].shape)
         moved[...] = arrays[index]
         out = memory[: expected.size].reshape(expected.shape)

@@ -8,8 +8,7 @@ import pytest
 import gptkern
 from gptkern import ops, reference
 
-KERNELS = [name for name in reference.__all__ if name != "GPT2"]
-FITTING_SHAPES = {
+INFERENCE = {
     "matmul": [(2, 3), (3, 4)],
     "linear_cross_entropy": [(2, 3), (3, 4), (2,)],
     "layer_norm": [(2, 3), (3,), (3,)],
@@ -18,11 +17,24 @@ FITTING_SHAPES = {
     "softmax": [(2, 3)],
     "attention": [(2, 3, 4)] * 3,
 }
+TRAINING = {
+    "matmul_backward": [(2, 4), (2, 3), (3, 4)],
+    "linear_cross_entropy_backward": [(2,), (2, 3), (3, 4), (2,)],
+    "layer_norm_backward": [(2, 3), (2, 3), (3,)],
+    "gelu_backward": [(2, 3)] * 2,
+    "attention_backward": [(2, 3, 4)] * 4,
+    "embedding_backward": [(2, 3), (2,)],
+    "dropout": [(2, 3)],
+    "sum_of_squares": [(2, 3)],
+    "adamw": [(2, 3)] * 4,
+}
+NUMBERS = {"embedding_backward": [5], "dropout": [0.5], "adamw": [1]}
+KERNELS = [name for name in reference.__all__ if name != "GPT2"]
 
 
 def call(name, shapes=None, **options):
-    arrays = [np.ones(shape, np.int32) for shape in shapes or FITTING_SHAPES[name]]
-    return getattr(ops, name)(*arrays, **options)
+    arrays = [np.ones(shape, np.int32) for shape in shapes or (INFERENCE | TRAINING)[name]]
+    return getattr(ops, name)(*arrays, *NUMBERS.get(name, []), **options)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +42,9 @@ def call(name, shapes=None, **options):
     [
         ("matmul", [(2, 768), (3072, 5)], (0, 1)),
         ("matmul", [(2, 3), (3,)], (0, 1)),
-        ("matmul", [(2, 3), (3, 3, 4)], (0, 1)),
+        ("matmul", [(2, 3), (3, 5, 4)], (0, 1)),
+        ("matmul", [(2, 2, 3), (5, 3, 4)], (0, 1)),
+        ("matmul", [(2, 3), (5, 3, 4), (3,)], (1, 2)),
         ("matmul", [(2, 3), (3, 4), (1,)], (1, 2)),
         ("matmul", [(2, 3), (3, 4), (2, 4)], (1, 2)),
         ("linear_cross_entropy", [(2, 3), (5, 4), (2,)], (0, 1)),
@@ -44,6 +58,16 @@ def call(name, shapes=None, **options):
         ("attention", [(2, 3, 4), (7, 3, 4), (7, 3, 4)], (0, 1)),
         ("attention", [(2, 6, 3, 4), (6, 2, 3, 4), (6, 2, 3, 4)], (0, 1)),
         ("attention", [(2, 3, 4), (2, 5, 4), (2, 6, 4)], (1, 2)),
+        ("matmul_backward", [(2, 4), (2, 3), (5, 4)], (1, 2)),
+        ("matmul_backward", [(4, 2), (2, 3), (3, 4)], (0, 1)),
+        ("linear_cross_entropy_backward", [(1,), (2, 3), (3, 4), (2,)], (0, 3)),
+        ("linear_cross_entropy_backward", [(2,), (2, 3), (4, 3), (2,)], (1, 2)),
+        ("layer_norm_backward", [(3, 2), (2, 3), (3,)], (0, 1)),
+        ("layer_norm_backward", [(2, 3), (2, 3), (2,)], (1, 2)),
+        ("gelu_backward", [(6,), (2, 3)], (0, 1)),
+        ("attention_backward", [(2, 5, 4), (2, 3, 4), (2, 5, 4), (2, 5, 4)], (0, 1)),
+        ("embedding_backward", [(2, 3), (3,)], (0, 1)),
+        ("adamw", [(2, 3), (2, 3), (2, 3), (3, 2)], (0, 3)),
     ],
 )
 def test_shapes_that_do_not_fit_are_both_named(name, shapes, clash):
@@ -77,6 +101,11 @@ def test_a_packed_matrix_that_does_not_fit_is_named():
         ("softmax", {"out": np.broadcast_to(np.float32(0), (2, 3))}, ValueError, "read-only"),
         ("add_layer_norm", {"out": np.ones((2, 3), "f4")}, TypeError, "out must be a pair"),
         ("add_layer_norm", {"out": (np.ones((2, 3), "f4"),) * 2}, ValueError, "overlap"),
+        ("matmul_backward", {"dtype": "int8"}, ValueError, "training .*'bfloat16'.*'int8'"),
+        ("matmul_backward", {"out": (None, None)}, TypeError, "out must be a tuple of 3"),
+        ("adamw", {"betas": (0.9, 1)}, ValueError, r"betas\[1\] must be below 1"),
+        ("adamw", {"eps": 0}, ValueError, "eps must be at least"),
+        ("dropout", {"seed": -1}, ValueError, "seed .*-1"),
     ],
 )
 def test_a_wrong_option_is_named(name, options, kind, message):
@@ -98,7 +127,13 @@ def test_every_kernel_checks_threads_and_device(name):
         call(name, device="gpu")
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", TRAINING)
+def test_training_refuses_the_gpu(name):
+    with pytest.raises(ValueError, match="runs on the CPU"):
+        call(name, device="cuda")
+
+
+@pytest.mark.parametrize("name", INFERENCE)
 def test_a_missing_gpu_is_a_runtime_error(name):
     if gptkern.info()["cuda_devices"]:
         pytest.skip("this machine has a CUDA device")
@@ -149,9 +184,11 @@ def test_the_oracle_takes_the_same_arguments(name):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    *shared, out, threads, device = arguments(ops)
-    assert shared == arguments(reference)
-    assert [out[0], threads[0], device[0]] == ["out", "threads", "device"]
+    shared, ours = arguments(reference), arguments(ops)
+    assert ours[: len(shared)] == shared
+    out = [] if name == "sum_of_squares" else ["out"]
+    more = [each[0] for each in ours[len(shared) :] if each[0] != "dtype"]
+    assert more == [*out, "threads", "device"]
 
 
 def test_importing_the_kernels_loads_neither_tokenizer_nor_hub_client():

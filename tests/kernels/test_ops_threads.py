@@ -21,6 +21,9 @@ def threads_started_by_every_kernel(threads):
     ops.gelu(x, threads=threads)
     ops.softmax(x, threads=threads)
     ops.attention(x, x, x, threads=threads)
+    ops.matmul_backward(x, x, x[0, :64], threads=threads)
+    ops.attention_backward(x, x, x, x, threads=threads)
+    ops.adamw(x, x, x, x, 1, threads=threads)
     return len(set(os.listdir("/proc/self/task")) - before)
 
 

@@ -76,5 +76,6 @@ def test_no_imports_go_round_in_a_circle():
 
 
 def test_the_oracle_takes_only_checks_settings_and_files_from_the_package():
-    parts = {module.partition(".")[0] for module in IMPORTS["reference"]}
-    assert parts == {"_base", "_checkpoints", "config"}
+    own = [module for module in IMPORTS if module.partition(".")[0] == "reference"]
+    parts = {imported.partition(".")[0] for module in own for imported in IMPORTS[module]}
+    assert parts == {"_base", "_checkpoints", "config", "reference"}

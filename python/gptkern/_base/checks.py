@@ -52,6 +52,11 @@ def fraction(name: str, value: object) -> float:
     return checked
 
 
+def divisor(name: str, value: object) -> float:
+    """A number that is added to a divisor, so that 0 / 0 cannot happen in float32."""
+    return number(name, value, minimum=float(np.finfo(np.float32).tiny))
+
+
 def betas(name: str, value: object) -> tuple[float, float]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"{name} must be a pair of numbers, not {describe(value)}")

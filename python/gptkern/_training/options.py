@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gptkern._base import checks
 
 LORA_TARGETS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
@@ -34,8 +32,7 @@ class AdamW:
             self,
             lr=checks.number("lr", self.lr, minimum=0),
             betas=checks.betas("betas", self.betas),
-            # With less, a weight whose gradient is 0 would become 0 / 0.
-            eps=checks.number("eps", self.eps, minimum=float(np.finfo(np.float32).tiny)),
+            eps=checks.divisor("eps", self.eps),
             weight_decay=checks.number("weight_decay", self.weight_decay, minimum=0),
             decay_vectors=checks.flag("decay_vectors", self.decay_vectors),
             clip=None if self.clip is None else checks.number("clip", self.clip, minimum=0),

@@ -1,35 +1,14 @@
-"""GPT-2's kernels, one at a time, on NumPy arrays.
+"""The kernels of the forward pass."""
 
-Inputs may have any real dtype and any layout, and are left unchanged; results are float32.
-Every kernel takes:
-
-- `out`: a float32 array of the result's shape, which is filled and returned. It may be an input.
-- `threads`: how many to run on; None is the cores that this process may use.
-- `device`: "cpu", or "cuda" to copy the inputs to the GPU and the result back.
-
-`gptkern.reference` has the same kernels in plain float64 NumPy.
-"""
-
-import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _engine
 from gptkern._base import arrays, checks
 from gptkern._base.arrays import Floats, Output, Shape
-
-__all__ = [
-    "Packed",
-    "add_layer_norm",
-    "attention",
-    "gelu",
-    "layer_norm",
-    "linear_cross_entropy",
-    "matmul",
-    "pack",
-    "softmax",
-]
+from gptkern.ops import _operands as operands
 
 
 class Packed:
@@ -88,13 +67,17 @@ def matmul(
 
     `activation` is None, "gelu_tanh" or "gelu" (the erf form). `device` is by default the one
     that b was packed for, or else the CPU.
+
+    b may be a batch, (..., K, N). The axes before the last two then broadcast, as in NumPy.
     """
     form = checks.choice("matmul: activation", activation, (None, "gelu_tanh", "gelu")) or "none"
     threads = checks.threads(threads)
     a = arrays.floats("matmul: a", a, axes=1)
+    if not isinstance(b, Packed) and (batch := arrays.real("matmul: b", b)).ndim > 2:
+        return _batched_matmul(a, batch, bias, activation, out, threads, device)
     b = _right_operand("matmul", "a", a.shape, b, threads, device)
     if bias is not None:
-        bias = _per_column("matmul", "bias", bias, "b", b.shape)
+        bias = operands.per_column("matmul", "bias", bias, "b", b.shape)
     result = Output("matmul: out", out, (*a.shape[:-1], b.shape[1]), (a, bias))
     product = arrays.rows(result.buffer)
     _engine.matmul(arrays.rows(a), b._matrix, bias, form, product, threads=threads)
@@ -118,9 +101,7 @@ def linear_cross_entropy(
     threads = checks.threads(threads)
     x = arrays.floats(f"{operation}: x", x, axes=1)
     b = _right_operand(operation, "x", x.shape, b, threads, device)
-    ids = checks.token_ids(f"{operation}: targets", targets, b.shape[1])
-    if ids.shape != x.shape[:-1]:
-        raise _misfit(operation, "x", x.shape, "targets", ids.shape, x.shape[:-1])
+    ids = operands.ids_per_row(operation, "targets", targets, b.shape[1], "x", x.shape)
     result = Output(f"{operation}: out", out, ids.shape, (x,))
     _engine.linear_cross_entropy(
         arrays.rows(x), b._matrix, ids.ravel(), result.buffer.ravel(), threads=threads
@@ -142,8 +123,8 @@ def layer_norm(
     threads, device = checks.threads(threads), checks.device(device)
     eps = checks.number("layer_norm: eps", eps, minimum=0)
     x = arrays.floats("layer_norm: x", x, axes=1)
-    scale = _per_column("layer_norm", "scale", scale, "x", x.shape)
-    shift = _per_column("layer_norm", "shift", shift, "x", x.shape)
+    scale = operands.per_column("layer_norm", "scale", scale, "x", x.shape)
+    shift = operands.per_column("layer_norm", "shift", shift, "x", x.shape)
     result = Output("layer_norm: out", out, x.shape, (x, scale, shift))
     x, normed = arrays.rows(x), arrays.rows(result.buffer)
     _engine.layer_norm(x, None, scale, shift, eps, normed, None, device=device, threads=threads)
@@ -166,18 +147,12 @@ def add_layer_norm(
     threads, device = checks.threads(threads), checks.device(device)
     eps = checks.number(f"{operation}: eps", eps, minimum=0)
     x = arrays.floats(f"{operation}: x", x, axes=1)
-    residual = arrays.floats(f"{operation}: residual", residual)
-    if residual.shape != x.shape:
-        raise _misfit(operation, "x", x.shape, "residual", residual.shape, x.shape)
-    scale = _per_column(operation, "scale", scale, "x", x.shape)
-    shift = _per_column(operation, "shift", shift, "x", x.shape)
-    pair = (None, None) if out is None else out
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TypeError(f"{operation}: out must be a pair of arrays, not {checks.describe(out)}")
-    inputs = (x, residual, scale, shift)
-    normed, total = (Output(f"{operation}: out[{i}]", pair[i], x.shape, inputs) for i in (0, 1))
-    if pair[0] is not None and pair[1] is not None and np.shares_memory(pair[0], pair[1]):
-        raise ValueError(f"{operation}: out[0] and out[1] overlap; they must be separate arrays")
+    residual = operands.like(operation, "residual", residual, "x", x.shape)
+    scale = operands.per_column(operation, "scale", scale, "x", x.shape)
+    shift = operands.per_column(operation, "shift", shift, "x", x.shape)
+    normed, total = operands.outputs(
+        operation, out, [x.shape] * 2, [(x, residual, scale, shift)] * 2
+    )
     x, residual, first, second = map(arrays.rows, (x, residual, normed.buffer, total.buffer))
     _engine.layer_norm(
         x, residual, scale, shift, eps, first, second, device=device, threads=threads
@@ -195,8 +170,7 @@ def gelu(
 ) -> Floats:
     """GELU of each element: GPT-2's "tanh" form, or with approximate="none" the erf form."""
     threads, device = checks.threads(threads), checks.device(device)
-    approximate = checks.choice("gelu: approximate", approximate, ("tanh", "none"))
-    form = "gelu_tanh" if approximate == "tanh" else "gelu"
+    form = operands.gelu_form("gelu", approximate)
     x = arrays.floats("gelu: x", x)
     result = Output("gelu: out", out, x.shape, (x,))
     _engine.gelu(x.ravel(), form, result.buffer.ravel(), device=device, threads=threads)
@@ -234,24 +208,40 @@ def attention(
     default 1 / sqrt(head_dim).
     """
     threads, device = checks.threads(threads), checks.device(device)
-    causal = checks.flag("attention: causal", causal)
-    q = arrays.floats("attention: q", q, axes=2)
-    k = arrays.floats("attention: k", k, axes=2)
-    v = arrays.floats("attention: v", v, axes=2)
-    keys, head_dim = k.shape[-2], q.shape[-1]
-    if k.shape != (*q.shape[:-2], keys, head_dim):
-        raise _misfit("attention", "q", q.shape, "k", k.shape, (*q.shape[:-2], keys, head_dim))
-    if v.shape != k.shape:
-        raise _misfit("attention", "k", k.shape, "v", v.shape, k.shape)
-    if scale is None:
-        scale = 1 / math.sqrt(max(head_dim, 1))
-    scale = checks.number("attention: scale", scale)
-    masks = index = None
-    if mask is not None:
-        masks, index = arrays.distinct_masks("attention: mask", mask, (*q.shape[:-1], keys))
+    given = operands.Attention.checked("attention", q, k, v, causal, mask, scale)
+    q, k, v = given.qkv
     result = Output("attention: out", out, q.shape, (q, k, v))
     q, k, v, mixed = map(arrays.heads, (q, k, v, result.buffer))
-    _engine.attention(q, k, v, causal, masks, index, scale, mixed, device=device, threads=threads)
+    _engine.attention(q, k, v, *given.options, mixed, device=device, threads=threads)
+    return result.result()
+
+
+def _batched_matmul(
+    a: Floats,
+    b: NDArray[Any],
+    bias: ArrayLike | None,
+    activation: str | None,
+    out: Floats | None,
+    threads: int,
+    device: str | None,
+) -> Floats:
+    """Each matrix of b is packed once, and takes all the rows of a that meet it."""
+    if b.shape[-2] != a.shape[-1] or any(
+        1 not in (m, n) and m != n for m, n in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    ):
+        wanted = f"(..., {a.shape[-1]}, N), with leading axes that broadcast to {a.shape[:-2]}"
+        raise operands.misfit("matmul", "a", a.shape, "b", b.shape, wanted)
+    if bias is not None:
+        bias = operands.per_column("matmul", "bias", bias, "b", b.shape)
+    checks.device("cpu" if device is None else device)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    result = Output("matmul: out", out, (*batch, *a.shape[-2:-1], b.shape[-1]), (a, b, bias))
+    a = np.broadcast_to(a, (*batch, *a.shape[-2:]))
+    for index in np.ndindex(b.shape[:-2]) if result.buffer.size else ():
+        meets = [at if size > 1 else slice(None) for at, size in zip(index, b.shape, strict=False)]
+        part = (*[slice(None)] * (len(batch) - len(meets)), *meets)
+        options: dict[str, Any] = {"activation": activation, "threads": threads, "device": device}
+        matmul(a[part], b[index], bias, out=result.buffer[part], **options)
     return result.result()
 
 
@@ -260,8 +250,7 @@ def _right_operand(
 ) -> Packed:
     if not isinstance(b, Packed):
         b = arrays.real(f"{operation}: b", b)
-    if len(b.shape) != 2 or b.shape[0] != left[-1]:
-        raise _misfit(operation, name, left, "b", b.shape, f"({left[-1]}, N)")
+    operands.require_right_matrix(operation, name, left, b.shape)
     if not isinstance(b, Packed):
         return pack(b, threads=threads, device="cpu" if device is None else device)
     if device is not None and checks.device(device) != b.device:
@@ -270,19 +259,3 @@ def _right_operand(
             f"use pack(b, device={device!r})"
         )
     return b
-
-
-def _per_column(operation: str, name: str, value: ArrayLike, of: str, shape: Shape) -> Floats:
-    vector = arrays.floats(f"{operation}: {name}", value)
-    if vector.shape != shape[-1:]:
-        raise _misfit(operation, of, shape, name, vector.shape, shape[-1:])
-    return vector
-
-
-def _misfit(
-    operation: str, first: str, has: Shape, second: str, but: Shape, wanted: Shape | str
-) -> ValueError:
-    return ValueError(
-        f"{operation}: {first} has shape {has} but {second} has shape {but}; "
-        f"{second} should be {wanted}"
-    )

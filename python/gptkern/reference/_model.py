@@ -1,0 +1,115 @@
+"""The whole model: its logits, greedy text, and gradients."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gptkern._base import checks
+from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.places import DEFAULT_MODEL, Source
+from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern.config import Config
+from gptkern.reference._kernels import Array
+from gptkern.reference._passes import Backward, Forward
+
+
+class GPT2:
+    """The model, from a `Config` and weights as `gptkern.load_weights` gives them.
+
+    The weights may include a trainer's adapters. `lora_scale` is then their alpha / rank.
+    """
+
+    def __init__(
+        self, config: Config, weights: Mapping[str, ArrayLike], *, lora_scale: float | None = None
+    ) -> None:
+        checks.instance("config", config, Config)
+        if lora_scale is None and any(".lora_" in name for name in weights):
+            raise ValueError("these weights have adapters; pass lora_scale=, their alpha / rank")
+        self.config = config
+        self._forward = Forward(config, weights, checks.number("lora_scale", lora_scale or 0.0))
+        self._tokens = TokenizerSource("the weights", None)  # for ids that the config leaves open
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: Source = DEFAULT_MODEL,
+        *,
+        n_heads: int | None = None,
+        revision: str | None = None,
+        subfolder: Source | None = None,
+        filename: Source | None = None,
+        adapter: Source | None = None,
+        activation: str | None = None,
+    ) -> "GPT2":
+        """Opens whatever `gptkern.load_weights` does."""
+        checkpoint = open_checkpoint(
+            source, revision, n_heads, None, subfolder, filename, adapter, activation
+        )
+        model = cls(checkpoint.config, checkpoint.weights())
+        model._tokens = checkpoint.tokenizer
+        return model
+
+    def __repr__(self) -> str:
+        return f"<gptkern.reference.GPT2 of {self.config.num_parameters:,} parameters>"
+
+    def __call__(self, ids: ArrayLike) -> Array:
+        """Logits: (batch, tokens) to (batch, tokens, vocab), or (tokens,) to (tokens, vocab)."""
+        ids = checks.token_ids("ids", ids, self.config.vocab_size)
+        context = self.config.context_length
+        if ids.ndim not in (1, 2) or ids.shape[-1] > context:
+            raise ValueError(
+                f"ids has shape {ids.shape}; it should be (tokens,) or (batch, tokens), "
+                f"with at most {context} tokens"
+            )
+        return self._forward.head(self._forward.stream(ids))
+
+    def gradients(
+        self, inputs: Rows, targets: Rows, *, dropout: float = 0.0, seed: int = 0, steps: int = 0
+    ) -> tuple[float, dict[str, Array]]:
+        """The mean loss and every weight's gradient, for rows as `Trainer.gradients` takes them.
+
+        Dropout is that of a trainer with this `seed`, which has made `steps` updates.
+        """
+        config = self.config
+        rows, wanted = checked_examples(
+            inputs, targets, config.vocab_size, config.context_length, config.n_classes
+        )
+        n_targets = sum(int((row != IGNORED).sum()) for row in wanted)
+        backward = Backward(
+            self._forward,
+            checks.fraction("dropout", dropout),
+            checks.seed("seed", seed),
+            checks.integer("steps", steps),
+        )
+        loss = sum(backward.add_row(*row, n_targets) for row in zip(rows, wanted, strict=True))
+        return loss, backward.gradients
+
+    def generate_ids(
+        self,
+        rows: Iterable[ArrayLike],
+        max_new_tokens: int = 50,
+        *,
+        use_cache: bool = True,
+        stop_at_eos: bool = True,
+    ) -> list[list[int]]:
+        """Each row's greedy continuation. There is no cache: `use_cache` changes nothing."""
+        count = checks.integer("max_new_tokens", max_new_tokens)
+        eos_id = self._tokens.eos_id(self.config) if stop_at_eos else None
+        prompts = checks.token_rows("rows", rows, self.config.vocab_size)
+        return [self._continue(prompt.tolist(), count, eos_id) for prompt in prompts]
+
+    def _continue(self, prompt: list[int], count: int, eos_id: int | None) -> list[int]:
+        if not prompt:
+            if (bos_id := self._tokens.bos_id(self.config)) is None:
+                raise ValueError("a row is empty, and this model has no start token to begin from")
+            prompt = [bos_id]
+        new: list[int] = []
+        for _ in range(count):
+            window = np.array((prompt + new)[-self.config.context_length :], np.int32)
+            token = int(self._forward.head(self._forward.stream(window)[-1]).argmax())
+            if token == eos_id:
+                break
+            new.append(token)
+        return new
