@@ -113,19 +113,23 @@ inline void multiply_rows(Index rows, Arguments... arguments) {
 }
 
 // Scales, bias, activation and residual, applied to a tile's sums before they leave the core.
-// `row` and `column` are the tile's place in the block.
-template <class Dot>
+// `row` and `column` are the tile's place in the block. A `Plain` tile is whole and has no
+// activation, which leaves little enough to keep in registers.
+template <class Dot, bool Plain>
 inline void finish_tile(const PackedView& weights, const Inputs& inputs, const Block& block,
                         const Output& output, const Word* sums, Index row, Index rows,
                         Index column) {
   const RowFacts* facts = inputs.facts + block.first_row + row;
+  const Index stride = output.stride;
+  const bool accumulate = output.accumulate;
+  if constexpr (Plain) rows = kTileRows;
   for (const Index end = column + kPanelColumns; column < end; column += kLanes, sums += kLanes) {
-    const Index left = output.columns - column;
+    const Index left = Plain ? kLanes : output.columns - column;
     if (left <= 0) break;
     const Floats bias = output.bias ? load(output.bias + column, left) : Floats{};
     [[maybe_unused]] const Index at = block.first_panel * kPanelColumns + column;
-    float* out = output.data + row * output.stride + column;
-    for (Index r = 0; r < rows; ++r, out += output.stride) {
+    float* out = output.data + row * stride + column;
+    for (Index r = 0; r < rows; ++r, out += stride) {
       Floats value = load(sums + r * kPanelColumns);
       if constexpr (Dot::kType == DType::int16) {
         value *= load(weights.scales + at) * facts[r].scale;
@@ -133,8 +137,9 @@ inline void finish_tile(const PackedView& weights, const Inputs& inputs, const B
         const Ints exact = Ints(Words(value) - load<Words>(weights.sums + at) * Dot::kBias);
         value = to_floats(exact) * load(weights.scales + at) * facts[r].scale;
       }
-      value = activate(value + bias + facts[r].offset, output.activation);
-      store(out, output.accumulate ? load(out, left) + value : value, left);
+      value = value + bias + facts[r].offset;
+      if constexpr (!Plain) value = activate(value, output.activation);
+      store(out, accumulate ? load(out, left) + value : value, left);
     }
   }
 }
@@ -177,7 +182,13 @@ inline void multiply_block(const PackedView weights, const Inputs inputs, const 
           at += run;
         } while (at < chunk + chunks);
         if (!last) continue;
-        finish_tile<Dot>(weights, inputs, block, output, totals, row, rows, panel * kPanelColumns);
+        const Index column = panel * kPanelColumns;
+        if (rows == kTileRows && column + kPanelColumns <= output.columns &&
+            output.activation == Activation::none) {
+          finish_tile<Dot, true>(weights, inputs, block, output, totals, row, rows, column);
+        } else {
+          finish_tile<Dot, false>(weights, inputs, block, output, totals, row, rows, column);
+        }
       }
     }
     chunk += chunks;

@@ -1,5 +1,7 @@
 #include "cpu/training/product.h"
 
+#include <utility>
+
 #include "cpu/block_plan.h"
 #include "cpu/packing.h"
 
@@ -10,9 +12,10 @@ namespace {
 constexpr Index kTaskRows = 32, kTaskColumns = 1024;
 // Up to here, packing the right side is much of a product's work.
 constexpr Index kFewRows = 384;
-// What one thread packs for itself stays within this much of its second-level cache.
-constexpr Index kOwnWords = 98304;
-constexpr Index kOwnRows = 96;
+// A right side of this many words stays in a core's second-level cache.
+constexpr Index kCachedWords = 98304;
+// How much of its side a task packs for itself. The rows are whole tiles and whole squares.
+constexpr Index kOwnWords = kCachedWords / 2, kOwnRows = 48;
 
 Index chunk_depth(DType dtype) { return dtype == DType::float32 ? kChunkWords : 2 * kChunkWords; }
 
@@ -40,36 +43,46 @@ void for_both(const Factor& factor, Index lines, Index main_chunks, Index chunks
     use(factor.tail, Squares{0, lines, 0, chunks - main_chunks, main_chunks});
 }
 
-// Some of the columns of a right operand.
-Operand columns_of(Operand x, Index first, Index count) {
-  Index& columns = x.transposed ? x.rows : x.columns;
-  columns = std::min(count, columns - first);
-  x.data += x.transposed ? first * x.stride : first;
-  if (x.centre && !x.transposed) x.centre += first;
+Index rows_of(const Operand& x) { return x.transposed ? x.columns : x.rows; }
+Index columns_of(const Operand& x) { return rows_of(transposed(x)); }
+
+Operand some_rows(Operand x, Index first, Index count) {
+  (x.transposed ? x.columns : x.rows) = count;
+  x.data += x.transposed ? first : first * x.stride;
+  if (x.centre && x.transposed) x.centre += first;
   return x;
+}
+
+Operand some_columns(const Operand& x, Index first, Index count) {
+  return transposed(some_rows(transposed(x), first, count));
 }
 
 }  // namespace
 
 void ArrayProduct::set_left(const Factor& left, DType dtype) {
-  const auto chunks_of = [&](const Operand& x) {
-    return ceil_div(x.transposed ? x.rows : x.columns, chunk_depth(dtype));
-  };
+  left_ = left;
+  left_is_packed_ = false;
   dtype_ = dtype;
-  rows_ = left.main.transposed ? left.main.columns : left.main.rows;
-  main_chunks_ = chunks_of(left.main);
-  chunks_ = main_chunks_ + chunks_of(left.tail);
+  main_chunks_ = ceil_div(columns_of(left.main), chunk_depth(dtype));
+  chunks_ = main_chunks_ + ceil_div(columns_of(left.tail), chunk_depth(dtype));
+  facts_.reserve(rows_of(left.main));
+}
 
-  const Kernels& kernels = workers_.kernels();
-  const Index lines = round_up(rows_, kSquareLines);
-  Word* words = left_words_.reserve(round_up(lines, kernels.tile_rows) *
-                                    kernels.input_words(right_layout(0)));
-  facts_.reserve(rows_);
-  for_both(left, lines, main_chunks_, chunks_, [&](const Operand& x, const Squares& all) {
-    share_out(workers_, all, dtype, !x.transposed, [&](const Squares& squares) {
-      workers_.training().pack_left(x, squares, dtype, chunks_, words);
-    });
-  });
+void ArrayProduct::multiply(const Factor& right, Rows out, bool accumulate, const float* bias) {
+  const Output output{.data = out.data,
+                      .stride = out.stride,
+                      .columns = columns_of(right.main),
+                      .bias = bias,
+                      .accumulate = accumulate};
+  const Index rows = rows_of(left_.main);
+  if (rows == 0 || output.columns == 0) return;
+  if (rows > output.columns && output.columns * chunks_ * kChunkWords <= kCachedWords) {
+    multiply_by_rows(right, output);
+  } else if (rows <= kFewRows) {
+    multiply_by_columns(right, output);
+  } else {
+    multiply_by_blocks(right, output);
+  }
 }
 
 // All but where its words are.
@@ -77,65 +90,100 @@ PackedView ArrayProduct::right_layout(Index columns) const {
   PackedView layout{};
   layout.dtype = dtype_;
   layout.chunks = chunks_;
-  layout.plane_words = plane_words(columns * chunks_ * kChunkWords, workers_.kernels().planes);
+  layout.plane_words = plane_words(round_up(columns, kPanelColumns) * chunks_ * kChunkWords,
+                                   workers_.kernels().planes);
   return layout;
 }
 
-void ArrayProduct::multiply(const Factor& right, Rows out, bool accumulate, const float* bias) {
-  const Output output{.data = out.data,
-                      .stride = out.stride,
-                      .columns = right.main.transposed ? right.main.rows : right.main.columns,
-                      .bias = bias,
-                      .accumulate = accumulate};
-  if (rows_ == 0 || output.columns == 0) return;
-  if (rows_ <= kFewRows) return multiply_few_rows(right, output);
-  multiply_many_rows(right, output);
+Index ArrayProduct::left_words(Index rows) const {
+  const Kernels& kernels = workers_.kernels();
+  return round_up(round_up(rows, kSquareLines), kernels.tile_rows) *
+         kernels.input_words(right_layout(0));
+}
+
+Inputs ArrayProduct::pack_all_left() {
+  const Index rows = rows_of(left_.main);
+  Word* const words = shared_left_.reserve(left_words(rows));
+  if (std::exchange(left_is_packed_, true)) return {words, facts_.data()};
+  for_both(left_, round_up(rows, kSquareLines), main_chunks_, chunks_,
+           [&](const Operand& x, const Squares& all) {
+             share_out(workers_, all, dtype_, !x.transposed, [&](const Squares& squares) {
+               workers_.training().pack_left(x, squares, dtype_, chunks_, words);
+             });
+           });
+  return {words, facts_.data()};
+}
+
+PackedView ArrayProduct::pack_all_right(const Factor& right) {
+  const Index columns = columns_of(right.main);
+  PackedView view = right_layout(columns);
+  Word* const words = shared_right_.reserve(workers_.kernels().planes * view.plane_words);
+  view.words = words;
+  for_both(right, round_up(columns, kPanelColumns), main_chunks_, chunks_,
+           [&](const Operand& x, const Squares& all) {
+             share_out(workers_, all, dtype_, x.transposed, [&](const Squares& squares) {
+               workers_.training().pack_right(x, squares, dtype_, chunks_, view.plane_words, words);
+             });
+           });
+  return view;
 }
 
 // Each task packs its own columns of the right side, which then never leave its core.
-void ArrayProduct::multiply_few_rows(const Factor& right, const Output& output) {
+void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output) {
   const Kernels& kernels = workers_.kernels();
-  const Index all_panels = ceil_div(output.columns, kPanelColumns);
+  const Inputs inputs = pack_all_left();
+  const Index rows = rows_of(left_.main), all_panels = ceil_div(output.columns, kPanelColumns);
   const Index fitting = kOwnWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
   const Index panels =
       std::clamp<Index>(std::min(fitting, all_panels / (3 * workers_.threads())), 1, 16);
   const Index columns = panels * kPanelColumns;
   const PackedView layout = right_layout(columns);
   const Index packed = kernels.planes * layout.plane_words;
-  workers_.run(
-      ceil_div(all_panels, panels), packed + kOwnRows * columns, [&](Index task, float* scratch) {
-        const Index own = std::min(panels, all_panels - task * panels);
-        Word* const words = reinterpret_cast<Word*>(scratch);
-        for_both(right, own * kPanelColumns, main_chunks_, chunks_,
-                 [&](const Operand& x, const Squares& all) {
-                   workers_.training().pack_right(columns_of(x, task * columns, columns), all,
-                                                  dtype_, chunks_, layout.plane_words, words);
-                 });
-        PackedView view = layout;
-        view.words = words;
-        for (Index row = 0; row < rows_; row += kOwnRows) {
-          kernels.multiply(view, inputs(), {row, std::min(kOwnRows, rows_ - row), 0, own},
-                           part_of(output, row, task * panels), words + packed);
-        }
-      });
+  const auto multiply_task = [&](Index task, float* scratch) {
+    const Index first = task * columns, own = std::min(columns, output.columns - first);
+    Word* const words = reinterpret_cast<Word*>(scratch);
+    for_both(right, round_up(own, kPanelColumns), main_chunks_, chunks_,
+             [&](const Operand& x, const Squares& all) {
+               workers_.training().pack_right(some_columns(x, first, own), all, dtype_, chunks_,
+                                              layout.plane_words, words);
+             });
+    PackedView view = layout;
+    view.words = words;
+    kernels.multiply(view, inputs, {0, rows, 0, ceil_div(own, kPanelColumns)},
+                     part_of(output, 0, task * panels), words + packed);
+  };
+  workers_.run(ceil_div(all_panels, panels), packed + rows * columns, multiply_task);
 }
 
-void ArrayProduct::multiply_many_rows(const Factor& right, const Output& output) {
+// Each task packs its own rows of the left side, likewise.
+void ArrayProduct::multiply_by_rows(const Factor& right, const Output& output) {
   const Kernels& kernels = workers_.kernels();
-  const Index lines = round_up(output.columns, kPanelColumns);
-  PackedView view = right_layout(lines);
-  Word* const words = right_words_.reserve(kernels.planes * view.plane_words);
-  view.words = words;
-  for_both(right, lines, main_chunks_, chunks_, [&](const Operand& x, const Squares& all) {
-    share_out(workers_, all, dtype_, x.transposed, [&](const Squares& squares) {
-      workers_.training().pack_right(x, squares, dtype_, chunks_, view.plane_words, words);
-    });
-  });
-  const BlockPlan plan({rows_, lines / kPanelColumns, chunks_}, kernels.tile_rows,
-                       workers_.threads());
+  const PackedView view = pack_all_right(right);
+  const Index rows = rows_of(left_.main), panels = ceil_div(output.columns, kPanelColumns);
+  const Index packed = left_words(kOwnRows);
+  const auto multiply_task = [&](Index task, float* scratch) {
+    const Index first = task * kOwnRows, own = std::min(kOwnRows, rows - first);
+    Word* const words = reinterpret_cast<Word*>(scratch);
+    for_both(left_, round_up(own, kSquareLines), main_chunks_, chunks_,
+             [&](const Operand& x, const Squares& all) {
+               workers_.training().pack_left(some_rows(x, first, own), all, dtype_, chunks_, words);
+             });
+    kernels.multiply(view, {words, facts_.data()}, {0, own, 0, panels}, part_of(output, first, 0),
+                     words + packed);
+  };
+  workers_.run(ceil_div(rows, kOwnRows), packed + kOwnRows * panels * kPanelColumns, multiply_task);
+}
+
+// Both sides are too large for a core, so they are packed first and shared.
+void ArrayProduct::multiply_by_blocks(const Factor& right, const Output& output) {
+  const Kernels& kernels = workers_.kernels();
+  const Inputs inputs = pack_all_left();
+  const PackedView view = pack_all_right(right);
+  const BlockPlan plan({rows_of(left_.main), ceil_div(output.columns, kPanelColumns), chunks_},
+                       kernels.tile_rows, workers_.threads());
   workers_.run(plan.tasks(), plan.block_floats(), [&](Index task, float* scratch) {
     const Block block = plan.block_at(task);
-    kernels.multiply(view, inputs(), block, part_of(output, block.first_row, block.first_panel),
+    kernels.multiply(view, inputs, block, part_of(output, block.first_row, block.first_panel),
                      reinterpret_cast<Word*>(scratch));
   });
 }

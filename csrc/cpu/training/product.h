@@ -28,7 +28,7 @@ class ArrayProduct {
  public:
   explicit ArrayProduct(Workers workers) : workers_(workers) {}
 
-  // It serves every product until it is set again.
+  // It serves every product until it is set again, and must not change meanwhile.
   void set_left(const Factor& left, DType dtype);
   // out = left @ right + bias, or with `accumulate` out += that. `bias` may be null.
   void multiply(const Factor& right, Rows out, bool accumulate = false,
@@ -41,16 +41,20 @@ class ArrayProduct {
   }
 
  private:
-  void multiply_few_rows(const Factor& right, const Output& output);
-  void multiply_many_rows(const Factor& right, const Output& output);
+  void multiply_by_columns(const Factor& right, const Output& output);
+  void multiply_by_rows(const Factor& right, const Output& output);
+  void multiply_by_blocks(const Factor& right, const Output& output);
+  Inputs pack_all_left();
+  PackedView pack_all_right(const Factor& right);
+  Index left_words(Index rows) const;
   PackedView right_layout(Index columns) const;
-  Inputs inputs() const { return {left_words_.data(), facts_.data()}; }
 
   Workers workers_;
+  Factor left_{Operand{}};
+  bool left_is_packed_ = false;
   DType dtype_ = DType::float32;
-  Index rows_ = 0;
   Index main_chunks_ = 0, chunks_ = 0;  // of depth: without the tail, and with it
-  Scratch<Word> left_words_, right_words_;
+  Scratch<Word> shared_left_, shared_right_;
   Scratch<RowFacts> facts_;  // all zero
 };
 
