@@ -41,6 +41,23 @@ FORKS_MEGABYTES = 600
 
 
 @dataclass(frozen=True)
+class Training:
+    # For each type: the least share of the roof, and the least lead over PyTorch's best setting.
+    speed: dict[str, tuple[float, float]]
+    megabytes: int
+
+
+TRAINING = {
+    "short": Training({"float32": (0.75, 1.4), "bfloat16": (0.65, 1.3)}, 2800),
+    "long": Training({"float32": (0.80, 1.8), "bfloat16": (0.70, 1.6)}, 2800),
+    "lora": Training({"float32": (0.75, 1.7), "bfloat16": (0.65, 1.3)}, 1700),
+    "characters": Training({"float32": (0.65, 1.5)}, 200),
+}
+LLMC_DISTANCE = {"float32": 0.002, "bfloat16": 0.05}  # from each of its ten losses
+NANOGPT_LOSS = 1.92
+
+
+@dataclass(frozen=True)
 class Accuracy:
     kl: float
     changed_tokens: float

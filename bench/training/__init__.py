@@ -1,0 +1,1 @@
+"""Training: its speed beside PyTorch's, and two published runs."""
