@@ -20,10 +20,12 @@ constexpr float kNaN = __builtin_nanf("");
 constexpr Index lesser(Index a, Index b) { return a < b ? a : b; }
 
 // How many of a row's `vectors` a tile of `rows` rows takes at once. It needs a register for each
-// sum, one for each vector of the other operand, and one for a broadcast.
+// sum, one for each vector of the other operand, and one for a broadcast. A lone row uses each
+// vector once, so they share a register, and it can read a page's rows whole, as one stream.
 constexpr int tile_vectors(int rows, int vectors) {
+  const auto registers = [rows](int count) { return rows * count + (rows == 1 ? 1 : count) + 1; };
   int count = vectors;
-  while (vectors % count != 0 || (rows + 1) * count + 1 > kRegisters) --count;
+  while (vectors % count != 0 || registers(count) > kRegisters) --count;
   return count;
 }
 
