@@ -1,6 +1,14 @@
 """The sections of `python -m bench`. Each measures one thing and adds its table to the report."""
 
-from bench.sections import generation, kernels, new_process, sessions, threads, whole_jobs
+from bench.sections import (
+    generation,
+    kernels,
+    many_cores,
+    new_process,
+    sessions,
+    threads,
+    whole_jobs,
+)
 
 SECTIONS = {
     "roof": whole_jobs.roof,
@@ -13,6 +21,7 @@ SECTIONS = {
     "sampling": generation.sampling,
     "sessions": sessions.sessions,
     "scaling": threads.second_thread,
+    "cores": many_cores.many_cores,
     "contention": threads.contention,
     "memory": new_process.memory,
     "startup": new_process.first_token,
