@@ -74,6 +74,14 @@ def test_a_cached_prompt_cuts_up_its_queries(long_model):
     assert append == LONG.n_heads and attend >= 16
 
 
+def test_a_round_leaves_out_the_threads_that_it_cannot_feed(long_model):
+    session = long_model(threads=64).session([1])
+    rounds = _engine.record_rounds(lambda: [session.feed(1) for _ in range(20)], False)
+    assert all(thread < len(threads) for *_, threads in rounds for thread in threads)
+    _embed, _prepare, qkv, *_ = tasks_in_each_round(lambda: session.feed(1))
+    assert qkv < 3 * LONG.emb_dim // 32  # Each panel is too little work for a task.
+
+
 def test_a_recording_ends_with_its_call(small_model):
     model = small_model(threads=4)
     with pytest.raises(ZeroDivisionError):
