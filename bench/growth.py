@@ -105,6 +105,17 @@ def scores(folder: Path, size: int) -> None:
     run(folder, f"corpus input -o scores --max-tokens=2 {_MODEL}")
 
 
+def labelled(folder: Path, size: int) -> None:
+    rows = (f"{number % 2}\t{text}\n" for number, text in enumerate(sentences(size)))
+    (folder / "input").write_text("label\ttext\n" + "".join(rows))
+
+
+def classifier(folder: Path, size: int) -> None:
+    labelled(folder, 10)
+    run(folder, f"train input --label=label -o classifier --steps=1 {_MODEL}")
+    labelled(folder, size)
+
+
 def checkpoint(folder: Path, size: int) -> None:
     write_checkpoint(folder / "deep", replace(TINY, emb_dim=256, n_layers=size))
 
@@ -144,6 +155,11 @@ CASES = [
     Case("cloze", f"input --context=frame --target=word {_MODEL}", 2000, "blanks", frames),
     Case("corpus", f"input -o scores {_MODEL}", 500, "documents", documents),
     Case("filter", "scores -o kept.gz", 5000, "documents", scores),
+    Case("train", f"input -o run --steps=4 {_MODEL}", 1_000_000, "bytes", prose),
+    Case("train --label", f"label input -o run --epochs=1 {_MODEL}", 1000, "rows", labelled),
+    Case(
+        "classify", "input --label=label --model=classifier --threads=1", 2000, "rows", classifier
+    ),
     Case("info --model", "deep", 12, "layers", checkpoint),
     Case("convert", "deep converted --tokenizer=../model", 12, "layers", checkpoint),
 ]

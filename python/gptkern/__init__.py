@@ -19,6 +19,8 @@ from gptkern._scoring.words import Word
 from gptkern._training.options import AdamW, LoRA
 from gptkern._training.pairs import windows
 from gptkern._training.run import Step
+from gptkern._training_runs.record import TrainingResult
+from gptkern._training_runs.run import train
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer
@@ -38,6 +40,7 @@ __all__ = [
     "Tokenizer",
     "Trace",
     "Trainer",
+    "TrainingResult",
     "Word",
     "__version__",
     "convert",
@@ -46,9 +49,21 @@ __all__ = [
     "load_weights",
     "ops",
     "reference",
+    "train",
     "windows",
 ]
 
 # Pickles and tracebacks name a class by its module, and the private ones may move.
-for _class in (AdamW, Candidate, CheckpointError, Completion, LoRA, Score, Step, Trace, Word):
+for _class in (
+    AdamW,
+    Candidate,
+    CheckpointError,
+    Completion,
+    LoRA,
+    Score,
+    Step,
+    Trace,
+    TrainingResult,
+    Word,
+):
     _class.__module__ = __name__

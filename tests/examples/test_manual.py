@@ -114,8 +114,12 @@ def write_checkpoints(need, make_weights):
 
 @pytest.mark.real_weights
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_a_pages_examples_run(page, run_cli, need, make_weights, monkeypatch, tmp_path):
+def test_a_pages_examples_run(
+    page, run_cli, need, make_weights, tiny_folder, monkeypatch, tmp_path
+):
     monkeypatch.chdir(tmp_path)
+    # To train GPT-2 takes too long for every example. tests/installs does it for the README's.
+    monkeypatch.setattr("gptkern._training_runs.job.DEFAULT_MODEL", str(tiny_folder))
     write_texts(page)
     names = write_checkpoints(need, make_weights) if page.name == "checkpoints.md" else {}
     for language, text in examples(page):

@@ -67,6 +67,15 @@ def check_types(environment: Environment) -> None:
     environment.run("stubtest", "--allowlist", HERE / "stubtest.allow", "gptkern._engine")
 
 
+def check_training(environment: Environment) -> None:
+    """The README's two commands, on a text that GPT-2 can learn in a few steps."""
+    readme = (CHECKOUT / "README.md").read_text("utf-8").splitlines()
+    first = next(n for n, line in enumerate(readme) if line.startswith("gptkern train"))
+    (environment.folder / "book.txt").write_text("It was a green teapot.\n" * 4)
+    text = environment.run("sh", "-ec", "\n".join(readme[first : first + 2]))
+    expect("It was a green teapot." in text, f"after training, it generated {text!r}")
+
+
 def three_installs(work: Path) -> None:
     # pip's own copy has a new path for each build, which would defeat ccache.
     os.environ["SKBUILD_CMAKE_DEFINE"] += f";pybind11_DIR={pybind11.get_cmake_dir()}"
@@ -82,6 +91,7 @@ def three_installs(work: Path) -> None:
         environment.install(source)
         environment.check_sentence()
         if name == "wheel":
+            check_training(environment)
             check_types(environment)
         print(f"The {name} install works.", flush=True)
 

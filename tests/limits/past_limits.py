@@ -288,6 +288,17 @@ def line(limit):
     corpus_error("a" * limit)  # and its line end
 
 
+@past("Rows in a step")
+def batch(limit):
+    command(f"train t.txt -o out --batch={limit + 1}")
+
+
+@past("Labels")
+def labels(limit):
+    Path("t.csv").write_text("text,kind\n" + "".join(f"a,k{n}\n" for n in range(limit + 1)))
+    command("train t.csv -o out --label=kind")
+
+
 @past("`--part-bytes`")
 def part(limit):
     command(f"corpus c.jsonl -o out --part-bytes={limit + 1}")

@@ -12,7 +12,7 @@ PACKAGE = Path(gptkern.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "__init__ integrations plots reference _corpus _studies",
+    "__init__ integrations plots reference _corpus _studies _training_runs",
     "trainer",
     "model",
     "_generation _inspection _scoring _training",

@@ -162,4 +162,16 @@ def test_output_keys(run_cli, tiny_folder, tmp_path, monkeypatch):
     output("corpus shard.jsonl -o scores")
     for path in Path("scores").glob("[!.]*"):
         lines += keys(f"corpus {path.name}", json.loads(path.read_text()))
+    Path("labels.csv").write_text("text,kind\na,x\nb,y\n")
+    trained = output("train labels.csv --label kind -o run --steps 1 --json")
+    lines += keys("train --json", json.loads(trained))
+    output("train text.txt -o writer --steps 1")
+    for line in (
+        *Path("run/log.jsonl").read_text().splitlines(),
+        Path("writer/log.jsonl").read_text().splitlines()[-1],
+    ):
+        lines += keys("train log.jsonl", json.loads(line))
+    classify = ["classify", "labels.csv", "--model", "run"]
+    lines.append(f"classify labels.csv: {run_cli(*classify).out.splitlines()[0]}")
+    lines += keys("classify --json", json.loads(run_cli(*classify, "--label=kind", "--json").out))
     assert_listed("output keys", lines)

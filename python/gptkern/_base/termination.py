@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -34,3 +34,34 @@ def unwinding_on_termination() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
+
+
+@contextmanager
+def deferring_termination() -> Iterator[Callable[[], bool]]:
+    """Holds back Ctrl-C, SIGTERM and SIGHUP until the block ends, which can ask if one came.
+
+    A second Ctrl-C is not held back. A signal that the program handles or ignores is left alone.
+    """
+    received: list[int] = []
+
+    def defer(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    usual = {
+        number: handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if may_handle
+        and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
+    }
+    try:
+        for number in usual:
+            signal.signal(number, defer)
+        yield lambda: bool(received)
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+    if received:
+        signal.raise_signal(received[0])

@@ -10,6 +10,7 @@ import click
 
 from gptkern import CheckpointError, __version__
 from gptkern._cli import streams
+from gptkern._cli.classify import classify
 from gptkern._cli.cloze import cloze
 from gptkern._cli.convert import convert
 from gptkern._cli.corpus import corpus
@@ -22,10 +23,19 @@ from gptkern._cli.pairs import pairs
 from gptkern._cli.perplexity import perplexity
 from gptkern._cli.score import score
 from gptkern._cli.surprisal import surprisal
+from gptkern._cli.train import train
 
 __all__ = ["main"]
 
-_EXPECTED = (CheckpointError, ValueError, OSError, ImportError, RuntimeError, MemoryError)
+_EXPECTED = (
+    CheckpointError,
+    ValueError,
+    OSError,
+    ImportError,
+    RuntimeError,
+    MemoryError,
+    FloatingPointError,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -43,6 +53,8 @@ commands.add_command(pairs)
 commands.add_command(cloze)
 commands.add_command(corpus)
 commands.add_command(filter_corpus)
+commands.add_command(train)
+commands.add_command(classify)
 commands.add_command(info)
 commands.add_command(convert)
 

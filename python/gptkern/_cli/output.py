@@ -79,3 +79,28 @@ def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         task = bars.add_task(escape(printable(description)), total=total)
         yield lambda amount: bars.advance(task, amount)
+
+
+@contextmanager
+def status_bar(total: int, done: int) -> Iterator[Callable[[int, str], None]]:
+    """For a long job: yields a function that sets the count, and the words beside the time left."""
+    if not sys.stderr.isatty():
+        yield lambda count, words: None
+        return
+    from rich import progress as bar
+    from rich.console import Console
+
+    with bar.Progress(
+        bar.BarColumn(),
+        bar.MofNCompleteColumn(),
+        bar.TextColumn("{task.description}"),
+        bar.TimeRemainingColumn(),
+        bar.TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,  # drawing takes a core from the kernels
+        speed_estimate_period=600,
+    ) as bars:
+        task = bars.add_task("", total=total, completed=done)
+        yield lambda count, words: bars.update(task, completed=count, description=words)

@@ -1,0 +1,78 @@
+"""gptkern classify"""
+
+from pathlib import Path
+
+import click
+
+from gptkern._base.files import check_destinations
+from gptkern._cli.options import ModelSource, json_option, model_options
+from gptkern._cli.output import counted, note, print_facts, print_json, progress
+from gptkern._cli.table_files import Writer, output_option, reading_options, verbatim_option
+from gptkern._studies.results import carried_names
+from gptkern._tables.reader import Reader
+from gptkern._tables.table import fold
+from gptkern._training_runs import classification
+from gptkern._training_runs.classification import Prediction
+from gptkern._training_runs.inputs import read_table, text_column
+
+
+@click.command()
+@click.argument("file")
+@click.option(
+    "--column", metavar="NAME", show_default="as in training", help="The column of texts."
+)
+@click.option("--label", metavar="NAME", help="A column of right answers, for the accuracy.")
+@output_option
+@reading_options
+@verbatim_option
+@json_option
+@model_options
+def classify(
+    file: str,
+    column: str | None,
+    label: str | None,
+    output: Path | None,
+    reader: Reader,
+    verbatim: bool,
+    as_json: bool,
+    source: ModelSource,
+) -> None:
+    """Give each row of a table its likeliest label. "-" is standard input."""
+    summary_as_json = as_json and label is not None
+    writer = Writer(output, verbatim=verbatim, as_json=as_json and label is None)
+    if output and not writer.path and summary_as_json:
+        raise click.UsageError("--json and -o - both want standard output; give -o a file")
+    check_destinations([writer.path], [Path(file)])
+    run = classification.record_in(source.adapter, source.model)
+    trained_on = run.options.get("column") if run else None
+    table = read_table(file, [name for name in (column, label) if name is not None], reader)
+    answers_column = None if label is None else table.find(label)
+    if column is None and trained_on and fold(trained_on) in map(fold, table.columns):
+        column = trained_on
+    texts = classification.texts_in(table, text_column(table, column, answers_column))
+    columns = [*carried_names(table.columns, Prediction._fields), *Prediction._fields]
+    writer.check_fits(columns, (row.cells for row in table.rows))
+
+    model = source.load()
+    labels = classification.labels_of(model)
+    answers = {}
+    if answers_column is not None:
+        answers = classification.answers_in(table, answers_column, labels)
+    with progress("Classifying", len(texts.entries)) as advance:
+        predictions = classification.predict(model, texts, run, advance)
+
+    if output or not summary_as_json:
+        rows = ([*row.cells, *predictions.get(row.number, (None, None))] for row in table.rows)
+        writer.write("classify", columns, rows)
+    if label is not None:
+        _report(classification.accuracy(predictions, answers), as_json, bool(writer.path))
+
+
+def _report(found: classification.Accuracy, as_json: bool, output_is_free: bool) -> None:
+    share = "none" if found.accuracy is None else f"{found.accuracy:.2%}"
+    if as_json:
+        print_json(found._asdict())
+    elif output_is_free:
+        print_facts({"rows": f"{found.n_rows:,}", "accuracy": share})
+    else:
+        note(f"accuracy {share} on {counted(found.n_rows, 'row')}")

@@ -1,0 +1,179 @@
+"""All that is read and decided before the first step. Nothing here writes a file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gptkern._base.notes import note
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.huggingface import labels_in
+from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.places import DEFAULT_MODEL, Source
+from gptkern._checkpoints.tokenizers import character_tokenizer, load_tokenizer
+from gptkern._checkpoints.untrained import untrained
+from gptkern._tables.reader import Reader
+from gptkern._text.codec import TextCodec
+from gptkern._text.recipe import END_OF_TEXT
+from gptkern._training.options import AdamW, LoRA
+from gptkern._training_runs.datasets import Dataset
+from gptkern._training_runs.encoding import Encoder, File
+from gptkern._training_runs.inputs import Input, read_input
+from gptkern._training_runs.labels import in_order_of, labels_among
+from gptkern._training_runs.options import Options, Start
+from gptkern._training_runs.plan import NEW_SHAPE, Plan, context_for, plan_for
+from gptkern._training_runs.record import Record
+from gptkern._training_runs.token_files import TokenFile, is_token_file
+from gptkern.config import Config
+from gptkern.tokenizer import Tokenizer
+from gptkern.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    source: Source | Config
+    loading: dict[str, Any]
+    codec: TextCodec
+    labels: list[str]
+    train: Dataset
+    valid: Dataset
+    record: Record
+
+    def new_trainer(self, threads: int | None) -> Trainer:
+        options, plan = self.options, self.record.plan
+        beta1, beta2 = plan.betas
+        return Trainer(
+            self.source,
+            optimizer=AdamW(
+                plan.lr, (beta1, beta2), weight_decay=plan.weight_decay, clip=plan.clip
+            ),
+            trainable=plan.trainable,
+            lora=LoRA(options.lora, 2 * options.lora) if options.lora else None,
+            labels=self.labels or None,
+            dropout=options.dropout,
+            seed=options.seed,
+            dtype=options.dtype,
+            threads=threads,
+            **self.loading,
+        )
+
+
+def prepare(
+    train: Sequence[str],
+    valid: Sequence[str],
+    reader: Reader,
+    options: Options,
+    start: Start,
+    plan: Plan | None,
+) -> Job:
+    """`plan` is that of the run to go on with, if there is one."""
+    names = [*train, *valid]
+    token_files = list(filter(is_token_file, names))
+    if token_files and options.kind != "text":
+        raise ValueError(f"{token_files[0]} holds token ids, but labels and prompts need a table")
+    inputs = {name: read_input(name, options, reader) for name in names if name not in token_files}
+    labels = []
+    if options.kind == "classes":
+        labels = labels_among(entry.answer for name in train for entry in inputs[name].entries)
+
+    loading = dict(start.loading)
+    source: Source | Config
+    if options.new:
+        tokenizer = _new_tokenizer(options, loading.get("tokenizer"), inputs, token_files)
+        context = plan.context if plan else context_for(options, None)
+        source = _new_config(options, tokenizer.vocab_size, context)
+        model, loading = untrained(source, options.seed, tokenizer), {"tokenizer": tokenizer}
+        model_digest = tokenizer._splitter.fingerprint()
+    else:
+        source = DEFAULT_MODEL if start.model is None else start.model
+        model = _open(source, loading, options, token_files)
+        context = plan.context if plan else context_for(options, model.config.context_length)
+        config = model.config
+        labels = in_order_of(labels, labels_in(model.settings, config) or [])
+        model_digest = model.digest(json.dumps([config.n_heads, config.eps, config.activation]))
+
+    codec = TextCodec(model.config, model.tokenizer)
+    encoder = Encoder(codec, context, options.allow_special)
+    if options.kind == "text":
+        vocab_size = model.config.vocab_size
+        files: list[File] = [inputs.get(name) or TokenFile(name, vocab_size) for name in names]
+        data = encoder.text(files[: len(train)], files[len(train) :])
+    else:
+        tables = [inputs[name] for name in names]
+        data = encoder.examples(tables[: len(train)], tables[len(train) :], labels)
+    for some, dataset, use in ((train, data.train, "train"), (valid, data.valid, "validate")):
+        if some and not len(dataset):
+            raise ValueError(f"nothing is left to {use} on in {', '.join(some)}")
+    if not len(data.valid):
+        note(
+            "there is too little data to hold any out, so the validation figures are those of the "
+            "training data, and too good; give a --valid file"
+        )
+        data = data._replace(valid=data.train)
+
+    record = Record(
+        options.given(),
+        model_digest,
+        [{"name": name, "sha256": one} for name, one in zip(names, data.digests, strict=True)],
+        len(valid),
+        labels,
+        plan or plan_for(options, model.config, context, data.train, data.valid),
+    )
+    return Job(options, source, loading, codec, labels, data.train, data.valid, record)
+
+
+def _open(
+    source: Source, loading: dict[str, Any], options: Options, token_files: Sequence[str]
+) -> Checkpoint:
+    model = open_checkpoint(source, **dict.fromkeys(["revision", "n_heads", "tokenizer"]) | loading)
+    if model.config.n_classes and options.kind != "classes":
+        raise ValueError(f"{source} is a classifier, so it can only learn labels; give --label")
+    meta = _meta_beside(token_files)
+    if meta and (size := load_tokenizer(meta).vocab_size) != model.config.vocab_size:
+        raise ValueError(
+            f"{meta} says that the ids beside it stand for {size:,} characters, but {source} has "
+            f"{model.config.vocab_size:,} tokens; train a --new model, or give the text itself"
+        )
+    return model
+
+
+def _meta_beside(token_files: Sequence[str]) -> Path | None:
+    """Where nanoGPT lists the characters that its ids stand for."""
+    return next(
+        filter(Path.is_file, (Path(name).with_name("meta.pkl") for name in token_files)), None
+    )
+
+
+def _new_tokenizer(
+    options: Options,
+    given: Tokenizer | Source | None,
+    inputs: dict[str, Input],
+    token_files: Sequence[str],
+) -> Tokenizer:
+    given = given or _meta_beside(token_files)
+    if given or not options.characters:
+        return given if isinstance(given, Tokenizer) else load_tokenizer(given or DEFAULT_MODEL)
+    if token_files:
+        raise ValueError(
+            f"{token_files[0]} holds ids, not characters, and has no meta.pkl beside it; name "
+            "one with --tokenizer"
+        )
+    entries = [entry for file in inputs.values() for entry in file.entries]
+    texts = [entry.text for entry in entries]
+    if options.kind == "responses":
+        texts += [entry.answer for entry in entries]
+    has_ends = any(entry.row is not None for entry in entries) and options.kind != "classes"
+    if options.allow_special and any(END_OF_TEXT in text for text in texts):
+        has_ends = True
+    if not (characters := sorted({character for text in texts for character in set(text)})):
+        raise ValueError(f"nothing is left to train on in {', '.join(inputs)}")
+    return character_tokenizer(characters, end_of_text=has_ends)
+
+
+def _new_config(options: Options, vocab_size: int, context: int) -> Config:
+    layers, heads, width = (getattr(options, name) or usual for name, usual in NEW_SHAPE.items())
+    if width % heads:
+        raise ValueError(f"--heads must divide --width, but they are {heads} and {width}")
+    return Config(vocab_size, context, width, heads, layers, qkv_bias=True, tie_weights=True)

@@ -1,0 +1,114 @@
+"""What a run stores, as docs/training.md describes it. Every later release must open it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gptkern._base.files import atomic
+from gptkern._checkpoints.files import read_json_object
+from gptkern._training_runs.options import flag
+from gptkern._training_runs.plan import Plan
+
+NAME = "run.json"
+_FORMAT = "gptkern-training-run"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """How a run ended.
+
+    Attributes:
+        train_loss: The mean of the last 20 steps.
+        valid_loss: The lowest, which is that of the weights in the folder.
+        valid_accuracy: Of the same weights; None unless they are a classifier's.
+        best_step: The step after which they were kept.
+    """
+
+    steps: int
+    train_loss: float
+    valid_loss: float
+    valid_accuracy: float | None
+    best_step: int
+
+
+@dataclass(frozen=True)
+class Validation:
+    step: int
+    loss: float
+    accuracy: float | None
+
+
+@dataclass
+class Progress:
+    """Kept with the trainer's state, so that one rename commits both."""
+
+    tokens: int = 0
+    seconds: float = 0.0
+    log_bytes: int = 0
+    last_losses: list[float] = field(default_factory=list)
+    validated_step: int = -1
+    first_valid_loss: float | None = None  # before any step
+    last_valid_loss: float | None = None
+
+
+@dataclass
+class Record:
+    options: dict[str, Any]
+    model_sha256: str
+    files: list[dict[str, str]]
+    n_valid_files: int
+    labels: list[str]
+    plan: Plan
+    # It may be ahead of the saved state. A resumed run then meets the same loss again.
+    best: Validation | None = None
+    result: TrainingResult | None = None
+
+    def other_options(self, options: Mapping[str, Any]) -> Iterator[str]:
+        for name in dict.fromkeys([*self.options, *options]):
+            if self.options.get(name) != options.get(name):
+                old, new = (_shown(some.get(name)) for some in (self.options, options))
+                yield f"{flag(name)} was {old} and is now {new}"
+
+    def other_inputs(self, new: "Record") -> Iterator[str]:
+        if (len(self.files), self.n_valid_files) != (len(new.files), new.n_valid_files):
+            yield f"its files were {', '.join(file['name'] for file in self.files)}"
+            return
+        for old, now in zip(self.files, new.files, strict=True):
+            if old["sha256"] != now["sha256"]:
+                yield f"{now['name']} does not give the tokens that {old['name']} did"
+        if self.labels != new.labels:
+            yield "its labels were others"
+        if self.model_sha256 != new.model_sha256:
+            yield "it began with another model or tokenizer"
+
+
+def save(folder: Path, record: Record) -> None:
+    content = {"format": _FORMAT, "version": _VERSION, **asdict(record)}
+    with atomic(folder / NAME) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def load(folder: Path) -> Record | None:
+    if not (path := folder / NAME).exists():
+        return None
+    content = read_json_object(path)
+    if content.pop("format", None) != _FORMAT:
+        raise ValueError(f"{path} was not written by `gptkern train`; give another folder")
+    if (version := content.pop("version", None)) != _VERSION:
+        raise ValueError(
+            f"{path} has version {version!r}, and this gptkern reads up to {_VERSION}; upgrade it"
+        )
+    try:
+        content["plan"] = Plan(**content["plan"])
+        for name, kind in (("best", Validation), ("result", TrainingResult)):
+            content[name] = None if content[name] is None else kind(**content[name])
+        return Record(**content)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r})") from None
+
+
+def _shown(value: object) -> str:
+    return "not given" if value is None else "given" if value is True else repr(value)

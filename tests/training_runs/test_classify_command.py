@@ -1,0 +1,89 @@
+"""gptkern classify, on classifiers that gptkern train made."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gptkern
+from gptkern import GPT2, Config
+
+TRAIN = "train moods.csv --column line --label mood --model model -o out"
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+@pytest.fixture
+def classifier(cli):
+    cli(f"{TRAIN} --steps 20 --lr 0.003")
+
+
+@pytest.mark.parametrize("options", ["", "--lora 4"])
+def test_a_classifier_learns_and_answers_with_the_labels_as_typed(cli, options):
+    trained = json.loads(cli(f"{TRAIN} --steps 20 --lr 0.003 --json {options}").out)
+    assert trained["valid_accuracy"] == 1
+    for folder in ("out", gptkern.convert("out", "merged")):
+        rows = rows_of(cli(f"classify moods.csv --column line --model {folder}").out)
+        assert list(rows[0]) == ["mood", "line", "predicted", "probability"]
+        assert [row["predicted"] for row in rows] == ["Glad", "sad"] * 20
+    expected = GPT2.from_pretrained("out").classify([row["line"] for row in rows]).max(axis=1)
+    assert [float(row["probability"]) for row in rows] == pytest.approx(expected, abs=1e-6)
+
+
+def test_it_repeats_the_validation_of_training_even_with_a_short_context(cli):
+    trained = json.loads(cli(f"{TRAIN} --steps 3 --context 6 --valid moods.csv --json").out)
+    done = cli("classify moods.csv --label mood --model out --json -o rows.jsonl")
+    assert json.loads(done.out) == {"n_rows": 40, "accuracy": trained["valid_accuracy"]}
+    rows = list(map(json.loads, Path("rows.jsonl").read_text().splitlines()))
+    right = [abs((row["predicted"] != row["mood"]) - row["probability"]) for row in rows]
+    assert -np.log(right).mean() == pytest.approx(trained["valid_loss"], abs=1e-5)
+    assert "cut short" in done.err
+
+
+def test_a_classifier_that_trains_further_keeps_the_order_of_its_classes(cli):
+    gptkern.Trainer("model", labels=["sad", "glad"]).model().save("start")
+    cli(f"{TRAIN} --model start --steps 1 --lr 1e-9")
+    assert json.loads(Path("out/config.json").read_text())["id2label"] == {"0": "sad", "1": "Glad"}
+    before, after = (GPT2.from_pretrained(name).classify(["The cat"]) for name in ("start", "out"))
+    assert after == pytest.approx(before, abs=1e-5)
+
+
+def test_the_accuracy_never_mixes_with_the_rows(cli, classifier):
+    command = "classify moods.csv --label mood --model out"
+    done = cli(command)
+    assert len(rows_of(done.out)) == 40 and done.err == "accuracy 100.00% on 40 rows\n"
+    assert cli(f"{command} -o rows.csv").out == "rows      40\naccuracy  100.00%\n"
+    assert len(json.loads(cli("classify moods.csv --model out --json").out)) == 40
+
+
+def test_gaps_unknown_labels_and_formulas(cli, classifier):
+    lines = ["predicted,line", "GLAD,The cat sang!", "cross,=1+1", ",The cat wept.", "sad,"]
+    Path("new.csv").write_text("\n".join(lines))
+    done = cli("classify new.csv --label predicted --model out")
+    rows = rows_of(done.out)
+    assert [row["input_predicted"] for row in rows] == ["GLAD", "cross", "", "sad"]
+    assert (rows[1]["line"], rows[2]["predicted"], rows[3]["predicted"]) == ("'=1+1", "sad", "")
+    for finding in ("an empty text", "an empty label", "the model lacks", "50.00% on 2 rows"):
+        assert finding in done.err
+
+
+def test_plain_text_is_a_text_a_line(run_cli, classifier):
+    done = run_cli("classify", "-", "--model", "out", stdin="The owl wept.\nThe owl sang!\n")
+    assert [row["predicted"] for row in rows_of(done.out)] == ["sad", "Glad"]
+
+
+def test_what_cannot_work_is_refused(refused, classifier, write_checkpoint):
+    Path("new.csv").write_text("mood,line\n0,The cat\n")
+    assert "among the model's, 'Glad', 'sad'" in refused(
+        "classify new.csv --label mood --model out"
+    )
+    assert "is not a classifier" in refused("classify new.csv --column line --model model")
+    padded = write_checkpoint(Config(300, 8, 8, 1, 1, n_classes=2, classify_padded=True))
+    assert "pad_to" in refused(f"classify new.csv --column line --model {padded}")
+    assert "would overwrite an input" in refused("classify new.csv --model out -o new.csv")
+    assert "is a classifier" in refused("train story.txt --model out -o more")

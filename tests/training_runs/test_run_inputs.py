@@ -1,0 +1,188 @@
+"""Text, token files and tables, as users really have them."""
+
+import json
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gptkern
+from gptkern import GPT2
+
+TRAIN = "train --model model -o out --steps 2"
+MOODS = f"{TRAIN} --column line --label mood"
+IDS = np.arange(1000, dtype="<u2") % 300
+
+
+def llmc_header(count):
+    return np.array([20240520, 1, count, *[0] * 253], "<i4").tobytes()
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def test_both_kinds_of_token_file_train_as_their_text_does(cli, tiny_model):
+    ids = np.array([299, *tiny_model.tokenizer.encode(Path("story.txt").read_text()), 299], "<u2")
+    Path("nanogpt.bin").write_bytes(ids.tobytes())
+    Path("llmc.bin").write_bytes(llmc_header(len(ids)) + ids.tobytes())
+    for name in ("story.txt", "nanogpt.bin", "llmc.bin"):
+        cli(f"{TRAIN} {name} -o {name}.out")
+    assert weights("story.txt.out") == weights("nanogpt.bin.out") == weights("llmc.bin.out")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (np.insert(IDS, 777, 300).tobytes(), "has the id 300 at token 777 (byte 1554)"),
+        (llmc_header(2) + b"\0\0\xff\xff", "has the id 65535 at token 1 (byte 1026)"),
+        (IDS.tobytes() + b"\0", "has an odd length, 2,001 bytes"),
+        (llmc_header(2000) + IDS.tobytes(), "is cut short or damaged: it has 1,000 ids"),
+        (np.array([20240801, 7, 0], "<i4").tobytes(), "has llm.c's 32-bit ids"),
+    ],
+    ids=["id", "id after a header", "odd", "short", "wide"],
+)
+def test_a_bad_token_file_is_refused_with_the_place(refused, content, cause):
+    Path("ids.bin").write_bytes(content)
+    assert f"ids.bin {cause}" in refused(f"{TRAIN} ids.bin")
+    assert f"ids.bin {cause}" in refused(f"{TRAIN} story.txt --valid ids.bin")
+
+
+def test_a_bad_id_that_the_start_did_not_see_stops_the_step_that_reads_it(cli, monkeypatch):
+    monkeypatch.setattr("gptkern._training_runs.token_files._PIECES", 2)
+    monkeypatch.setattr("gptkern._training_runs.token_files._PIECE_TOKENS", 4)
+    Path("ids.bin").write_bytes(np.insert(IDS, 777, 300).tobytes())
+    done = cli(f"{TRAIN} ids.bin --steps 30 --batch 1", code=1)
+    assert "step 0 of 30" in done.err and "the id 300 at token 777" in done.err
+
+
+def test_a_token_file_larger_than_memory_is_never_read_whole():
+    with open("huge.bin", "wb") as file:
+        file.truncate(2**38)  # a hole, which takes no room
+    tracemalloc.start()
+    try:
+        assert gptkern.train("huge.bin", "out", model="model", steps=1, threads=1).steps == 1
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_nanogpts_characters_come_from_the_meta_pkl_beside_its_ids(cli, refused):
+    Path("train.bin").write_bytes((IDS % 3).tobytes())
+    assert "no meta.pkl beside it" in refused("train train.bin --new --characters -o out")
+    Path("meta.pkl").write_bytes(pickle.dumps({"stoi": {"x": 0, "y": 1, "z": 2}}))
+    assert "stand for 3 characters" in refused(f"{TRAIN} train.bin")
+    cli("train train.bin --new --layers 1 --width 16 --context 8 --steps 30 -o out")
+    assert GPT2.from_pretrained("out").generate("x", 4) == "yzxy"
+
+
+def test_documents_are_parted_by_end_of_text(cli, fed, tiny_model):
+    Path("docs.jsonl").write_text('{"id": 1, "text": "The cat"}\n{"id": 2, "text": "sat"}\n')
+    cli(f"{TRAIN} docs.jsonl --valid story.txt")
+    first, second = map(tiny_model.tokenizer.encode, ("The cat", "sat"))
+    assert fed[0] == ([299, *first, 299, *second], [*first, 299, *second, 299])
+
+
+def test_end_of_text_in_a_file_is_the_token_only_if_allowed(cli, fed):
+    Path("a.txt").write_text("a<|endoftext|>b")
+    assert "--allow-special" in cli(f"{TRAIN} a.txt --valid story.txt").err
+    assert "--allow-special" not in cli(f"{TRAIN} a.txt --valid story.txt --allow-special -o b").err
+    assert (fed[0][1].count(299), fed[-1][1].count(299)) == (1, 2)
+
+
+def test_a_text_from_windows_trains_as_the_clean_one(cli):
+    text = Path("story.txt").read_text()
+    Path("windows.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    cli(f"{TRAIN} story.txt")
+    cli(f"{TRAIN} windows.txt -o other")
+    assert weights("out") == weights("other")
+
+
+@pytest.mark.parametrize(
+    ("save", "noted"),
+    [
+        (lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"), ""),
+        (
+            lambda text: "My survey\n\n" + text.replace("mood,line", " Mood ,LINE"),
+            "header is row 3",
+        ),
+        (lambda text: text.replace(",The", " , The").replace("!\n", "! \n,\n"), ""),
+        (lambda text: text.replace("sad,", "SAD,", 1), "differ only in capitals"),
+        (lambda text: text + "mood,line\n", "1 row left out for repeating the header"),
+        (lambda text: text + ",no label\nsad,\n", "2 rows left out for an empty text or label"),
+    ],
+    ids=["semicolons", "title", "spaces", "capitals", "two headers", "gaps"],
+)
+def test_a_table_as_users_save_it_trains_as_the_clean_one(cli, save, noted):
+    Path("saved.csv").write_bytes(save(Path("moods.csv").read_text()).encode())
+    cli(f"{MOODS} moods.csv")
+    assert noted in cli(f"{MOODS} saved.csv -o other").err
+    assert weights("out") == weights("other")
+    assert Path("out/config.json").read_text() == Path("other/config.json").read_text()
+
+
+def test_a_workbook_with_numbers_for_labels(cli, need):
+    book = need("openpyxl").Workbook()
+    for row in [("text", "stars"), *[("fine", 10), ("poor", 9)] * 2]:
+        book.active.append(row)
+    book.save("reviews.xlsx")
+    cli(f"{TRAIN} reviews.xlsx --label stars")
+    assert json.loads(Path("out/config.json").read_text())["id2label"] == {"0": "9", "1": "10"}
+
+
+def test_long_examples_are_cut_or_left_out_and_counted(cli, refused, fed):
+    rows = ["x,y", "xxxxxxx,yyy", "xxxxxxxx,y", "x" * 9 + ",y", "x" * 20 + ",y"]
+    Path("long.csv").write_text("\n".join(["q,a", *rows]))
+    command = f"{TRAIN} long.csv --valid long.csv --prompt {{q}} --response a --context 8"
+    notes = cli(command).err
+    assert (
+        "2 rows cut short for being too long for the context of 8 tokens, the first being row 3"
+        in notes
+    )
+    assert (
+        "2 rows left out for a prompt too long for the context of 8 tokens, the first being row 5"
+        in notes
+    )
+    assert sorted(sum(id_ != -100 for id_ in targets) for _, targets in fed[:3]) == [1, 2, 3]
+    Path("long.csv").write_text("\n".join(["q,a", *rows[3:]]))
+    assert "nothing is left to train on in long.csv" in refused(f"{command} -o other")
+
+
+def test_long_texts_to_classify_are_cut_and_counted(cli, fed):
+    assert "40 rows cut short" in cli(f"{MOODS} moods.csv --context 3").err
+    assert {len(row) for row, _ in fed} == {3}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ("", "", "bad.csv is empty"),
+        ("mood,line\nsad,a\n", "", "has the columns 'mood', 'line'; name the column of texts"),
+        ("mood,line\nsad,a\nsad,b\n", "--column line --label mood", "gives 1: 'sad'"),
+        ("mood,line\nsad,a\n", "--column line --label LINE", "name the same column"),
+        ("mood,line\nsad,a\n", "--prompt {lien} --response mood", "has no column 'lien'"),
+        ("mood,line\nsad,a\n", "--prompt {line --response mood", "a brace that names no column"),
+        ("mood,line\nsad,a\n", "--prompt line --response mood", "must name a column in braces"),
+        ("mood,line\nsad,a\n", "--prompt {line}{mood} --response mood", "holds the --response"),
+        (
+            "mood,line\na,a\nb,b\n",
+            "--column line --label mood --valid moods.csv",
+            "row 2: the label",
+        ),
+    ],
+)
+def test_a_table_that_cannot_work_is_refused(refused, content, options, cause):
+    Path("bad.csv").write_text(content)
+    assert cause in refused(f"{TRAIN} bad.csv {options}")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "nothing is left"), (b"caf\xe9", "--encoding"), (b"a\0b\0", "not plain text")],
+)
+def test_a_text_that_cannot_work_is_refused(refused, content, cause):
+    Path("bad.txt").write_bytes(content)
+    assert cause in refused(f"{TRAIN} bad.txt")
+    assert cause in refused("train bad.txt --new --characters -o out")
