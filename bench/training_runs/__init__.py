@@ -1,0 +1,1 @@
+"""Whole runs of `gptkern train` with its defaults, beside PyTorch."""
