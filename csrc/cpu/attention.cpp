@@ -11,11 +11,11 @@ constexpr Index kGroupPositions = 2 * kPagePositions;
 // Sharing them takes a second round, which costs about as much as attending to this many.
 constexpr Index kSharingCost = 3 * kPagePositions;
 
-// A task's scratch memory: what Kernels::attend needs, and then float32 pages of one head.
+// A task's scratch memory: what Kernels::attend needs, and then pages of one head.
 class TaskScratch {
  public:
-  TaskScratch(Index positions, Index head_dim)
-      : layout_(1, head_dim, false),
+  TaskScratch(Index positions, const PageLayout& layout)
+      : layout_(layout.of_one_head()),
         pages_(ceil_div(positions, kPagePositions)),
         strip_floats_(kStripQueries * (pages_ * kPagePositions + 2 * layout_.value_width() + 128)),
         table_floats_(round_up(2 * pages_, 16)) {}
@@ -125,18 +125,19 @@ void BatchAttention::run_by_heads(Executor& executor, const Call& call) {
     const Segment& segment = *piece.segment;
     const Index head = task % heads, start = segment.start;
     Pages pages = cache_of(call, piece, head);
-    if (piece.extends_cache) extend_cache(piece, head);
-    // Many queries are quicker on float32 pages of their own, which hold the same values.
-    if (!reads_cache(segment)) {
+    if (piece.extends_cache) {
+      extend_cache(piece, head);
+    } else if (!reads_cache(segment)) {
+      // There is no cache, or another task is still filling it.
       const Index rows = piece.first + piece.count;
-      pages = TaskScratch(start + rows, shape_.head_dim()).pages(scratch);
+      pages = TaskScratch(start + rows, page_layout_).pages(scratch);
       append(call, head, pages, 0, segment.prefix_row, start);
       append(call, head, pages, start, segment.first_row, rows);
     }
     call.kernels.attend(pages, queries_of(call, piece, head), scratch);
   };
   executor.run_reading(cached_bytes(), std::ssize(pieces_) * heads,
-                       TaskScratch(longest(), shape_.head_dim()).floats(), attend);
+                       TaskScratch(longest(), page_layout_).floats(), attend);
 }
 
 // One round scores the groups of pages, and another mixes their values. The steps that need all of
@@ -214,15 +215,14 @@ Queries BatchAttention::queries_of(const Call& call, const Piece& piece, Index h
 void BatchAttention::append(const Call& call, Index head, const Pages& pages, Index position,
                             Index row, Index count) const {
   const float* keys = call.qkv[row] + shape_.emb_dim + head * shape_.head_dim();
-  call.kernels.append(pages, position, count, keys, keys + shape_.emb_dim, call.qkv.stride,
-                      page_layout_.bfloat16());
+  call.kernels.append(pages, position, count, keys, keys + shape_.emb_dim, call.qkv.stride);
 }
 
 void attend(Executor& executor, const AttentionProblem& p, float* out) {
   if (p.heads == 0 || p.head_dim == 0) return;
   const Index size = piece_queries(executor, p.heads, p.queries),
               pieces = ceil_div(p.queries, size);
-  const TaskScratch room(p.keys, p.head_dim);
+  const TaskScratch room(p.keys, {1, p.head_dim, false});
   executor.run(p.heads * pieces, room.floats(), [&](Index task, float* scratch) {
     const Index head = task / pieces, first = task % pieces * size;
     const Index count = std::min(size, p.queries - first);
@@ -230,7 +230,7 @@ void attend(Executor& executor, const AttentionProblem& p, float* out) {
     const Pages pages = room.pages(scratch);
     const Index key_offset = head * p.keys * p.head_dim;
     executor.kernels.append(pages, 0, p.causal ? keys + count - 1 : keys, p.k + key_offset,
-                            p.v + key_offset, p.head_dim, false);
+                            p.v + key_offset, p.head_dim);
 
     const Index offset = (head * p.queries + first) * p.head_dim;
     const Index mask_stride = p.mask_rows == 1 ? 0 : p.keys;

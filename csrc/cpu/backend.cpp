@@ -23,9 +23,9 @@ class CpuBackend : public Backend {
       : shape_(shape),
         dtype_(dtype),
         executor_(threads),
-        // In bfloat16 and int8, keys and values are rounded to bfloat16, in a page or not.
+        // Keys and values are int16 where that is far finer than the products around them.
         page_layout_(shape.n_layers() * shape.n_heads, shape.head_dim(),
-                     dtype != DType::float32 && dtype != DType::int16),
+                     dtype == DType::bfloat16 || dtype == DType::int8),
         page_pool_(std::make_shared<PagePool>(page_layout_.bytes())),
         attention_(shape, page_layout_) {}
 

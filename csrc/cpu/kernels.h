@@ -84,14 +84,18 @@ struct SlabSummary {
   float marked_peak = 0, marked_sum = 0;
 };
 
-// One head's part of each page: its keys, as [head_dim][64], then its values, as [64][value_width].
+// One head's part of each page: its keys, as [key_rows][64], then its values, in rows of
+// value_width. In float32 there is a row for each channel of the keys, and for each position of the
+// values. In int16 a row holds two, and the keys follow the scales of the keys and of the values.
 struct Pages {
   std::byte* const* table;
   Index offset;  // of the head in each page, in bytes
   Index head_dim;
+  Index key_rows;
   Index value_width;  // head_dim, rounded up to 16
-  bool bfloat16;      // otherwise float32
+  bool int16;         // otherwise float32
 };
+constexpr Index kPageScaleRows = 2;
 
 // Consecutive queries of one head.
 struct Queries {
@@ -100,7 +104,7 @@ struct Queries {
   Index count;
   Index keys;        // how many the first query sees; may be 0 or less
   bool causal;       // each further query sees one more
-  const bool* mask;  // null, or the first query's flags
+  const bool* mask;  // null, or the first query's flags; for float32 pages only
   Index mask_stride;
   float scale;
   float* out;
@@ -135,9 +139,8 @@ struct Kernels {
   void (*gelu)(const float* x, Index count, Activation, float* out);
   void (*softmax)(const float* x, Index count, float* out);
 
-  // `round` keeps only bfloat16's precision, even in float32 pages.
   void (*append)(const Pages&, Index position, Index count, const float* keys, const float* values,
-                 Index stride, bool round);
+                 Index stride);
   // `scratch` holds kStripQueries rows of (keys + 2 value_width + 128) floats.
   void (*attend)(const Pages&, const Queries&, float* scratch);
   // The same bits for one strip, a step at a time, so that threads can share its pages. Scoring and

@@ -6,17 +6,17 @@ namespace gptkern::cpu {
 
 void PageLayout::copy(Executor& executor, const std::byte* from, Index positions,
                       std::byte* to) const {
-  constexpr Index kCacheLine = 64;
-  const Index channel_bytes = kPagePositions * element_bytes();
-  const Index used_bytes = round_up(positions * element_bytes(), kCacheLine);
+  constexpr Index kCacheLine = 64, kWordBytes = sizeof(Word);
+  const Index row_bytes = kPagePositions * kWordBytes;
+  const Index used_bytes = round_up(positions * kWordBytes, kCacheLine);
   executor.for_rows(heads_, head_bytes() / Index{sizeof(float)}, 0, [&](Index head, float*) {
     Index at = head * head_bytes();
-    for (Index channel = 0; channel < head_dim_; ++channel, at += channel_bytes) {
+    for (Index row = 0; row < key_rows(); ++row, at += row_bytes) {
       for (Index line = at; line < at + used_bytes; line += kCacheLine) {
         std::memcpy(to + line, from + line, kCacheLine);
       }
     }
-    std::memcpy(to + at, from + at, positions * value_width() * element_bytes());
+    std::memcpy(to + at, from + at, rows_for(positions) * value_width() * kWordBytes);
   });
 }
 

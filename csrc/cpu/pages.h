@@ -13,28 +13,35 @@ namespace gptkern::cpu {
 // A page holds `heads` heads, those of all layers, one after another. See Pages for one of them.
 class PageLayout {
  public:
-  PageLayout(Index heads, Index head_dim, bool bfloat16)
-      : heads_(heads), head_dim_(head_dim), bfloat16_(bfloat16) {}
+  PageLayout(Index heads, Index head_dim, bool int16)
+      : heads_(heads), head_dim_(head_dim), int16_(int16) {}
 
-  bool bfloat16() const { return bfloat16_; }
+  // The same for one head alone.
+  PageLayout of_one_head() const { return {1, head_dim_, int16_}; }
+
   Index value_width() const { return round_up(head_dim_, 16); }
   Index bytes() const { return heads_ * head_bytes(); }
 
   Pages head(std::byte* const* table, Index head) const {
-    return {table, head * head_bytes(), head_dim_, value_width(), bfloat16_};
+    return {table, head * head_bytes(), head_dim_, key_rows(), value_width(), int16_};
   }
 
   // Copies at least the first `positions` positions.
   void copy(Executor& executor, const std::byte* from, Index positions, std::byte* to) const;
 
  private:
-  Index element_bytes() const { return bfloat16_ ? 2 : 4; }
+  // Enough rows for `count` channels of the keys, or positions of the values.
+  Index rows_for(Index count) const {
+    return int16_ ? round_up(count, 2 * kChunkWords) / 2 : count;
+  }
+  Index key_rows() const { return rows_for(head_dim_) + (int16_ ? kPageScaleRows : 0); }
   Index head_bytes() const {
-    return kPagePositions * (head_dim_ + value_width()) * element_bytes();
+    const Index words = key_rows() * kPagePositions + rows_for(kPagePositions) * value_width();
+    return words * Index{sizeof(Word)};
   }
 
   Index heads_, head_dim_;
-  bool bfloat16_;
+  bool int16_;
 };
 
 // New memory costs more in page faults than it does to fill, and beam search drops and takes pages

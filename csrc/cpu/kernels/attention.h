@@ -4,83 +4,37 @@
 // which one query alone and six together add in the same order.
 #pragma once
 
-#include "cpu/kernels/small_product.h"
+#include "cpu/kernels/attention_int16.h"
 #include "cpu/kernels/softmax.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2 = 12 of 16
-
-inline void store_page(float* p, Floats v) { store(p, v); }
-inline void store_page(BFloat16* p, Floats v) {
-  using Shorts = BFloat16 __attribute__((vector_size(kLanes * sizeof(BFloat16))));
-  store(p, __builtin_convertvector(Words(v) >> 16, Shorts));
-}
-
-inline void put(float* p, Floats v, int lane) { *p = v[lane]; }
-inline void put(BFloat16* p, Floats v, int lane) {
-  *p = static_cast<BFloat16>(Words(v)[lane] >> 16);
-}
-
-// Where a position's key begins. Its further channels follow at strides of kPagePositions.
-template <class Element>
-inline Element* key_at(const Pages& pages, std::size_t position) {
-  std::byte* head = pages.table[position / kPagePositions] + pages.offset;
-  return reinterpret_cast<Element*>(head) + position % kPagePositions;
-}
-
-template <class Element>
-inline Element* value_at(const Pages& pages, std::size_t position) {
-  const std::size_t slot = position % kPagePositions;
-  return key_at<Element>(pages, position - slot) + pages.head_dim * kPagePositions +
-         slot * pages.value_width;
-}
-
-template <class Element>
-inline void append_to(const Pages pages, Index position, Index count, const float* keys,
-                      const float* values, Index stride, bool round) {
-  const Index head_dim = pages.head_dim;
-  const auto read = [&](const float* rows, Index row, Index d) {
-    // The next task is the next head, and the rows are too far apart for the processor to foresee.
-    prefetch<2>(address_of(rows + row * stride + d) + head_dim * sizeof(float));
-    const Floats v = load(rows + row * stride + d, head_dim - d);
-    return round ? round_to_bfloat16(v) : v;
-  };
-  for (Index row = 0; row < count;) {
-    const Index at = position + row;
-    Element* key = key_at<Element>(pages, at);
-    // Keys are transposed in registers where they fill whole vectors of a page.
-    const bool whole = at % kLanes == 0 && row + kLanes <= count;
-    for (Index d = 0; d < head_dim; d += kLanes, key += kLanes * kPagePositions) {
-      const Index lanes = lesser(kLanes, head_dim - d);
-      if (whole) {
-        Floats square[kLanes];
-        GPTKERN_UNROLL
-        for (int r = 0; r < kLanes; ++r) square[r] = read(keys, row + r, d);
-        transpose(square);
-        for (int r = 0; r < lanes; ++r) store_page(key + r * kPagePositions, square[r]);
-      } else {
-        const Floats v = read(keys, row, d);
-        for (int lane = 0; lane < lanes; ++lane) put(key + lane * kPagePositions, v, lane);
-      }
-    }
-    row += whole ? kLanes : 1;
+// A step of decoding finds its page in memory. Its few lines in each row of keys would come one at
+// a time, unless all are asked for at once.
+inline void prefetch_page_up_to(const Pages& pages, Index position) {
+  const Index slots = position % kPagePositions + 1;
+  const float* keys = key_at(pages, position + 1 - slots);
+  for (Index row = 0; row < pages.key_rows; ++row, keys += kPagePositions) {
+    for (Index i = 0; i < slots; i += kChunkWords) prefetch<2>(address_of(keys + i));
   }
-  for (Index row = 0; row < count; ++row) {
-    Element* value = value_at<Element>(pages, position + row);
-    for (Index d = 0; d < pages.value_width; d += kLanes)
-      store_page(value + d, read(values, row, d));
-  }
+  const float* values = value_row(pages, position, 0);
+  const Index words = (pages.int16 ? words_for(slots) : slots) * pages.value_width;
+  for (Index i = 0; i < words; i += kChunkWords) prefetch<2>(address_of(values + i));
 }
 
 inline void append(const Pages& pages, Index position, Index count, const float* keys,
-                   const float* values, Index stride, bool round) {
-  pages.bfloat16 ? append_to<BFloat16>(pages, position, count, keys, values, stride, true)
-                 : append_to<float>(pages, position, count, keys, values, stride, round);
+                   const float* values, Index stride) {
+  if (position > 0 && count > 0) prefetch_page_up_to(pages, position);
+  const auto append_some = pages.int16 ? append_int16 : append_float32;
+  for (Index row = 0; row < count;) {
+    // Keys are transposed in registers where they fill whole vectors of a page.
+    const Index rows = (position + row) % kLanes == 0 && row + kLanes <= count ? kLanes : 1;
+    append_some(pages, position + row, rows, keys + row * stride, values + row * stride, stride);
+    row += rows;
+  }
 }
 
 // Up to kStripQueries queries, with a row of scores and a row of mixed values for each.
-template <class Element>
 class Strip {
  public:
   Strip(const Pages& pages, const Queries& queries, float* scratch)
@@ -123,11 +77,7 @@ class Strip {
   }
 
  private:
-  // Query q sees no key from this position on.
-  Index seen(Index q) const {
-    const Index keys = queries_.keys + (queries_.causal ? q : 0);
-    return keys > 0 ? keys : 0;
-  }
+  Index seen(Index q) const { return keys_seen(queries_, q); }
 
   bool masked(Index q, Index key) const {
     return queries_.mask && !queries_.mask[q * queries_.mask_stride + key];
@@ -143,14 +93,15 @@ class Strip {
 
   template <int Rows>
   void score(Index q, Index key) {
-    const Element* page = key_at<Element>(pages_, key);
-    product<Rows, Element>(
+    const float* page = key_at(pages_, key);
+    product<Rows, SmallProduct<float>>(
         {queries_.data + q * queries_.stride, queries_.stride, page, kPagePositions,
          pages_.head_dim, scores_ + q * stride_ + key, stride_, false, queries_.scale},
         lesser(kPagePositions, seen(q + Rows - 1) - key));
   }
 
   void score_pages(Index begin, Index end) {
+    if (pages_.int16) return score_int16(pages_, queries_, begin, end, scores_, stride_);
     for (Index key = begin; key < end; key += kPagePositions) {
       Index q = 0;
       for (; q + kGroupQueries <= queries_.count; q += kGroupQueries) score<kGroupQueries>(q, key);
@@ -180,10 +131,10 @@ class Strip {
   void mix(Index q, Index key, Index end, float* mixed) {
     if (end <= key) return;
     const Index width = pages_.value_width;
-    const Element* values = value_at<Element>(pages_, key);
-    product<Rows, Element>({scores_ + q * stride_ + key, stride_, values, width, end - key,
-                            mixed + q * width, width, true, 1},
-                           width);
+    const float* values = value_row(pages_, key, key % kPagePositions);
+    product<Rows, SmallProduct<float>>({scores_ + q * stride_ + key, stride_, values, width,
+                                        end - key, mixed + q * width, width, true, 1},
+                                       width);
   }
 
   void mix_alone(Index q, Index key, Index end, float* mixed) {
@@ -196,6 +147,7 @@ class Strip {
 
   // A group goes together as far as all of it attends, and then one query at a time.
   void mix_page(Index key, float* mixed) {
+    if (pages_.int16) return mix_int16(pages_, queries_, key, scores_, stride_, mixed);
     // Each page starts from zero: added to one heavy key's value, light ones would be lost.
     __builtin_memset(mixed, 0, mixed_floats_ * sizeof(float));
     const Index end = key + kPagePositions;
@@ -241,15 +193,13 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     strip.keys += queries.causal ? q : 0;
     if (strip.mask) strip.mask += q * queries.mask_stride;
     strip.out += q * queries.out_stride;
-    pages.bfloat16 ? Strip<BFloat16>(pages, strip, scratch).run()
-                   : Strip<float>(pages, strip, scratch).run();
+    Strip(pages, strip, scratch).run();
   }
 }
 
 inline void attend_step(const Pages& pages, const Queries& queries, AttentionStep step, Index begin,
                         Index end, float* shared) {
-  pages.bfloat16 ? Strip<BFloat16>(pages, queries, shared).run_step(step, begin, end)
-                 : Strip<float>(pages, queries, shared).run_step(step, begin, end);
+  Strip(pages, queries, shared).run_step(step, begin, end);
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -44,6 +44,8 @@ struct BFloat16Dot : Float32Dot {
 };
 #endif
 
+inline Words pair_halves(Words low, Words high) { return (low & 0xffff) | high << 16; }
+
 // The integers that pack() reads from here on are in the low bits of floats: see kRoundingShift.
 #ifdef GPTKERN_DOT_INT16
 struct Int16Dot {
@@ -53,7 +55,7 @@ struct Int16Dot {
   static Words widen(Words words, int) { return words; }
   static Sums add(Sums sums, Words input, Words weights) { return dot_int16(sums, input, weights); }
   static Words pack(const float* x, int) {
-    return (load<Words>(x) & 0xffff) | load<Words>(x + kChunkWords) << 16;
+    return pair_halves(load<Words>(x), load<Words>(x + kChunkWords));
   }
 };
 #else
@@ -101,10 +103,34 @@ struct Int8Dot {
   static Sums add(Sums sums, Words input, Words weights) { return dot_int16(sums, input, weights); }
   static Words pack(const float* x, int part) {
     x += part * kChunkWords;
-    return (load<Words>(x) & 0xffff) | load<Words>(x + 2 * kChunkWords) << 16;
+    return pair_halves(load<Words>(x), load<Words>(x + 2 * kChunkWords));
   }
 };
 #endif
+
+template <class Sums, int Rows, int Vectors>
+[[gnu::always_inline]] inline void clear(Sums (&sums)[Rows][Vectors]) {
+  GPTKERN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    GPTKERN_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Sums{};
+  }
+}
+
+// One step along the channels: each row's input times each column's weight.
+template <class Dot, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_step(typename Dot::Sums (&sums)[Rows][Vectors],
+                                            const Word* input, const Word* words, int part) {
+  Words weights[Vectors];
+  GPTKERN_UNROLL
+  for (int v = 0; v < Vectors; ++v) weights[v] = Dot::widen(load<Words>(words + v * kLanes), part);
+  GPTKERN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Words x = splat(input[r * kChunkWords]);
+    GPTKERN_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
+  }
+}
 
 // Calls `use` with the Dot for `dtype`.
 template <class Use>

@@ -31,21 +31,6 @@ inline void add_to_total(typename Dot::Sums sums, bool first, Word* total) {
   }
 }
 
-// One step along the channels: each row's input times each column's weight.
-template <class Dot, int Rows, int Vectors>
-[[gnu::always_inline]] inline void add_step(typename Dot::Sums (&sums)[Rows][Vectors],
-                                            const Word* input, const Word* words, int part) {
-  Words weights[Vectors];
-  GPTKERN_UNROLL
-  for (int v = 0; v < Vectors; ++v) weights[v] = Dot::widen(load<Words>(words + v * kLanes), part);
-  GPTKERN_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    const Words x = splat(input[r * kChunkWords]);
-    GPTKERN_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
-  }
-}
-
 // One chunk of depth, which is a step for each word and part. `plane` is a plane's size in words.
 template <class Dot, int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
@@ -86,11 +71,7 @@ template <class Dot, int Rows>
   GPTKERN_KEEP_LOOP
   for (int column = 0; column < kPanelColumns; column += kVectors * kLanes) {
     Sums sums[Rows][kVectors];
-    GPTKERN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      GPTKERN_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Sums{};
-    }
+    clear(sums);
     const Word* input = inputs;
     const Word* words = panel + column;
     for (Index chunk = 0; chunk < chunks; ++chunk, words += kPlaneChunkWords) {

@@ -114,6 +114,8 @@ inline void prepare_row(const PackedView& weights, const float* x, Index row, co
                         float* scratch) {
   const Index channels = weights.channels, chunks = weights.chunks;
   const Index padded = chunks * kChunkWords * Dot::kWordChannels;
+  // The next row is most likely just after this one.
+  std::uintptr_t ahead = address_of(x + channels);
   if (weights.norm.scale) {
     layer_norm(x, nullptr, channels, weights.norm, scratch, nullptr);
     x = scratch;
@@ -135,6 +137,9 @@ inline void prepare_row(const PackedView& weights, const float* x, Index row, co
 
   Word* out = input_row<Dot>(inputs, chunks, row);
   for (Index chunk = 0; chunk < chunks; ++chunk, x += kChunkWords * Dot::kWordChannels) {
+    for (int line = 0; line < Dot::kWordChannels; ++line, ahead += kChunkWords * sizeof(float)) {
+      prefetch<2>(ahead);
+    }
     for (int part = 0; part < Dot::kParts; ++part, out += kTileChunkWords) {
       for (int i = 0; i < kChunkWords; i += kLanes) store(out + i, Dot::pack(x + i, part));
     }

@@ -1,14 +1,11 @@
 // Attention's products: a few rows by a matrix that is small enough to need no packing.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/kernels/dot.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-using BFloat16 = std::uint16_t;
-
-inline Floats load_page(const float* p) { return load(p); }
-inline Floats load_page(const BFloat16* p) { return Floats(load_shorts(p) << 16); }
+constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2 = 12 of 16
 
 // c = (c, or else 0) + a @ b, times `scale`, with a (Rows, depth) and b (depth, columns).
 template <class Element>
@@ -42,7 +39,7 @@ template <int Rows, int Columns, class Element>
     for (Index k = 0; k < p.depth; ++k, b += p.b_stride) {
       Floats row[kVectors];
       GPTKERN_UNROLL
-      for (int v = 0; v < kVectors; ++v) row[v] = load_page(b + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes);
       GPTKERN_UNROLL
       for (int r = 0; r < Rows; ++r) {
         const Floats a = splat(p.a[r * p.a_stride + k]);
@@ -59,9 +56,54 @@ template <int Rows, int Columns, class Element>
   }
 }
 
+// The same in words of two int16, with a scale for each row, and perhaps for each column.
+struct Int16Product {
+  const Word* a = nullptr;  // [chunk][part][row][16]
+  Index a_stride = 0;       // from one part to the next
+  const float* a_scales = nullptr;
+  const Word* b = nullptr;
+  Index b_stride = 0;
+  const float* b_scales = nullptr;
+  Index depth = 0;  // in words
+  float* c = nullptr;
+  Index c_stride = 0;
+  bool accumulate = false;
+};
+
+template <int Rows, int Columns>
+[[gnu::noinline]] void product_tile(const Int16Product& p, Index first_column) {
+  constexpr int kVectors = tile_vectors(Rows, Columns / kLanes);
+  for (Index column = first_column; column < first_column + Columns; column += kVectors * kLanes) {
+    Int16Dot::Sums sums[Rows][kVectors];
+    clear(sums);
+    const Word* a = p.a;
+    for (Index chunk = 0; chunk < p.depth; chunk += kChunkWords) {
+      const Index words = lesser(kChunkWords, p.depth - chunk);
+      GPTKERN_UNROLL
+      for (int part = 0; part < Int16Dot::kParts; ++part, a += p.a_stride) {
+        const Word* b = p.b + chunk * p.b_stride + column;
+        GPTKERN_KEEP_LOOP
+        for (Index k = 0; k < words; ++k, b += p.b_stride) add_step<Int16Dot>(sums, a + k, b, part);
+      }
+    }
+    const Int16Product own = p;  // which the stores cannot change
+    GPTKERN_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Index at = column + v * kLanes;
+      const Floats b_scales = own.b_scales ? load(own.b_scales + at) : splat(1.f);
+      GPTKERN_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        float* const c = own.c + r * own.c_stride + at;
+        const Floats value = to_floats(sums[r][v]) * b_scales * own.a_scales[r];
+        store(c, own.accumulate ? load(c) + value : value);
+      }
+    }
+  }
+}
+
 // Rounds `columns` up to a multiple of 16.
-template <int Rows, class Element>
-inline void product(const SmallProduct<Element>& p, Index columns) {
+template <int Rows, class Product>
+inline void product(const Product& p, Index columns) {
   for (Index column = 0; column < columns; column += 64) {
     const Index left = columns - column;
     left > 48   ? product_tile<Rows, 64>(p, column)

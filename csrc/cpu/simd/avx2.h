@@ -18,10 +18,6 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
-inline Words load_shorts(const unsigned short* p) {
-  return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
-}
-
 #define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
 #ifdef GPTKERN_DOT_INT8  // VNNI has both

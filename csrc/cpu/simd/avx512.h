@@ -21,11 +21,6 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c
 
 inline Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
 
-inline Words load_shorts(const unsigned short* p) {
-  const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(p));
-  return Words(_mm512_maskz_cvtepu16_epi32(kAllLanes, halves));
-}
-
 #define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
 #ifdef GPTKERN_DOT_INT8  // VNNI has both

@@ -20,8 +20,6 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
-inline Words load_shorts(const unsigned short* p) { return Words(vmovl_u16(vld1_u16(p))); }
-
 inline Ints dot_int16(Ints sums, Words a, Words b) {
   return Ints(vpadalq_s16(int32x4_t(sums), vmulq_s16(int16x8_t(a), int16x8_t(b))));
 }

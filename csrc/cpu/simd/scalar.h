@@ -18,8 +18,6 @@ inline Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 // b, if either is NaN.
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
-inline Words load_shorts(const unsigned short* p) { return Words{p[0], p[1], p[2], p[3]}; }
-
 // Adds to each lane the products of its two int16 in a and b. Each is within int8's range, so a
 // product fits in 16 bits.
 inline Ints dot_int16(Ints sums, Words a, Words b) {

@@ -59,10 +59,6 @@ inline Words dpbf16(Words sums, Words a, Words b) {
   return add(add(flush_subnormals(sums), a & 0xffff0000, b & 0xffff0000), a << 16, b << 16);
 }
 
-inline __m512i zero_extend(__m256i halves) {
-  return __m512i(__builtin_convertvector(Vector<unsigned short, 32>(halves), Vector<unsigned, 64>));
-}
-
 // Lane i is kept where bit i of the mask is set.
 template <__mmask16 Mask, class Wide>
 inline Wide zero_unless(Wide v) {
@@ -83,7 +79,6 @@ inline Wide zero_unless(Wide v) {
 #define _mm512_dpwssd_epi32(sums, a, b) model::in_pieces<model::dpwssd>(sums, a, b)
 #define _mm512_fmadd_ps(a, b, c) model::in_pieces<model::fmadd>(a, b, c)
 #define _mm512_madd_epi16(a, b) model::in_pieces<model::madd>(a, b)
-#define _mm512_maskz_cvtepu16_epi32(mask, a) model::zero_unless<mask>(model::zero_extend(a))
 #define _mm512_maskz_max_ps(mask, a, b) model::zero_unless<mask>(model::in_pieces<model::max>(a, b))
 
 // The kernels' empty asm statements only steer the optimiser, and name registers that are not here.
