@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from bench import options, targets, texts
-from bench.agreement import agreement
+from bench.agreement import agreement, surprisal_errors
 from bench.report import Figure, Report, Row, progress
 from gptkern import GPT2, reference
 
@@ -19,17 +19,26 @@ def _first_ids(model: GPT2, path: Path, count: int) -> list[int]:
     return ids
 
 
+def _limits(source: str, dtype: str) -> tuple[float | None, float | None, float | None]:
+    """The most KL, the least share of equal top tokens, and the most error in surprisal."""
+    if source not in targets.ACCURACY_SLACK or dtype not in targets.ACCURACY:
+        return None, None, None
+    target = targets.ACCURACY[dtype]
+    slack = 1 if dtype == "int16" else targets.ACCURACY_SLACK[source]
+    return slack * target.kl, 1 - slack * target.changed_tokens, target.surprisal_error
+
+
 def _against_oracle(source: str, models: dict[str, GPT2], files: tuple[Path, ...]) -> list[Row]:
     oracle, model = reference.GPT2.from_pretrained(source), next(iter(models.values()))
-    slack, rows = targets.ACCURACY_SLACK.get(source), []
+    rows = []
     for path in files:
         progress(f"Comparing logits: {path.name!r}")
         ids = _first_ids(model, path, min(COMPARED_TOKENS, model.config.context_length))
         exact = oracle(ids)
         for dtype in models:
-            found, target = agreement(exact, models[dtype](ids)), targets.ACCURACY.get(dtype)
-            most_kl = slack * target.kl if slack and target else None
-            least_same = 1 - slack * target.changed_tokens if slack and target else None
+            logits = models[dtype](ids)
+            found, errors = agreement(exact, logits), surprisal_errors(exact, logits, ids)
+            most_kl, least_same, most_error = _limits(source, dtype)
             rows.append(
                 {
                     "Type": dtype,
@@ -37,6 +46,10 @@ def _against_oracle(source: str, models: dict[str, GPT2], files: tuple[Path, ...
                     "Tokens": Figure(len(ids)),
                     "Mean KL, nats": Figure(found.kl, "{:.2g}", at_most=most_kl),
                     "Same top token": Figure(found.same_top, "{:.1%}", least_same),
+                    "Surprisal's error, bits": Figure(
+                        float(errors.mean()), "{:.2g}", at_most=most_error
+                    ),
+                    "Largest": Figure(float(errors.max()), "{:.2g}"),
                 }
             )
     return sorted(rows, key=lambda row: list(models).index(row["Type"]))

@@ -21,3 +21,9 @@ def agreement(exact: np.ndarray, approximate: np.ndarray) -> Agreement:
     rows = zip(map(log_softmax, exact), map(log_softmax, approximate), strict=True)
     kl = np.mean([(np.exp(p) * (p - q)).sum() for p, q in rows])
     return Agreement(float(kl), float(np.mean(exact.argmax(-1) == approximate.argmax(-1))))
+
+
+def surprisal_errors(exact: np.ndarray, approximate: np.ndarray, ids: list[int]) -> np.ndarray:
+    """For each id but the first: how far apart, in bits, the two put its surprisal."""
+    rows = zip(exact, approximate, ids[1:], strict=False)
+    return np.abs([log_softmax(p)[id_] - log_softmax(q)[id_] for p, q, id_ in rows]) / np.log(2)

@@ -11,7 +11,7 @@ import click
 
 import gptkern
 
-DTYPES = ("float32", "bfloat16", "int8")
+DTYPES = ("float32", "int16", "bfloat16", "int8")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 

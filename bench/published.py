@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from bench.options import DTYPES
 from bench.report import Figure, Row, markdown
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -25,8 +26,8 @@ def compare(name: str, value: float, published: float, tolerance: float) -> Row:
     }
 
 
-def wikitext_rows(path: Path, device: str, threads: int | None) -> list[Row]:
-    options = ["--stride=1024", "--no-bos", "--json", f"--device={device}"]
+def wikitext_rows(path: Path, dtype: str, device: str, threads: int | None) -> list[Row]:
+    options = ["--stride=1024", "--no-bos", "--json", f"--dtype={dtype}", f"--device={device}"]
     options += [f"--threads={threads}"] if threads else []
     command = [sys.executable, "-m", "gptkern", "perplexity", str(path), *options]
     totals = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -34,7 +35,7 @@ def wikitext_rows(path: Path, device: str, threads: int | None) -> list[Row]:
     return [compare(name, totals["perplexity"], 29.94, 0.05)]
 
 
-def lambada_rows(path: Path, device: str, threads: int | None) -> list[Row]:
+def lambada_rows(path: Path, dtype: str, device: str, threads: int | None) -> list[Row]:
     """The harness's own task, with only its data set pointed at the file."""
     os.environ["HF_DATASETS_OFFLINE"] = "1"
     import lm_eval
@@ -50,7 +51,7 @@ def lambada_rows(path: Path, device: str, threads: int | None) -> list[Row]:
         "dataset_kwargs": {"data_files": {"test": str(path)}},
     }
     report = lm_eval.simple_evaluate(
-        GptkernLM(device=device, threads=threads),
+        GptkernLM(dtype=dtype, device=device, threads=threads),
         tasks=[task],
         task_manager=TaskManager(include_defaults=False),
         bootstrap_iters=0,
@@ -67,13 +68,16 @@ def lambada_rows(path: Path, device: str, threads: int | None) -> list[Row]:
 @click.command(help=__doc__)
 @click.option("--wikitext", type=_FILE, help="The raw test split, rows joined by two newlines.")
 @click.option("--lambada", type=_FILE, help="OpenAI's form of the test set, as JSON Lines.")
+@click.option("--dtype", type=click.Choice(DTYPES), default="float32")
 @click.option("--device", default="cpu")
 @click.option("--threads", type=click.IntRange(1))
-def main(wikitext: Path | None, lambada: Path | None, device: str, threads: int | None) -> None:
+def main(
+    wikitext: Path | None, lambada: Path | None, dtype: str, device: str, threads: int | None
+) -> None:
     if not wikitext and not lambada:
         raise click.UsageError("give --wikitext, --lambada or both")
-    rows = wikitext_rows(wikitext, device, threads) if wikitext else []
-    rows += lambada_rows(lambada, device, threads) if lambada else []
+    rows = wikitext_rows(wikitext, dtype, device, threads) if wikitext else []
+    rows += lambada_rows(lambada, dtype, device, threads) if lambada else []
     click.echo(markdown(rows))
     sys.exit(
         any(isinstance(cell, Figure) and not cell.met for row in rows for cell in row.values())

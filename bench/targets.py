@@ -64,10 +64,15 @@ class Accuracy:
     kl: float
     changed_tokens: float
     perplexity_change: float
+    surprisal_error: float | None = None  # in bits, on average
 
 
-ACCURACY = {"bfloat16": Accuracy(0.0005, 0.015, 0.002), "int8": Accuracy(0.004, 0.04, 0.01)}
-# The multiple of GPT-2's KL and changed tokens that a model is allowed.
+ACCURACY = {
+    "int16": Accuracy(2e-6, 0.003, 1e-4, 0.003),
+    "bfloat16": Accuracy(0.0005, 0.015, 0.002),
+    "int8": Accuracy(0.004, 0.04, 0.01),
+}
+# The multiple of GPT-2's KL and changed tokens that a model is allowed, except in int16.
 ACCURACY_SLACK = {"openai-community/gpt2": 1, "gpt2": 1, "distilbert/distilgpt2": 2}
 
 

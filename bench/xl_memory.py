@@ -28,7 +28,9 @@ assert len(model.generate_ids([range(16)], 100, stop_at_eos=False)[0]) == 100
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "int8"])
+    parser.add_argument(
+        "--dtype", default="float32", choices=["float32", "int16", "bfloat16", "int8"]
+    )
     parser.add_argument("--folder", help="where to put the temporary checkpoint")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:

@@ -90,7 +90,10 @@ def test_accuracy_ranks_the_types(run_bench, tmp_path):
     text.write_text("The pilot found the bridge, and then the boat. " * 8)
     tables = run_bench("bench.accuracy", "--perplexity", text, text)["tables"]
     kl = {row["Type"]: row["Mean KL, nats"] for row in tables["Against the oracle"]}
-    assert kl["float32"] < 1e-8 < kl["bfloat16"] < kl["int8"]
+    assert kl["float32"] < kl["int16"] < kl["bfloat16"] < kl["int8"]
+    assert kl["float32"] < 1e-8 < kl["bfloat16"]
+    errors = [row["Surprisal's error, bits"] for row in tables["Against the oracle"]]
+    assert errors[0] > 0 and errors == sorted(errors)
     exact, *others = tables["Perplexity"]
     assert [row["Distance from float32"] for row in others] == [
         abs(row["Perplexity"] / exact["Perplexity"] - 1) for row in others
