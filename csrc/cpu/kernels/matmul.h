@@ -40,21 +40,31 @@ template <class Dot, int Rows, int Vectors>
   constexpr int kVisits = kPanelVectors / Vectors * Dot::kParts;
   constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
   const Index step = static_cast<std::size_t>(ahead.step) / (kVisits * kPrefetches);
+  const auto add_word = [&](const Word* line, Index offset,
+                            int part) __attribute__((always_inline)) {
+    for (int p = 0; p < kPrefetches; ++p) {
+      prefetch<2>(ahead.address + p * step + offset * sizeof(Word));
+    }
+    // Many rows find the weights in the second-level cache, and want them in the first.
+    for (int w = 0; Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
+      prefetch<1>(address_of(line + offset) + (kPlaneChunkWords + w) * sizeof(Word));
+    }
+    add_step<Dot>(sums, input++, line + offset, part);
+  };
   GPTKERN_UNROLL
   for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
     GPTKERN_KEEP_LOOP
     for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
       Index offset = 0;
-      GPTKERN_KEEP_LOOP
-      for (const Word* end = input + kPlanes; input != end; ++input, offset += plane) {
-        for (int p = 0; p < kPrefetches; ++p) {
-          prefetch<2>(ahead.address + p * step + offset * sizeof(Word));
+      // These AVX2 steps are so short that a loop's own instructions slow them by up to a tenth.
+      if constexpr (kLanes == 8 && Rows > 2 && Dot::kParts == 1) {
+        GPTKERN_UNROLL
+        for (int p = 0; p < kPlanes; ++p, offset += plane) add_word(line, offset, part);
+      } else {
+        GPTKERN_KEEP_LOOP
+        for (const Word* end = input + kPlanes; input != end; offset += plane) {
+          add_word(line, offset, part);
         }
-        // Many rows find the weights in the second-level cache, and want them in the first.
-        for (int w = 0; Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
-          prefetch<1>(address_of(line + offset) + (kPlaneChunkWords + w) * sizeof(Word));
-        }
-        add_step<Dot>(sums, input, line + offset, part);
       }
       ahead.address += kPrefetches * step;
     }
