@@ -59,9 +59,16 @@ void pack_squares(const Operand x, const Squares s, const Place place) {
   const Index end_row = AlongDepth ? s.end_line : s.end_chunk * kDepth;
   const Index first_column = AlongDepth ? s.first_chunk * kDepth : s.first_line;
   const Index end_column = AlongDepth ? s.end_chunk * kDepth : s.end_line;
+  const Index ahead = end_column - first_column <= 128 ? 3 * kRows : kRows;
   float staged[kRows * kColumns];
   for (Index row = first_row; row < end_row; row += kRows) {
     for (Index column = first_column; column < end_column; column += kColumns) {
+      // The rows below come next, and rows are too short for the processor to foresee.
+      const std::uintptr_t below =
+          address_of(x.data) + ((row + ahead) * x.stride + column) * sizeof(float);
+      for (Index i = 0; i < kRows * kColumns / kChunkWords; ++i) {
+        prefetch<2>(below + (i % kRows * x.stride + i / kRows * kChunkWords) * sizeof(float));
+      }
       const bool direct = !x.centre && row + kRows <= x.rows && column + kColumns <= x.columns;
       if (!direct) stage(x, row, column, kRows, kColumns, staged);
       const std::size_t line = AlongDepth ? row : column;

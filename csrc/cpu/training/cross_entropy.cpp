@@ -6,8 +6,8 @@ namespace gptkern::cpu {
 namespace {
 
 // Each block reads the weights twice and adds to their gradient, so blocks should be large. These
-// hold 103 MB of GPT-2's logits.
-constexpr Index kBlockRows = 512;
+// hold 206 MB of GPT-2's logits.
+constexpr Index kBlockRows = 1024;
 constexpr Index kSlabColumns = 1536;
 
 Index slab_stride(Index outputs) { return round_up(std::min(outputs, kSlabColumns), 32) + 16; }

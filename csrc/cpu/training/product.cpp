@@ -14,8 +14,8 @@ constexpr Index kTaskRows = 32, kTaskColumns = 1024;
 constexpr Index kFewRows = 384;
 // A right side of this many words stays in a core's second-level cache.
 constexpr Index kCachedWords = 98304;
-// How much of its side a task packs for itself. The rows are whole tiles and whole squares.
-constexpr Index kOwnWords = kCachedWords / 2, kOwnRows = 48;
+// How many rows a task packs for itself: whole tiles, and whole squares.
+constexpr Index kOwnRows = 48;
 
 Index chunk_depth(DType dtype) { return dtype == DType::float32 ? kChunkWords : 2 * kChunkWords; }
 
@@ -133,7 +133,7 @@ void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output
   const Kernels& kernels = workers_.kernels();
   const Inputs inputs = pack_all_left();
   const Index rows = rows_of(left_.main), all_panels = ceil_div(output.columns, kPanelColumns);
-  const Index fitting = kOwnWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
+  const Index fitting = kCachedWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
   const Index panels =
       std::clamp<Index>(std::min(fitting, all_panels / (3 * workers_.threads())), 1, 16);
   const Index columns = panels * kPanelColumns;
