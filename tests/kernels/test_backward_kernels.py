@@ -63,6 +63,7 @@ def check_product(rows, depth, columns, precision, seed=0):
     [
         *((0, 3, 4), (2, 0, 4), (2, 3, 0), (1, 1, 1), (13, 33, 7), (35, 17, 65)),
         *(large(1031, 67, 131), large(3, 1601, 259), large(261, 130, 1543)),
+        large(401, 403, 515),
     ],
     ids=str,
 )

@@ -98,7 +98,7 @@ def test_each_weight_can_be_the_only_one_trained():
         (Config(11, 1100, 8, 1, 1), [1100, 3, 261], {"dropout": 0.1}),
         (Config(4099, 150, 20, 2, 1, tie_weights=True), [150, 149, 131], {}),
         (Config(67, 40, 390, 3, 1, qkv_bias=True, hidden_dim=1543), [40, 33], {}),
-        (Config(67, 40, 390, 3, 1, qkv_bias=True, n_classes=2), [40, 33], {"lora": LoRA(70)}),
+        (Config(67, 40, 390, 3, 1, qkv_bias=True, n_classes=2), [40, 33] * 6, {"lora": LoRA(70)}),
     ],
     ids=["many tokens", "many rows", "long rows", "many ids", "wide", "wide adapters"],
 )
