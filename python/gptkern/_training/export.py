@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.files import Pieces, safetensors_pieces
 from gptkern._checkpoints.huggingface import labels_in
+from gptkern._text.classes import GPT2_CLASS
+from gptkern._text.settings import SETTINGS, parse, with_class
 from gptkern._training.options import LoRA
 from gptkern._training.run import Run
 from gptkern._training.setup import Base, is_adapter
@@ -34,11 +37,21 @@ def files(run: Run, folder: Path) -> dict[str, Pieces]:
     model, setup = _without_adapters(run), run.setup
     if setup.lora is None:
         return conversion.model_files(model)
-    contents = conversion.tokenizer_files(model) if setup.base else conversion.model_files(model)
+    contents = _tokenizer_alone(model) if setup.base else conversion.model_files(model)
     settings = _adapter_settings(setup.lora, model, setup.base or Base(str(folder.resolve()), None))
     contents[adapters.SETTINGS_FILE] = [(json.dumps(settings, indent=2) + "\n").encode()]
     contents[adapters.WEIGHT_FILES[0]] = _adapter_weights(run, model)
     return contents
+
+
+def _tokenizer_alone(model: Checkpoint) -> dict[str, Pieces]:
+    """An adapter's folder has no config.json from which transformers could tell the class."""
+    files = model.tokenizer.files()
+    with suppress(ValueError, AttributeError):  # a damaged tokenizer must not cost the save
+        is_gpt2s_kind = "tokenizer.json" in files or "vocab.json" in files
+        if is_gpt2s_kind and not parse(files, SETTINGS).get("tokenizer_class"):
+            files = with_class(files, GPT2_CLASS)
+    return {name: [content] for name, content in files.items()}
 
 
 def _without_adapters(run: Run) -> Checkpoint:
