@@ -18,7 +18,7 @@ class Config:
     """Everything but the weights that decides what a model computes.
 
     Attributes:
-        drop_rate: Has no effect: dropout is the identity in inference.
+        drop_rate: Has no effect: inference has no dropout, and `Trainer` has its own option.
         qkv_bias: Whether queries, keys and values have a bias.
         tie_weights: Whether the output head is the token embedding.
         hidden_dim: The width of the feed-forward layer; None is 4 * emb_dim.

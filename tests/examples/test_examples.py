@@ -47,6 +47,14 @@ def test_training_objective(run):
     assert out.count("%") == 16
 
 
+def test_small_model(run):
+    out = run("small_model")
+    seen, unseen = zip(*re.findall(r"loss ([\d.]+),.* ([\d.]+)", out), strict=True)
+    assert float(seen[0]) == pytest.approx(math.log(256), abs=0.2) and float(seen[-1]) < 0.5
+    assert float(unseen[0]) > min(map(float, unseen)) < float(unseen[-1])
+    assert "The keeper of the lighthouse" in out
+
+
 def test_prompting(run):
     answers = [line.split()[:2] for line in run("prompting").splitlines()[-4:]]
     assert ["Italy", "Rome"] in answers and ["Germany", "Berlin"] in answers

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gptkern import GPT2, CheckpointError, Config, load_tokenizer, ops
+from gptkern import GPT2, CheckpointError, Config, Trainer, load_tokenizer, ops
 from gptkern._cli import main
 
 MEMORY_CAP = 3 * 2**29  # beyond what the imports took; a pipe must be read up to its limit
@@ -86,6 +86,21 @@ def vocabulary(limit):
 @past("A model's weights")
 def weights(_):
     GPT2.random(Config(emb_dim=2**20, n_heads=1))
+
+
+@past("Training's weights")
+def training(_):
+    Trainer(Config(emb_dim=2**20, n_heads=1))
+
+
+@past("Ids in a row given")
+def training_row(_):
+    Trainer(MODEL).step([[1] * 33], [[1] * 33])
+
+
+@past("Classes of a new head")
+def training_classes(limit):
+    Trainer(MODEL, n_classes=limit + 1)
 
 
 @past("An array of results")

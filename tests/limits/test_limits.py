@@ -16,6 +16,8 @@ UNITS = {"": 1, "bytes": 1, "MiB": 2**20, "GiB": 2**30}
 WORDING = {
     "claimed_layers": "1000000000",
     "weights": r"MemoryError: .* GB .* this (machine has|container)",
+    "training": r"MemoryError: .* GB .* only a smaller model would fit",
+    "training_row": "33 tokens.* 32",
     "product": r"MemoryError: .*16\.0 GiB",
     "context": "33 tokens.* 32",
     "header": "(?i)header ?too ?large",

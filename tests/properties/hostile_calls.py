@@ -20,7 +20,7 @@ import numpy as np
 from hostile_values import HUGE, anything, near
 
 import gptkern
-from gptkern import GPT2, Config, _engine, ops
+from gptkern import GPT2, AdamW, Config, LoRA, Trainer, _engine, ops
 
 CLEAN = (ValueError, TypeError, MemoryError, gptkern.CheckpointError)
 HANG_SECONDS = 30  # of processor time, for a call that needs a millisecond
@@ -60,8 +60,8 @@ def spoil(function, good, clean=CLEAN):
 
 def is_endless(changes):
     """A fair request, but for hours of work."""
-    count, rows = changes.get("max_new_tokens"), changes.get("rows")
-    many_rows = isinstance(rows, np.ndarray) and rows.shape[:1] == (HUGE,)
+    count, rows = changes.get("max_new_tokens"), map(changes.get, ("rows", "inputs", "targets"))
+    many_rows = any(isinstance(each, np.ndarray) and each.shape[:1] == (HUGE,) for each in rows)
     return many_rows or (type(count) is int and 2000 < count < 2**63)
 
 
@@ -123,6 +123,9 @@ def empty_arrays(_):
     each(ops.add_layer_norm, "mn", "mn", "n", "n")
     each(ops.softmax, "mn")
     each(ops.attention, "hqd", "hkd", "hkd")
+    each(ops.matmul_backward, "mn", "mk", "kn")
+    each(ops.layer_norm_backward, "mn", "mn", "n")
+    each(ops.attention_backward, "hqd", "hqd", "hkd", "hkd")
 
 
 def model_methods(folder):
@@ -174,6 +177,31 @@ def loading_and_text(folder):
     spoil_public(tokenizer.decode, ids=np.arange(3))
     spoil_public(tokenizer.token_bytes, id=1)
     spoil_public(tokenizer.token_text, id=1)
+
+
+def training(_):
+    x, b, q, ids = floats(2, 3), floats(3, 3), floats(2, 3, 4), np.arange(2)
+    spoil_public(ops.matmul_backward, grad=x, a=x, b=b)
+    spoil_public(ops.linear_cross_entropy_backward, grad=floats(2), x=x, b=b, targets=ids)
+    spoil_public(ops.layer_norm_backward, grad=x, x=x, scale=floats(3))
+    spoil_public(ops.gelu_backward, grad=x, x=x)
+    spoil_public(ops.attention_backward, grad=q, q=q, k=q, v=q, mask=np.ones((3, 3), bool))
+    spoil_public(ops.embedding_backward, grad=x, ids=ids, vocab_size=2)
+    spoil_public(ops.dropout, x=x, rate=0.5)
+    spoil_public(ops.sum_of_squares, x=x)
+    spoil_public(ops.adamw, weights=x, grad=x, first=x, second=x, step=1)
+    spoil_public(AdamW)
+    spoil_public(LoRA)
+    config, rows = Config(8, 4, 4, 1, 1), np.arange(6).reshape(2, 3)
+    spoil_public(Trainer, source=config, threads=1)
+    trainer = Trainer(config, lora=LoRA(2), dropout=0.1)
+    spoil_public(trainer.gradients, inputs=rows, targets=rows)
+    batch = {
+        "ids": ids.astype(np.int32),
+        "targets": ids.astype(np.int32),
+        "lengths": np.ones(2, int),
+    }
+    spoil(trainer._run.engine.gradients, batch, Exception)
 
 
 def engine_kernels(_):
@@ -251,7 +279,8 @@ def engine_model(folder):
 def engine_objects(folder):
     """Methods on the wrong object or on one that was never made, and copies of objects."""
     model, packed = GPT2.from_pretrained(folder), ops.pack(floats(3, 4))
-    for kind in (_engine.Model, _engine.Generation, _engine.Session, _engine.Packed):
+    kinds = (_engine.Model, _engine.Generation, _engine.Session, _engine.Packed, _engine.Trainer)
+    for kind in kinds:
         selves = {"None": lambda: None, "object": object, "unmade": partial(kind.__new__, kind)}
         selves["proxy"] = partial(
             weakref.proxy, {_engine.Model: model._network.engine}.get(kind, packed._matrix)
@@ -273,7 +302,7 @@ def engine_objects(folder):
 
 
 GROUPS = [
-    *(kernels, empty_arrays, model_methods, loading_and_text),
+    *(kernels, empty_arrays, model_methods, loading_and_text, training),
     *(engine_kernels, engine_model, engine_objects),
 ]
 

@@ -35,6 +35,7 @@ planted_thread() { reports race "ThreadSanitizer: data race"; }
 
 pytest=(python -m pytest -q -p no:cacheprovider -k "not cuda")
 small=(-m "not large and not real_weights" tests/kernels tests/engine tests/properties)
+small+=(tests/training/test_trainer.py)
 
 own_process=tests/engine/test_engine_process.py::TestInAProcessOfItsOwn
 left_out=(

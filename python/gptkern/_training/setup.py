@@ -20,6 +20,8 @@ from gptkern._checkpoints.untrained import InitialWeights
 from gptkern._training.options import AdamW, LoRA
 from gptkern.config import Config
 
+_MAX_CLASSES = 1_000_000  # each gets a name in config.json
+
 
 @dataclass(frozen=True)
 class Base:
@@ -102,8 +104,8 @@ def with_class_head(
     names = None if labels is None else checks.texts("labels", labels)
     if n_classes is None and names is None:
         return checkpoint
-    # With one class the loss is always 0.
-    n_classes = checks.integer("n_classes", len(names or ()) if n_classes is None else n_classes, 2)
+    count = len(names or ()) if n_classes is None else n_classes
+    n_classes = checks.integer("n_classes", count, 2, _MAX_CLASSES)  # one would have no loss
     if names is not None and not len(names) == len(set(names)) == n_classes:
         raise ValueError(
             f"labels must be {n_classes} different names, not {checks.describe(names)}"

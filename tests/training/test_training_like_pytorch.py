@@ -1,0 +1,83 @@
+"""Training beside PyTorch on the real weights, and our saves in transformers and PEFT."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from trainer_tools import KINDS, train
+
+from gptkern import AdamW, Trainer, load_tokenizer, windows
+
+GPT2 = "openai-community/gpt2"
+STEPS = 3
+
+
+@pytest.fixture(scope="module")
+def pytorchs_run(need):
+    """llm.c's test in short: its optimizer, on one batch again and again."""
+    torch, transformers = need("torch"), need("transformers")
+    text = (Path(__file__).parents[1] / "engine/prose.txt").read_text()
+    rows = windows([50256, *load_tokenizer().encode(text)[:64]], 32, stride=32)
+    inputs, targets = (torch.tensor(part) for part in rows)
+    model = transformers.GPT2LMHeadModel.from_pretrained(GPT2).eval()
+
+    def loss_and_backward():
+        model.zero_grad()
+        loss = torch.nn.functional.cross_entropy(
+            model(inputs).logits.flatten(0, 1), targets.ravel()
+        )
+        loss.backward()
+        return loss.item()
+
+    # In float32, the rounding of PyTorch's own loss moves some of its gradients by over 1%.
+    model.double()
+    loss_and_backward()
+    gradients = {name: x.grad.float().numpy() for name, x in model.transformer.named_parameters()}
+    optimizer = torch.optim.AdamW(model.float().parameters(), 1e-4, weight_decay=0.01, fused=True)
+    losses = [optimizer.step(loss_and_backward) for _ in range(STEPS)]
+    return rows, losses, gradients
+
+
+@pytest.mark.real_weights
+@pytest.mark.parametrize(("dtype", "distance"), [("float32", 0.002), ("bfloat16", 0.05)])
+def test_gpt2_has_pytorchs_gradients_and_losses(pytorchs_run, dtype, distance):
+    rows, losses, theirs = pytorchs_run
+    trainer = Trainer(optimizer=AdamW(1e-4, weight_decay=0.01, decay_vectors=True), dtype=dtype)
+    ours = trainer.gradients(*rows)[1]
+    assert ours.keys() == theirs.keys()
+    for name, exact in theirs.items():
+        grad = ours.pop(name)
+        if dtype == "float32":
+            assert np.abs(grad - exact).max() <= 1e-3 * np.abs(exact).max(), name
+        else:
+            pairs = (grad, exact), (grad, grad), (exact, exact)
+            both, one, other = ((a * b).sum(dtype=np.float64) for a, b in pairs)
+            assert both / np.sqrt(one * other) >= 0.999, name
+    assert [trainer.step(*rows).loss for _ in losses] == pytest.approx(losses, abs=distance)
+    assert losses[-1] < losses[0] - 1
+
+
+@pytest.mark.parametrize("source", ["untied", "tied", "new, without biases"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_transformers_and_peft_open_a_save(
+    tiny_config, write_checkpoint, tmp_path, need, kind, source
+):
+    torch, transformers, peft = need("torch"), need("transformers"), need("peft")
+    config = dataclasses.replace(tiny_config, tie_weights=source != "untied")
+    bare = dataclasses.replace(config, bias=False, qkv_bias=False, activation="gelu")
+    start = bare if source.startswith("new") else write_checkpoint(config)
+    trainer = train(Trainer(start, optimizer=AdamW(0.01), **KINDS[kind]), 3)
+    library, prefix = (peft, "AutoPeftModelFor") if trainer.lora else (transformers, "AutoModelFor")
+    opener = getattr(library, prefix + ("SequenceClassification" if trainer.labels else "CausalLM"))
+    model, ids = opener.from_pretrained(trainer.save(tmp_path)).eval(), [3, 1, 4, 1, 5]
+    with torch.no_grad():
+        theirs = model(torch.tensor([ids])).logits[0].numpy()
+    ours = trainer.model()(ids)
+    assert_allclose(theirs, ours[-1] if trainer.labels else ours, atol=1e-4)
+    if trainer.labels and not trainer.lora:
+        assert list(model.config.id2label.values()) == trainer.labels
+    if start is not bare:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+        assert tokenizer.encode("The cat sat") == trainer.tokenizer.encode("The cat sat")
