@@ -1,9 +1,12 @@
 """The commands run to the end on a tiny model. Nothing here judges a speed."""
 
 import json
+import os
 import platform
+import shlex
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from operator import methodcaller
 from pathlib import Path
@@ -13,22 +16,37 @@ import pytest
 
 import gptkern
 from bench import kernel_libraries, runtimes
+from bench.probe import Probe
 from bench.sections import SECTIONS, kernels, new_process
 from bench.worker import Worker
 from gptkern import reference
 
 linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
 
+# The real probe takes a second, and a run calls it a dozen times. This compiles one that is quick.
+COMPILER = """#!/bin/sh
+for program; do :; done
+cat > "$program" <<END
+#!/bin/sh
+echo '{"bandwidth": 5e10, "float32": 1e6, "bfloat16": 4e11}'
+END
+chmod +x "$program"
+"""
+
 
 @pytest.fixture
 def run_bench(tiny_config, write_checkpoint, tmp_path):
     folder = write_checkpoint(replace(tiny_config, context_length=1024))
+    compiler = tmp_path / "compiler"
+    compiler.write_text(COMPILER)
+    compiler.chmod(0o755)
+    environment = os.environ | {"CXX": shlex.quote(str(compiler))}
 
     def run(module, flags, *paths):
         command = [sys.executable, "-m", module, *flags.split(), *paths]
         command += ["--model", folder, "--json", tmp_path / "results.json"]
         done = subprocess.run(
-            command, cwd=Path(__file__).parents[2], capture_output=True, text=True
+            command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
         results = json.loads((tmp_path / "results.json").read_text())
@@ -38,9 +56,20 @@ def run_bench(tiny_config, write_checkpoint, tmp_path):
     return run
 
 
+def test_the_probe_finds_a_peak_for_each_type_that_the_processor_multiplies(tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.probe.find_spec", lambda library: library == "numpy")
+    with closing(Probe(tmp_path)) as probe:
+        limits = probe.limits(1)
+    assert 1e7 < limits.bandwidth < 1e12 and all(1e7 < p < 1e13 for p in limits.peaks.values())
+    isas = gptkern.info()["available_isas"]
+    needs = {"avx2": "int16", "avx512_vnni": "int8", "avx512_bf16": "bfloat16"}
+    assert {"float32", *(needs[isa] for isa in isas if isa in needs)} <= set(limits.peaks)
+
+
 @linux_only
 def test_every_section_reports_a_table(run_bench):
-    results = run_bench("bench", "--dtypes bfloat16 --peers none --rounds 1 --kernels 512")
+    flags = "--dtypes bfloat16 --peers none --rounds 1 --kernels"
+    results = run_bench("bench", flags, "512 x 768 x 2304")
     assert len(results["tables"]) == len(SECTIONS)
     decode = results["tables"]["Whole jobs"][0]
     share = decode["Tokens/s"] / decode["Roof"]
