@@ -12,19 +12,23 @@ from arm_python import ArmPython
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
-WORK = CHECKOUT / "build/isa"
 JOBS = min(4, len(os.sched_getaffinity(0)))  # each run may hold a copy of GPT-2
 
 MODELLED = ["avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16"]
-ARM_PYTHON = ArmPython(WORK / "arm-python")
+ARM_PYTHON = ArmPython(CHECKOUT / "build/arm-python")
+
+
+def build_folder(name):
+    """As deep as the installed build's, so that ccache sees the same paths and shares objects."""
+    return CHECKOUT / f"build/isa-{name}"
 
 
 def packages(name):
-    return WORK / name / "packages"
+    return build_folder(name) / "packages"
 
 
 def compile_engine(name, **settings):
-    folder, target = WORK / name, packages(name)
+    folder, target = build_folder(name), packages(name)
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_PROJECT_gptkern_INCLUDE": HERE / "quick_bindings.cmake",
@@ -48,6 +52,7 @@ def compile_engine(name, **settings):
 def build_models():
     compile_engine(
         "models",
+        CMAKE_CXX_COMPILER="g++",  # ccache tells it from c++
         CMAKE_PROJECT_INCLUDE=HERE / "models/models.cmake",
         GPTKERN_ISAS=";".join(MODELLED),
     )

@@ -1,6 +1,6 @@
 """Tests every instruction set: on this processor where it can, and otherwise under emulation.
 
-    python tests/isa/run.py build [NAME]...    makes the test builds, under build/isa
+    python tests/isa/run.py build [NAME]...    makes the test builds, in build/isa-NAME
     python tests/isa/run.py test [NAME]...     needs those, and `pip install ".[test]"`
 
 It needs x86-64 Debian on a processor with AVX2; docs/contributing.md has the rest.
@@ -14,7 +14,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from builds import ARM_PYTHON, BUILDS, CHECKOUT, JOBS, MODELLED, WORK, packages
+from builds import ARM_PYTHON, BUILDS, CHECKOUT, JOBS, MODELLED, build_folder, packages
 from leaks import find_leaks
 
 SMALL = ["-m", "not large", "-k", "not cuda"]
@@ -138,9 +138,8 @@ def report(run):
 def check_for_leaks():
     installed = [cache.parent for cache in CHECKOUT.glob("build/*-linux_*/CMakeCache.txt")]
     leaks = [] if installed else ['no object files from `pip install ".[test]"` are under build/']
-    leaks += [
-        leak for build in [*installed, WORK / "clang", WORK / "arm"] for leak in find_leaks(build)
-    ]
+    builds = [*installed, build_folder("clang"), build_folder("arm")]
+    leaks += [leak for build in builds for leak in find_leaks(build)]
     print(*leaks or ["No instruction set's object file shares code with another."], sep="\n")
     return not leaks
 
@@ -157,12 +156,20 @@ def main():
     )
     parser.add_argument("step", choices=["build", "test"])
     parser.add_argument("names", nargs="*", help="the default is all")
+    parser.add_argument(
+        "--beside-pytest",
+        action="store_true",
+        help="leave out the installed build on this processor's best set, which plain pytest runs",
+    )
     arguments = parser.parse_args()
     if arguments.step == "build":
         for build in choose(parser, BUILDS, arguments.names):
             build()
         return
     runs = choose(parser, {run.name: run for run in plan()}, arguments.names)
+    if arguments.beside_pytest:
+        best = Run("", "", []).info()["isa"]
+        runs = [run for run in runs if run.name != best]
     results = [] if arguments.names else [check_for_leaks()]
     with ThreadPoolExecutor(JOBS) as pool:
         results += pool.map(report, runs)
