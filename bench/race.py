@@ -18,7 +18,7 @@ from bench.report import RATIO, Figure, Report, Row, progress
 from bench.runtimes import PEERS, Runtime, is_peer
 from bench.sections.whole_jobs import against_roof, limits_table
 from bench.session import Session
-from bench.worker import Worker
+from bench.worker import Worker, release_freed_memory
 from gptkern import reference
 
 JOBS = [name for name in jobs.NAMES if name != "kv-free"]  # which most peers cannot do
@@ -74,6 +74,7 @@ def _line_up(session: Session, entries: list[str]) -> dict[str, Runner]:
     for entry in dict.fromkeys([REFEREE, *entries]):
         try:
             runners[entry] = Runner(session.worker(entry).call(_against_oracle, ids, path))
+            session.worker(entry).call(release_freed_memory)
             progress(f"{entry}: KL {runners[entry].accuracy.kl:.2g}")
         except Exception as error:
             _leave_out(session, entry, error)

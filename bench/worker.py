@@ -1,7 +1,9 @@
 """An object in a process of its own, so that runtimes share no thread pool or allocator."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -33,6 +35,12 @@ def _wait_until_idle(_: object) -> None:
         time.sleep(0.02)
         if time.process_time() - used < 0.002:
             return
+
+
+def release_freed_memory(_: object) -> None:
+    """A peer's allocator keeps all that loading took, and a whole field of them would not fit."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Worker:

@@ -35,7 +35,7 @@ class Peer:
     modules: tuple[str, ...]  # needed to convert the model and to run it
     dtypes: tuple[str, ...]
     converts: bool = True
-    # Without the processor's own instructions, these types run as float32 or many times slower.
+    # Without the processor's own instructions, these types are outrun by the peer's others.
     native_only: tuple[str, ...] = ()
 
 
@@ -55,6 +55,7 @@ PEERS = {
         "llama-cpp-python",
         ("llama_cpp", "gguf"),
         ("float32", "float16", "bfloat16", "Q8_0-body", "Q8_0", "Q4_0"),
+        native_only=("bfloat16",),
     ),
     "ctranslate2": Peer(
         "ctranslate2", "ctranslate2", ("ctranslate2", "torch", "transformers"), ("float32", "int8")
