@@ -57,7 +57,11 @@ class CpuPass : public TrainingPass {
   void norm_linear(const Activations& in, const Linear& linear, Activation activation,
                    const Activations& out) override {
     const TrainableLinear& own = trainable(linear);
-    m_.linear.forward(normalise(rows_of(in), own), own, before_activation(out), false);
+    // Attention magnifies the rounding of queries and keys. With them in bfloat16, the gradients of
+    // some of GPT-2's norms have a cosine of only 0.998 with the true ones.
+    const bool widen = activation == Activation::none && m_.dtype == DType::bfloat16;
+    LinearGradients& product = widen ? m_.float32_linear : m_.linear;
+    product.forward(normalise(rows_of(in), own), own, before_activation(out), false);
     if (activation != Activation::none) activate(activation, out);
   }
 

@@ -15,6 +15,7 @@ struct PassMemory {
         workers(own_workers),
         tape(shape, workers),
         linear(workers, dtype),
+        float32_linear(workers, DType::float32),
         cross_entropy(workers),
         sums(workers),
         no_shift(shape.emb_dim) {}
@@ -23,7 +24,7 @@ struct PassMemory {
   DType dtype;
   Workers workers;
   CpuTape tape;
-  LinearGradients linear;
+  LinearGradients linear, float32_linear;
   CrossEntropy cross_entropy;
   TokenSums sums;
   std::vector<float> no_shift;
