@@ -22,9 +22,9 @@ constexpr Index kChunkWords = 16;
 // int8 channels are rotated in blocks of this many: one chunk.
 constexpr Index kRotationBlock = 64;
 // int16 products are summed in 32 bits along runs of this many channels. Rows and columns are
-// scaled so that no run is longer than kInt16Length. Rounding lengthens one by at most sqrt(256) /
-// 2 = 8, and by Cauchy and Schwarz no sum, whole or partial, passes 46,308^2, which is below 2^31.
-constexpr Index kInt16Run = 256;
+// scaled so that no run is longer than kInt16Length. Rounding lengthens one by at most sqrt(64) /
+// 2 = 4, and by Cauchy and Schwarz no sum, whole or partial, passes 46,304^2, which is below 2^31.
+constexpr Index kInt16Run = 64;
 constexpr float kInt16Length = 46300, kInt16Peak = 32767;
 // Scaling up values that are all below this would overflow, so they count as 0.
 constexpr float kInt16Smallest = 1e-33f;

@@ -20,6 +20,9 @@ template <class Dot>
 constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
                              : Dot::kType == DType::int16 ? kInt16Run / (2 * kChunkWords)
                                                           : kBlockChunks / Dot::kParts;
+// One call of the tile is one run, except that int16's runs are too short to pay for a call each.
+template <class Dot>
+constexpr Index kTileChunks = Dot::kType == DType::int16 ? kBlockChunks : kRunChunks<Dot>;
 
 // Totals are floats, but for int8, whose integers have room for all runs.
 template <class Dot>
@@ -71,7 +74,7 @@ template <class Dot, int Rows, int Vectors>
   }
 }
 
-// The inner loop: one run of Rows x 32 sums, held in registers. They are added to `totals`, or
+// The inner loop: Rows x 32 sums, held in registers. After a run they are added to `totals`, or
 // replace them if the run is the `first`.
 template <class Dot, int Rows>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index plane,
@@ -80,20 +83,25 @@ template <class Dot, int Rows>
   constexpr int kVectors = tile_vectors(Rows, kPanelVectors);
   GPTKERN_KEEP_LOOP
   for (int column = 0; column < kPanelColumns; column += kVectors * kLanes) {
-    Sums sums[Rows][kVectors];
-    clear(sums);
     const Word* input = inputs;
     const Word* words = panel + column;
-    for (Index chunk = 0; chunk < chunks; ++chunk, words += kPlaneChunkWords) {
-      add_chunk<Dot>(sums, input, words, plane, ahead);
-    }
-    GPTKERN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      GPTKERN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        add_to_total<Dot>(sums[r][v], first, totals + r * kPanelColumns + column + v * kLanes);
+    Index chunk = 0;
+    do {
+      const bool replace = first && chunk == 0;
+      Sums sums[Rows][kVectors];
+      clear(sums);
+      for (const Index end = lesser(chunks, chunk + kRunChunks<Dot>); chunk < end;
+           ++chunk, words += kPlaneChunkWords) {
+        add_chunk<Dot>(sums, input, words, plane, ahead);
       }
-    }
+      GPTKERN_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        GPTKERN_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          add_to_total<Dot>(sums[r][v], replace, totals + r * kPanelColumns + column + v * kLanes);
+        }
+      }
+    } while (kTileChunks<Dot> > kRunChunks<Dot> && chunk < chunks);
   }
 }
 
@@ -165,7 +173,7 @@ inline void multiply_block(const PackedView weights, const Inputs inputs, const 
         if (last) prefetch_finish(weights, block, output, row, rows, panel * kPanelColumns);
         Index at = chunk;
         do {
-          const Index run = lesser(kRunChunks<Dot>, chunk + chunks - at);
+          const Index run = lesser(kTileChunks<Dot>, chunk + chunks - at);
           multiply_rows<Dot>(rows, input + at * Dot::kParts * kTileChunkWords,
                              reinterpret_cast<const Word*>(panel_at(panel, at)),
                              weights.plane_words, run, totals, at == 0, ahead);
