@@ -80,8 +80,8 @@ def product_bound(a, b, dtype):
         bound += 5 * 2.0**-8 * np.sqrt(np.square(a) @ np.square(b))
     if dtype in ("int16", "int8"):
         # A step is 1/127 of a vector's largest value, which is a few times its root mean square.
-        # In int16 it is 1/46,300 of the length of 256 values: as if that 127 were over 8,192.
-        step = 1 / 127 if dtype == "int8" else 1 / 8192
+        # In int16 it is 1/46,300 of the length of 64 values: as if that 127 were over 16,384.
+        step = 1 / 127 if dtype == "int8" else 1 / 16384
         longest_column = np.linalg.norm(b, axis=0).max(initial=0)
         lengths = np.linalg.norm(a, axis=-1, keepdims=True) * longest_column
         bound += 8 * step * lengths / math.sqrt(max(depth, 16))

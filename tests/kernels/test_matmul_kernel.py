@@ -138,8 +138,8 @@ def check_int16_worst_case(a, b):
 
 @quick
 @given(
-    depth=st.sampled_from([1, 2, 3, 31, 255, 256, 257, 512, 1537, 3100]),
-    filled=st.sampled_from([1, 2, 3, 17, 255, 256, 3100]),
+    depth=st.sampled_from([1, 2, 3, 31, 63, 64, 65, 512, 1537, 3100]),
+    filled=st.sampled_from([1, 2, 3, 17, 63, 64, 3100]),
     spread=st.sampled_from([0, 1e-3, 3]),
     magnitudes=st.sampled_from([(1, 1), (1e-25, 1), (1e25, 1e-12), (1e-12, 1e25), (1e33, 1e-3)]),
     seed=seeds,
