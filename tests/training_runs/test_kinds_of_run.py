@@ -153,7 +153,7 @@ def test_the_folder_opens_in_transformers_or_peft(cli, need, command, head):
         theirs = need("peft").PeftModel.from_pretrained(kind.from_pretrained("model"), "out")
     else:
         theirs = kind.from_pretrained("out")
-    tokenizer = transformers.AutoTokenizer.from_pretrained("model" if "lora" in command else "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
     ids = tokenizer("The cat sat", return_tensors="pt")
     assert ids.input_ids[0].tolist() == ours.tokenizer.encode("The cat sat")
     logits = theirs.eval()(ids.input_ids).logits.detach().numpy()

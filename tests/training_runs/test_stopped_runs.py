@@ -21,6 +21,14 @@ STORY = "train story.txt --model model --steps 12 --batch 2 --dropout 0.1 --json
 IN_PYTHON = {"model": "model", "steps": 12, "batch": 2, "dropout": 0.1, "threads": 1}
 
 
+@pytest.fixture(autouse=True)
+def hearing_ctrl_c():
+    """A shell starts a job in the background with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 def outcome(folder):
     """All that is in a finished run's folder, but for its clock."""
     files = {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}

@@ -19,6 +19,7 @@ from gptkern._training_runs.validation import sample, validate
 from gptkern.trainer import Trainer
 
 _LAST_LOSSES = 20
+_LEAST_RISE = 0.001  # that a note's three decimals can show
 
 
 class Watcher:
@@ -130,15 +131,16 @@ class Loop:
         )
         record.save(self._folder, self._record)
         state.remove_state(self._folder)
-        if progress.last_valid_loss > best.loss:
+        if progress.last_valid_loss > best.loss + _LEAST_RISE:
             note(
                 f"the validation loss rose from {best.loss:.3f} after step {best.step:,} to "
                 f"{progress.last_valid_loss:.3f}, so that step's weights were kept; a model that "
                 "learns its data by heart needs more data or fewer steps"
             )
-        if progress.first_valid_loss is not None and best.loss > progress.first_valid_loss:
+        first = progress.first_valid_loss
+        if first is not None and best.loss > first + _LEAST_RISE:
             note(
-                f"the validation loss rose in training, from {progress.first_valid_loss:.3f} to "
-                f"{best.loss:.3f} at best; try more data, fewer steps or a lower --lr"
+                f"the validation loss rose in training, from {first:.3f} to {best.loss:.3f} at "
+                "best; try more data, fewer steps or a lower --lr"
             )
         return result

@@ -12,12 +12,12 @@ NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processo
 _NEW_CONTEXT, _NEW_BATCH = 64, 12
 _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
 _EXAMPLES_BATCH = 8
-_CLASSIFIER_BLOCKS = 2
+_CLASSIFIER_BLOCKS = 4
 _NEW_RATE_BY_WIDTH = 0.384  # 3e-3 at a width of 128, and 5e-4 at GPT-2's
 _RATES = {
     "text": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
     "classes": {"full": 5e-5, "blocks": 2e-4, "lora": 5e-4},
-    "responses": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
+    "responses": {"full": 1e-4, "blocks": 3e-4, "lora": 3e-3},
 }
 
 
@@ -32,7 +32,7 @@ class _Length(NamedTuple):
 _LENGTHS = {
     "new": _Length(2000, 0, 30),
     "text": _Length(100, 0, 5),
-    "classes": _Length(250, 1, 10),
+    "classes": _Length(150, 1, 10),
     "responses": _Length(120, 1, 5),
 }
 
