@@ -106,7 +106,7 @@ def scores(folder: Path, size: int) -> None:
 
 
 def labelled(folder: Path, size: int) -> None:
-    rows = (f"{number % 2}\t{text}\n" for number, text in enumerate(sentences(size)))
+    rows = (f"{number % 2}\t{text}\n" for number, text in enumerate(sentences(max(size, 2))))
     (folder / "input").write_text("label\ttext\n" + "".join(rows))
 
 
