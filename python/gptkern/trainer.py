@@ -83,7 +83,8 @@ class Trainer:
                 "revision, n_heads, subfolder, filename, adapter and activation are for a "
                 "checkpoint; a Config describes a new model by itself"
             )
-        base = setup.Base.of(model) if lora and not any(picked) else None
+        # An adapter names its base and nothing else, so a base that needs options goes with it.
+        base = setup.Base.of(model) if lora and not any((n_heads, *picked)) else None
         model = setup.with_class_head(model, n_classes, labels, seed)
         names = setup.choose_trainable(trainable, model.config, lora)
         bare = dataclasses.replace(model, tensors={})

@@ -53,6 +53,21 @@ def test_a_trainer_starts_as_its_source(tiny_folder, tiny_model):
     assert_array_equal(Trainer(tiny_folder, lora=LoRA()).model()([1, 2]), tiny_model([1, 2]))
 
 
+def test_a_kept_head_follows_its_labels_into_another_order(tiny_folder, tmp_path):
+    first = Trainer(tiny_folder, labels=["a", "b", "c"])
+    second = Trainer(first.save(tmp_path), labels=["c", "a", "b"])
+    assert second.labels == ["c", "a", "b"]
+    assert_allclose(second.model()([1, 2]), first.model()([1, 2])[:, [2, 0, 1]], atol=1e-6)
+
+
+def test_a_head_of_one_output_is_refused(tiny_config):
+    config = dataclasses.replace(tiny_config, n_classes=1)
+    with pytest.raises(ValueError, match="one output, whose cross-entropy is always 0"):
+        Trainer(config)
+    with pytest.warns(UserWarning, match="replaced"):
+        assert Trainer(config, n_classes=2).config.n_classes == 2
+
+
 def test_a_new_model_has_gpt2s_initialisation():
     config = Config(300, 100, 96, 2, 2)
     weights = Trainer(config, seed=1).weights()

@@ -1,5 +1,6 @@
 """A save is whole or absent, and a resumed run has the bits of an undisturbed one."""
 
+import dataclasses
 import errno
 import itertools
 import json
@@ -13,7 +14,8 @@ import pytest
 from numpy.testing import assert_allclose
 from trainer_tools import KINDS, batch, bits, contents, train
 
-from gptkern import GPT2, AdamW, CheckpointError, LoRA, Trainer
+from gptkern import GPT2, AdamW, CheckpointError, Config, LoRA, Trainer
+from gptkern._checkpoints.hub import HubRepository
 
 OPTIONS = {"optimizer": AdamW(0.01, (0.8, 0.9), 1e-6, 0.1, True, 0.5), "dropout": 0.1, "seed": 7}
 IDS = [3, 1, 4, 1, 5]
@@ -139,6 +141,61 @@ def test_an_adapters_base_may_move_but_not_change(tiny_folder, tmp_path):
     train(Trainer(moved), 1).save(base)
     with pytest.raises(CheckpointError, match="not the frozen weights"):
         Trainer.resume(folder)
+
+
+@pytest.mark.parametrize("trouble", ["has gone", "needs n_heads"])
+def test_a_base_that_its_name_would_not_open_is_saved_too(tiny_folder, tmp_path, trouble):
+    base = shutil.copytree(tiny_folder, tmp_path / "base")
+    if trouble == "has gone":
+        trainer = Trainer(base, **OPTIONS, lora=LoRA())
+        shutil.rmtree(base)
+    else:
+        settings = json.loads((base / "config.json").read_text())
+        n_heads = settings.pop("n_head")
+        (base / "config.json").write_text(json.dumps(settings))
+        trainer = Trainer(base, **OPTIONS, lora=LoRA(), n_heads=n_heads)
+    folder = train(trainer, 2).save(tmp_path / "run")
+    assert_allclose(GPT2.from_pretrained(folder)(IDS), trainer.model()(IDS), atol=1e-5)
+    assert bits(Trainer.resume(folder)) == bits(trainer)
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "model.safetensors.index.json"])
+def test_an_adapter_is_not_saved_beside_another_models_weights(tiny_folder, tmp_path, name):
+    (tmp_path / name).write_text("another model's")
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        Trainer(tiny_folder).save(tmp_path)
+    with pytest.raises(FileExistsError, match=f"{name}, to which the adapter would be applied"):
+        Trainer(tiny_folder, lora=LoRA()).save(tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_frozen_weights_are_written_once_unless_their_file_is_unfit(tiny_config, tmp_path):
+    """In a new model all norms have the same values, and so the same digest."""
+    config = dataclasses.replace(tiny_config, n_layers=1)
+    names = Trainer(config).trainable
+    for norm in ("h.0.ln_1.bias", "h.0.ln_2.bias"):
+        trainer = Trainer(config, trainable=[name for name in names if name != norm])
+        assert bits(Trainer.resume(trainer.save(tmp_path, overwrite=True))) == bits(trainer)
+    [frozen] = tmp_path.glob("training_state/frozen-*")
+    frozen.write_bytes(frozen.read_bytes()[:-9])
+    assert bits(Trainer.resume(trainer.save(tmp_path, overwrite=True))) == bits(trainer)
+    inode = frozen.stat().st_ino
+    trainer.save(tmp_path, overwrite=True)
+    assert frozen.stat().st_ino == inode
+
+
+def test_a_tokenizer_that_cannot_be_downloaded_does_not_cost_the_save(tmp_path, monkeypatch):
+    def find(self, *names, download=True):
+        if download:
+            raise CheckpointError("there is no network")
+
+    monkeypatch.setattr(HubRepository, "find", find)
+    trainer = train(Trainer(Config(50257, 16, 4, 1, 1)), 1)
+    with pytest.warns(UserWarning, match="this save has no tokenizer.*no network"):
+        trainer.save(tmp_path)
+    assert bits(Trainer.resume(tmp_path)) == bits(trainer)
+    assert_allclose(GPT2.from_pretrained(tmp_path)(IDS), trainer.model()(IDS), atol=1e-5)
 
 
 def test_weights_that_overflowed_do_not_replace_the_last_save(tiny_folder, tmp_path):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
-from gptkern._checkpoints.huggingface import label_settings
+from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.shapes import Shape, block_shapes, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
 from gptkern._training.options import AdamW, LoRA
@@ -103,6 +103,11 @@ def with_class_head(
     """A classifier keeps its head, if that has as many classes as are asked for."""
     names = None if labels is None else checks.texts("labels", labels)
     if n_classes is None and names is None:
+        if checkpoint.config.n_classes == 1:
+            raise ValueError(
+                "this model's head has one output, whose cross-entropy is always 0, so nothing "
+                "would be trained; for a new head, pass n_classes= or labels="
+            )
         return checkpoint
     count = len(names or ()) if n_classes is None else n_classes
     n_classes = checks.integer("n_classes", count, 2, _MAX_CLASSES)  # one would have no loss
@@ -123,6 +128,11 @@ def with_class_head(
             for name, _ in tensor_shapes(config)
         }
         names = names or [f"LABEL_{number}" for number in range(n_classes)]
+    elif names and set(names) == set(known := labels_in(checkpoint.settings, config) or []):
+        numbers = {name: number for number, name in enumerate(known)}
+        order = [numbers[name] for name in names]  # each class keeps what was learnt for its name
+        moved = {name: _read(tensors, name)[order] for name in tensors if _is_added(name)}
+        tensors = {**tensors, **moved}
     settings = {**checkpoint.settings, **(label_settings(names) if names else {})}
     return dataclasses.replace(checkpoint, config=config, tensors=tensors, settings=settings)
 

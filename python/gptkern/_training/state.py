@@ -70,7 +70,7 @@ def write_tensors(run: Run, folder: Path, extra: object) -> bytes:
     }
     paths = {step / name: pieces for name, pieces in contents.items()}
     frozen = _frozen_path(folder, manifest)
-    if setup.inherited and not setup.base and not frozen.exists():
+    if setup.inherited and not setup.base and not _holds(frozen, run.weights, setup.inherited):
         paths[frozen] = _pieces(run.weights, setup.inherited)
     step.mkdir(parents=True)
     for path, pieces in paths.items():
@@ -168,6 +168,14 @@ def _setup(manifest: Mapping[str, Any], tokens: TokenizerSource, moved: Source |
 
 def _frozen_path(folder: Path, manifest: Mapping[str, Any]) -> Path:
     return folder / _TENSORS / f"frozen-{manifest['frozen_sha256'][:16]}.safetensors"
+
+
+def _holds(path: Path, arrays: Mapping[str, Floats], names: Iterable[str]) -> bool:
+    """The digest in its name covers only values, and a copy of a folder may have been cut short."""
+    with suppress(CheckpointError), reading(path):
+        shapes = {name: tensor.shape for name, tensor in read_safetensors(path).items()}
+        return shapes == {name: arrays[name].shape for name in names}
+    return False
 
 
 def _pieces(arrays: Mapping[str, Floats], names: Iterable[str]) -> Pieces:
