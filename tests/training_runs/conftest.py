@@ -19,8 +19,9 @@ def workplace(tiny_folder, tmp_path, monkeypatch):
     lines = [f"The {one} sat on the {other}.\n" for one in ANIMALS for other in ANIMALS]
     Path("story.txt").write_text("".join(lines))
     rows = [
-        f"{label},The {animal} {word}\n"
-        for animal in ANIMALS * 2
+        f"{label},{first} {animal} {word}\n"
+        for first in ("The", "One")
+        for animal in ANIMALS
         for label, word in [("Glad", "sang!"), ("sad", "wept.")]
     ]
     Path("moods.csv").write_text("mood,line\n" + "".join(rows))

@@ -123,6 +123,23 @@ def test_a_table_as_users_save_it_trains_as_the_clean_one(cli, save, noted):
     assert Path("out/config.json").read_text() == Path("other/config.json").read_text()
 
 
+def test_validation_rows_that_training_repeats_are_counted(cli):
+    assert "too good" not in cli(f"{MOODS} moods.csv").err
+    Path("valid.csv").write_text("mood,line\n" + "sad,The cat wept.\n" * 2 + "sad,Alas\n")
+    assert "repeats 2 of the 3 rows" in cli(f"{MOODS} moods.csv --valid valid.csv -o given").err
+    held = cli(f"{TRAIN} cries.json --prompt {{animal}} --response cry -o held")
+    assert "repeats 2 of the 2 rows" in held.err
+
+
+def test_a_validation_file_among_the_training_files_gets_a_note(cli):
+    Path("train.bin").write_bytes(IDS[:900].tobytes())
+    Path("val.bin").write_bytes(IDS[900:].tobytes())
+    assert "too good" not in cli(f"{TRAIN} train.bin --valid val.bin").err
+    assert (
+        "val.bin is also trained on" in cli(f"{TRAIN} train.bin val.bin --valid val.bin -o b").err
+    )
+
+
 def test_a_workbook_with_numbers_for_labels(cli, need):
     book = need("openpyxl").Workbook()
     for row in [("text", "stars"), *[("fine", 10), ("poor", 9)] * 2]:

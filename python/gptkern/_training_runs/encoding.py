@@ -2,7 +2,7 @@
 
 import hashlib
 import reprlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -52,6 +52,9 @@ class Encoder(NamedTuple):
         digests = [
             ids.survey() if isinstance(ids, TokenFile) else _digest([ids]) for ids in streams
         ]
+        for file, digest in zip(valid, digests[len(train) :], strict=True):
+            if digest in digests[: len(train)]:
+                note(f"{file.name} is also trained on, so the validation figures are too good")
         spans = [Span(ids, 0, len(ids) - 1) for ids in streams]
         kept, held = spans[: len(train)], spans[len(train) :]
         if not valid:
@@ -71,7 +74,10 @@ class Encoder(NamedTuple):
             Examples(example for file in some for example in file)
             for some in (files[: len(train)], files[len(train) :])
         )
-        return Data(*((kept, held) if valid else _hold_out(kept)), digests)
+        if not valid:
+            kept, held = _hold_out(kept)
+        _note_repeated(kept, held)
+        return Data(kept, held, digests)
 
     def texts_to_classify(self, file: Input) -> list[Ids]:
         rows = [self._encode(file, entry) for entry in file.entries]
@@ -184,6 +190,15 @@ def _hold_out(examples: Examples) -> tuple[Examples, Examples]:
         Examples(example for index, example in enumerate(examples) if index not in held),
         Examples(examples[index] for index in sorted(held)),
     )
+
+
+def _note_repeated(train: Examples, valid: Examples) -> None:
+    counts = Counter(example.inputs.tobytes() for example in valid)
+    if count := sum(counts.pop(example.inputs.tobytes(), 0) for example in train):
+        note(
+            f"the training data repeats {count:,} of the {len(valid):,} rows to validate on, so "
+            "the validation figures may be too good for new texts"
+        )
 
 
 def _digest(parts: Sequence[Ids | int]) -> str:
