@@ -78,6 +78,25 @@ def test_nanogpts_characters_come_from_the_meta_pkl_beside_its_ids(cli, refused)
     assert GPT2.from_pretrained("out").generate("x", 4) == "yzxy"
 
 
+def test_ids_of_as_many_other_characters_are_refused(cli, refused):
+    for characters in ("abc", "xyz"):
+        Path(characters).mkdir()
+        Path(characters, "train.bin").write_bytes((IDS % 3).tobytes())
+        table = {character: id_ for id_, character in enumerate(characters)}
+        Path(characters, "meta.pkl").write_bytes(pickle.dumps({"stoi": table}))
+    new = "train abc/train.bin --new --layers 1 --width 8 --steps 1 -o out"
+    assert "xyz/meta.pkl says" in refused(f"{new} xyz/train.bin")
+    cli(new)
+    assert "xyz/meta.pkl says" in refused("train xyz/train.bin --model out -o more")
+    cli("train abc/train.bin --model out --steps 1 -o more")
+
+
+@pytest.mark.parametrize("kind", ["<u2", "<i4", "<i8"])
+def test_ids_of_more_than_16_bits_get_a_note(cli, kind):
+    IDS.astype(kind).tofile("ids.bin")
+    assert ("save it as uint16" in cli(f"{TRAIN} ids.bin").err) == (kind != "<u2")
+
+
 def test_documents_are_parted_by_end_of_text(cli, fed, tiny_model):
     Path("docs.jsonl").write_text('{"id": 1, "text": "The cat"}\n{"id": 2, "text": "sat"}\n')
     cli(f"{TRAIN} docs.jsonl --valid story.txt")

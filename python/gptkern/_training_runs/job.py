@@ -88,7 +88,7 @@ def prepare(
         model_digest = tokenizer._splitter.fingerprint()
     else:
         source = DEFAULT_MODEL if start.model is None else start.model
-        model = _open(source, loading, options, token_files)
+        model = _open(source, loading, options)
         context = plan.context if plan else context_for(options, model.config.context_length)
         config = model.config
         labels = in_order_of(labels, labels_in(model.settings, config) or [])
@@ -98,6 +98,8 @@ def prepare(
     encoder = Encoder(codec, context, options.allow_special)
     if options.kind == "text":
         vocab_size = model.config.vocab_size
+        for meta in _metas_beside(token_files):
+            _require_characters(meta, codec, vocab_size)
         files: list[File] = [inputs.get(name) or TokenFile(name, vocab_size) for name in names]
         data = encoder.text(files[: len(train)], files[len(train) :])
     else:
@@ -124,26 +126,31 @@ def prepare(
     return Job(options, source, loading, codec, labels, data.train, data.valid, record)
 
 
-def _open(
-    source: Source, loading: dict[str, Any], options: Options, token_files: Sequence[str]
-) -> Checkpoint:
+def _open(source: Source, loading: dict[str, Any], options: Options) -> Checkpoint:
     model = open_checkpoint(source, **dict.fromkeys(["revision", "n_heads", "tokenizer"]) | loading)
     if model.config.n_classes and options.kind != "classes":
         raise ValueError(f"{source} is a classifier, so it can only learn labels; give --label")
-    meta = _meta_beside(token_files)
-    if meta and (size := load_tokenizer(meta).vocab_size) != model.config.vocab_size:
-        raise ValueError(
-            f"{meta} says that the ids beside it stand for {size:,} characters, but {source} has "
-            f"{model.config.vocab_size:,} tokens; train a --new model, or give the text itself"
-        )
     return model
 
 
-def _meta_beside(token_files: Sequence[str]) -> Path | None:
+def _metas_beside(token_files: Sequence[str]) -> list[Path]:
     """Where nanoGPT lists the characters that its ids stand for."""
-    return next(
-        filter(Path.is_file, (Path(name).with_name("meta.pkl") for name in token_files)), None
-    )
+    paths = dict.fromkeys(Path(name).with_name("meta.pkl") for name in token_files)
+    return list(filter(Path.is_file, paths))
+
+
+def _require_characters(meta: Path, codec: TextCodec, vocab_size: int) -> None:
+    listed = load_tokenizer(meta)
+    ids = list(range(listed.vocab_size))
+    if len(ids) != vocab_size or codec.continuation_at_hand([], ids) not in (
+        None,
+        listed.decode(ids),
+    ):
+        raise ValueError(
+            f"{meta} says that the ids beside it stand for {len(ids):,} characters, which are not "
+            f"the model's {vocab_size:,} tokens; give the text itself, or train a --new model on "
+            "those ids alone"
+        )
 
 
 def _new_tokenizer(
@@ -152,13 +159,13 @@ def _new_tokenizer(
     inputs: dict[str, Input],
     token_files: Sequence[str],
 ) -> Tokenizer:
-    given = given or _meta_beside(token_files)
+    given = given or next(iter(_metas_beside(token_files)), None)
     if given or not options.characters:
         return given if isinstance(given, Tokenizer) else load_tokenizer(given or DEFAULT_MODEL)
     if token_files:
         raise ValueError(
             f"{token_files[0]} holds ids, not characters, and has no meta.pkl beside it; name "
-            "one with --tokenizer"
+            "one with --tokenizer, in place of --characters"
         )
     entries = [entry for file in inputs.values() for entry in file.entries]
     texts = [entry.text for entry in entries]

@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.notes import note
+
 _LLMC_MAGIC, _LLMC_LLAMA_MAGIC = 20240520, 20240801
 _LLMC_HEADER_BYTES = 1024
 # What `survey` reads. Runs store its digest, so these may never change.
 _PIECES, _PIECE_TOKENS = 256, 2**15
+_LEAST_TO_TELL = 16  # ids, from which to tell that a file's are wider than 16 bits
 
 
 def is_token_file(name: str) -> bool:
@@ -61,6 +64,12 @@ class TokenFile:
 
     def survey(self) -> str:
         """Checks and digests a file of up to 16 MiB, or that much from all over a larger one."""
+        first = self[:_PIECE_TOKENS]
+        if len(first) >= _LEAST_TO_TELL and first.any() and not first[1::2].any():
+            note(
+                f"every second id at the start of {self.name} is 0; if it was saved with 32 or 64 "
+                "bits an id, the model will learn nonsense, so save it as uint16"
+            )
         digest = hashlib.sha256(str(self._length).encode())
         stride = max(_PIECE_TOKENS, -(-self._length // _PIECES))
         for start in range(0, self._length, stride):
