@@ -53,6 +53,18 @@ def test_a_classifier_that_trains_further_keeps_the_order_of_its_classes(cli):
     assert after == pytest.approx(before, abs=1e-5)
 
 
+def test_a_head_that_is_kept_for_other_labels_gets_a_note(cli):
+    gptkern.Trainer("model", labels=["no", "yes"]).model().save("start")
+    notes = cli(f"{TRAIN} --model start --steps 1").err
+    assert "head for 'no', 'yes' starts as that for 'Glad', 'sad'" in notes
+
+
+def test_the_context_of_a_base_models_own_run_cuts_no_text(cli):
+    cli("train story.txt --model model -o base --context 2 --steps 1")
+    gptkern.Trainer("base", labels=["sad", "Glad"], lora=gptkern.LoRA(1)).save("adapter")
+    assert cli("classify moods.csv --column line --model base --adapter adapter").err == ""
+
+
 def test_the_accuracy_never_mixes_with_the_rows(cli, classifier):
     command = "classify moods.csv --label mood --model out"
     done = cli(command)

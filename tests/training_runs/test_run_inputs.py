@@ -130,9 +130,10 @@ def test_a_text_from_windows_trains_as_the_clean_one(cli):
         (lambda text: text.replace(",The", " , The").replace("!\n", "! \n,\n"), ""),
         (lambda text: text.replace("sad,", "SAD,", 1), "differ only in capitals"),
         (lambda text: text + "mood,line\n", "1 row left out for repeating the header"),
+        (lambda text: text + "\ufeffMood,Line \n", "1 row left out for repeating the header"),
         (lambda text: text + ",no label\nsad,\n", "2 rows left out for an empty text or label"),
     ],
-    ids=["semicolons", "title", "spaces", "capitals", "two headers", "gaps"],
+    ids=["semicolons", "title", "spaces", "capitals", "two headers", "joined", "gaps"],
 )
 def test_a_table_as_users_save_it_trains_as_the_clean_one(cli, save, noted):
     Path("saved.csv").write_bytes(save(Path("moods.csv").read_text()).encode())
@@ -157,6 +158,12 @@ def test_a_validation_file_among_the_training_files_gets_a_note(cli):
     assert (
         "val.bin is also trained on" in cli(f"{TRAIN} train.bin val.bin --valid val.bin -o b").err
     )
+
+
+def test_one_number_written_in_two_ways_gets_a_note(cli):
+    """pandas writes 1.0 for 1 in a column that has a gap."""
+    Path("joined.csv").write_text("mood,line\n0,a\n1,b\n1.0,c\n")
+    assert "the labels '1', '1.0' are two classes" in cli(f"{MOODS} joined.csv").err
 
 
 def test_a_workbook_with_numbers_for_labels(cli, need):

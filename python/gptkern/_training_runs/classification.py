@@ -30,11 +30,11 @@ class Accuracy(NamedTuple):
 
 
 def record_in(*sources: str | None) -> record.Record | None:
-    """Of the run that made a model or an adapter, if it is still in that run's folder."""
+    """Of the run that made a classifier or its adapter, if that is still in that run's folder."""
     folders = (Path(source) for source in sources if source and Path(source).is_dir())
     for folder in folders:
         with suppress(ValueError, CheckpointError):  # another program's file of that name
-            if found := record.load(folder):
+            if (found := record.load(folder)) and found.labels:
                 return found
     return None
 

@@ -7,7 +7,7 @@ from gptkern._base.notes import note
 from gptkern._tables import text_files
 from gptkern._tables.cells import about, text_of
 from gptkern._tables.reader import Reader
-from gptkern._tables.table import USUAL_TEXT_COLUMNS, Table, fold, listing
+from gptkern._tables.table import USUAL_TEXT_COLUMNS, Row, Table, cell_text, fold, listing
 from gptkern._training_runs.options import Options
 from gptkern._training_runs.template import Template
 
@@ -37,7 +37,8 @@ def read_input(file: str, options: Options, reader: Reader) -> Input:
             )
         return Input(name, [Entry(None, text)] if text else [])
     table = read_table(file, wanted, reader)
-    headers = {row.number for row in table.rows if row.cells == table.columns}
+    header = list(map(fold, table.columns))
+    headers = {row.number for row in table.rows if _repeats(row, header)}
     note_rows(name, headers, "left out for repeating the header")
     if template and options.response is not None:
         entries = _prompts(table, template, table.find(options.response))
@@ -74,6 +75,12 @@ def text_column(table: Table, name: str | None, label: int | None) -> int:
     if (column := table.find(name)) == label:
         raise ValueError("--column and --label name the same column")
     return column
+
+
+def _repeats(row: Row, header: Sequence[str]) -> bool:
+    """Files that were joined keep their headers, each with any byte-order mark."""
+    cells = (fold(cell_text(cell).removeprefix("\ufeff")) for cell in row.cells)
+    return all(cell == name for cell, name in zip(cells, header, strict=True))
 
 
 def _texts(table: Table, column: int, label: int | None) -> list[Entry]:

@@ -29,6 +29,11 @@ def labels_among(typed: Iterable[str]) -> list[str]:
             f"a classifier needs from 2 to {MAX_CLASSES:,} classes, but --label gives "
             f"{len(labels):,}: {listing(labels)}"
         )
+    if twin := next((one for one in labels if one.endswith(".0") and one[:-2] in spellings), None):
+        note(
+            f"the labels {listing([twin[:-2], twin])} are two classes; if they mean the same, "
+            "write them alike"
+        )
     rows = Counter(map(fold, counts.elements()))
     if lone := [label for label in labels if rows[fold(label)] == 1]:
         note(f"each of these labels has only one row, and may be a slip: {listing(lone)}")
@@ -38,6 +43,8 @@ def labels_among(typed: Iterable[str]) -> list[str]:
 def in_order_of(labels: list[str], known: Sequence[str]) -> list[str]:
     """A classifier that has these classes already keeps its head, and so must keep their order."""
     if sorted(map(fold, labels)) != sorted(map(fold, known)):
+        if len(labels) == len(known):
+            note(f"the model's head for {listing(known)} starts as that for {listing(labels)}")
         return labels
     numbers = class_numbers(known)
     return sorted(labels, key=lambda label: numbers[fold(label)])
