@@ -138,6 +138,7 @@ def test_a_kill_before_each_rename(cli, monkeypatch):
     for copy in copies:
         cli(f"{command} -o {copy}")
         assert outcome(copy) == outcome("whole")
+        assert [path.name for path in Path(copy).glob(".*")] == [".lock"]
 
 
 @pytest.mark.parametrize("room", [100, 100_000], ids=["log", "weights"])
@@ -153,6 +154,22 @@ def test_a_full_disk_names_the_file_and_leaves_the_last_save(cli, room):
     assert Trainer.resume("out").steps == 4
     cli(f"{STORY} -o out")
     assert outcome("out") == outcome("whole")
+
+
+def test_a_callback_that_loses_its_connection_costs_no_steps():
+    def send():
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        gptkern.train("story.txt", "out", callback=at_step(2, send), **IN_PYTHON)
+    assert Trainer.resume("out").steps == 2
+
+
+def test_a_token_file_that_goes_missing_costs_no_steps():
+    np.arange(300, dtype="<u2").tofile("ids.bin")
+    with pytest.raises(FileNotFoundError):
+        gptkern.train("ids.bin", "out", callback=at_step(2, Path("ids.bin").unlink), **IN_PYTHON)
+    assert Trainer.resume("out").steps == 2
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(cli, log_of):

@@ -18,6 +18,7 @@ class Log:
         """Keeps only the first `n_bytes`: the steps after the last save will be made again."""
         self._path = folder / NAME
         self._path.touch()
+        self.is_whole = True
         self.n_bytes = min(n_bytes, self._path.stat().st_size)
         os.truncate(self._path, self.n_bytes)
 
@@ -26,6 +27,7 @@ class Log:
             with self._path.open("ab") as file:
                 self.n_bytes += file.write(json.dumps(line).encode() + b"\n")
         except OSError as error:
+            self.is_whole = False
             raise write_error(self._path, error) from error
 
 

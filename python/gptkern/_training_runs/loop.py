@@ -63,11 +63,12 @@ class Loop:
                         self._step()
                         if time.monotonic() - self._saved_at >= save_every:
                             self._save()
-            except (OSError, MemoryError):
+            except MemoryError:
                 raise  # a save would fail too, and the last one is whole
             except Exception:
-                with suppress(OSError, FloatingPointError):
-                    self._save()
+                if self._log.is_whole:  # or else a resumed run would never write the lost line
+                    with suppress(OSError, FloatingPointError):
+                        self._save()
                 raise
             self._save()
             note(f"stopped after step {self._trainer.steps:,}; run the same again to go on")

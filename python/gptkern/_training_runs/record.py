@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gptkern._base.files import atomic
+from gptkern._base.files import atomic_files, sole_writer
 from gptkern._checkpoints.files import read_json_object
 from gptkern._training_runs.options import flag
 from gptkern._training_runs.plan import Plan
@@ -87,8 +87,9 @@ class Record:
 
 def save(folder: Path, record: Record) -> None:
     content = {"format": _FORMAT, "version": _VERSION, **asdict(record)}
-    with atomic(folder / NAME) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
+    # Unlike a lone file's draft, one that a kill leaves here is removed by the next save.
+    with sole_writer(folder), atomic_files(folder, [NAME], None) as drafts:
+        (drafts / NAME).write_bytes(json.dumps(content, indent=2).encode() + b"\n")
 
 
 def load(folder: Path) -> Record | None:
