@@ -97,5 +97,6 @@ def test_what_cannot_work_is_refused(refused, classifier, write_checkpoint):
     assert "is not a classifier" in refused("classify new.csv --column line --model model")
     padded = write_checkpoint(Config(300, 8, 8, 1, 1, n_classes=2, classify_padded=True))
     assert "pad_to" in refused(f"classify new.csv --column line --model {padded}")
+    assert "this run pads none" in refused(f"{TRAIN} --model {padded} -o more")
     assert "would overwrite an input" in refused("classify new.csv --model out -o new.csv")
     assert "is a classifier" in refused("train story.txt --model out -o more")

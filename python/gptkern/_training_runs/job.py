@@ -91,6 +91,11 @@ def prepare(
         model = _open(source, loading, options)
         context = plan.context if plan else context_for(options, model.config.context_length)
         config = model.config
+        if config.classify_padded and config.n_classes == len(labels):
+            raise ValueError(
+                f"the head of {source} is for texts padded to one length, and this run pads none; "
+                "start from a language model"
+            )
         labels = in_order_of(labels, labels_in(model.settings, config) or [])
         model_digest = model.digest(json.dumps([config.n_heads, config.eps, config.activation]))
 
