@@ -1,10 +1,12 @@
 // Loops here run along a panel's 32 columns, which any compiler turns into vectors.
 #include "cpu/packing.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <span>
 
 namespace gptkern::cpu {
 namespace {
@@ -48,6 +50,24 @@ void rotate(float* values, Index depth) {
         }
       }
     }
+  }
+}
+
+float lower_median(std::span<float> values) {
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+// A few huge weights would give their channel all of the inputs' range, and spoil every other
+// column. So no factor may be far above both its own channel's usual weight and the matrix's.
+void limit_factors(std::span<float> factors, const std::vector<float>& usual) {
+  if (usual.empty()) return;
+  std::vector<float> reordered = usual;
+  const float overall = lower_median(reordered);
+  for (std::size_t k = 0; k < usual.size(); ++k) {
+    const float limit = 32 * std::max(usual[k], overall);
+    if (limit > 0 && factors[k] > limit) factors[k] = limit;
   }
 }
 
@@ -131,6 +151,7 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
                                     const PackOptions& options) {
   struct Moments {
     double sum = 0, squares = 0;
+    float lanes[4] = {};  // the squares again, of every fourth column
   };
   // Fixed slabs, added in order, so that the weights do not depend on the threads.
   const Index channels = source.channels, slabs = std::min<Index>(panels(), 24);
@@ -146,16 +167,21 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
         }
         moments[slab * channels + k].sum += sum[0] + sum[1] + sum[2] + sum[3];
         moments[slab * channels + k].squares += squares[0] + squares[1] + squares[2] + squares[3];
+        for (int i = 0; i < 4; ++i) moments[slab * channels + k].lanes[i] += squares[i];
       }
     }
   });
 
   if (options.centre) centre_.resize(depth_);
   factors_.resize(depth_);
-  float smallest = INFINITY;
+  std::vector<float> usual(channels);  // the median over groups of columns
+  const Index groups = 4 * std::clamp<Index>(slabs, 1, 4);
   for (Index k = 0; k < channels; ++k) {
     double mean = 0, mean_square = 0;
+    float squares[16] = {};
     for (Index slab = 0; slab < slabs; ++slab) {
+      for (int i = 0; i < 4; ++i)
+        squares[slab % 4 * 4 + i] += moments[slab * channels + k].lanes[i];
       mean += moments[slab * channels + k].sum / columns_;
       mean_square += moments[slab * channels + k].squares / columns_;
     }
@@ -165,8 +191,13 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
     }
     // Past 2^63, the squares have overflowed.
     factors_[k] = std::min(static_cast<float>(std::sqrt(mean_square)), 0x1p63f);
-    if (factors_[k] > 0) smallest = std::min(smallest, factors_[k]);
+    for (float& sum : squares) sum = std::isnan(sum) ? INFINITY : sum;
+    const float median = lower_median(std::span(squares).first(groups));
+    usual[k] = std::sqrt(median * float(groups) / float(std::max<Index>(columns_, 1)));
   }
+  limit_factors(factors_, usual);
+  float smallest = INFINITY;
+  for (const float factor : factors_) smallest = factor > 0 ? std::min(smallest, factor) : smallest;
   // The input of a channel with no measurable weights must not take the range from the others.
   for (Index k = 0; k < channels; ++k) {
     if (!(factors_[k] > 0)) factors_[k] = std::isinf(smallest) ? 1 : smallest;

@@ -166,6 +166,20 @@ def test_a_channel_without_weights_takes_no_range_from_the_others(precision):
     check(a, b, dtype=precision, device="cpu")
 
 
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("columns", [4, 64, 300])
+@pytest.mark.parametrize("channels", [0, slice(None)], ids=["one_weight", "whole_column"])
+@pytest.mark.parametrize("factor", [1e7, np.inf, np.nan])
+def test_an_outlying_weight_spoils_no_other_column(factor, channels, columns, precision):
+    a, b = normal(5, 64, seed=1), normal(64, columns, seed=2)
+    b[channels, 0] *= factor
+    out = ops.matmul(a, ops.pack(b, dtype=precision))
+    assert np.isfinite(out[:, 0]).all() if np.isfinite(factor) else not np.isfinite(out[:, 0]).any()
+    # Its channel may weigh 32 times what the others do, which costs that much of the precision.
+    bound = 32 / np.sqrt(len(b)) * product_bound(a, b[:, 1:], precision)
+    assert_within(out[:, 1:], reference.matmul(a, b[:, 1:]), bound)
+
+
 def test_a_few_huge_channels_do_not_drown_the_rest(dtype, device):
     a, b = normal(6, 256, seed=1), normal(256, 40, seed=2)
     a[:, [7, 200]] *= 300

@@ -94,7 +94,7 @@ class Strip {
   template <int Rows>
   void score(Index q, Index key) {
     const float* page = key_at(pages_, key);
-    product<Rows, SmallProduct<float>>(
+    product<Rows, SmallProduct>(
         {queries_.data + q * queries_.stride, queries_.stride, page, kPagePositions,
          pages_.head_dim, scores_ + q * stride_ + key, stride_, false, queries_.scale},
         lesser(kPagePositions, seen(q + Rows - 1) - key));
@@ -132,9 +132,9 @@ class Strip {
     if (end <= key) return;
     const Index width = pages_.value_width;
     const float* values = value_row(pages_, key, key % kPagePositions);
-    product<Rows, SmallProduct<float>>({scores_ + q * stride_ + key, stride_, values, width,
-                                        end - key, mixed + q * width, width, true, 1},
-                                       width);
+    product<Rows, SmallProduct>({scores_ + q * stride_ + key, stride_, values, width, end - key,
+                                 mixed + q * width, width, true, 1},
+                                width);
   }
 
   void mix_alone(Index q, Index key, Index end, float* mixed) {

@@ -48,12 +48,12 @@ inline void transpose_matrix(const float* x, Index stride, Index rows, Index col
 }
 
 // Any number of rows, by 64 x 64 pieces of b that stay in the first-level cache meanwhile.
-inline void blocked_product(const SmallProduct<float>& whole, Index rows, Index columns) {
+inline void blocked_product(const SmallProduct& whole, Index rows, Index columns) {
   for (Index column = 0; column < columns; column += 64) {
     const Index width = lesser(64, columns - column);
     Index k = 0;
     do {
-      SmallProduct<float> p = whole;
+      SmallProduct p = whole;
       p.a += k;
       p.b += k * p.b_stride + column;
       p.c += column;

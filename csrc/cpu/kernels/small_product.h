@@ -8,11 +8,10 @@ namespace gptkern::cpu::GPTKERN_ISA {
 constexpr int kGroupQueries = 6;  // x 4 vectors = 24 accumulators of 32, or x 2 = 12 of 16
 
 // c = (c, or else 0) + a @ b, times `scale`, with a (Rows, depth) and b (depth, columns).
-template <class Element>
 struct SmallProduct {
   const float* a;
   Index a_stride;
-  const Element* b;
+  const float* b;
   Index b_stride;
   Index depth;
   float* c;
@@ -21,8 +20,8 @@ struct SmallProduct {
   float scale;
 };
 
-template <int Rows, int Columns, class Element>
-[[gnu::noinline]] void product_tile(const SmallProduct<Element>& p, Index first_column) {
+template <int Rows, int Columns>
+[[gnu::noinline]] void product_tile(const SmallProduct& p, Index first_column) {
   constexpr int kVectors = tile_vectors(Rows, Columns / kLanes);
   for (Index column = first_column; column < first_column + Columns; column += kVectors * kLanes) {
     float* const c = p.c + column;
@@ -35,7 +34,7 @@ template <int Rows, int Columns, class Element>
         sums[r][v] = p.accumulate ? load(c + r * c_stride + v * kLanes) : Floats{};
       }
     }
-    const Element* b = p.b + column;
+    const float* b = p.b + column;
     for (Index k = 0; k < p.depth; ++k, b += p.b_stride) {
       Floats row[kVectors];
       GPTKERN_UNROLL

@@ -80,7 +80,7 @@ void CrossEntropy::forward(const HeadProblem& block) {
   }
   workers_.for_rows(block.x.count, 256 * slabs_, [&](Index row) {
     const std::span slabs(exponentials_.data() + row * slabs_, slabs_);
-    double peak = -INFINITY, sum = 0;
+    double peak = -HUGE_VAL, sum = 0;
     for (const Exponentials& slab : slabs) peak = std::max<double>(peak, slab.peak);
     for (const Exponentials& slab : slabs) sum += slab.sum * std::exp(slab.peak - peak);
     block.losses[row] = static_cast<float>(peak - target_logits_.data()[row] + std::log(sum));
