@@ -22,7 +22,7 @@ class TrainingResult:
 
     Attributes:
         train_loss: The mean of the last 20 steps.
-        valid_loss: The lowest, which is that of the weights in the folder.
+        valid_loss: The lowest after any step, which is that of the weights in the folder.
         valid_accuracy: Of the same weights; None unless they are a classifier's.
         best_step: The step after which they were kept.
     """
