@@ -35,7 +35,7 @@ inline void add_to_total(typename Dot::Sums sums, bool first, Word* total) {
 }
 
 // One chunk of depth, which is a step for each word and part. `plane` is a plane's size in words.
-template <class Dot, int Rows, int Vectors>
+template <class Dot, bool Fetches, int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
                                              const Word*& input, const Word* words, Index plane,
                                              Prefetch& ahead) {
@@ -45,11 +45,11 @@ template <class Dot, int Rows, int Vectors>
   const Index step = static_cast<std::size_t>(ahead.step) / (kVisits * kPrefetches);
   const auto add_word = [&](const Word* line, Index offset,
                             int part) __attribute__((always_inline)) {
-    for (int p = 0; p < kPrefetches; ++p) {
+    for (int p = 0; Fetches && p < kPrefetches; ++p) {
       prefetch<2>(ahead.address + p * step + offset * sizeof(Word));
     }
     // Many rows find the weights in the second-level cache, and want them in the first.
-    for (int w = 0; Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
+    for (int w = 0; Fetches && Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
       prefetch<1>(address_of(line + offset) + (kPlaneChunkWords + w) * sizeof(Word));
     }
     add_step<Dot>(sums, input++, line + offset, part);
@@ -75,8 +75,8 @@ template <class Dot, int Rows, int Vectors>
 }
 
 // The inner loop: Rows x 32 sums, held in registers. After a run they are added to `totals`, or
-// replace them if the run is the `first`.
-template <class Dot, int Rows>
+// replace them if the run is the `first`. Unless it `Fetches`, it leaves prefetching to its caller.
+template <class Dot, int Rows, bool Fetches = true>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Index plane,
                                      Index chunks, Word* totals, bool first, Prefetch ahead) {
   using Sums = typename Dot::Sums;
@@ -92,7 +92,7 @@ template <class Dot, int Rows>
       clear(sums);
       for (const Index end = lesser(chunks, chunk + kRunChunks<Dot>); chunk < end;
            ++chunk, words += kPlaneChunkWords) {
-        add_chunk<Dot>(sums, input, words, plane, ahead);
+        add_chunk<Dot, Fetches>(sums, input, words, plane, ahead);
       }
       GPTKERN_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -105,8 +105,24 @@ template <class Dot, int Rows>
   }
 }
 
-template <class Dot, int Rows = kTileRows, class... Arguments>
+// AVX2's int16 loop has no slot to spare for a prefetch. Among many tiles, one's share of the next
+// weights is a few cache lines, so it asks for them before it begins.
+template <class Dot>
+inline void multiply_whole_tile(const Word* inputs, const Word* panel, Index plane, Index chunks,
+                                Word* totals, bool first, Prefetch ahead) {
+  if constexpr (kLanes == 8 && Dot::kType == DType::int16) {
+    if (ahead.step <= kSmallShare) {
+      ahead.fetch_chunks(chunks, plane);
+      return multiply_tile<Dot, kTileRows, false>(inputs, panel, plane, chunks, totals, first,
+                                                  ahead);
+    }
+  }
+  multiply_tile<Dot, kTileRows>(inputs, panel, plane, chunks, totals, first, ahead);
+}
+
+template <class Dot, int Rows = kTileRows - 1, class... Arguments>
 inline void multiply_rows(Index rows, Arguments... arguments) {
+  if (rows == kTileRows) return multiply_whole_tile<Dot>(arguments...);
   if (rows == Rows) return multiply_tile<Dot, Rows>(arguments...);
   if constexpr (Rows > 1) multiply_rows<Dot, Rows - 1>(rows, arguments...);
 }

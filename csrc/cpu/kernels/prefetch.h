@@ -7,6 +7,8 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 // In each plane: enough bytes under way to cover the latency of memory.
 constexpr Index kStreamDistance = 4096 / kPlanes;
+// The largest step whose prefetches can all be under way at once.
+constexpr Index kSmallShare = 8;
 
 // Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
 struct Prefetch {
@@ -21,6 +23,13 @@ struct Prefetch {
   }
 
   void skip_chunks(Index chunks) { address += step * chunks * (kChunkWords / kPlanes); }
+
+  // Asks at once for all that a tile would ask for during these chunks.
+  [[gnu::always_inline]] void fetch_chunks(Index chunks, Index plane) const {
+    for (Index at = 0; at < step * chunks * (kChunkWords / kPlanes); at += 64) {
+      for (Index p = 0; p < kPlanes; ++p) prefetch<2>(address + at + p * plane * sizeof(Word));
+    }
+  }
 };
 
 // Asks for what finish_tile() will touch, which is too scattered for the processor to foresee.
