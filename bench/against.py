@@ -20,39 +20,49 @@ def _package_file(_: object) -> Path:
     return Path(gptkern.__file__)
 
 
-def _load_other(session: Session, folder: Path, dtype: str) -> Worker:
-    with mock.patch.object(sys, "path", [str(folder), *sys.path]):
-        worker = Worker(
-            session.threads, runtimes.load, f"gptkern:{dtype}", session.model, None, session.threads
-        )
+def _has_sessions(_: object) -> bool:
+    return hasattr(gptkern.GPT2, "session")
+
+
+def _load_other(session: Session, folder: Path, dtype: str) -> Worker | None:
+    """None if that build lacks the type."""
+    arguments = f"gptkern:{dtype}", session.model, None, session.threads
+    try:
+        with mock.patch.object(sys, "path", [str(folder), *sys.path]):
+            worker = Worker(session.threads, runtimes.load, *arguments)
+    except ValueError as error:
+        if str(error).startswith("dtype must be"):
+            return None
+        raise
     if not worker.call(_package_file).is_relative_to(folder):
         worker.close()
         raise click.ClickException(f"{folder} holds no gptkern")
     return worker
 
 
-def _speeds(session: Session, folder: Path, dtype: str) -> list[Row]:
+def _speeds(session: Session, other: Worker, dtype: str) -> list[Row]:
     """The two take turns to go first, and each round gives one ratio."""
     rows: list[Row] = []
     entry = f"gptkern:{dtype}"
-    with _load_other(session, folder, dtype) as other:
-        for name in dict.fromkeys(jobs.timed_as(name, entry) for name in session.job_names):
-            runs = {
-                worker: (worker, session.jobs[name]) for worker in (session.worker(entry), other)
+    for name in dict.fromkeys(jobs.timed_as(name, entry) for name in session.job_names):
+        job = session.jobs[name]
+        if job.kind == "read" and not other.call(_has_sessions):
+            session.report.note(f"{name} is left out: the other build has no sessions.")
+            continue
+        runs = {worker: (worker, job) for worker in (session.worker(entry), other)}
+        ours, theirs = session.rates(runs).values()
+        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+        rows.append(
+            {
+                "Job": name,
+                "Type": dtype,
+                "Tokens/s": Figure(median(ours)),
+                "The other's": Figure(median(theirs)),
+                "Median ratio": Figure(median(ratios), SHARE, 1 - targets.REGRESSION),
+                "Least": Figure(min(ratios), SHARE),
+                "Most": Figure(max(ratios), SHARE),
             }
-            ours, theirs = session.rates(runs).values()
-            ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-            rows.append(
-                {
-                    "Job": name,
-                    "Type": dtype,
-                    "Tokens/s": Figure(median(ours)),
-                    "The other's": Figure(median(theirs)),
-                    "Median ratio": Figure(median(ratios), SHARE, 1 - targets.REGRESSION),
-                    "Least": Figure(min(ratios), SHARE),
-                    "Most": Figure(max(ratios), SHARE),
-                }
-            )
+        )
     return rows
 
 
@@ -92,7 +102,12 @@ def main(
     with options.one_line_errors(), Session(report, dtypes, jobs, [], **choices) as session:
         for dtype in dtypes:
             progress(f"Measuring: {dtype}")
-            report.table(f"Speed in {dtype}", _speeds(session, folder, dtype))
+            other = _load_other(session, folder, dtype)
+            if other is None:
+                report.note(f"{dtype} is left out: the other build lacks it.")
+                continue
+            with other:
+                report.table(f"Speed in {dtype}", _speeds(session, other, dtype))
             if sys.platform == "linux":
                 report.table(f"Peak RssAnon in {dtype}", _memory(session, folder, dtype))
     report.finish()

@@ -11,6 +11,7 @@ from gptkern import Config
 
 WEIGHT_BYTES = {"float32": 4, "int16": 2, "bfloat16": 2, "int8": 1}
 CACHE_BYTES = {"float32": 4, "int16": 4, "bfloat16": 2, "int8": 2}
+ATTENTION_TYPE = {"float32": "float32", "int16": "float32", "bfloat16": "int16", "int8": "int16"}
 # Some processors cannot hold the probe's peak in any real matmul, so the float32 peak is at most
 # this multiple of the best library's rate.
 LIBRARY_HEADROOM = 1.3
@@ -21,7 +22,7 @@ class Step:
     weights: float = 0  # values read, in the model's type
     cached: float = 0  # keys and values read, in the cache's type
     matmul_flops: float = 0
-    attention_flops: float = 0  # counted at the float32 peak in every type
+    attention_flops: float = 0  # at the peak of ATTENTION_TYPE
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,16 @@ class Limits:
         peak = min(self.peaks["float32"], LIBRARY_HEADROOM * library_rate)
         return Limits(self.bandwidth, self.peaks | {"float32": peak})
 
+    def peak(self, dtype: str) -> float:
+        return self.peaks.get(dtype, self.peaks["float32"])
+
     def memory_seconds(self, step: Step, dtype: str) -> float:
         size = step.weights * WEIGHT_BYTES[dtype] + step.cached * CACHE_BYTES[dtype]
         return size / self.bandwidth
 
     def arithmetic_seconds(self, step: Step, dtype: str) -> float:
-        float32 = self.peaks["float32"]
-        return step.matmul_flops / self.peaks.get(dtype, float32) + step.attention_flops / float32
+        attention = step.attention_flops / self.peak(ATTENTION_TYPE[dtype])
+        return step.matmul_flops / self.peak(dtype) + attention
 
     def seconds(self, steps: Iterable[Step], dtype: str) -> float:
         return sum(

@@ -37,8 +37,8 @@ class Job:
             width, hidden = config.emb_dim, config.feed_forward_dim
             trained = config.n_layers * self.lora.rank * (8 * width + 2 * hidden)
             products = 2 * forward.matmul_flops + 6 * self.tokens * (trained - width**2)
-        step = roof.Step(matmul_flops=products, attention_flops=3 * forward.attention_flops)
-        return limits.arithmetic_seconds(step, dtype) + UPDATE_BYTES * trained / limits.bandwidth
+        attention = 3 * forward.attention_flops / limits.peak("float32")  # in either type
+        return products / limits.peak(dtype) + attention + UPDATE_BYTES * trained / limits.bandwidth
 
 
 JOBS = {

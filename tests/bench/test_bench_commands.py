@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -83,6 +84,19 @@ def test_another_build_is_compared_job_by_job(run_bench):
     (row,) = tables["Speed in int8"]
     assert row["Median ratio"]["value"] == row["Tokens/s"] / row["The other's"]
     assert len(tables["Peak RssAnon in int8"]) == 2
+
+
+def test_a_type_or_job_that_an_older_build_lacks_is_left_out(run_bench, tmp_path):
+    older = shutil.copytree(Path(gptkern.__file__).parent, tmp_path / "older" / "gptkern")
+    with (older / "__init__.py").open("a") as file:
+        file.write("del GPT2.session\n")
+    with (older / "_base" / "checks.py").open("a") as file:
+        file.write("DTYPES = ('float32', 'bfloat16', 'int8')\n")
+    flags = "--dtypes int16,int8 --jobs prompt,kv-free --rounds 1"
+    results = run_bench("bench.against", flags, older.parent)
+    assert [note.split(" is left out")[0] for note in results["notes"]] == ["int16", "prompt"]
+    assert [row["Job"] for row in results["tables"]["Speed in int8"]] == ["kv-free"]
+    assert not any("int16" in title for title in results["tables"])
 
 
 def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):

@@ -6,7 +6,7 @@ from bench import jobs, roof, targets
 from gptkern import Config
 
 GPT2 = Config()
-MACHINE = roof.Limits(50e9, {"float32": 200e9, "bfloat16": 400e9, "int8": 800e9})
+MACHINE = roof.Limits(50e9, {"float32": 200e9, "int16": 500e9, "bfloat16": 400e9, "int8": 800e9})
 NO_LOW_PRECISION = roof.Limits(50e9, {"float32": 200e9})
 
 
@@ -48,9 +48,16 @@ def test_each_step_takes_the_longer_of_its_two_limits():
     assert MACHINE.seconds([reading, computing], "float32") == pytest.approx(2 + 3)
 
 
-def test_attention_and_widened_types_count_at_the_float32_peak():
+@pytest.mark.parametrize(
+    ("dtype", "seconds"), [("float32", 5), ("int16", 5), ("bfloat16", 2), ("int8", 2)]
+)
+def test_attention_counts_at_the_peak_of_the_type_that_it_runs_in(dtype, seconds):
+    assert MACHINE.seconds([roof.Step(attention_flops=1000e9)], dtype) == pytest.approx(seconds)
+
+
+def test_widened_types_count_at_the_float32_peak():
     step = roof.Step(matmul_flops=800e9, attention_flops=200e9)
-    assert MACHINE.seconds([step], "int8") == pytest.approx(1 + 1)
+    assert MACHINE.seconds([step], "int8") == pytest.approx(1 + 0.4)
     assert NO_LOW_PRECISION.seconds([step], "int8") == pytest.approx(4 + 1)
 
 
