@@ -41,16 +41,23 @@ if(NOT cuda_choice MATCHES "^(AUTO|ON|OFF)$")
 endif()
 if(GPTKERN_TEST_BACKEND)
   add_subdirectory(${GPTKERN_TEST_BACKEND} test_backend)
-elseif(NOT cuda_choice STREQUAL "OFF")
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
+elseif(cuda_choice STREQUAL "OFF")
+  set(cuda_obstacle "GPTKERN_CUDA was OFF. Put nvcc on the PATH")
+else()
+  include(csrc/cuda/find_nvcc.cmake)
+  find_nvcc()
+  if(cuda_obstacle STREQUAL "")
     enable_language(CUDA)
     add_subdirectory(csrc/cuda)
   elseif(cuda_choice STREQUAL "ON")
-    message(FATAL_ERROR "GPTKERN_CUDA is ON, but no working nvcc was found")
+    message(FATAL_ERROR "GPTKERN_CUDA is ON, but ${cuda_obstacle}.")
+  else()
+    message(STATUS "Building without CUDA: ${cuda_obstacle}.")
   endif()
 endif()
+# pip hides a build's output, so device="cuda" gives the reason. It may quote a compiler.
+file(CONFIGURE OUTPUT generated/cuda_obstacle.h @ONLY
+  CONTENT "constexpr char kCudaObstacle[] = R\"reason(@cuda_obstacle@)reason\";\n")
 
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
@@ -58,6 +65,7 @@ pybind11_add_module(_engine
   csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
   csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/trainer.cpp
   csrc/bindings/training_ops.cpp)
+target_include_directories(_engine PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
 # pybind11's own code is most of each file's time, so they compile as one. Tools want them apart.
 if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)

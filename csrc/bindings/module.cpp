@@ -2,6 +2,7 @@
 #include "bindings/arguments.h"
 #include "cpu/device.h"
 #include "cpu/recording.h"
+#include "cuda_obstacle.h"
 
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
@@ -78,8 +79,8 @@ bool is_cuda(const std::string& device) {
   require(device == "cuda", "there is no such device");
   if (!kCudaBuilt) {
     throw std::runtime_error(
-        "device='cuda' is not available: this gptkern was built without CUDA; "
-        "install it again with nvcc on the PATH");
+        std::string("device='cuda' is not available: this gptkern was built without CUDA, since ") +
+        kCudaObstacle + ", and install gptkern again from source");
   }
   return true;
 }

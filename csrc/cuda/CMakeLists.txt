@@ -1,15 +1,6 @@
 # 8.0's machine code serves every 8.x card, 90a adds Hopper's wgmma, and newer cards compile the PTX.
 set(GPTKERN_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING "GPUs to compile for")
 
-# Programmatic dependent launch entered graphs in 12.3.
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.3)
-  set(problem "The CUDA back end needs nvcc 12.3 or later, not ${CMAKE_CUDA_COMPILER_VERSION}")
-  if(cuda_choice STREQUAL "ON")
-    message(FATAL_ERROR "${problem}")
-  endif()
-  message(WARNING "${problem}; building without it")
-  return()
-endif()
 find_package(CUDAToolkit REQUIRED)
 include(sources.cmake)
 

@@ -46,7 +46,7 @@ assert model.generate_ids([[1]], 3) == before
 def test_a_build_without_cuda_says_so():
     if info()["cuda_built"]:
         pytest.skip("built with CUDA")
-    with pytest.raises(RuntimeError, match="built without CUDA"):
+    with pytest.raises(RuntimeError, match=r"built without CUDA, since \S.*install gptkern again"):
         GPT2.random(TINY, device="cuda")
 
 
