@@ -13,6 +13,8 @@
 namespace gptkern::cuda {
 namespace {
 
+constexpr Index kMostDecodedRows = 16;  // of the cases; those with more stand for prompts
+
 struct Case {
   std::string kernel;
   DType dtype;
@@ -33,7 +35,8 @@ class Bench {
       for (int i = 0; i < case_.calls; ++i) call(i % case_.copies);
     };
     // As in the model, only a decoding step has a graph, and with it early starts.
-    const Graph graph = case_.rows == 1 ? stream_.make_graph(stream_.record(call_all)) : Graph();
+    const Graph graph =
+        case_.rows <= kMostDecodedRows ? stream_.make_graph(stream_.record(call_all)) : Graph();
     double seconds[5];
     for (double& taken : seconds) {
       const auto start = std::chrono::steady_clock::now();
@@ -72,7 +75,7 @@ class Bench {
     const float* bias = vector(case_.columns);
     std::vector<Matrix> weights(case_.copies);
     for (Matrix& weight : weights) weight = random(case_.columns, case_.depth, case_.dtype, 0.02f);
-    return [=, this](int copy) { matmul(stream_, {in, weights[copy], bias, out}); };
+    return [=, this](int copy) { matmul(stream_, {in, weights[copy], bias, out}, scratch_); };
   }
 
   Call make_layer_norm() {
@@ -124,6 +127,7 @@ class Bench {
   Case case_;
   Stream stream_;
   std::deque<Array> arrays_;
+  Array scratch_;
   Scorer scorer_;
   std::mt19937 generator_;
 };

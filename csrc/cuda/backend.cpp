@@ -131,8 +131,7 @@ class CudaBackend final : public Backend {
 
   void linear_add(const Activations& in, const Linear& linear, const Activations& out) override {
     const DeviceLinear& layer = on_device(linear);
-    matmul(stream_,
-           {matrix_of(in), layer.weight, layer.bias, matrix_of(out), Activation::none, true});
+    multiply({matrix_of(in), layer.weight, layer.bias, matrix_of(out), Activation::none, true});
   }
 
   void gather_outputs(const Layout& layout, const Activations& in,
@@ -154,17 +153,17 @@ class CudaBackend final : public Backend {
     for (Index first = 0; first < rows; first += batch) {
       const Index count = std::min(batch, rows - first);
       const Matrix held = reserve_matrix(stream_, arrays_.logits, count, columns, DType::float32);
-      matmul(stream_, {.in = normed.slice(first, count),
-                       .weight = layer.weight,
-                       .bias = layer.bias,
-                       .out = held,
-                       .row_shifts = shifts ? shifts + first : nullptr});
+      multiply({.in = normed.slice(first, count),
+                .weight = layer.weight,
+                .bias = layer.bias,
+                .out = held,
+                .row_shifts = shifts ? shifts + first : nullptr});
       download_matrix(stream_, held, out + first * columns);
       check_interrupt();
     }
   }
 
-  // Here and in pick(), a centred head's shift is left out: it moves all of a row's logits alike.
+  // A centred head's shift is left out: it moves all of a row's logits alike.
   void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
              const bool* marked, TokenScore* out) override {
     const DeviceLinear& layer = on_device(head);
@@ -225,12 +224,14 @@ class CudaBackend final : public Backend {
     return out;
   }
 
+  void multiply(const Product& product) { matmul(stream_, product, arrays_.split_parts); }
+
   void norm_matmul(const Matrix& in, const DeviceLinear& layer, const Norm& norm,
                    Activation activation, const Matrix& out) {
     if (norm.scale && can_fuse_norm(in, dtype_)) {
       few_rows_matmul(stream_, {in, layer.weight, layer.bias, out, activation}, norm);
     } else {
-      matmul(stream_, {normalize(in, norm), layer.weight, layer.bias, out, activation});
+      multiply({normalize(in, norm), layer.weight, layer.bias, out, activation});
     }
   }
 
@@ -253,15 +254,16 @@ class CudaBackend final : public Backend {
     const Index rows = in.rows.rows;
     const Matrix held =
         reserve_matrix(stream_, arrays_.logits, rows, layer.weight.rows, DType::float32);
-    if (layer.centre && !adjustments.all.empty()) {
-      // A penalty depends on a logit's own size, so the shift counts after all.
+    if (layer.centre) {
+      // The shift counts: a penalty depends on a logit's own size, and an infinite shift makes NaN
+      // of the logits that are infinite the other way.
       float* shifts = arrays_.shifts.reserve<float>(stream_, rows);
       const Matrix normed = normalize(matrix_of(in.rows), norm_for(in, head), layer.centre, shifts);
-      matmul(stream_, {.in = normed,
-                       .weight = layer.weight,
-                       .bias = layer.bias,
-                       .out = held,
-                       .row_shifts = shifts});
+      multiply({.in = normed,
+                .weight = layer.weight,
+                .bias = layer.bias,
+                .out = held,
+                .row_shifts = shifts});
     } else {
       norm_matmul(matrix_of(in.rows), layer, norm_for(in, head), Activation::none, held);
     }
@@ -290,7 +292,7 @@ class CudaBackend final : public Backend {
   std::shared_ptr<PagePool> pool_;
 
   struct {
-    Array scored_rows, repeated, normed, shifts, logits, adjustments, picked;
+    Array split_parts, scored_rows, repeated, normed, shifts, logits, adjustments, picked;
   } arrays_;
   Scorer scorer_;
   std::vector<Step> steps_;

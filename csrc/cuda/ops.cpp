@@ -19,10 +19,12 @@ class CudaOps final : public Ops {
               float* out) override {
     const Matrix& weight = static_cast<const DeviceLinear&>(b).weight;
     if (rows == 0 || weight.rows == 0) return;
-    Array input, biases, output;
+    Array input, biases, output, scratch;
     const Matrix product = reserve_matrix(stream_, output, rows, weight.rows, DType::float32);
-    cuda::matmul(stream_, {upload(input, a, rows, weight.columns, weight.dtype), weight,
-                           upload_vector(stream_, biases, bias, weight.rows), product, activation});
+    cuda::matmul(stream_,
+                 {upload(input, a, rows, weight.columns, weight.dtype), weight,
+                  upload_vector(stream_, biases, bias, weight.rows), product, activation},
+                 scratch);
     download_matrix(stream_, product, out);
   }
 

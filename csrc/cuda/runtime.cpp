@@ -4,10 +4,12 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <limits>
 #include <map>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "core/errors.h"
 #include "core/process.h"
@@ -130,6 +132,13 @@ bool prepare(const void* kernel) {
                              cudaSharedmemCarveoutMaxShared),
         "give a kernel its shared memory");
   return prepared[kernel] = attributes.ptxVersion >= 90 && devices().driver >= kEarlyStartDriver;
+}
+
+bool early_starts_wanted() {
+  const char* given = std::getenv("GPTKERN_CUDA_EARLY_STARTS");  // NOLINT(concurrency-mt-unsafe)
+  const std::string_view choice = given && *given ? given : "1";
+  require(choice == "0" || choice == "1", "GPTKERN_CUDA_EARLY_STARTS should be 0 or 1");
+  return choice == "1";
 }
 
 // With `early`, the kernel may start before the last one ends: see wait_for_earlier_kernels().
@@ -266,7 +275,10 @@ std::vector<Launch> Stream::record(const std::function<void()>& work) {
 Graph Stream::make_graph(std::span<const Launch> launches) {
   const OnDevice on_device;
   std::vector<bool> early;
-  for (const Launch& launch : launches) early.push_back(prepare(launch.kernel) && !early.empty());
+  const bool wanted = early_starts_wanted();
+  for (const Launch& launch : launches) {
+    early.push_back(prepare(launch.kernel) && wanted && !early.empty());
+  }
 
   const std::lock_guard lock(capture_mutex);
   check(cudaStreamBeginCapture(handle_.get(), cudaStreamCaptureModeThreadLocal), "begin a graph");

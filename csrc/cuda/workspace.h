@@ -15,7 +15,7 @@ inline Matrix matrix_of(const Activations& x) {
 
 class CudaWorkspace final : public Workspace {
  public:
-  CudaWorkspace(Stream& stream, const Shape& shape, DType dtype)
+  CudaWorkspace(cuda::Stream& stream, const Shape& shape, DType dtype)
       : stream_(stream), shape_(shape), dtype_(dtype) {}
 
   const Layout& lay_out(const Batch& batch) override {
@@ -30,7 +30,7 @@ class CudaWorkspace final : public Workspace {
   }
 
  private:
-  Stream& stream_;
+  cuda::Stream& stream_;
   Shape shape_;
   DType dtype_;
   Array batch_array_;

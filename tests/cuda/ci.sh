@@ -12,4 +12,5 @@ emulate ampere python -c 'import gptkern; assert "Emulated" in gptkern.info()["c
 emulate ampere "${pytest[@]}" tests/cuda tests/kernels tests/engine -k cuda
 # Hopper differs in its matmul, in how blocks divide the work, and in starting kernels early.
 emulate hopper "${pytest[@]}" tests/cuda/test_cuda_{kernels,model}.py \
+  tests/cuda/test_cuda_runtime.py::test_early_starts_can_be_switched_off \
   tests/engine/test_greedy_loops.py -k cuda

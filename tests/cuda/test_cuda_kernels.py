@@ -19,13 +19,20 @@ def integers(*shape, seed, limit=16):
         pytest.param(1, 768, 203, id="one_row"),
         pytest.param(9, 769, 70, id="both_halves_of_a_fragment"),
         pytest.param(2, 3900, 9, id="deeper_than_the_ring"),
-        pytest.param(16, 1400, 17, id="too_wide_to_stage"),
+        pytest.param(1, 24_700, 2, id="one_row_too_wide_to_stage_whole"),
+        pytest.param(3, 6200, 9, id="few_rows_too_wide_to_stage_whole"),
+        pytest.param(16, 1700, 17, id="sixteen_rows_too_wide_to_stage_whole"),
         pytest.param(33, 70, 20, id="three_groups_of_rows"),
         pytest.param(1, 3, 4500, id="more_columns_than_blocks"),
         pytest.param(65, 1, 1, id="the_least_tile"),
         pytest.param(128, 330, 128, id="every_stage_twice"),
+        pytest.param(65, 830, 9, id="uneven_splits"),
+        pytest.param(17, 130, 1420, id="small_tiles_for_few_rows"),
         pytest.param(129, 65, 257, id="tiles_down_then_across"),
         pytest.param(257, 64, 191, id="tiles_across_then_down"),
+        pytest.param(257, 200, 385, id="large_tiles_on_both_emulated_cards"),
+        pytest.param(1100, 400, 2000, id="large_tiles_on_any_card", marks=pytest.mark.large),
+        pytest.param(65, 3072, 768, id="splits_on_any_card", marks=pytest.mark.large),
     ],
 )
 def test_products_of_integers_are_exact(rows, depth, columns, precision):
@@ -36,8 +43,9 @@ def test_products_of_integers_are_exact(rows, depth, columns, precision):
 
 
 @pytest.mark.parametrize("activation", ["gelu_tanh", "gelu"])
-def test_a_tile_gets_its_activation(activation, precision):
-    a, b = integers(67, 9, seed=1) / 16, integers(9, 131, seed=2) / 16
+@pytest.mark.parametrize(("depth", "limit"), [(9, 16), (260, 4)], ids=["whole", "split"])
+def test_a_tile_gets_its_activation(depth, limit, activation, precision):
+    a, b = integers(67, depth, seed=1) / 16, integers(depth, 131, seed=2, limit=limit) / 16
     bias = integers(131, seed=3) / 16
     packed = ops.pack(b, dtype=precision, device="cuda")
     np.testing.assert_allclose(

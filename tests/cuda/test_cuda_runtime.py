@@ -44,6 +44,17 @@ def test_a_cached_step_is_one_graph_and_no_copy(count_calls):
     assert long[3:] == [0, 0]
 
 
+def test_early_starts_can_be_switched_off(count_calls, gpu, monkeypatch):
+    def early_launches(choice):
+        monkeypatch.setenv("GPTKERN_CUDA_EARLY_STARTS", choice)
+        return count_calls(lambda: load().generate_ids([[1, 2]], 3), "early launch")[0]
+
+    assert (early_launches("") > 0) == ("Hopper" in gpu)
+    assert early_launches("0") == 0
+    with pytest.raises(ValueError, match="GPTKERN_CUDA_EARLY_STARTS should be 0 or 1"):
+        early_launches("off")
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -14,6 +14,8 @@ DIFFERENT = "two runs of a kernel differ"
     [
         ("missing_barrier", DIFFERENT),
         ("missing_barrier_before_reuse", DIFFERENT),
+        ("missing_warp_barrier", DIFFERENT),
+        ("refill_under_wgmma", "a wgmma's operands change while it runs"),
         ("divergent_barrier", "not every warp comes to a barrier"),
         ("out_of_bounds", "AddressSanitizer: heap-buffer-overflow"),
         ("out_of_shared_bounds", "AddressSanitizer: heap-buffer-overflow"),

@@ -8,15 +8,9 @@
 namespace gptkern::cuda {
 namespace {
 
-constexpr int kWarps = 16, kThreads = 32 * kWarps;
-constexpr int kTeams = kThreads / 8;  // a page at a time
-constexpr int kDepth = 4;             // pages in flight
-constexpr float kVeryLow = -1e30f;    // the top of a team that has seen no key
-
-struct Shared {
-  float tops[kWarps], sums[kWarps];
-  float outs[kWarps][kFastHeadDim];
-};
+constexpr int kWarps = kDecodeWarps, kThreads = 32 * kWarps;
+constexpr int kTeams = kThreads / 8;
+constexpr float kVeryLow = -1e30f;  // the top of a team that has seen no key
 
 // A lane's 8 dimensions of one position.
 template <class T>
@@ -73,8 +67,11 @@ struct OnlineSoftmax {
   }
 };
 
+// Three blocks fit a multiprocessor, so a batch's heads wait side by side, and a block can start
+// early beside those of the matmul before it. That leaves 80 registers, 32 of them for the cache.
 template <class T>
-__global__ void __launch_bounds__(kThreads) decode_kernel(Attention p) {
+__global__ void __launch_bounds__(kThreads, 3) decode_kernel(Attention p) {
+  constexpr int kDepth = 32 * 4 / sizeof(Entry<T>);  // the positions that a team has in flight
   allow_next_kernel();
   const int row = blockIdx.x / p.heads;
   const HeadOfSequence<T> head{p, p.sequences[row], static_cast<int>(blockIdx.x % p.heads)};
@@ -119,7 +116,7 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(Attention p) {
   }
   softmax.merge_teams();
 
-  Shared& shared = *shared_memory<Shared>();
+  DecodeShares& shared = *shared_memory<DecodeShares>();
   if (lane_index() < 8) store_eight(shared.outs[warp_index()] + dim, softmax.out);
   if (lane_index() == 0) {
     shared.tops[warp_index()] = softmax.top;
@@ -143,7 +140,7 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(Attention p) {
 
 void decode_attention(Stream& stream, const Attention& problem, Index sequences) {
   launch(stream, problem.dtype == DType::float32 ? decode_kernel<float> : decode_kernel<BFloat16>,
-         {sequences * problem.heads, kThreads, sizeof(Shared)}, problem);
+         decode_attention_grid(sequences, problem.heads), problem);
 }
 
 }  // namespace gptkern::cuda

@@ -123,8 +123,10 @@ GPTKERN_DEVICE void commit_wgmma() {
   GPTKERN_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
 }
 
+// Waits for all but the newest `kPending` groups.
+template <int kPending>
 GPTKERN_DEVICE void wait_for_wgmma() {
-  GPTKERN_HOPPER_ASM("wgmma.wait_group.sync.aligned 0;" :: : "memory");
+  GPTKERN_HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // Keeps the compiler from moving a use of an accumulator across the calls above.
@@ -132,11 +134,12 @@ GPTKERN_DEVICE void pin([[maybe_unused]] float& value) {
   GPTKERN_HOPPER_ASM("" : "+f"(value)::"memory");
 }
 
+#define GPTKERN_SUM(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
+
 // (64 x 128) += (64 x 16) @ (128 x 16).T, from two descriptors. Warp w holds rows 16 w to 16 w + 15
 // as 16 sums of mma()'s layout, side by side.
 GPTKERN_DEVICE void wgmma([[maybe_unused]] float (&sum)[16][4], [[maybe_unused]] std::uint64_t a,
                           [[maybe_unused]] std::uint64_t b) {
-#define GPTKERN_SUM(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
   GPTKERN_HOPPER_ASM(
       "{ .reg .pred accumulate; setp.eq.b32 accumulate, 0, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
@@ -149,9 +152,22 @@ GPTKERN_DEVICE void wgmma([[maybe_unused]] float (&sum)[16][4], [[maybe_unused]]
       GPTKERN_SUM(6), GPTKERN_SUM(7), GPTKERN_SUM(8), GPTKERN_SUM(9), GPTKERN_SUM(10),
       GPTKERN_SUM(11), GPTKERN_SUM(12), GPTKERN_SUM(13), GPTKERN_SUM(14), GPTKERN_SUM(15) : "l"(a),
       "l"(b));
-#undef GPTKERN_SUM
 }
 
+// The same for 64 columns.
+GPTKERN_DEVICE void wgmma([[maybe_unused]] float (&sum)[8][4], [[maybe_unused]] std::uint64_t a,
+                          [[maybe_unused]] std::uint64_t b) {
+  GPTKERN_HOPPER_ASM(
+      "{ .reg .pred accumulate; setp.eq.b32 accumulate, 0, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+      "}, %32, %33, accumulate, 1, 1, 0, 0; }" : GPTKERN_SUM(0),
+      GPTKERN_SUM(1), GPTKERN_SUM(2), GPTKERN_SUM(3), GPTKERN_SUM(4), GPTKERN_SUM(5),
+      GPTKERN_SUM(6), GPTKERN_SUM(7) : "l"(a), "l"(b));
+}
+
+#undef GPTKERN_SUM
 #undef GPTKERN_HOPPER_ASM
 
 }  // namespace gptkern::cuda

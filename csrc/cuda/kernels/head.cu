@@ -8,6 +8,8 @@ namespace {
 constexpr float kVeryLow = -0x1.fffffep127f;
 constexpr int kCombineWarps = 8;
 
+using LargeTile = Tile<kTile>;
+
 // Never so low that its product with a weight of zero is NaN.
 GPTKERN_DEVICE float gap(float logit, float top) { return logit - top < -200 ? -200 : logit - top; }
 
@@ -35,23 +37,23 @@ template <class T>
 __global__ void __launch_bounds__(kTileThreads, 2) target_kernel(Scoring p) {
   take_turn();
   const Index first = Index{blockIdx.x} * kTile;
-  Tile tile;
+  LargeTile tile;
   multiply_tile(tile, p.in.row<T>(first), p.target_rows.row<T>(first), p.in.stride);
   float diagonal[4] = {};
   tile.each([&](float x, int r, int c) {
-    if (Tile::column(c) == Tile::row(r)) diagonal[r] = x;
+    if (LargeTile::column(c) == LargeTile::row(r)) diagonal[r] = x;
   });
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
     const float logit = reduce_lanes<4>(diagonal[r], Sum());
-    const Index row = first + Tile::row(r);
+    const Index row = first + LargeTile::row(r);
     if (lane_index() % 4 == 0 && row < p.in.rows) {
       p.target_logits[row] = logit + p.bias[p.targets[row]];
     }
   }
 }
 
-GPTKERN_DEVICE void reduce_row(Tile& tile, int r, float target, Partial& out) {
+GPTKERN_DEVICE void reduce_row(LargeTile& tile, int r, float target, Partial& out) {
   float top = kVeryLow, sum = 0, moment = 0;
   int above = 0;
 #pragma unroll
@@ -71,7 +73,7 @@ GPTKERN_DEVICE void reduce_row(Tile& tile, int r, float target, Partial& out) {
 }
 
 // `marks` has a bit for each of the thread's columns.
-GPTKERN_DEVICE void reduce_marked(Tile& tile, int r, unsigned marks, Partial& out) {
+GPTKERN_DEVICE void reduce_marked(LargeTile& tile, int r, unsigned marks, Partial& out) {
   float top = kVeryLow, sum = 0;
 #pragma unroll
   for (int c = 0; c < 32; ++c) top = marks >> c & 1 ? fmaxf(top, tile.at(r, c)) : top;
@@ -85,27 +87,28 @@ GPTKERN_DEVICE void reduce_marked(Tile& tile, int r, unsigned marks, Partial& ou
 template <class T>
 __global__ void __launch_bounds__(kTileThreads, 2) score_kernel(Scoring p) {
   take_turn();
-  const Corner corner = tile_corner(p.in.rows, p.weight.rows);
+  const Corner corner = tile_corner<kTile>(blockIdx.x, p.in.rows, p.weight.rows);
   float targets[4];
 #pragma unroll
-  for (int r = 0; r < 4; ++r) targets[r] = p.target_logits[corner.row + Tile::row(r)];
-  Tile tile;
+  for (int r = 0; r < 4; ++r) targets[r] = p.target_logits[corner.row + LargeTile::row(r)];
+  LargeTile tile;
   multiply_tile(tile, p.in.row<T>(corner.row), p.weight.row<T>(corner.column), p.in.stride);
   tile.add_bias(p.bias + corner.column);
   if (const int columns = p.weight.rows - corner.column; columns < kTile) {
-    tile.each([&](float& x, int, int c) { x = Tile::column(c) < columns ? x : kVeryLow; });
+    tile.each([&](float& x, int, int c) { x = LargeTile::column(c) < columns ? x : kVeryLow; });
   }
   unsigned marks = 0;
   if (p.marked) {
 #pragma unroll
-    for (int c = 0; c < 32; ++c) marks |= unsigned{p.marked[corner.column + Tile::column(c)]} << c;
+    for (int c = 0; c < 32; ++c)
+      marks |= unsigned{p.marked[corner.column + LargeTile::column(c)]} << c;
   }
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
     Partial partial{};
     reduce_row(tile, r, targets[r], partial);
     if (p.marked) reduce_marked(tile, r, marks, partial);
-    const Index row = corner.row + Tile::row(r);
+    const Index row = corner.row + LargeTile::row(r);
     if (lane_index() % 4 == 0 && row < p.in.rows) {
       p.partials[corner.column / kTile * p.in.rows + row] = partial;
     }
@@ -167,9 +170,10 @@ void Scorer::score(Stream& stream, const Matrix& in, const Matrix& weight, const
       .scores = scores_.reserve<TokenScore>(stream, down * kTile)};
   const bool wide = in.dtype == DType::float32;
   gather_rows(stream, weight, problem.targets, problem.target_rows);
-  launch(stream, wide ? target_kernel<float> : target_kernel<BFloat16>, tile_grid(down), problem);
-  launch(stream, wide ? score_kernel<float> : score_kernel<BFloat16>, tile_grid(down * across),
+  launch(stream, wide ? target_kernel<float> : target_kernel<BFloat16>, tile_grid(kTile, down),
          problem);
+  launch(stream, wide ? score_kernel<float> : score_kernel<BFloat16>,
+         tile_grid(kTile, down * across), problem);
   launch(stream, combine_kernel, {ceil_div(in.rows, kCombineWarps), 32 * kCombineWarps}, problem);
   stream.download(out, problem.scores, in.rows * sizeof(TokenScore));
 }

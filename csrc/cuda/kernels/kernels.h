@@ -6,6 +6,7 @@
 #include "core/penalties.h"
 #include "core/sampling.h"
 #include "cuda/batch.h"
+#include "cuda/kernels/launch_shapes.h"
 #include "cuda/matrix.h"
 
 namespace gptkern::cuda {
@@ -37,7 +38,8 @@ struct Product {
   bool accumulate = false;  // only in float32
   const float* row_shifts = nullptr;
 };
-void matmul(Stream& stream, const Product& product);
+// `scratch` holds the parts of a product that is split along k.
+void matmul(Stream& stream, const Product& product, Array& scratch);
 
 // With a norm, which can_fuse_norm() must allow, `in` is float32 and is normalised on the way.
 void few_rows_matmul(Stream& stream, const Product& product, const Norm& norm = {});
@@ -58,9 +60,6 @@ void gather_rows(Stream& stream, const Matrix& in, const int* indices, const Mat
 
 // Pages are a whole number of 16 bytes.
 void copy_page(Stream& stream, const void* from, void* to, Index bytes);
-
-// GPT-2's at every size. Other heads take the general kernel.
-constexpr int kFastHeadDim = 64;
 
 struct Attention {
   struct Strides {

@@ -30,7 +30,6 @@ __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
   const Index row = Index{blockIdx.x} * kWarps + warp_index();
   if (row >= p.in.rows) return;
   if (p.residual.data) {
-    // Each lane writes just the values that it reads back.
     for (int column = lane_index() * 8; column < p.in.stride; column += 32 * 8) {
       float* x = p.in.row<float>(row) + column;
       const Eight<float> own = load_eight(x);
@@ -40,9 +39,11 @@ __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
       for (int i = 0; i < 8; ++i) total[i] = own[i] + added[i];
       store_eight(x, total);
     }
+    __syncwarp();
   }
   T* const out = p.out.row<T>(row);
-  const float part = p.norm.scale ? normalize_row(p.in, row, p.norm, out, p.centre)
+  const auto place = [&](int column) { return out + column; };
+  const float part = p.norm.scale ? normalize_row<1>(p.in, row, p.norm, place, p.centre)
                                   : round_row(p.in, row, out, p.centre);
   if (!p.centre) return;
   const float shift = reduce_lanes(part, Sum());

@@ -41,7 +41,10 @@ struct Copy {
 
 struct Wgmma {
   float (*sum)[4];
+  int columns;
   std::uint64_t a, b;
+  int group;
+  std::uint64_t operands_hash;  // as they were at its start; only in a warp's first lane
 };
 
 struct ThreadState {
@@ -50,7 +53,8 @@ struct ThreadState {
   bool unpublished = false;  // copies have landed that wgmma may not see
   bool wgmma_begun = false;
   std::vector<Wgmma> wgmmas;  // in flight
-  std::size_t wgmmas_committed = 0;
+  int wgmma_groups = 0;       // committed
+  int wgmma_groups_due = 0;   // at the last wait
 };
 
 const Block& this_block();

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <string>
 
-#include "cuda/kernels/common.h"
+#include "cuda/kernels/swizzle.h"
 
 namespace gptkern::cuda {
 namespace {
@@ -84,6 +84,36 @@ __global__ void read_before_turn(Reverse p) {
   p.out[thread_index()] = chunk;
 }
 
+// The lanes of a warp are no more in step than its warps.
+__global__ void missing_warp_barrier(Reverse p) {
+  take_turn();
+  uint4* shared = shared_memory<uint4>();
+  shared[thread_index() ^ 1] = p.in[mirror() ^ 1];
+  if (!p.faulty) __syncwarp();
+  p.out[thread_index()] = shared[thread_index()];
+}
+
+// The first warp's wait says nothing of the second's part.
+__global__ void refill_under_wgmma(Reverse p) {
+  take_turn();
+  uint4* tile = shared_memory<uint4>();
+  const auto fill_row = [&](unsigned value) {
+    std::fill_n(tile + thread_index() * kRowChunks, kRowChunks, uint4{value, 0, 0, 0});
+  };
+  fill_row(0);
+  publish_to_wgmma();
+  __syncthreads();
+  float sums[8][4] = {};
+  begin_wgmma();
+  wgmma(sums, describe(tile, 0, 0), describe(tile, 0, 0));
+  commit_wgmma();
+  __syncthreads();
+  wait_for_wgmma<0>();
+  if (!p.faulty) __syncthreads();
+  fill_row(1);
+  p.out[thread_index()] = p.in[mirror()];
+}
+
 // Reverses twice, in one graph.
 bool gives_the_input_back(void (*kernel)(Reverse), bool faulty) {
   std::vector<unsigned> values(kCount), result(kCount);
@@ -93,7 +123,8 @@ bool gives_the_input_back(void (*kernel)(Reverse), bool faulty) {
   const auto* in = reinterpret_cast<uint4*>(arrays[0].assign(stream, values.data(), kCount));
   uint4* reversed = arrays[1].reserve<uint4>(stream, kThreads);
   uint4* out = arrays[2].reserve<uint4>(stream, kThreads);
-  const Grid grid{1, kThreads, kThreads * sizeof(uint4)};
+  const int chunks = kernel == refill_under_wgmma ? kThreads * kRowChunks : kThreads;
+  const Grid grid{1, kThreads, chunks * Index{sizeof(uint4)}};
   stream.launch(stream.make_graph(stream.record([&] {
     launch(stream, kernel, grid, Reverse{in, reversed, faulty});
     launch(stream, kernel, grid, Reverse{reversed, out, faulty});
@@ -110,6 +141,8 @@ int main(int count, char** arguments) {
   const std::map<std::string, void (*)(Reverse)> kernels = {
       {"missing_barrier", missing_barrier},
       {"missing_barrier_before_reuse", missing_barrier_before_reuse},
+      {"missing_warp_barrier", missing_warp_barrier},
+      {"refill_under_wgmma", refill_under_wgmma},
       {"divergent_barrier", divergent_barrier},
       {"out_of_bounds", out_of_bounds},
       {"out_of_shared_bounds", out_of_shared_bounds},

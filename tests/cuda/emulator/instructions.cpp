@@ -71,6 +71,10 @@ void land_copies(int groups_left) {
 
 }  // namespace emulator
 
+void __syncwarp() {
+  emulator::join_warp([](const emulator::Lanes&) {}, nullptr);
+}
+
 unsigned __ballot_sync(unsigned mask, bool vote) {
   return emulator::exchange(mask, emulator::count_votes, {vote, 0, 0});
 }

@@ -31,12 +31,13 @@ struct Machine {
 };
 
 // GPTKERN_EMULATOR_GPU chooses. Between them, the first two take every branch that depends on the
-// card: few multiprocessors or many, little shared memory or much, mma or wgmma.
+// card: few multiprocessors or many, little shared memory or much, mma or wgmma. With 12, products
+// of a size that can be emulated get large tiles, small ones and splits along k.
 const Machine& machine() {
   constexpr std::size_t kKiB = 1024, kMemory = std::size_t{2} << 30;
   static const std::map<std::string, Machine> machines = {
       {"ampere", {13000, {"Emulated Ampere", 8, 6, 2, 100 * kKiB, 99 * kKiB, kMemory}}},
-      {"hopper", {13000, {"Emulated Hopper", 9, 0, 132, 228 * kKiB, 227 * kKiB, kMemory}}},
+      {"hopper", {13000, {"Emulated Hopper", 9, 0, 12, 228 * kKiB, 227 * kKiB, kMemory}}},
       {"turing", {13000, {"Emulated Turing", 7, 5, 40, 64 * kKiB, 64 * kKiB, kMemory}}},
       {"none", {13000, {}}},
       {"old-driver", {11080, {}}},
@@ -245,6 +246,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
         code.argument_bytes > 4096 || (launch.early && !is_hopper())) {
       return false;
     }
+    runtime.calls["early launch"] += launch.early;
     if (launch.threads % 32 != 0) fault("only whole warps are modelled");
     if (CUgraph_st* graph = config->stream->capture) {
       graph->launches.push_back(launch);

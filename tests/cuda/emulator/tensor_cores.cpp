@@ -84,43 +84,63 @@ void mma_m16n8k16(const Lanes& lanes) {
 
 // "Matrix Descriptor Format", and under "Canonical Layouts" the K-major one with 128-byte
 // swizzling: rows lie 128 bytes apart, groups of 8 rows a stride apart, and Swizzle<3, 4, 3> then
-// XORs bits 7 to 9 of the address into bits 4 to 6. Calls visit(k, value) for one row.
-template <class Visit>
-void read_described(std::uint64_t descriptor, int row, Visit visit) {
+// XORs bits 7 to 9 of the address into bits 4 to 6. Returns one of a row's two chunks.
+Row read_described(std::uint64_t descriptor, int row, int chunk) {
   const auto bytes = [&](int bit) -> std::uint32_t { return (descriptor >> bit & 0x3fff) << 4; };
   const std::uint32_t start = bytes(0), stride = bytes(32);
   if (descriptor >> 62 != 1) fault("only the 128-byte swizzle is modelled");
   if ((descriptor >> 49 & 7) != 0 || (start >> 7 & 7) != 0) {
     fault("only patterns that start at a multiple of 1,024 bytes are modelled");
   }
-  for (int chunk = 0; chunk < 2; ++chunk) {
-    const std::uint32_t plain = start + row % 8 * 128 + row / 8 * stride + chunk * 16;
-    const Row values = row_at(plain ^ (plain >> 7 & 7) << 4);
-    for (int i = 0; i < 8; ++i) visit(8 * chunk + i, widen(values[i]));
-  }
+  const std::uint32_t plain = start + row % 8 * 128 + row / 8 * stride + chunk * 16;
+  return row_at(plain ^ (plain >> 7 & 7) << 4);
 }
 
-// One warp's quarter of a wgmma.m64n128k16. The PTX ISA gives the accumulators' layout only as a
+int warp_in_group() { return threadIdx.x / 32 % 4; }
+
+// Of all that the present warp's quarter of a wgmma reads.
+std::uint64_t hash_operands(const Wgmma& wgmma) {
+  std::uint64_t hash = 0;
+  const auto add_rows = [&](std::uint64_t descriptor, int first, int count) {
+    for (int i = 0; i < 2 * count; ++i) {
+      const Row values = read_described(descriptor, first + i / 2, i % 2);
+      for (const auto half : std::bit_cast<std::array<std::uint64_t, 2>>(values)) {
+        hash = std::rotl(hash, 29) * 0x9e3779b97f4a7c15 + half;
+      }
+    }
+  };
+  add_rows(wgmma.a, 16 * warp_in_group(), 16);
+  add_rows(wgmma.b, 0, wgmma.columns);
+  return hash;
+}
+
+// One warp's quarter of a wgmma.m64nNk16. The PTX ISA gives the accumulators' layout only as a
 // figure, so this is the formula in NVIDIA's CUTLASS (CLayout_64xN), which numbers places by
 // column.
-void wgmma_m64n128k16(const Lanes& lanes, std::size_t index) {
-  const auto issued = [&](int lane) {
+template <int kColumns>
+void wgmma_m64k16(const Lanes& lanes, std::size_t index) {
+  const auto issued = [&](int lane) -> const Wgmma& {
     return static_cast<ThreadState*>(lanes[lane])->wgmmas.at(index);
   };
-  const int warp = threadIdx.x / 32 % 4;
-  const Wgmma first = issued(0);
-  float a[16][16], b[16][128], product[16][128] = {};
-  for (int row = 0; row < 16; ++row) {
-    read_described(first.a, 16 * warp + row, [&](int k, float value) { a[row][k] = value; });
-  }
-  for (int column = 0; column < 128; ++column) {
-    read_described(first.b, column, [&](int k, float value) { b[k][column] = value; });
+  const int warp = warp_in_group();
+  const Wgmma& first = issued(0);
+  if (hash_operands(first) != first.operands_hash) fault("a wgmma's operands change while it runs");
+  float a[16][16], b[16][kColumns], product[16][kColumns] = {};
+  for (int k = 0; k < 16; k += 8) {
+    for (int row = 0; row < 16; ++row) {
+      const Row values = read_described(first.a, 16 * warp + row, k / 8);
+      for (int i = 0; i < 8; ++i) a[row][k + i] = widen(values[i]);
+    }
+    for (int column = 0; column < kColumns; ++column) {
+      const Row values = read_described(first.b, column, k / 8);
+      for (int i = 0; i < 8; ++i) b[k + i][column] = widen(values[i]);
+    }
   }
   multiply_add(a, b, product);
   for (int lane = 0; lane < 32; ++lane) {
-    const Wgmma own = issued(lane);
+    const Wgmma& own = issued(lane);
     if (own.a != first.a || own.b != first.b) fault("the lanes' descriptors differ");
-    for (int i = 0; i < 64; ++i) {
+    for (int i = 0; i < kColumns / 2; ++i) {
       const int place =
           lane % 4 * 128 + lane / 4 + warp * 16 + i % 2 * 64 + i / 2 % 2 * 8 + i / 4 * 512;
       own.sum[i / 4][i % 4] += product[place % 64 - 16 * warp][place / 64];
@@ -128,19 +148,40 @@ void wgmma_m64n128k16(const Lanes& lanes, std::size_t index) {
   }
 }
 
-// Nothing is read or added before the wait.
-void finish_wgmmas(const Lanes& lanes) {
-  const std::size_t count = static_cast<ThreadState*>(lanes[0])->wgmmas_committed;
-  for (std::size_t index = 0; index < count; ++index) wgmma_m64n128k16(lanes, index);
+// Nothing is added before the wait.
+void finish_due_wgmmas(const Lanes& lanes) {
+  const ThreadState& first = *static_cast<ThreadState*>(lanes[0]);
+  std::size_t count = 0;
+  for (; count < first.wgmmas.size() && first.wgmmas[count].group < first.wgmma_groups_due;
+       ++count) {
+    (first.wgmmas[count].columns == 64 ? wgmma_m64k16<64> : wgmma_m64k16<128>)(lanes, count);
+  }
   for (void* lane : lanes) {
     ThreadState& thread = *static_cast<ThreadState*>(lane);
     thread.wgmmas.erase(thread.wgmmas.begin(), thread.wgmmas.begin() + count);
-    thread.wgmmas_committed = 0;
     thread.wgmma_begun = false;
   }
 }
 
 }  // namespace
+
+// It may read its operands at any time until its wait, so they must be the same at both ends.
+void start_wgmma(float (*sum)[4], int columns, std::uint64_t a, std::uint64_t b) {
+  ThreadState& thread = this_thread();
+  if (!this_block().has_wgmma) fault("this card has no wgmma");
+  if (columns != 64 && columns != 128) fault("only wgmma of 64 and 128 columns is modelled");
+  if (!thread.wgmma_begun) fault("a wgmma comes before its fence");
+  if (unpublished_at_barrier()) fault("a wgmma reads copies that no proxy fence has published");
+  Wgmma& wgmma = thread.wgmmas.emplace_back(Wgmma{sum, columns, a, b, thread.wgmma_groups, 0});
+  if (threadIdx.x % 32 == 0) wgmma.operands_hash = hash_operands(wgmma);
+}
+
+void finish_wgmmas(int groups_left) {
+  ThreadState& thread = this_thread();
+  thread.wgmma_groups_due = thread.wgmma_groups - groups_left;
+  join_warp(finish_due_wgmmas, &thread);
+}
+
 }  // namespace emulator
 
 namespace gptkern::cuda {
@@ -158,14 +199,6 @@ void mma(float (&sum)[4], uint4 a, std::uint32_t b0, std::uint32_t b1) {
 bool has_wgmma() { return this_block().has_wgmma; }
 void publish_to_wgmma() { this_thread().unpublished = false; }
 void begin_wgmma() { this_thread().wgmma_begun = true; }
-void commit_wgmma() { this_thread().wgmmas_committed = this_thread().wgmmas.size(); }
-void wait_for_wgmma() { join_warp(finish_wgmmas, &this_thread()); }
-
-void wgmma(float (&sum)[16][4], std::uint64_t a, std::uint64_t b) {
-  if (!has_wgmma()) fault("this card has no wgmma");
-  if (!this_thread().wgmma_begun) fault("a wgmma comes before its fence");
-  if (unpublished_at_barrier()) fault("a wgmma reads copies that no proxy fence has published");
-  this_thread().wgmmas.push_back({sum, a, b});
-}
+void commit_wgmma() { ++this_thread().wgmma_groups; }
 
 }  // namespace gptkern::cuda

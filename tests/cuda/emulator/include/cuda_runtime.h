@@ -25,6 +25,7 @@ std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source);
 }  // namespace emulator
 
 void __syncthreads();
+void __syncwarp();
 unsigned __ballot_sync(unsigned mask, bool vote);
 
 template <class T>

@@ -11,6 +11,8 @@ namespace emulator {
 void* shared_memory();
 void start_copy(uint4* shared, uint4 chunk);
 void land_copies(int groups_left);
+void start_wgmma(float (*sum)[4], int columns, std::uint64_t a, std::uint64_t b);
+void finish_wgmmas(int groups_left);
 }  // namespace emulator
 
 namespace gptkern::cuda {
@@ -59,8 +61,16 @@ bool has_wgmma();
 void publish_to_wgmma();
 void begin_wgmma();
 void commit_wgmma();
-void wait_for_wgmma();
 inline void pin(float&) {}
-void wgmma(float (&sum)[16][4], std::uint64_t a, std::uint64_t b);
+
+template <int kPending>
+void wait_for_wgmma() {
+  emulator::finish_wgmmas(kPending);
+}
+
+template <int kSums>
+void wgmma(float (&sum)[kSums][4], std::uint64_t a, std::uint64_t b) {
+  emulator::start_wgmma(sum, 8 * kSums, a, b);
+}
 
 }  // namespace gptkern::cuda
