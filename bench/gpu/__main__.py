@@ -1,4 +1,4 @@
-"""python -m bench.gpu: everything that needs a GPU, offline, within eight minutes."""
+"""python -m bench.gpu: everything that needs a GPU, offline, within ten minutes."""
 
 import json
 import os
@@ -13,9 +13,10 @@ from bench.gpu import tables
 from bench.gpu.runner import CHECKOUT, Runner
 from bench.report import Report
 
-# Each stage's share of the time. What one leaves unused goes to the next.
-SHARES = {"build": 4, "accuracy": 1.5, "tests": 3.5, "kernels": 2, "jobs": 2, "sanitizer": 3}
 SANITIZER_TOOLS = ("memcheck", "synccheck", "initcheck", "racecheck")
+# Each stage's share of the time. What one leaves unused goes to the next.
+SHARES = {"build": 4, "accuracy": 1.5, "generation": 2, "tests": 3.5, "kernels": 3, "jobs": 2}
+SHARES |= dict.fromkeys(SANITIZER_TOOLS, 0.75)
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 # Raises the engine's own explanation if there is no GPU to run on.
@@ -55,15 +56,12 @@ def build(runner: Runner, folder: Path, deadline: float) -> None:
         runner.run("compile", deadline, "ninja", "-C", folder, f"-j{os.cpu_count()}")
 
 
-def sanitize(runner: Runner, deadline: float) -> None:
+def sanitize(runner: Runner, tool: str, deadline: float) -> None:
+    # Python may take longer to reach CUDA than the sanitizer would wait by default.
+    sanitizer = ("compute-sanitizer", "--tool", tool, "--error-exitcode=1", "--launch-timeout=0")
     tests = ("tests/cuda/test_cuda_kernels.py", "tests/cuda/test_cuda_model.py")
-    for done, tool in enumerate(SANITIZER_TOOLS):
-        now = time.monotonic()
-        own_deadline = now + (deadline - now) / (len(SANITIZER_TOOLS) - done)
-        sanitizer = ("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
-        more = ("tests/kernels", "tests/engine/test_scoring_head.py") if tool == "memcheck" else ()
-        chosen = ("-k", "cuda", "-m", "not large")
-        runner.run(tool, own_deadline, *sanitizer, *PYTEST, *tests, *more, *chosen)
+    more = ("tests/kernels", "tests/engine/test_scoring_head.py") if tool == "memcheck" else ()
+    runner.run(tool, deadline, *sanitizer, *PYTEST, *tests, *more, "-k", "cuda", "-m", "not large")
 
 
 def measure(runner: Runner, report: Report, stage: str, model: str, deadline: float) -> None:
@@ -79,7 +77,7 @@ def measure(runner: Runner, report: Report, stage: str, model: str, deadline: fl
 
 
 @click.command()
-@click.argument("stages", nargs=-1, type=click.Choice(list(SHARES)))
+@click.argument("stages", nargs=-1, type=click.Choice([*SHARES, "sanitizer"]))
 @click.option(
     "--model",
     default="openai-community/gpt2",
@@ -91,26 +89,30 @@ def measure(runner: Runner, report: Report, stage: str, model: str, deadline: fl
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default="build/gpu/results",
     show_default=True,
-    help="A folder for results.json and each step's log.",
+    help="A folder for results.json and logs.zip.",
 )
-@click.option("--seconds", type=click.IntRange(1), default=470, show_default=True, help="In all.")
+@click.option("--seconds", type=click.IntRange(1), default=570, show_default=True, help="In all.")
 def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
     """Build, test and time the CUDA back end. With no stage named, run them all.
 
-    Without the build stage, the others use the gptkern that Python finds.
+    "sanitizer" stands for all four of compute-sanitizer's tools. Without the build stage, the
+    others use the gptkern that Python finds.
     """
+    stages += SANITIZER_TOOLS if "sanitizer" in stages else ()
     shares = {stage: share for stage, share in SHARES.items() if not stages or stage in stages}
     deadlines, deadline = {}, time.monotonic()
     for stage, share in shares.items():
         deadlines[stage] = deadline = deadline + seconds * share / sum(shares.values())
     model = str(Path(model).resolve()) if Path(model).exists() else model
     out.mkdir(parents=True, exist_ok=True)
-    runner = Runner(out, os.environ | {"HF_HUB_OFFLINE": "1"})
+    runner = Runner(out / "logs.zip", os.environ | {"HF_HUB_OFFLINE": "1"})
 
     if "build" in deadlines:
         build(runner, CHECKOUT / "build/gpu", deadlines.pop("build"))
     found = runner.run("gpu", deadline, sys.executable, "-c", FIND_GPU) if runner.all_passed else []
     report = Report(out / "results.json", {"gpu": found[-1] if runner.all_passed else "none"})
+    if os.environ.get("GPTKERN_CUDA_EARLY_STARTS") == "0":
+        report.note("Early starts are switched off.")
     if "Emulated" in report.setup["gpu"]:
         report.note("This is a rehearsal on the emulator: its times say nothing about a GPU.")
 
@@ -118,14 +120,14 @@ def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
         if stage == "tests":
             folders = ("tests/cuda", "tests/kernels", "tests/engine")
             runner.run(stage, deadline, *PYTEST, *folders, "-k", "cuda", "-m", "not real_weights")
-        elif stage == "sanitizer":
-            sanitize(runner, deadline)
+        elif stage in SANITIZER_TOOLS:
+            sanitize(runner, stage, deadline)
         else:
             measure(runner, report, stage, model, deadline)
     report.table("Steps", runner.rows)
     report.finish()
     if not runner.all_passed:
-        raise click.ClickException(f"a step failed; its log is in {out}")
+        raise click.ClickException(f"a step failed; its log is in {runner.archive}")
 
 
 if __name__ == "__main__":

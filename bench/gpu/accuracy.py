@@ -1,16 +1,16 @@
 """The full-sized model's logits on the GPU, against the float64 oracle's."""
 
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bench.agreement import agreement, log_softmax
-from bench.gpu.setting import DTYPES, emit, find_weights
-from gptkern import reference
+from bench.gpu import tables
+from bench.gpu.setting import DTYPES, REHEARSAL, Weights, emit_and_judge, find_weights
+from gptkern import GPT2, reference
 
-PROSE = Path(__file__).parents[2] / "tests/engine/prose.txt"
+STEPS = 3 if REHEARSAL else 128  # of a session, at the end of the text
 
 
 def _logprobs(logits: np.ndarray, ids: Sequence[int]) -> np.ndarray:
@@ -18,27 +18,37 @@ def _logprobs(logits: np.ndarray, ids: Sequence[int]) -> np.ndarray:
     return np.array([log_softmax(row)[id_] for row, id_ in zip(logits[:-1], ids[1:], strict=True)])
 
 
-def main(source: str) -> None:
-    weights = find_weights(source)
-    config = weights.config
-    if weights.tokenizer:
-        ids = weights.tokenizer.encode(PROSE.read_text(encoding="utf-8"))
-    else:
-        ids = np.random.default_rng(0).integers(config.vocab_size, size=512)
-    ids = ids[: config.context_length]
-    exact = reference.GPT2(config, weights.tensors)(ids)
-    exact_logprobs = _logprobs(exact, ids)
+def _stepped(model: GPT2, ids: list[int]) -> np.ndarray:
+    """The logits after each of the last ids, from the kernels that decode."""
+    session = model.session(ids[:-STEPS])
+    return np.concatenate([model.feed([session], [[id_]]) for id_ in ids[-STEPS:]])
+
+
+def results(weights: Weights) -> Iterator[dict[str, object]]:
+    ids = weights.sample_ids()
+    all_exact = reference.GPT2(weights.config, weights.tensors)(ids)
     for dtype in DTYPES:
-        logits = weights.on_gpu(dtype)(ids)
-        found = agreement(exact, logits)
-        emit(
-            dtype=dtype,
-            tokens=len(ids),
-            kl=found.kl,
-            same_top=found.same_top,
-            logit_error=float(np.abs(logits - exact).max()),
-            logprob_error=float(np.abs(_logprobs(logits, ids) - exact_logprobs).max()),
-        )
+        model = weights.on_gpu(dtype)
+        hooked = model.with_hooks({"blocks.0.z": lambda x, _: x, "final_norm": lambda x, _: x})
+        paths = {"whole": model(ids), "session": _stepped(model, ids), "hooked": hooked(ids)}
+        for path, logits in paths.items():
+            exact, last = all_exact[-len(logits) :], ids[-len(logits) :]
+            found = agreement(exact, logits)
+            yield {
+                "path": path,
+                "dtype": dtype,
+                "tokens": len(logits),
+                "kl": found.kl,
+                "same_top": found.same_top,
+                "logit_error": float(np.abs(logits - exact).max()),
+                "logprob_error": float(
+                    np.abs(_logprobs(logits, last) - _logprobs(exact, last)).max()
+                ),
+            }
+
+
+def main(source: str) -> None:
+    emit_and_judge(results(find_weights(source)), tables.accuracy)
 
 
 if __name__ == "__main__":

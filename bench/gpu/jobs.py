@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from bench.gpu.setting import DTYPES, REHEARSAL, captured, emit, find_weights, shortest
+from bench.gpu.setting import DTYPES, REHEARSAL, emit, find_weights
 from bench.gpu.torch_model import Decoder, Scorer, TorchGPT2
+from bench.gpu.torch_timing import captured, shortest
 from gptkern import GPT2
 
 # Rows, tokens in each prompt, and new tokens.

@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,18 +11,12 @@ import torch
 from torch.nn import functional
 
 import gptkern
-from bench.gpu.setting import (
-    DTYPES,
-    REHEARSAL,
-    SHAPE,
-    TORCH_DEVICE,
-    captured,
-    emit,
-    padded,
-    shortest,
-)
+from bench.gpu.setting import DTYPES, REHEARSAL, SHAPE, emit
+from bench.gpu.tables import CUBLAS_ROWS
+from bench.gpu.torch_timing import TORCH_DEVICE, captured, padded, shortest
 
-MANY_ROWS = 3 * SHAPE.context_length if REHEARSAL else 8192
+MANY_ROWS = 3 * SHAPE.context_length if REHEARSAL else CUBLAS_ROWS
+FEWER_ROWS = (1, 16) if REHEARSAL else (1, 16, 128, 512)
 COLD_BYTES = 0 if REHEARSAL else 160 << 20  # of weights: more than any card's L2 cache
 
 
@@ -40,9 +35,9 @@ def cases(dtype: str) -> Iterator[Case]:
     shapes = [(width, 3 * width), (width, width), (width, hidden), (hidden, width)]
     for depth, columns in shapes:
         yield Case("matmul", dtype, MANY_ROWS, depth, columns)
-    for depth, columns in [*shapes, (width, vocabulary)]:
+    for rows, (depth, columns) in product(FEWER_ROWS, [*shapes, (width, vocabulary)]):
         copies = 1 + COLD_BYTES // (depth * columns * getattr(torch, dtype).itemsize)
-        yield Case("matmul", dtype, 1, depth, columns, 4 * copies, copies)
+        yield Case("matmul", dtype, rows, depth, columns, 4 * copies, copies)
     yield Case("layer_norm", dtype, MANY_ROWS, 0, width)
     yield Case("attention", dtype, MANY_ROWS, SHAPE.context_length, width)
     yield Case("scoring", dtype, MANY_ROWS, width, vocabulary, calls=2)

@@ -3,10 +3,13 @@
 import os
 import signal
 import subprocess
+import tempfile
 import time
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from bench.report import Figure, Row, progress
 
@@ -15,9 +18,12 @@ CHECKOUT = Path(__file__).parents[2]
 
 @dataclass
 class Runner:
-    logs: Path
+    archive: Path  # a zip file, which gets each step's log as the step ends
     environment: dict[str, str]
     rows: list[Row] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        zipfile.ZipFile(self.archive, "w").close()
 
     @property
     def all_passed(self) -> bool:
@@ -26,9 +32,16 @@ class Runner:
     def run(self, name: str, deadline: float, *command: str | Path) -> list[str]:
         """Records how the command went, and returns the lines that it printed."""
         progress(f"Running: {name}")
-        start, log = time.monotonic(), self.logs / f"{name}.log"
-        result = self._wait(command, log, deadline - start)
-        lines = log.read_text(errors="replace").splitlines()
+        start = time.monotonic()
+        with tempfile.TemporaryFile() as log:
+            try:
+                result = self._wait(command, log, deadline - start)
+            finally:
+                log.seek(0)
+                printed = log.read()
+                with zipfile.ZipFile(self.archive, "a", zipfile.ZIP_DEFLATED) as archive:
+                    archive.writestr(f"{name}.log", printed)
+        lines = printed.decode(errors="replace").splitlines()
         self.rows.append(
             {
                 "Step": name,
@@ -39,19 +52,18 @@ class Runner:
         )
         return lines
 
-    def _wait(self, command: tuple[str | Path, ...], log: Path, seconds: float) -> str:
-        with log.open("w") as output:
-            try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=CHECKOUT,
-                    env=self.environment,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            except FileNotFoundError:
-                return f"FAILED: {command[0]} is not installed"
+    def _wait(self, command: tuple[str | Path, ...], log: IO[bytes], seconds: float) -> str:
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=CHECKOUT,
+                env=self.environment,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            return f"FAILED: {command[0]} is not installed"
         try:
             return "passed" if process.wait(seconds) == 0 else "FAILED"
         except subprocess.TimeoutExpired:

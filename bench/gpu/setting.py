@@ -1,21 +1,22 @@
 """What the measuring stages share. Each is a process that prints its results as JSON lines."""
 
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
 
 import gptkern
-from bench.timing import seconds_of
-from gptkern._checkpoints.untrained import untrained
+from bench.gpu.random_weights import random_weights
+from bench.gpu.runner import CHECKOUT
+from bench.report import Figure, Row
 
 DTYPES = ("bfloat16", "float32")
 
 # On the emulator there is nothing to measure, but tiny sizes let every line of the stages run.
 REHEARSAL = any("Emulated" in name for name in gptkern.info()["cuda_devices"])
-TORCH_DEVICE = "cpu" if REHEARSAL else "cuda"
 SHAPE = gptkern.Config(*((70, 24, 64, 1, 1) if REHEARSAL else ()), qkv_bias=True, tie_weights=True)
 
 
@@ -30,14 +31,23 @@ class Weights:
             self.tensors, config=self.config, dtype=dtype, device="cuda"
         )
 
+    def sample_ids(self) -> list[int]:
+        """Of some prose, or random ones for random weights."""
+        if self.tokenizer:
+            prose = (CHECKOUT / "tests/engine/prose.txt").read_text(encoding="utf-8")
+            ids = list(self.tokenizer.encode(prose))
+        else:
+            ids = np.random.default_rng(0).integers(self.config.vocab_size, size=512).tolist()
+        return ids[: self.config.context_length]
+
 
 def find_weights(source: str) -> Weights:
     """The weights at `source`, or else random ones of the same shape. Says which."""
     try:
         weights = Weights(*gptkern.load_weights(source), gptkern.load_tokenizer(source))
     except gptkern.CheckpointError as error:
-        emit(note=f"Weights: random, in GPT-2's shape, because {error}")
-        return Weights(SHAPE, dict(untrained(SHAPE, 0, None).tensors), None)
+        emit(note=f"Weights: random, with GPT-2's shape and outliers, because {error}")
+        return Weights(SHAPE, random_weights(SHAPE), None)
     emit(note=f"Weights: {source}")
     return weights
 
@@ -46,32 +56,11 @@ def emit(**result: object) -> None:
     print(json.dumps(result), flush=True)
 
 
-def shortest(call: Callable[[], object]) -> float:
-    """The best of five runs, each until the GPU has finished."""
-
-    def run() -> None:
-        call()
-        if not REHEARSAL:
-            torch.cuda.synchronize()
-
-    return min(seconds_of(run) for _ in range(1 if REHEARSAL else 5))
-
-
-def captured(call: Callable[[], object]) -> Callable[[], object]:
-    """PyTorch's work in `call`, as a CUDA graph."""
-    if REHEARSAL:
-        return call
-    # Libraries must choose their kernels and workspaces first, away from the default stream.
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        call()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
-
-
-def padded(columns: int) -> int:
-    """cuBLAS keeps its fastest kernels for aligned rows, which 50,257 columns are not."""
-    return -(-columns // 64) * 64
+def emit_and_judge(results: Iterable[dict[str, Any]], as_row: Callable[..., Row]) -> None:
+    """For the stages that check answers: a figure past its limit fails them."""
+    cells = []
+    for result in results:
+        emit(**result)
+        cells += as_row(result, on_h100=False).values()
+    if missed := sum(isinstance(cell, Figure) and cell.met is False for cell in cells):
+        sys.exit(f"The GPU's answers are wrong: {missed} figures are past their limits.")

@@ -7,15 +7,19 @@ from bench.report import RATIO, SHARE, Figure, Row
 MOST_KL = {"float32": 1e-7, "bfloat16": 0.0005}
 MOST_LOGIT_ERROR = {"float32": 2e-3}
 MOST_LOGPROB_ERROR = {"float32": 1e-3}
-SHARE_OF_CUBLAS = 0.60
+# Two logits that are each 0.002 out; in bfloat16, far more than rounding and far less than a fault.
+MOST_SHORTFALL = {"float32": 4e-3, "bfloat16": 0.5}
+SHARE_OF_CUBLAS, CUBLAS_ROWS = 0.60, 8192
 DECODE_MICROSECONDS = 250
-OVER_TORCH = {"decode": 2.0, "score": 1.3}
+OVER_TORCH = {"decode": 2.0, "score": 1.3}  # in bfloat16
+AHEAD_IN_BOTH_TYPES = {"batch": 1.0, "prompt": 1.0}
 
 MICROSECONDS = "{:,.1f}"
 
 
 def accuracy(result: dict[str, Any], on_h100: bool) -> Row:
     return {
+        "Path": result["path"],
         "Type": result["dtype"],
         "Tokens": Figure(result["tokens"]),
         "Mean KL, nats": Figure(result["kl"], "{:.2g}", at_most=MOST_KL[result["dtype"]]),
@@ -29,9 +33,21 @@ def accuracy(result: dict[str, Any], on_h100: bool) -> Row:
     }
 
 
+def generation(result: dict[str, Any], on_h100: bool) -> Row:
+    most = MOST_SHORTFALL[result["dtype"]]
+    return {
+        "Case": result["case"],
+        "Type": result["dtype"],
+        "Tokens": Figure(result["tokens"]),
+        "The oracle's too": Figure(result["same"], "{:.1%}"),
+        "Worst shortfall, nats": Figure(result["shortfall"], "{:.2g}", at_most=most),
+        "Changed by early starts": Figure(result["changed"], at_most=0),
+    }
+
+
 def kernels(result: dict[str, Any], on_h100: bool) -> Row:
     judged = on_h100 and (result["kernel"], result["dtype"]) == ("matmul", "bfloat16")
-    least = SHARE_OF_CUBLAS if judged and result["rows"] > 1 else None
+    least = SHARE_OF_CUBLAS if judged and result["rows"] == CUBLAS_ROWS else None
     sizes = (result[size] for size in ("rows", "depth", "columns"))
     return {
         "Kernel": result["kernel"],
@@ -46,7 +62,8 @@ def kernels(result: dict[str, Any], on_h100: bool) -> Row:
 def jobs(result: dict[str, Any], on_h100: bool) -> Row:
     judged = on_h100 and result["dtype"] == "bfloat16"
     most = DECODE_MICROSECONDS if judged and result["job"] == "decode" else None
-    least = OVER_TORCH.get(result["job"]) if judged else None
+    targets = AHEAD_IN_BOTH_TYPES | (OVER_TORCH if judged else {})
+    least = targets.get(result["job"]) if on_h100 else None
     ours, eager, graph = (
         1e6 * result[side] / result["tokens"] for side in ("gptkern", "eager", "graph")
     )

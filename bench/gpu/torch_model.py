@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bench.gpu.setting import TORCH_DEVICE, Weights, padded
+from bench.gpu.setting import Weights
+from bench.gpu.torch_timing import TORCH_DEVICE, padded
 
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
