@@ -33,6 +33,7 @@ CASES = (
     Case("one row", 1, 250, 80),
     Case("3 rows", 3, 56, 24),
     Case("16 rows", 16, 8, 20),
+    Case("40 rows", 40, 5, 4),
     Case("70 rows", 70, 5, 4),
     Case("penalty", 2, 16, 24, repetition_penalty=1.3),
 )

@@ -48,7 +48,7 @@ function(find_nvcc)
       string(REGEX MATCH "[^\n]+" complaint "${printed}\n${failed}")
     endif()
     set(cuda_obstacle "nvcc ${version} could not compile C++20 with ${host} (${complaint}). \
-Name a compiler that it supports with CXX" PARENT_SCOPE)
+Name a compiler that it supports with CUDAHOSTCXX" PARENT_SCOPE)
     return()
   endif()
 
