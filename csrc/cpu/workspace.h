@@ -19,6 +19,13 @@ inline Rows rows_of(const Activations& x) {
   return {static_cast<float*>(x.data), x.rows, x.stride};
 }
 
+// An odd number of cache lines, so that a tile's rows do not all fall in one set of the cache.
+constexpr Index row_stride(Index columns) { return round_up(columns, 32) + 16; }
+
+inline Rows reserve_rows(Scratch<float>& memory, Index rows, Index columns) {
+  return {memory.reserve(rows * row_stride(columns)), rows, row_stride(columns)};
+}
+
 class CpuWorkspace : public Workspace {
  public:
   explicit CpuWorkspace(const Shape& shape) : shape_(shape) {}
@@ -37,9 +44,8 @@ class CpuWorkspace : public Workspace {
 
   Activations at(Kind kind, Index, Index rows) override {
     const Index columns = shape_.width(kind);
-    // An odd number of cache lines, so that a tile's rows do not all fall in one set.
-    const Index stride = round_up(columns, 32) + 16;
-    return {buffers_[static_cast<int>(kind)].reserve(rows * stride), rows, columns, stride};
+    const Rows x = reserve_rows(buffers_[static_cast<int>(kind)], rows, columns);
+    return {x.data, rows, columns, x.stride};
   }
 
  private:

@@ -10,7 +10,7 @@ namespace {
 constexpr Index kBlockRows = 1024;
 constexpr Index kSlabColumns = 1536;
 
-Index slab_stride(Index outputs) { return round_up(std::min(outputs, kSlabColumns), 32) + 16; }
+Index slab_stride(Index outputs) { return row_stride(std::min(outputs, kSlabColumns)); }
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 
 #include "cpu/executor.h"
 #include "cpu/training/kernels.h"
+#include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
@@ -68,11 +69,5 @@ class Workers {
  private:
   Executor& executor_;
 };
-
-// Working memory for a matrix, whose rows begin at cache lines and fall in different sets.
-inline Rows reserve_rows(Scratch<float>& memory, Index rows, Index columns) {
-  const Index stride = round_up(columns, 32) + 16;
-  return {memory.reserve(rows * stride), rows, stride};
-}
 
 }  // namespace gptkern::cpu
