@@ -139,10 +139,11 @@ def lines(
 ) -> Iterator[str]:
     buffer = io.StringIO()
     # A writer quotes the cells that hold any character of its line end. The wary one is for
-    # a;=1+1, which a spreadsheet that also splits at semicolons would run.
+    # a;=1+1, which a spreadsheet that also splits at semicolons would run. From Python 3.13 on,
+    # a line end must not hold the writer's own separator.
     plain, wary = (
         csv.writer(buffer, delimiter=separator, lineterminator=end)
-        for end in ("\r\n", "\r\n" + _SEPARATORS)
+        for end in ("\r\n", "\r\n" + _SEPARATORS.replace(separator, ""))
     )
     for row in chain([columns], rows):
         cells = list(map(cell_text, row))
