@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
+include(csrc/system/compiler.cmake)
+choose_compiler()
 project(gptkern LANGUAGES CXX)
+check_compiler()
 
 set(GPTKERN_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (when nvcc is found), ON or OFF")
 set(GPTKERN_ISAS "" CACHE STRING "Build only these instruction sets; empty builds all")
@@ -23,6 +26,11 @@ if(GPTKERN_WERROR)
   list(APPEND flags -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+if(WIN32)
+  # For Microsoft's libraries, which warn of getenv, and whose std::mutex would otherwise crash
+  # if another package had loaded an older msvcp140.dll.
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS _DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
+endif()
 
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC

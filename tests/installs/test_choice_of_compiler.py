@@ -1,0 +1,104 @@
+"""The build's choice of compiler on Windows, with scripts that stand in for the compilers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+ADVICE = "winget install LLVM.LLVM"
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="imitates Windows from Linux")
+
+# CMake tells compilers apart by the macros that they define.
+MICROSOFT = "-D_MSC_VER=1940 -D_M_X64"
+CLANG = f"{MICROSOFT} -D__clang__ -D__clang_major__=20 -D__clang_minor__=0 -D__clang_patchlevel__=0"
+MACROS = {
+    "cl": f"{MICROSOFT} -U__GNUC__ -U__GNUG__ -U__clang__",
+    "g++": "-U__clang__ -D__MINGW32__",
+    "clang-cl": CLANG,
+    "clang++": CLANG,
+}
+
+
+@pytest.fixture
+def cmake(tmp_path):
+    if not (program := shutil.which("cmake", path=os.defpath) or shutil.which("cmake")):
+        pytest.skip("needs CMake")
+
+    def run(*arguments, **variables):
+        environment = {"PATH": os.defpath, **variables}
+        return subprocess.run(
+            [program, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+
+    return run
+
+
+@pytest.fixture
+def configure(cmake, tmp_path):
+    """Configures the real CMakeLists.txt for Windows, always in the same folder."""
+    if not shutil.which("c++", path=os.defpath) or not shutil.which("make", path=os.defpath):
+        pytest.skip("needs a compiler and make")
+
+    def run(name):
+        compiler = tmp_path / name
+        compiler.write_text(f"""#!/bin/sh
+            case "$0 $1" in *cl\\ -\\?) exit ;; esac  # only MSVC's options include this one
+            exec c++ -w -D_WIN32 {MACROS[name]} "$@"
+        """)
+        compiler.chmod(0o755)
+        settings = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_CXX_COMPILER_FORCED=ON"]
+        return cmake("-S", CHECKOUT, "-B", "build", *settings, CXX=str(compiler))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"), [("cl", "is MSVC's"), ("g++", "is GNU's"), ("clang-cl", "is clang-cl")]
+)
+def test_another_compiler_is_refused_at_once(name, problem, configure):
+    done = configure(name)
+    assert done.returncode != 0
+    assert problem in done.stderr and ADVICE in done.stderr
+    assert "pthread" not in done.stdout.lower()  # the first thing that the build looks for
+
+
+def test_a_refused_compiler_is_not_kept(configure):
+    configure("cl")
+    done = configure("clang++")
+    assert "identification is Clang 20" in done.stdout
+    assert "pthread" in done.stdout.lower() and ADVICE not in done.stderr
+
+
+@pytest.fixture
+def choose(cmake, tmp_path):
+    (tmp_path / "choose.cmake").write_text(f"""
+        set(CMAKE_HOST_WIN32 ON)
+        include("{CHECKOUT}/csrc/system/compiler.cmake")
+        choose_compiler()
+        message("[${{CMAKE_CXX_COMPILER}}]")
+    """)
+    return lambda **variables: cmake("-P", "choose.cmake", PATH="", **variables)
+
+
+@pytest.mark.parametrize(
+    ("variable", "folder"), [("ProgramFiles", "LLVM/bin"), ("VCINSTALLDIR", "Tools/Llvm/x64/bin")]
+)
+def test_clang_is_found_where_its_installers_put_it(variable, folder, choose, tmp_path):
+    clang = tmp_path / "Program Files" / folder / "clang++"
+    clang.parent.mkdir(parents=True)
+    clang.touch(0o755)
+    assert choose(**{variable: str(tmp_path / "Program Files")}).stderr.strip() == f"[{clang}]"
+
+
+def test_without_clang_the_build_says_what_to_install(choose):
+    done = choose()
+    assert done.returncode != 0 and ADVICE in done.stderr
+
+
+def test_the_users_own_choice_stands(choose):
+    assert choose(CXX="own-clang++").stderr.strip() == "[]"
