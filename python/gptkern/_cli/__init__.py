@@ -41,7 +41,13 @@ _EXPECTED = (
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="gptkern")
 def commands() -> None:
-    """GPT-2 on hand-written C++ and CUDA kernels."""
+    """GPT-2 on hand-written C++ and CUDA kernels.
+
+    \b
+    Examples:
+      gptkern generate "Every effort moves you" -n 15
+      gptkern train --help
+    """
 
 
 commands.add_command(generate)

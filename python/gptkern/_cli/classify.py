@@ -37,7 +37,15 @@ def classify(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Give each row of a table its likeliest label. "-" is standard input."""
+    """Label each row of a table with a trained classifier.
+
+    --model names the classifier, such as a folder from `gptkern train --label`. A FILE of "-" is
+    standard input.
+
+    \b
+    Example:
+      gptkern classify messages.csv --model sorter -o sorted.csv
+    """
     summary_as_json = as_json and label is not None
     writer = Writer(output, verbatim=verbatim, as_json=as_json and label is None)
     if output and not writer.path and summary_as_json:

@@ -70,7 +70,16 @@ def cloze(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Give the probability of whole words after each context. "-" is standard input."""
+    """Give the probability of the word that fills a blank.
+
+    FILE is a table with a column of contexts, such as "She spread the bread with ___". A FILE of
+    "-" is standard input.
+
+    \b
+    Examples:
+      gptkern cloze cloze.csv --context frame --target answer
+      gptkern cloze cloze.csv --context frame -k 5
+    """
     if target is not None and k is not None:
         raise click.UsageError("--target and -k give different tables; run the command for each")
     writer = Writer(output, verbatim=verbatim, as_json=as_json)

@@ -16,6 +16,14 @@ from gptkern._cli.output import write
 @checkpoint_options
 @click.option("--overwrite", is_flag=True, help="Replace a model that is already in FOLDER.")
 def convert(source: str, folder: str, **options: Any) -> None:
-    """Write the checkpoint SOURCE as a Hugging Face folder, with any adapter merged."""
+    """Write any checkpoint as a Hugging Face folder.
+
+    SOURCE is a hub name, a folder or a file of weights. A LoRA adapter is merged into its base
+    model.
+
+    \b
+    Example:
+      gptkern convert model.pth my-model --n-heads 6
+    """
     written = gptkern.convert(source, folder, **options)
     write(f"Wrote {printable(str(written))}\n")

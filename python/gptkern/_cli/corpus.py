@@ -57,7 +57,15 @@ def corpus(
     plot: Path | None,
     source: ModelSource,
 ) -> None:
-    """Score each line of JSON Lines files (plain, .gz or .zst). Run it again to resume."""
+    """Score many documents, in a job that can be resumed.
+
+    FILES are JSON Lines, with a document on each line: plain, .gz or .zst. Run the same command
+    again to resume.
+
+    \b
+    Example:
+      gptkern corpus documents.jsonl.gz -o scores
+    """
     if plot:
         from gptkern._cli import plot_file
         from gptkern._corpus.histogram import histogram

@@ -58,7 +58,9 @@ _OPTIONS = (
     ),
     click.option("--ignore-eos", is_flag=True, help="Go on past the end-of-text token."),
     click.option(
-        "--temperature", default=0.0, help="0 is greedy; 1 is the model's own distribution."
+        "--temperature",
+        default=0.0,
+        help="0 always takes the likeliest token; above 0, tokens are drawn at random.",
     ),
     click.option("--top-k", type=int, metavar="K", help="Sample from the K likeliest tokens."),
     click.option(

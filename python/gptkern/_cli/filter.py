@@ -34,7 +34,14 @@ from gptkern._corpus.folder import Scores
 def filter_corpus(
     folder: Path, low: float | None, high: float | None, output: Path, plot: Path | None
 ) -> None:
-    """Write the lines of a scored corpus whose perplexity is in a range."""
+    """Keep the documents whose perplexity is in a range.
+
+    FOLDER is the output of `gptkern corpus`. The lines that are kept are written as they were.
+
+    \b
+    Example:
+      gptkern filter scores --min 10 --max 200 -o kept.jsonl.gz
+    """
     low, high = 0.0 if low is None else low, math.inf if high is None else high
     if not low <= high:
         raise click.UsageError(f"no perplexity is from --min {low:g} to --max {high:g}")

@@ -35,7 +35,15 @@ def generate(
     source: ModelSource,
     **flags: Any,
 ) -> None:
-    """Print PROMPT, then its continuation as it comes. "-" is standard input."""
+    """Continue a text.
+
+    Prints PROMPT, then its continuation as it comes. A PROMPT of "-" is standard input.
+
+    \b
+    Examples:
+      gptkern generate "Every effort moves you" -n 15
+      gptkern generate "Once upon a time" --temperature 0.8 --seed 1
+    """
     options = decoding.checked(**flags)
     _check_mode(prompt, interactive, options["n"])
     prompt = read_text(prompt or "")

@@ -20,7 +20,15 @@ from gptkern._cli.output import print_facts, print_json, write
 @json_option
 @model_options
 def info(as_json: bool, source: ModelSource) -> None:
-    """Describe this machine and, with --model, a model's shape and size."""
+    """Describe this machine, or a model.
+
+    With --model, it also checks that model's files, and shows its shape and size.
+
+    \b
+    Examples:
+      gptkern info
+      gptkern info --model distilbert/distilgpt2
+    """
     machine = {"processor": _processor(), **gptkern.info()}
     machine["threads"] = checks.threads(source.threads)
     named = click.get_current_context().get_parameter_source("model") != ParameterSource.DEFAULT

@@ -22,7 +22,14 @@ _BAR_WIDTH = 40
 def next_tokens(
     prompt: str, k: int, allow_special: bool, as_json: bool, source: ModelSource
 ) -> None:
-    """List the likeliest tokens after PROMPT. "-" is standard input."""
+    """List the likeliest next tokens.
+
+    Shows the probability of each after PROMPT. A PROMPT of "-" is standard input.
+
+    \b
+    Example:
+      gptkern next "Every effort moves you" -k 5
+    """
     prompt = read_text(prompt)
     model = source.load()
     candidates = model.next_tokens(prompt, k, allow_special=allow_special)

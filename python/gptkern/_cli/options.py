@@ -59,9 +59,21 @@ _MODEL_OPTIONS = (
         "--model", metavar="SOURCE", default=DEFAULT_MODEL, help="A hub name, a folder or a file."
     ),
     *_CHECKPOINT_OPTIONS,
-    click.option("--dtype", type=click.Choice(checks.DTYPES), default="float32"),
-    click.option("--device", type=click.Choice(checks.DEVICES), default="cpu"),
-    click.option("--threads", type=int, show_default="the cores that it may use"),
+    click.option(
+        "--dtype",
+        type=click.Choice(checks.DTYPES),
+        default="float32",
+        help="The type of number to compute in.",
+    ),
+    click.option(
+        "--device", type=click.Choice(checks.DEVICES), default="cpu", help="cuda is an NVIDIA GPU."
+    ),
+    click.option(
+        "--threads",
+        type=int,
+        show_default="the cores that it may use",
+        help="How many threads to compute on.",
+    ),
 )
 
 

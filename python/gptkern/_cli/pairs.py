@@ -55,7 +55,15 @@ def pairs(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Give the share of minimal pairs whose good sentence is likelier. "-" is standard input."""
+    """Find how often the model prefers the right sentence.
+
+    FILE is a table of minimal pairs: a good and a bad sentence that differ in one point. A FILE of
+    "-" is standard input.
+
+    \b
+    Example:
+      gptkern pairs pairs.csv --good good --bad bad -o verdicts.csv
+    """
     writer = Writer(output, verbatim=verbatim)
     if output and not writer.path and as_json:
         raise click.UsageError("--json and -o - both want standard output; give -o a file")

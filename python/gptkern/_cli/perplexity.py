@@ -46,7 +46,15 @@ def perplexity(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Measure the perplexity of each text file. "-" is standard input."""
+    """Measure how well the model predicts a text file.
+
+    The perplexity is the exponential of the mean loss for a token; lower is better. FILES are files
+    or folders, and "-" is standard input.
+
+    \b
+    Example:
+      gptkern perplexity book.txt
+    """
     writer = Writer(output, verbatim=verbatim, as_json=as_json)
     check_destinations([writer.path], map(Path, files))
     texts = [

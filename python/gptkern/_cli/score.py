@@ -30,7 +30,15 @@ def score(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Show each token's bits and rank, then the loss and perplexity. "-" is standard input."""
+    """Show how surprising each token of a text is.
+
+    Prints the bits and the rank of each token, then the loss and the perplexity. A TEXT of "-" is
+    standard input.
+
+    \b
+    Example:
+      gptkern score "The cat sat on the mat"
+    """
     text = read_text(text)
     model = source.load()
     result = model.score(text, bos=not no_bos, stride=stride, allow_special=allow_special)

@@ -114,7 +114,15 @@ def surprisal(
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Give each word's surprisal, for tables or a text a line. "-" is standard input."""
+    """Give the surprisal of each word in a table of sentences.
+
+    Surprisal is minus the base-2 logarithm of a probability, in bits. FILES are tables, or have a
+    text on each line, and "-" is standard input.
+
+    \b
+    Example:
+      gptkern surprisal stimuli.csv --column sentence -o results.csv
+    """
     if order is not None and not groups:
         raise click.UsageError("--order sorts the rows of a group, so it needs --group")
     if separately and not columns:

@@ -80,9 +80,16 @@ def train(
     source: ModelSource,
     **flags: Any,
 ) -> None:
-    """Train on text, token files or a table. The same command again resumes a stopped run.
+    """Train a model on your text or table.
 
-    What is not given has a default for the kind of job, which the plan shows.
+    FILES are texts, tables or token files. What is not given has a default for the kind of job,
+    which the plan shows. The same command again resumes a stopped run.
+
+    \b
+    Examples:
+      gptkern train book.txt -o writer
+      gptkern train book.txt -o small --new --characters
+      gptkern train messages.csv --column text --label kind -o sorter
     """
     loading = dataclasses.asdict(source)
     model, dtype, device, threads = map(loading.pop, ("model", "dtype", "device", "threads"))
