@@ -8,6 +8,8 @@ import pickle
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from gzip import compress
 from pathlib import Path
 
@@ -20,6 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/*
 FENCE = re.compile(r"^( *)```(\S*)\n(.*?)^\1```", re.S | re.M)
 NUMBER = re.compile(r"\d+\.\d+")
 
+SHOWN_FILE = re.compile(r"`(\S+)`:\n\n```\w*\n(.*?)```", re.S)
 DATA_LANGUAGES = {"", "text", "json", "csv", "cpp", "cmake", "toml"}
 # Any example that none of these patterns finds must run.
 NOT_RUN = {
@@ -28,6 +31,7 @@ NOT_RUN = {
     r"^python -m bench": "takes minutes; tests/bench runs short forms",
     r"^dask |--scheduler": "needs fixed ports; tests/scoring starts its own cluster",
     r"lambada_openai": "downloads a data set; tests/scoring runs a local task",
+    r"from transformers import": "test_transformers_page.py runs it, with the tables below it",
 }
 if not gptkern.info()["cuda_devices"]:
     NOT_RUN[r'device="cuda"|--device cuda'] = "needs a GPU"
@@ -69,6 +73,8 @@ def run_python(block, names):
 
 def run_command(command, run_cli):
     program, *words = shlex.split(command, comments=True)
+    if program == "python":
+        return subprocess.check_output([sys.executable, *words], text=True)
     assert program == "gptkern", f"run {command!r} here, or say in NOT_RUN why it cannot be"
     done = run_cli(*(one for word in words for one in sorted(glob.glob(word)) or [word]))
     assert done.code == 0, f"{command}: {done.err}"
@@ -89,8 +95,8 @@ def write_texts(page):
     Path("shards").mkdir()
     line = json.dumps({"id": "a1", "text": "The cat sat on the mat."})
     Path("shards/00.jsonl.gz").write_bytes(compress(line.encode()))
-    for name, content in re.findall(r"`(\S+)`:\n\n```\n(.*?)```", page.read_text("utf-8"), re.S):
-        Path(name).write_text(content)  # a file that the page shows
+    for name, content in SHOWN_FILE.findall(page.read_text("utf-8")):
+        Path(name).write_text(content)
 
 
 def write_checkpoints(need, make_weights):
@@ -133,8 +139,11 @@ def test_a_pages_examples_run(
                 assert_as_shown(run_command(command, run_cli), shown)
 
 
-def test_the_readmes_first_screen_is_among_the_examples():
-    assert [language for language, _ in examples(PAGES[0])][:2] == ["sh", "python"]
+def test_the_readmes_first_screen_generates_scores_and_trains():
+    screen = "\n".join(PAGES[0].read_text("utf-8").splitlines()[:35])
+    shown = "\n".join(text for _, text in examples(PAGES[0]) if text in screen)
+    for verb in ("generate", "score", "train"):
+        assert f"gptkern {verb} " in shown and f".{verb}(" in shown
 
 
 def test_a_wrong_value_in_a_comment_fails():
