@@ -2,9 +2,10 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
-#include <unistd.h>
 
+#include <chrono>
 #include <optional>
+#include <thread>
 
 #include "core/process.h"
 
@@ -20,7 +21,7 @@ auto unless_exiting(const Call& call) {
   try {
     return call();
   } catch (...) {
-    for (;;) pause();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours{1});
   }
 }
 

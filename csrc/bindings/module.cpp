@@ -3,6 +3,7 @@
 #include "cpu/device.h"
 #include "cpu/recording.h"
 #include "cuda_obstacle.h"
+#include "system/threads.h"
 
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
@@ -29,8 +30,8 @@ std::vector<std::string> cuda_devices() {
 bool on_main_thread() {
   static unsigned long main_thread = 0;
   static std::uint32_t forks = 0;
-  if (main_thread == 0 || forks != fork_count()) {
-    forks = fork_count();
+  if (main_thread == 0 || forks != system::fork_count()) {
+    forks = system::fork_count();
     const py::object find = py::module_::import("threading").attr("main_thread");
     main_thread = call_python(find).attr("ident").cast<unsigned long>();
   }

@@ -1,6 +1,7 @@
 // What the bindings of single kernels share.
 #pragma once
 
+#include <memory>
 #include <mutex>
 
 #include "bindings/arguments.h"
@@ -13,16 +14,32 @@
 namespace gptkern::bindings {
 
 // Each Python thread keeps its own pool and working memory, so calls neither wait nor start
-// threads. Inside the template below, there would be one of these for each kernel.
+// threads.
 struct Kept {
   TurnLock turn;  // refuses a call from a signal handler
   std::unique_ptr<Ops> cpu;
   int threads = 0;
 };
-inline thread_local Kept kept;
+
+// Python owns it, since Windows destroys a thread_local under a lock that the pool's threads need
+// in order to end. A call shares it, since an exiting Python clears its daemon threads' state.
+inline std::shared_ptr<Kept> kept_by_this_thread() {
+  using Shared = std::shared_ptr<Kept>;
+  constexpr const char* kKey = "gptkern.ops";
+  PyObject* const state = PyThreadState_GetDict();
+  if (state == nullptr) throw std::bad_alloc();
+  if (PyObject* const found = PyDict_GetItemString(state, kKey)) {
+    return *py::reinterpret_borrow<py::capsule>(found).get_pointer<Shared>();
+  }
+  Shared kept = std::make_shared<Kept>();
+  py::handle{state}[kKey] =
+      py::capsule(new Shared(kept), [](void* owner) { delete static_cast<Shared*>(owner); });
+  return kept;
+}
 
 template <class Call>
 void with_ops(const std::string& device, int threads, const Call& call) {
+  const std::shared_ptr<Kept> kept = kept_by_this_thread();
   const Released released;
   if (is_cuda(device)) {
 #ifdef GPTKERN_CUDA
@@ -30,10 +47,10 @@ void with_ops(const std::string& device, int threads, const Call& call) {
 #endif
     return;
   }
-  const std::lock_guard lock(kept.turn);
-  if (!kept.cpu || kept.threads != threads) kept.cpu = cpu::make_ops(threads);
-  kept.threads = threads;
-  call(*kept.cpu);
+  const std::lock_guard lock(kept->turn);
+  if (!kept->cpu || kept->threads != threads) kept->cpu = cpu::make_ops(threads);
+  kept->threads = threads;
+  call(*kept->cpu);
 }
 
 // An output without columns needs no work, however many rows it has.

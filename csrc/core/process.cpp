@@ -1,11 +1,9 @@
 #include "core/process.h"
 
-#include <pthread.h>
-
 #include <stdexcept>
-#include <thread>
 
 #include "core/types.h"
+#include "system/threads.h"
 
 namespace gptkern {
 namespace {
@@ -19,9 +17,6 @@ constexpr std::chrono::microseconds kLockRetryInterval{500};
 constexpr Index kRetriesBeforeGoingNext = 20;
 
 thread_local InterruptScope* current_scope = nullptr;
-
-std::atomic<std::uint32_t> forks{0};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 std::uint32_t thread_number() {
   static std::atomic<std::uint32_t> threads{0};
@@ -45,10 +40,8 @@ void check_interrupt() {
   scope->due_ = Clock::now() + kPollInterval;
 }
 
-std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
-
 void TurnLock::lock() {
-  const std::uint64_t me = std::uint64_t{fork_count()} << 32 | thread_number();
+  const std::uint64_t me = std::uint64_t{system::fork_count()} << 32 | thread_number();
   if (owner_ == me) {
     throw std::runtime_error(
         "gptkern was called from a hook or a signal handler during one of its calls; a model and "
@@ -63,7 +56,7 @@ void TurnLock::lock() {
   };
   for (Index retries = 0; !(vacant(next_) && claim(owner_)); ++retries) {
     const bool next = retries >= kRetriesBeforeGoingNext && claim(next_);
-    std::this_thread::sleep_for(kLockRetryInterval);
+    system::nap(kLockRetryInterval);
     if (next) {
       const bool locked = claim(owner_);
       next_ = 0;  // before a signal handler runs, which may throw or wait for another thread

@@ -26,9 +26,6 @@ class InterruptScope {
 // Cheap enough to call every few microseconds.
 void check_interrupt();
 
-// Grows by one in the child of each fork, where all other threads are gone.
-std::uint32_t fork_count();
-
 // A mutex whose wait can be interrupted, and that a forked child finds unlocked. A thread that has
 // waited long goes before one that unlocks and locks again.
 class TurnLock {
@@ -37,7 +34,7 @@ class TurnLock {
   void unlock() { owner_.store(0, std::memory_order_release); }
 
  private:
-  // Each is fork_count() above a thread's number, or 0.
+  // Each is system::fork_count() above a thread's number, or 0.
   std::atomic<std::uint64_t> owner_{0}, next_{0};
 };
 

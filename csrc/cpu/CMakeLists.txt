@@ -1,5 +1,5 @@
 add_library(gptkern_cpu STATIC
-  attention.cpp backend.cpp block_plan.cpp choice.cpp cores.cpp dispatch.cpp head.cpp matmul.cpp
+  attention.cpp backend.cpp block_plan.cpp choice.cpp dispatch.cpp head.cpp matmul.cpp
   memory.cpp ops.cpp packing.cpp pages.cpp picker.cpp recording.cpp screen.cpp thread_pool.cpp
   training/cross_entropy.cpp training/device.cpp training/linear.cpp training/ops.cpp
   training/pass.cpp training/product.cpp training/sums.cpp)

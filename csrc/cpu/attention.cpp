@@ -48,7 +48,7 @@ Index piece_queries(const Executor& executor, Index heads, Index queries) {
 Index queries_in_share(double share, Index before, Index queries) {
   const double first = double(before), last = double(before + queries);
   const double end = std::sqrt(std::lerp(first * first, last * last, share));
-  return std::min(queries, std::lround((end - first) / kStripQueries) * kStripQueries);
+  return std::min(queries, Index{std::lround((end - first) / kStripQueries)} * kStripQueries);
 }
 
 bool reads_cache(const Segment& segment) { return !segment.pages.empty() && segment.start > 0; }

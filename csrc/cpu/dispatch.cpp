@@ -1,16 +1,13 @@
-// Chooses among the instruction sets that were built, by what this processor and its system run.
+// Suits the engine to this machine: one of the instruction sets that were built, and the threads.
 #include "cpu/dispatch.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
 #include "cpu/device.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
+#include "system/cores.h"
+#include "system/processor.h"
 
 namespace gptkern::cpu {
 
@@ -25,31 +22,13 @@ GPTKERN_BUILT_ISAS
 // Whether this processor runs a set.
 struct Runs {
   static bool scalar() { return true; }
-#if defined(__x86_64__)
-  // The builtin also checks that the system saves the registers.
-  static bool avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-  static bool avx2_vnni() {
-    unsigned a = 0, b = 0, c = 0, d = 0;  // older compilers' builtin does not know this one
-    return avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
-  }
-  static bool avx512() {
-    return avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  }
-  static bool avx512_vnni() { return avx512() && __builtin_cpu_supports("avx512vnni"); }
-  static bool avx512_bf16() { return avx512_vnni() && __builtin_cpu_supports("avx512bf16"); }
-#elif defined(__aarch64__)
+  static bool avx2() { return system::features().avx2; }
+  static bool avx2_vnni() { return system::features().avx_vnni; }
+  static bool avx512() { return system::features().avx512; }
+  static bool avx512_vnni() { return system::features().avx512_vnni; }
+  static bool avx512_bf16() { return system::features().avx512_bf16; }
   static bool neon() { return true; }
-  static bool neon_dot() {
-#if defined(__linux__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#elif defined(__APPLE__)
-    return true;  // every Apple processor that runs macOS has it
-#else
-    return false;
-#endif
-  }
-#endif
+  static bool neon_dot() { return system::features().neon_dot; }
 };
 
 namespace {
@@ -91,5 +70,7 @@ std::vector<std::string> available_isas() {
   for (const Kernels* table : runnable()) names.emplace_back(table->name);
   return names;
 }
+
+int default_threads() { return std::clamp(system::usable_cores(), 1, kMaxThreads); }
 
 }  // namespace gptkern::cpu

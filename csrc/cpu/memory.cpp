@@ -1,12 +1,11 @@
 #include "cpu/memory.h"
 
-#include <sys/mman.h>
-
-#include <cstdlib>
 #include <cstring>
+#include <new>
 #include <string>
 
 #include "core/errors.h"
+#include "system/mapping.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -16,7 +15,7 @@ namespace gptkern::cpu {
 namespace {
 
 constexpr Index kCacheLine = 64;
-constexpr Index kHugePage = 2 << 20;
+constexpr std::align_val_t kAlignment{kCacheLine};
 // Memory that is mapped goes back to the system when freed; the heap's may not.
 constexpr Index kSmallestMapping = 256 << 10;
 constexpr Index kLargestSlab = 64 << 20;
@@ -44,26 +43,20 @@ void fence(const std::byte*, Index, Index) {}
 std::shared_ptr<std::byte> allocate(Index bytes) {
   if (bytes < kSmallestMapping) {
     const Index size = round_up(std::max<Index>(bytes, 1), kCacheLine);
-    auto* memory = static_cast<std::byte*>(std::aligned_alloc(kCacheLine, size));
+    auto* memory = static_cast<std::byte*>(operator new(size, kAlignment, std::nothrow));
     if (memory == nullptr) fail(bytes);
     std::memset(memory, 0, size);
     fence(memory, bytes, size);
-    return {memory, std::free};
+    return {memory, [](std::byte* block) { operator delete(block, kAlignment); }};
   }
-  const Index size = bytes + kHugePage;
-  auto* mapping = static_cast<std::byte*>(
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  if (mapping == MAP_FAILED) fail(bytes);
-  const auto skip = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(mapping) % kHugePage);
-  std::byte* start = mapping + skip;
-#ifdef MADV_HUGEPAGE
-  madvise(start, bytes, MADV_HUGEPAGE);
-#endif
-  fence(mapping, 0, skip);
-  fence(start, bytes, size - skip);
-  return {start, [mapping, size](std::byte*) {
-            fence(mapping, size, size);  // for whoever gets these addresses next
-            munmap(mapping, size);
+  const system::Mapping mapping = system::map_pages(bytes);
+  if (mapping.base == nullptr) fail(bytes);
+  const Index size = static_cast<Index>(mapping.size), skip = mapping.start - mapping.base;
+  fence(mapping.base, 0, skip);
+  fence(mapping.start, bytes, size - skip);
+  return {mapping.start, [mapping, size](std::byte*) {
+            fence(mapping.base, size, size);  // for whoever gets these addresses next
+            system::unmap_pages(mapping);
           }};
 }
 

@@ -13,6 +13,7 @@
 
 #include "core/errors.h"
 #include "core/process.h"
+#include "system/threads.h"
 
 namespace gptkern::cpu {
 namespace {
@@ -209,8 +210,8 @@ ThreadPool::~ThreadPool() { abandon_after_fork(); }
 // A forked child has the workers' memory but not their threads, so it can neither use nor join
 // them.
 void ThreadPool::abandon_after_fork() {
-  if (forks_ != fork_count()) static_cast<void>(workers_.release());
-  forks_ = fork_count();
+  if (forks_ != system::fork_count()) static_cast<void>(workers_.release());
+  forks_ = system::fork_count();
 }
 
 void ThreadPool::run(Index tasks, const void* closure, Function function) {

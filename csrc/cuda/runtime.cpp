@@ -14,6 +14,7 @@
 #include "core/errors.h"
 #include "core/process.h"
 #include "cuda/device.h"
+#include "system/threads.h"
 
 namespace gptkern::cuda {
 namespace {
@@ -22,7 +23,7 @@ constexpr int kDevice = 0;
 constexpr int kEarlyStartDriver =
     12030;  // older ones run this build, but not early starts in graphs
 
-// fork_count() when the driver was started, or -1.
+// system::fork_count() when the driver was started, or -1.
 std::atomic<Index> started_in{-1};
 
 // Freeing memory waits for the whole device, which must not happen while any stream is captured.
@@ -77,7 +78,7 @@ Devices find_devices() {
     found.obstacle = explain_absence(status, found.driver);
     return found;
   }
-  started_in = fork_count();
+  started_in = system::fork_count();
   for (int device = 0; device < count; ++device) {
     cudaDeviceProp card;
     check(cudaGetDeviceProperties(&card, device), "describe a GPU");
@@ -159,7 +160,7 @@ cudaError_t enqueue(const Launch& launch, cudaStream_t stream, bool early) {
 
 }  // namespace
 
-bool lost_to_fork() { return started_in >= 0 && started_in != fork_count(); }
+bool lost_to_fork() { return started_in >= 0 && started_in != system::fork_count(); }
 
 std::vector<std::string> device_names() { return devices().names; }
 

@@ -1,21 +1,40 @@
-// How many cores this process may really use.
-#include <sched.h>
+#include "system/cores.h"
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
+#include <limits>
 #include <string>
 #include <thread>
 
-#include "cpu/device.h"
+#if defined(_WIN32)
+#include "system/win32.h"
+#elif defined(__linux__)
+#include <sched.h>
+#endif
 
-namespace gptkern::cpu {
+namespace gptkern::system {
+
+#if defined(_WIN32)
+
+// The mask covers one group of up to 64 processors, in which Windows 10 keeps all of a process's
+// threads. It is empty if the program has itself spread them over several.
+int usable_cores() {
+  DWORD_PTR allowed = 0, present = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present);
+  if (allowed != 0) return std::popcount(allowed);
+  return static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS));
+}
+
+#elif defined(__linux__)
+
 namespace {
 
+constexpr int kUnlimited = std::numeric_limits<int>::max();
+
 int allowed_cores() {
-#ifdef __linux__
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
-#endif
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
@@ -27,7 +46,7 @@ long long group_quota(const std::string& root, const std::string& group) {
     std::ifstream(root + group + "/cpu.cfs_quota_us") >> quota;
     std::ifstream(root + group + "/cpu.cfs_period_us") >> period;
   }
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : kMaxThreads;
+  return quota > 0 && period > 0 ? (quota + period - 1) / period : kUnlimited;
 }
 
 // The tightest quota of a control group and those above it.
@@ -57,14 +76,20 @@ int quota_cores() {
       }
     }
   }
-  return static_cast<int>(std::min<long long>(cores, kMaxThreads));
+  return static_cast<int>(std::min<long long>(cores, kUnlimited));
 }
 
 }  // namespace
 
-int default_threads() {
+int usable_cores() {
   static const int quota = quota_cores();  // every call of gptkern.ops asks
-  return std::clamp(allowed_cores(), 1, quota);
+  return std::min(allowed_cores(), quota);
 }
 
-}  // namespace gptkern::cpu
+#else
+
+int usable_cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
+
+#endif
+
+}  // namespace gptkern::system

@@ -1,0 +1,45 @@
+#include "system/threads.h"
+
+#include <atomic>
+#include <thread>
+
+#ifdef _WIN32
+#include "system/win32.h"
+#else
+#include <pthread.h>
+#endif
+
+namespace gptkern::system {
+
+#ifdef _WIN32
+
+std::uint32_t fork_count() { return 0; }
+
+void nap(std::chrono::microseconds duration) {
+  const HANDLE timer = CreateWaitableTimerExW(
+      nullptr, nullptr, CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, TIMER_ALL_ACCESS);
+  if (timer == nullptr) return std::this_thread::sleep_for(duration);  // before Windows 10 1803
+  LARGE_INTEGER due;
+  due.QuadPart = -10 * duration.count();  // in units of 100 ns, and negative for "from now"
+  if (SetWaitableTimer(timer, &due, 0, nullptr, nullptr, FALSE)) {
+    WaitForSingleObject(timer, INFINITE);
+  }
+  CloseHandle(timer);
+}
+
+#else
+
+namespace {
+
+std::atomic<std::uint32_t> forks{0};
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+}  // namespace
+
+std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
+
+void nap(std::chrono::microseconds duration) { std::this_thread::sleep_for(duration); }
+
+#endif
+
+}  // namespace gptkern::system
