@@ -7,7 +7,9 @@ import sys
 import pytest
 
 from gptkern import GPT2
-from gptkern._runtime import memory
+from gptkern._system import control_groups
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 
 
 def stand_in(folder, memberships, files):
@@ -36,8 +38,8 @@ def test_weights_past_the_memory_limit_are_refused(
     tiny_config, tmp_path, monkeypatch, memberships, tightest, others
 ):
     stand_in(tmp_path, memberships, {tightest: tiny_config.num_bytes("float32") - 1, **others})
-    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "cgroup")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(control_groups, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(control_groups, "_GROUPS", tmp_path / "groups")
     with pytest.raises(
         MemoryError, match=r"take 0\.3 MB in float32, but this container .* 0\.3 MB"
     ):
@@ -45,7 +47,6 @@ def test_weights_past_the_memory_limit_are_refused(
     assert GPT2.random(tiny_config, dtype="bfloat16").dtype == "bfloat16"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 @pytest.mark.parametrize(
     ("controllers", "folder"),
     [

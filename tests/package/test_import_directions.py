@@ -22,7 +22,7 @@ LAYERS = [
     "tokenizer",
     "config _text",
     "_base",
-    "_engine",
+    "_engine _system",
 ]
 DEPTHS = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 

@@ -220,7 +220,7 @@ def test_python_threads_take_turns(tiny_folder):
 def test_too_little_memory_is_an_error_that_says_what_would_fit(monkeypatch):
     config = Config(3000, 32, 256, 4, 3)
     needed = Trainer(config).num_bytes
-    monkeypatch.setattr(memory, "_present", lambda: needed - 1)
+    monkeypatch.setattr(memory.system, "physical_memory", lambda: needed - 1)
     size = re.escape(memory.readable_size(needed))
     with pytest.raises(MemoryError, match=f"take {size}.*would fit: lora=LoRA.*trainable="):
         Trainer(config)

@@ -242,7 +242,7 @@ def test_too_little_memory_is_an_error_before_the_first_step(cli, fed, monkeypat
     needed = Trainer("model", threads=1).num_bytes
     for limit, advice in [(needed - 1, "--lora 8), in "), (needed, "--lora or --last-blocks")]:
         with monkeypatch.context() as patch:
-            patch.setattr("gptkern._runtime.memory._group_limits", lambda limit=limit: [limit])
+            patch.setattr("gptkern._system.system.memory_limits", lambda limit=limit: [limit])
             error = cli(f"{STORY} -o out", code=1).err
         assert " MB in float32, but" in error and advice in error and not fed
     cli(f"{STORY} -o out --lora 8")

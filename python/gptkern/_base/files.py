@@ -1,22 +1,20 @@
 """Writing a file so that its name never stands for half of it."""
 
 import errno
-import fcntl
 import os
 import secrets
 import shutil
-import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
 
 from gptkern._base.termination import unwinding_on_termination
+from gptkern._system import system
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNFINISHED = ".unfinished-"
-_MAX_LINKS = 40  # as many as Linux follows
 
 
 def check_destinations(paths: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
@@ -36,25 +34,38 @@ def check_destinations(paths: Iterable[Path | None], inputs: Iterable[Path] = ()
 
 def check_destination(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Finds out before a long job, and not after it, that its result has nowhere to go."""
+    if problem := system.name_problem(path):
+        raise ValueError(f"cannot write {path}: {problem}")
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    if (descriptor := _descriptor(path)) is not None:
-        if not _open_for_writing(descriptor):
-            raise OSError(f"cannot write {path}: it is not open for writing")
-    elif path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(f"cannot write {path}: permission denied")
-    elif not _is_stream(path):
-        _check_replaceable(path)
+    if system.descriptor_named(path) is None:
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(f"cannot write {path}: permission denied")
+        if not _is_stream(path):
+            _check_replaceable(path)
     if path.is_file() and any(other.is_file() and path.samefile(other) for other in inputs):
         raise ValueError(f"writing {path} would overwrite an input; give another name")
 
 
+def check_standard_output(others: Iterable[Path]) -> None:
+    """The shell may have sent it to one of the command's inputs, or to another of its outputs."""
+    for other in others:
+        if other.exists() and os.path.samestat(os.fstat(1), other.stat()):
+            raise ValueError(
+                f"standard output goes to {other}, which would overwrite an input or another "
+                "output; give it a file of its own"
+            )
+
+
 def check_folder(folder: Path) -> None:
-    """The same for a folder of results, which is made if it is not there."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    """`check_destination` for a folder of results, which is made if it is not there."""
+    if problem := system.name_problem(folder):
+        raise ValueError(f"cannot write in {folder}: {problem}")
+    paths = (folder, *folder.absolute().parents)
+    nearest = next(filter(os.path.lexists, paths), paths[-1])  # on Windows, a drive may be absent
     if not nearest.is_dir():
         raise NotADirectoryError(f"cannot write in {folder}: {nearest} is not a folder")
-    if not os.access(nearest, os.W_OK | os.X_OK):
+    if not system.may_write_in(nearest):
         raise PermissionError(f"cannot write in {folder}: permission denied")
 
 
@@ -65,11 +76,11 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     A pipe or a device is written to directly. If a pipe's reader leaves, the block ends quietly.
     """
     check_destination(path)
-    descriptor = _descriptor(path)
+    descriptor = system.descriptor_named(path)
     if descriptor is not None or _is_stream(path):
         # Opened again by name, the file behind `>> file` would be emptied.
         opened = path if descriptor is None else os.dup(descriptor)
-        with _naming(path), suppress(BrokenPipeError), open(opened, "wb") as stream:
+        with _naming(path), _until_reader_leaves(), open(opened, "wb") as stream:
             yield stream
         return
     target = _real(path)
@@ -81,7 +92,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            system.replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -103,15 +114,17 @@ def atomic_files(
             drafts.mkdir(0o700, parents=True)
             yield drafts
             for draft in drafts.iterdir():
-                with draft.open("rb") as file:
+                with draft.open("r+b") as file:  # Windows syncs only what is open for writing
                     os.fsync(file.fileno())
                 _copy_permissions(folder / draft.name, draft)
-            with turn_in(folder) if check else nullcontext():
+            with system.turn_in(folder) if check else nullcontext():
                 if check:
                     check()
+                for name in names:  # a refusal halfway would leave a mixture of old and new
+                    _check_not_held(folder / name)
                 for name in names:
                     if (drafts / name).exists():
-                        (drafts / name).replace(folder / name)
+                        system.replace(drafts / name, folder / name)
                     else:
                         (folder / name).unlink(missing_ok=True)
         finally:
@@ -123,22 +136,10 @@ def sole_writer(folder: Path) -> Iterator[None]:
     """Keeps the folder's turn for a whole block, and first removes what killed writers left."""
     with _naming(folder), unwinding_on_termination():
         folder.mkdir(parents=True, exist_ok=True)
-        with turn_in(folder):
+        with system.turn_in(folder):
             for drafts in folder.glob(f"{_UNFINISHED}*"):
                 shutil.rmtree(drafts, ignore_errors=True)
             yield
-
-
-@contextmanager
-def turn_in(folder: Path) -> Iterator[None]:
-    """Locks the folder itself, since a lock file would stay among the results."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def write_error(name: object, cause: OSError) -> OSError:
@@ -159,48 +160,34 @@ def _naming(path: Path) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def _until_reader_leaves() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not system.is_broken_pipe(error):
+            raise
+
+
 def _check_replaceable(path: Path) -> None:
     """A draft is made beside the file and renamed, and it is the folder that must allow both."""
     target = _real(path)
     folder = target.parent if path.is_symlink() else path.parent
     if not folder.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {folder}")
-    if not os.access(folder, os.W_OK | os.X_OK):
+    if not system.may_write_in(folder):
         raise PermissionError(f"cannot write {path}: permission denied in the folder {folder}")
-    if target.exists() and folder.stat().st_mode & stat.S_ISVTX:  # a shared folder, such as /tmp
-        owners = (0, folder.stat().st_uid, target.stat().st_uid)
-        if os.geteuid() not in owners:
-            raise PermissionError(f"cannot write {path}: only its owner may replace it")
+    _check_not_held(target)
+
+
+def _check_not_held(file: Path) -> None:
+    if file.is_file() and (problem := system.replacement_problem(file)):
+        raise PermissionError(f"cannot write {file}: {problem}")
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
-    if not old.is_file():
-        return
-    status = old.stat()
-    # Only root may give a file away, and some file systems have neither owners nor modes.
-    for owner in (-1, status.st_uid):
-        with suppress(OSError):
-            os.chown(new, owner, status.st_gid)
-    with suppress(OSError):
-        shutil.copymode(old, new)
-
-
-def _descriptor(path: Path) -> int | None:
-    """The number of the open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
-    for _ in range(_MAX_LINKS):
-        if path.name.isdecimal() and _real(path.parent) == _real(Path("/dev/fd")):
-            return int(path.name)
-        if not path.is_symlink():
-            return None
-        path = path.parent / path.readlink()
-    raise OSError(f"cannot write {path}: its symbolic links go round in a circle")
-
-
-def _open_for_writing(descriptor: int) -> bool:
-    try:
-        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
-    except (OSError, OverflowError):
-        return False
+    if old.is_file():
+        system.copy_permissions(old, new)
 
 
 def _is_stream(path: Path) -> bool:

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from gptkern._system import system
+
 
 @contextmanager
 def unwinding_on_termination() -> Iterator[None]:
-    """Lets the block's `finally` clauses run before SIGTERM or SIGHUP ends the process.
+    """Lets the block's `finally` clauses run before a signal such as SIGTERM ends the process.
 
     Python does that only for Ctrl-C. A signal that the program handles or ignores is left alone.
     """
@@ -22,7 +24,7 @@ def unwinding_on_termination() -> Iterator[None]:
     may_handle = threading.current_thread() is threading.main_thread()
     fatal = [
         number
-        for number in (signal.SIGTERM, signal.SIGHUP)
+        for number in system.ENDING_SIGNALS
         if may_handle and signal.getsignal(number) == signal.SIG_DFL
     ]
     try:
@@ -38,7 +40,7 @@ def unwinding_on_termination() -> Iterator[None]:
 
 @contextmanager
 def deferring_termination() -> Iterator[Callable[[], bool]]:
-    """Holds back Ctrl-C, SIGTERM and SIGHUP until the block ends, which can ask if one came.
+    """Holds back Ctrl-C, SIGTERM and the like until the block ends, which can ask if one came.
 
     A second Ctrl-C is not held back. A signal that the program handles or ignores is left alone.
     """
@@ -52,7 +54,7 @@ def deferring_termination() -> Iterator[Callable[[], bool]]:
     may_handle = threading.current_thread() is threading.main_thread()
     usual = {
         number: handler
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        for number in (signal.SIGINT, *system.ENDING_SIGNALS)
         if may_handle
         and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
     }

@@ -45,7 +45,9 @@ def convert(
     checkpoint = open_checkpoint(
         source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
     )
-    write_folder(checkpoint, target, overwrite)
+    contents = model_files(checkpoint)
+    del checkpoint  # the source may be the target, and Windows replaces no file that is mapped
+    write_folder(contents, target, overwrite)
     return target
 
 
@@ -73,8 +75,7 @@ def check_vacant(folder: Source, overwrite: bool, names: Iterable[str]) -> Path:
     return target
 
 
-def write_folder(checkpoint: Checkpoint, target: Path, overwrite: bool) -> None:
-    contents = model_files(checkpoint)
+def write_folder(contents: Mapping[str, Pieces], target: Path, overwrite: bool) -> None:
     # A file left from another model would be read as this one's, so those not written are removed.
     with atomic_files(target, FILE_NAMES, lambda: check_target(target, overwrite)) as drafts:
         write_files(contents, drafts, target)

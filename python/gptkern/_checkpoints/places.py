@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
@@ -64,10 +64,15 @@ def inner_path(name: str, value: object) -> str:
     if value is None:
         return ""
     text = Path(value).as_posix() if isinstance(value, os.PathLike) else checks.text(name, value)
-    path = PurePosixPath(text)
-    if path.is_absolute() or ".." in path.parts or "\0" in text:
+    path = Path(text)
+    if path.anchor or ".." in path.parts or "\0" in text:
         raise ValueError(f"{name} must be a path inside the source, not {text!r}")
     return "/".join(path.parts)
+
+
+def _is_revision(text: str) -> bool:
+    """It becomes a path within the cache, which it must not leave."""
+    return not ({"", ".."} & {*text.split("/"), *Path(text).parts} or Path(text).anchor)
 
 
 def locate(
@@ -75,7 +80,7 @@ def locate(
 ) -> Place | Path:
     """A folder, a file, or else a hub repository if the source can be the name of one."""
     path = as_path("the source", source, "a hub name, a folder or a file")
-    if revision is not None and {"", ".."} & set(checks.text("revision", revision).split("/")):
+    if revision is not None and not _is_revision(checks.text("revision", revision)):
         raise ValueError(f"revision must be a branch, tag or commit, not {revision!r}")
     subfolder = inner_path("subfolder", subfolder)
     if os.path.exists(path):

@@ -3,8 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from io import TextIOWrapper
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import click
 
@@ -75,7 +74,6 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 def _run(arguments: list[str]) -> int:
     try:
         with streams.guarded_output(), warnings.catch_warnings():
-            cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             with commands.make_context("gptkern", arguments) as context:
                 commands.invoke(context)

@@ -9,6 +9,7 @@ import click
 from gptkern._base.files import check_destinations, check_folder
 from gptkern._cli.options import PATH, ModelSource, model_options, stride_option
 from gptkern._cli.output import counted, note, progress
+from gptkern._cli.slips import with_wildcards
 from gptkern._corpus import manifest
 from gptkern._corpus.folder import Scores
 from gptkern._corpus.job import Job, Runner, survey_input
@@ -19,7 +20,7 @@ from gptkern._scoring.windows import check_stride
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=PATH)
+@click.argument("files", nargs=-1, required=True, type=PATH, callback=with_wildcards)
 @click.option(
     "-o",
     "--output",

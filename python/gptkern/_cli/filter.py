@@ -9,7 +9,7 @@ from typing import BinaryIO
 import click
 
 from gptkern._base import lock
-from gptkern._base.files import atomic, check_destinations
+from gptkern._base.files import atomic, check_destinations, check_standard_output
 from gptkern._base.printable import printable
 from gptkern._cli.options import PATH
 from gptkern._cli.output import counted, note
@@ -53,9 +53,10 @@ def filter_corpus(
     scores = Scores.open(folder)
     inputs = scores.locate_inputs()
     stored = [folder / name for name in (manifest.NAME, lock.NAME, *scores.manifest.part_names())]
-    # The shell may have sent standard output to one of the inputs, or to the plot.
-    destination = Path("/dev/stdout") if str(output) == "-" else output
-    check_destinations([destination, plot], [*(one.path for one in inputs), *stored])
+    protected = [*(one.path for one in inputs), *stored]
+    if str(output) == "-":
+        check_standard_output([*protected, *filter(None, [plot])])
+    check_destinations([None if str(output) == "-" else output, plot], protected)
 
     kept, summary = 0, None
     with suppress(ReaderLeft), _open(output) as file, shards.compressed(file, output, "wb") as out:

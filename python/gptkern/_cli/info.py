@@ -1,10 +1,6 @@
 """gptkern info"""
 
 import dataclasses
-import platform
-import re
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +10,7 @@ import gptkern
 from gptkern._base import checks
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import print_facts, print_json, write
+from gptkern._system import system
 
 
 @click.command()
@@ -29,7 +26,7 @@ def info(as_json: bool, source: ModelSource) -> None:
       gptkern info
       gptkern info --model distilbert/distilgpt2
     """
-    machine = {"processor": _processor(), **gptkern.info()}
+    machine = {"processor": system.processor_name(), **gptkern.info()}
     machine["threads"] = checks.threads(source.threads)
     named = click.get_current_context().get_parameter_source("model") != ParameterSource.DEFAULT
     model = _describe(source) if named or source.revision else None
@@ -40,13 +37,6 @@ def info(as_json: bool, source: ModelSource) -> None:
     if model:
         write("\n")
         print_facts(_model_facts(model))
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        if name := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
-            return name[1]
-    return platform.machine()
 
 
 def _describe(source: ModelSource) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gptkern._cli import slips
 from gptkern._cli.options import MAX_PROMPT_BYTES
 from gptkern._cli.output import note, print_json_line, write
 from gptkern._runtime.loaded import parts
+from gptkern._system import system
 
 
 def converse(
@@ -44,7 +45,8 @@ def _lines(marked: bool) -> Iterator[bytes]:
         if marked:
             print(text, end="", file=sys.stderr, flush=True)
 
-    show("Type a line to add it to the text, or an empty one to go on. Ctrl-D ends.\n> ")
+    show("Type a line to add it to the text, or an empty one to go on. ")
+    show(f"{system.END_OF_INPUT_KEYS} ends.\n> ")
     while data := sys.stdin.buffer.readline(MAX_PROMPT_BYTES + 1):
         if len(data) > MAX_PROMPT_BYTES:
             raise ValueError(f"a line is longer than {MAX_PROMPT_BYTES:,} bytes; split it")

@@ -3,8 +3,8 @@
 import glob
 import os
 import reprlib
-import shlex
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,8 +12,10 @@ import click
 from gptkern import GPT2
 from gptkern._cli.output import note
 from gptkern._runtime.loaded import parts
+from gptkern._system import system
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_Name = TypeVar("_Name", str, Path)
 
 allow_special_option = click.option(
     "--allow-special", is_flag=True, help="Read <|endoftext|> and its like as tokens, not as text."
@@ -29,7 +31,7 @@ def text_argument(name: str, *, required: bool = True) -> Callable[[_Command], _
         if len(words) > 1:
             raise click.UsageError(
                 f"{name.upper()} is one argument, but {len(words):,} were given; put it in "
-                f"quotes, as in {shlex.quote(' '.join(words[:8]))}"
+                f"quotes, as in {system.quote(' '.join(words[:8]))}"
             )
         if words[0] != "-" and os.path.isfile(words[0]):
             _note_file(context.info_name, words[0])
@@ -39,20 +41,30 @@ def text_argument(name: str, *, required: bool = True) -> Callable[[_Command], _
 
 
 def _note_file(command: str | None, path: str) -> None:
-    path = shlex.quote(path)
+    path = system.quote(path)
     ways = f"`gptkern {command} - < {path}`"
     if command == "score":
         ways = f"`gptkern perplexity {path}` or {ways}"
     note(f"{path} is a file, but the text here is its name; for what it holds, use {ways}")
 
 
+def with_wildcards(
+    _: click.Context, __: click.Parameter, names: Iterable[_Name]
+) -> tuple[_Name, ...]:
+    """The callback of an argument that names files. click's own way would also expand a text."""
+    return tuple(type(name)(file) for name in names for file in system.expand_wildcards(str(name)))
+
+
 def files_argument(name: str) -> Callable[[_Command], _Command]:
     """Files, folders of them or "-", for a command that is easily given the text itself."""
 
-    def listed(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> list[str]:
+    def listed(
+        context: click.Context, argument: click.Parameter, given: Iterable[str]
+    ) -> list[str]:
+        words = with_wildcards(context, argument, given)
         if len(words) > 1 and not any(word == "-" or os.path.exists(word) for word in words):
             require_file(" ".join(words))
-            raise click.UsageError(f"put the name in quotes: {shlex.quote(' '.join(words))}")
+            raise click.UsageError(f"put the name in quotes: {system.quote(' '.join(words))}")
         return [file for word in words for file in _files_of(word)]
 
     return click.argument(name, nargs=-1, required=True, callback=listed)

@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from io import TextIOWrapper
 from typing import IO, Any, TextIO, cast
 
 from gptkern._base.files import write_error
+from gptkern._system import system
 
 
 class ReaderLeft(BrokenPipeError):
@@ -19,6 +21,8 @@ def guarded_errors() -> Iterator[None]:
     _fill_closed_descriptors()
     with open(os.devnull, "w") as nowhere:
         # Given None for its file, print would put notes among the results.
+        with suppress(OSError):  # it first flushes
+            _prepare(sys.stderr)
         stream = _Guarded(sys.stderr or nowhere, lambda _: None)
         with redirect_stderr(cast(TextIO, stream)):
             try:
@@ -32,6 +36,7 @@ def guarded_output() -> Iterator[None]:
     """Makes a failure to write the results say so, unless another error came first."""
     if sys.stdout is None:
         raise OSError("standard output is closed")
+    _prepare(sys.stdout)
     stream = _Guarded(sys.stdout, _output_failed)
     with redirect_stdout(cast(TextIO, stream)):
         try:
@@ -41,8 +46,13 @@ def guarded_output() -> Iterator[None]:
             stream.flush_or_discard()
 
 
+def _prepare(stream: object) -> None:
+    if isinstance(stream, TextIOWrapper):
+        system.prepare_stream(stream)
+
+
 def _output_failed(error: OSError) -> None:
-    if isinstance(error, BrokenPipeError):
+    if system.is_broken_pipe(error):
         raise ReaderLeft from error
     raise write_error("standard output", error) from error
 

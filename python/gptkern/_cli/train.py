@@ -12,6 +12,7 @@ from gptkern._base.files import check_destinations
 from gptkern._cli import slips
 from gptkern._cli.options import PATH, ModelSource, json_option, model_options, unescaped
 from gptkern._cli.output import print_facts, print_json
+from gptkern._cli.slips import with_wildcards
 from gptkern._cli.table_files import reading_options
 from gptkern._cli.training_display import Display
 from gptkern._tables.reader import Reader
@@ -32,7 +33,7 @@ def _count(
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True)
+@click.argument("files", nargs=-1, required=True, callback=with_wildcards)
 @click.option(
     "-o", "--output", type=PATH, metavar="FOLDER", required=True, help="Where the model goes."
 )
@@ -48,6 +49,7 @@ def _count(
 @click.option("--response", metavar="NAME", help="The column with what should follow the prompt.")
 @click.option(
     "--valid",
+    callback=with_wildcards,
     metavar="FILE",
     multiple=True,
     show_default="a tenth of FILES",

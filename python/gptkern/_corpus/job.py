@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -62,8 +62,7 @@ class Job:
             if (path := shard.path.resolve()) in seen:
                 raise ValueError(f"{shard.path} is given twice")
             seen.add(path)
-            place = os.path.relpath(path, folder.resolve())
-            records.append(Input(str(shard.path), place, *shard.survey))
+            records.append(Input(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
         wanted = Manifest(model, options, records)
         # Looking first leaves no lock file in a folder that is refused, and lets a finished job
         # be read-only.
@@ -110,6 +109,13 @@ class Job:
                 else:
                     yield Part(name, record.file, first_line, lines)
                 first_line += len(lines)
+
+
+def _way_to(path: Path, folder: Path) -> str:
+    """With slashes, which every system reads."""
+    with suppress(ValueError):  # on Windows, no relative path leads to another drive
+        path = Path(os.path.relpath(path, folder.resolve()))
+    return path.as_posix()
 
 
 def _stored(folder: Path) -> Manifest | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
-from gptkern._checkpoints.conversion import check_target, write_folder
+from gptkern._checkpoints.conversion import check_target, model_files, write_folder
 from gptkern._checkpoints.places import Source
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
@@ -77,5 +77,6 @@ def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
     if model._network.hook_table is not None:
         note("only the weights are saved; the saved model will run without this one's hooks")
     tensors = model._network.tensors()
-    write_folder(dataclasses.replace(model._without_weights, tensors=tensors), target, overwrite)
+    checkpoint = dataclasses.replace(model._without_weights, tensors=tensors)
+    write_folder(model_files(checkpoint), target, overwrite)
     return target

@@ -16,7 +16,7 @@ import numpy as np
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.errors import CheckpointError
-from gptkern._base.files import atomic, turn_in
+from gptkern._base.files import atomic
 from gptkern._checkpoints import conversion
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.files import (
@@ -30,6 +30,7 @@ from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Folder, Source, as_path
 from gptkern._checkpoints.tensors import require_finite, require_floats, take
 from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern._system import system
 from gptkern._training.options import AdamW, LoRA
 from gptkern._training.run import Run
 from gptkern._training.setup import Base, Setup, choose_trainable
@@ -95,7 +96,7 @@ def remove_unused(folder: Path) -> None:
 
 def remove_state(folder: Path) -> None:
     """Leaves only the model, for a run that will not go on."""
-    with turn_in(folder):
+    with system.turn_in(folder):
         (folder / MANIFEST).unlink(missing_ok=True)
         remove_unused(folder)
 
@@ -112,7 +113,7 @@ def resume(source: Source, threads: int, base: Source | None) -> Run:
             f"{folder}: it has no {MANIFEST}, so there is no run to resume; "
             "to start one from a model, use Trainer(source)"
         )
-    with turn_in(folder):
+    with system.turn_in(folder):
         manifest = _read_manifest(folder)
         step = folder / _TENSORS / manifest["tensors"]
         with reading(folder / MANIFEST):

@@ -47,7 +47,7 @@ class Loop:
         self._record, self._plan = job.record, job.record.plan
         self._progress, self._watcher = progress, watcher
         self._log = Log(folder, progress.log_bytes)
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
         self._began = self._saved_at - progress.seconds
 
     def run(self, save_every: float) -> TrainingResult:
@@ -61,7 +61,7 @@ class Loop:
                         return self._finish()
                     else:
                         self._step()
-                        if time.monotonic() - self._saved_at >= save_every:
+                        if time.perf_counter() - self._saved_at >= save_every:
                             self._save()
             except MemoryError:
                 raise  # a save would fail too, and the last one is whole
@@ -106,7 +106,7 @@ class Loop:
         self._report(valid_loss=found.loss, valid_accuracy=found.accuracy, sample=text)
 
     def _report(self, **facts: float | str | None) -> None:
-        self._progress.seconds = round(time.monotonic() - self._began, 6)
+        self._progress.seconds = round(time.perf_counter() - self._began, 6)
         line = {
             "step": self._trainer.steps,
             **{name: value for name, value in facts.items() if value is not None},
@@ -122,7 +122,7 @@ class Loop:
         if self._trainer.steps:
             model, extra = self._record.best is None, asdict(self._progress)
             self._trainer._save(self._folder, overwrite=True, model=model, extra=extra)
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
 
     def _finish(self) -> TrainingResult:
         best, progress = self._record.best, self._progress
