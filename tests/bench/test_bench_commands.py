@@ -86,6 +86,13 @@ def test_another_build_is_compared_job_by_job(run_bench):
     assert len(tables["Peak RssAnon in int8"]) == 2
 
 
+def test_two_pythons_are_compared_job_by_job(run_bench):
+    flags = "--dtypes int8 --jobs decode --rounds 1"
+    results = run_bench("bench.builds", flags, sys.executable, sys.executable)
+    (row,) = results["tables"]["Speed in int8"]
+    assert row["Median ratio"]["value"] == row["Tokens/s"] / row["The baseline's"]
+
+
 def test_a_type_or_job_that_an_older_build_lacks_is_left_out(run_bench, tmp_path):
     older = shutil.copytree(Path(gptkern.__file__).parent, tmp_path / "older" / "gptkern")
     with (older / "__init__.py").open("a") as file:
