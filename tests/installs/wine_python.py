@@ -1,0 +1,105 @@
+"""Python for Windows under Wine, on Debian. Everything but Wine itself stays in build/wine."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parents[2] / "build/wine"
+VERSION = "3.11"
+
+# Rust's library, and so tiktoken and safetensors, import this one function, which Wine 8 lacks.
+PROCESS_PRNG = """
+unsigned char SystemFunction036(void*, unsigned long);
+__declspec(dllexport) int ProcessPrng(void* out, unsigned long long size) {
+  return SystemFunction036(out, size);
+}
+"""
+# Wine's own C library lacks functions that NumPy needs. Without the other two, Wine would offer to
+# download .NET and a browser.
+OVERRIDES = "ucrtbase=n,b;mscoree,mshtml="
+
+
+def windows_python() -> Path:
+    """The folder of conda-forge's build, which also has the headers and the import library."""
+    folder = FOLDER / "python"
+    if not (folder / "python.exe").exists():
+        create = ["micromamba", "create", "-qy", "--platform=win-64", "-c", "conda-forge"]
+        subprocess.run([*create, "-p", folder, f"python={VERSION}"], check=True)
+    # Pure Python lands in Linux's place, which Wine cannot tell from Lib.
+    shutil.rmtree(folder / "lib", ignore_errors=True)
+    return folder
+
+
+def add_packages(*requirements: str) -> None:
+    """Linux's pip does it, so Wine needs no network. It also picks dependencies as for Linux."""
+    target = windows_python() / "Lib/site-packages"
+    platform = ["--platform=win_amd64", f"--python-version={VERSION}", "--only-binary=:all:"]
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--upgrade", *platform]
+    subprocess.run([*pip, "--target", target, *requirements], check=True)
+
+
+def as_windows(path: Path) -> str:
+    return "Z:" + str(path.resolve()).replace("/", "\\")
+
+
+def variables() -> dict[str, str]:
+    """Python's own are left out, so that its encodings are those that a user of Windows gets."""
+    hub = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"), "hub")
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("PYTHON") and name not in ("CI", "DISPLAY")
+    }
+    return kept | {
+        "WINEPREFIX": str(FOLDER / "prefix"),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": OVERRIDES,
+        "LC_ALL": "C.UTF-8",  # in which Wine reads the names of Linux's files
+        "HF_HUB_CACHE": as_windows(Path(os.environ.get("HF_HUB_CACHE", hub))),
+    }
+
+
+def run(*command: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+    """Python needs all three streams to be pipes or files that Wine can give it."""
+    return subprocess.run(
+        ["wine", *command], cwd=cwd, env=variables(), input=b"", capture_output=True
+    )
+
+
+@contextmanager
+def running() -> Iterator[Path]:
+    """Installs what is missing, and yields python.exe. Wine's services last as long as the block."""
+    if not shutil.which("wine"):
+        apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
+        subprocess.run([*apt, "update"], check=True)
+        subprocess.run([*apt, "install", "--no-install-recommends", "wine", "wine64"], check=True)
+    folder = windows_python()
+    _add_process_prng(folder)
+    (FOLDER / "prefix").mkdir(exist_ok=True)
+    # Services that a command with pipes had started would hold them open.
+    quietly = {"env": variables(), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.run(["wineserver", "--persistent"], **quietly)
+    try:
+        subprocess.run(["wine", "winecfg", "-v", "win10"], check=True, **quietly)
+        yield folder / "python.exe"
+    finally:
+        subprocess.run(["wineserver", "--kill"], **quietly)  # that of this prefix alone
+
+
+def _add_process_prng(folder: Path) -> None:
+    library = folder / "bcryptprimitives.dll"
+    if not library.exists():
+        source = FOLDER / "process_prng.c"
+        source.write_text(PROCESS_PRNG)
+        compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu"]
+        flags = ["-O3", "-s", "-shared", "-ladvapi32"]
+        subprocess.run([*compiler, source, *flags, "-o", library], check=True)
+
+
+if __name__ == "__main__":  # as that Python itself, with pipes for its streams
+    with running() as python:
+        sys.exit(subprocess.run(["wine", python, *sys.argv[1:]], env=variables()).returncode)
