@@ -81,7 +81,7 @@ def test_a_bias_that_transformers_cannot_hold_is_never_dropped(
 
 
 def test_a_full_disk_names_the_file_and_keeps_the_earlier_model(tiny_folder, tmp_path):
-    resource = pytest.importorskip("resource")
+    resource = pytest.importorskip("resource", reason="only POSIX can cap the size of files")
     before = contents(gptkern.convert(tiny_folder, tmp_path))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))

@@ -16,14 +16,18 @@ def run(run_cli, tiny_folder):
     return lambda *arguments, **stdin: run_cli(*arguments, "--model", tiny_folder, **stdin)
 
 
+def hear_ctrl_c():
+    """A shell's background jobs ignore it, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*arguments, **environment):
     return subprocess.Popen(
         [sys.executable, "-m", "gptkern", *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=os.environ | environment,
-        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=None if sys.platform == "win32" else hear_ctrl_c,
     )
 
 
@@ -135,7 +139,7 @@ def test_a_closed_pipe_is_a_quiet_exit(tiny_folder):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a device that is always full")
 def test_a_full_disk_is_one_line():
     command, buffered = [sys.executable, "-m", "gptkern", "info"], {"PYTHONUNBUFFERED": ""}
     with open("/dev/full", "w") as full:
@@ -145,6 +149,7 @@ def test_a_full_disk_is_one_line():
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
 @pytest.mark.parametrize(("closing", "name"), [(">&-", "output"), ("<&-", "input")])
 def test_a_closed_stream_is_named(tiny_folder, closing, name):
     command = [sys.executable, "-m", "gptkern", "perplexity", "-", "--model", tiny_folder]
@@ -153,6 +158,7 @@ def test_a_closed_stream_is_named(tiny_folder, closing, name):
     assert done.stderr == f"gptkern: error: standard {name} is closed\n".encode()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="test_on_windows.py has its Ctrl-C")
 def test_ctrl_c_is_a_quiet_exit(tiny_folder):
     with start("generate", "a", "-n", 10**9, "--ignore-eos", "--model", tiny_folder) as process:
         process.stdout.read(10)

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,8 +15,12 @@ from hypothesis import strategies as st
 
 from gptkern._base.files import atomic, check_destination, check_destinations
 from gptkern._base.printable import printable
+from gptkern._system import system
 
 NOBODY = 65534
+
+needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+needs_symlinks = pytest.mark.skipif(sys.platform == "win32", reason="symlinks take a privilege")
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +37,7 @@ def write(name, content=b"new"):
         file.write(content)
 
 
+@needs_modes
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o755], ids=oct)
 def test_a_file_keeps_its_mode_which_its_draft_has_from_the_start(mode):
     Path("old").touch()
@@ -44,6 +50,7 @@ def test_a_file_keeps_its_mode_which_its_draft_has_from_the_start(mode):
     assert Path("link").is_symlink()
 
 
+@needs_modes
 def test_convert_keeps_the_modes_of_what_it_overwrites(run_cli, tiny_folder):
     run_cli("convert", tiny_folder, "out")
     Path("out/model.safetensors").chmod(0o600)
@@ -52,6 +59,7 @@ def test_convert_keeps_the_modes_of_what_it_overwrites(run_cli, tiny_folder):
     assert (mode_of("out/model.safetensors"), mode_of("out/config.json")) == (0o600, 0o664)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no /dev/fd")
 def test_an_open_file_is_written_where_it_stands():
     with open("all.csv", "wb", buffering=0) as file:
         file.write(b"before ")
@@ -67,7 +75,7 @@ def test_an_open_file_is_written_where_it_stands():
     "command",
     [
         "surprisal in.jsonl --model=./absent -o fixed/old.csv",
-        "surprisal in.jsonl --model=./absent -o link.csv",
+        pytest.param("surprisal in.jsonl --model=./absent -o link.csv", marks=needs_symlinks),
         "corpus in.jsonl --model=./absent -o fixed/new/scores",
         "corpus in.jsonl --model=./absent -o scores --plot fixed/new.svg",
         "convert ./absent fixed",
@@ -77,13 +85,15 @@ def test_a_read_only_folder_is_found_before_the_model_loads(run_cli, monkeypatch
     Path("in.jsonl").write_text('{"text": "The cat"}\n')
     Path("fixed").mkdir()
     Path("fixed/old.csv").touch()
-    Path("link.csv").symlink_to("fixed/old.csv")
+    if "link.csv" in command:
+        Path("link.csv").symlink_to("fixed/old.csv")
     # Modes do not bind root, so the system's answer is a stand-in.
-    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "fixed")
+    monkeypatch.setattr(system, "may_write_in", lambda folder: folder.name != "fixed")
     done = run_cli(*command.split())
     assert done.code == 1 and "cannot write" in done.err and "permission denied" in done.err
 
 
+@needs_modes
 def test_anothers_file_in_a_shared_folder_is_refused(monkeypatch):
     Path("old").touch()
     monkeypatch.setattr(os, "geteuid", lambda: NOBODY - 1)
@@ -93,10 +103,13 @@ def test_anothers_file_in_a_shared_folder_is_refused(monkeypatch):
         check_destination(Path("old"))
 
 
-@pytest.mark.parametrize("names", ["a a", "a sub/../a", "a soft", "old hard"])
+@pytest.mark.parametrize(
+    "names", ["a a", "a sub/../a", pytest.param("a soft", marks=needs_symlinks), "old hard"]
+)
 def test_two_names_for_one_file_are_refused(names):
     Path("sub").mkdir()
-    Path("soft").symlink_to("a")
+    if "soft" in names:
+        Path("soft").symlink_to("a")
     Path("old").touch()
     os.link("old", "hard")
     check_destinations([Path("a"), None, Path("old"), Path("sub/a")])
@@ -104,6 +117,7 @@ def test_two_names_for_one_file_are_refused(names):
         check_destinations(map(Path, names.split()))
 
 
+@needs_symlinks
 def test_links_that_lead_nowhere_are_explained():
     Path("loop").symlink_to("loop")
     Path("dangling").symlink_to("absent/a")

@@ -1,7 +1,7 @@
 """Commands that are killed, run out of room, or lose a standard stream."""
 
 import os
-import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,15 +9,26 @@ from pathlib import Path
 
 import pytest
 
+KILL = 9  # SIGKILL, and on Windows the status of a process that os.kill has ended
+HANG_UP = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
 # Dies when the first file is written but not yet named.
-KILLED_WHILE_WRITING = """
-import os, pathlib, signal, sys
+KILLED_WHILE_WRITING = f"""
+import os, signal, sys
 from gptkern._cli import main
-signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup would have changed
-os.replace = pathlib.Path.replace = lambda *_: signal.raise_signal(signal.Signals[sys.argv[1]])
+from gptkern._system import system
+signal.signal({HANG_UP:d}, signal.SIG_DFL)  # which nohup would have changed
+number = int(sys.argv[1])
+if number == {KILL}:
+    system.replace = lambda *_: os.kill(os.getpid(), number)
+else:
+    system.replace = lambda *_: signal.raise_signal(number)
 main(sys.argv[2:])
 """
 SURPRISAL = "surprisal in.jsonl --column=text --model=model"
+
+posix_streams = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs /dev/stdout or preexec_fn"
+)
 
 
 def gptkern(command, **options):
@@ -25,15 +36,16 @@ def gptkern(command, **options):
     return subprocess.run([sys.executable, "-m", "gptkern", *command.split()], **options)
 
 
-def killed(name, command):
-    done = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, name, *command.split()])
-    assert done.returncode == -signal.Signals[name]
+def killed(number, command):
+    script = [sys.executable, "-c", KILLED_WHILE_WRITING, f"{number:d}", *command.split()]
+    on_windows = KILL if number == KILL else 3  # the C library's status for any signal
+    assert subprocess.run(script).returncode == (on_windows if sys.platform == "win32" else -number)
 
 
 @pytest.fixture
 def job(run_cli, tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("model").symlink_to(tiny_folder)
+    shutil.copytree(tiny_folder, "model")
     Path("in.jsonl").write_text(f'{{"text": "The cat", "rest": "{"x" * 999}"}}\n' * 500)
     assert run_cli("corpus", "in.jsonl", "-o", "scores", "--model=model").code == 0
     Path("out").mkdir()
@@ -49,7 +61,7 @@ def job(run_cli, tiny_folder, tmp_path, monkeypatch):
     ids=lambda command: command.split()[0],
 )
 def test_a_killed_command_leaves_no_file_under_its_final_name(job, run_cli, command):
-    killed("SIGKILL", command)
+    killed(KILL, command)
     assert {path.name[0] for path in Path("out").iterdir()} == {"."}
     assert run_cli(*command.split()).code == 0
 
@@ -72,15 +84,15 @@ def test_output_piped_into_head_is_a_quiet_exit(job, command):
 
 
 @pytest.mark.parametrize(
-    ("name", "command"),
+    ("number", "command"),
     [
-        ("SIGTERM", "convert model out"),
-        ("SIGTERM", "filter scores -o out/kept.jsonl"),
-        ("SIGHUP", f"{SURPRISAL} -o out/words.csv"),
+        (signal.SIGTERM, "convert model out"),
+        (signal.SIGTERM, "filter scores -o out/kept.jsonl"),
+        (HANG_UP, f"{SURPRISAL} -o out/words.csv"),
     ],
 )
-def test_a_command_that_is_told_to_end_removes_its_drafts(job, name, command):
-    killed(name, command)
+def test_a_command_that_is_told_to_end_removes_its_drafts(job, number, command):
+    killed(number, command)
     assert os.listdir("out") == []
 
 
@@ -92,7 +104,7 @@ def unread_pipe():
     os.close(writer)
 
 
-@pytest.mark.parametrize("fate", ["closed", "unread"])
+@pytest.mark.parametrize("fate", [pytest.param("closed", marks=posix_streams), "unread"])
 @pytest.mark.parametrize("command", [SURPRISAL, "filter scores -o-", "filter absent -o-"])
 def test_a_dead_standard_error_changes_no_result(job, run_cli, unread_pipe, command, fate):
     expected = run_cli(*command.split())
@@ -104,7 +116,7 @@ def test_a_dead_standard_error_changes_no_result(job, run_cli, unread_pipe, comm
     assert done.stdout.splitlines() == expected.out.splitlines()
 
 
-@pytest.mark.parametrize("output", ["-", "/dev/stdout"])
+@pytest.mark.parametrize("output", ["-", pytest.param("/dev/stdout", marks=posix_streams)])
 def test_a_reader_that_leaves_costs_no_other_output(job, unread_pipe, output):
     done = gptkern(f"filter scores -o {output} --plot out/kept.svg", stdout=unread_pipe)
     assert (done.returncode, os.listdir("out")) == (0, ["kept.svg"])
@@ -119,6 +131,7 @@ def test_any_other_broken_pipe_is_an_error(run_cli, monkeypatch):
     assert run_cli("info") == (1, "", "gptkern: error: the connection is lost\n")
 
 
+@posix_streams
 def test_standard_output_by_name_is_appended_to(job):
     Path("all.jsonl").write_text("earlier\n")
     with open("all.jsonl", "a") as file:
@@ -143,6 +156,7 @@ def test_filter_does_not_append_to_its_own_input(job):
 )
 def test_a_write_without_room_is_one_line_that_names_the_file(job, need, command, name):
     need("openpyxl")
+    resource = pytest.importorskip("resource", reason="only POSIX can cap the size of files")
 
     def cap_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
@@ -156,7 +170,7 @@ def test_a_write_without_room_is_one_line_that_names_the_file(job, need, command
     assert os.listdir("out") == []
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a device that is always full")
 @pytest.mark.parametrize(
     ("command", "name"),
     [(f"{SURPRISAL} -o full.xlsx", "full.xlsx"), ("--help", "standard output")],

@@ -6,7 +6,6 @@ import mmap
 import multiprocessing
 import os
 import re
-import resource
 import signal
 import sys
 import threading
@@ -47,6 +46,27 @@ def status(field):
 def private_bytes():
     gc.collect()
     return 1024 * status("RssAnon")
+
+
+def cap_address_space(more_bytes):
+    import resource  # which Windows lacks
+
+    limit = 1024 * status("VmSize") + more_bytes
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
+def interrupt_after(seconds):
+    """Counted in processor time, which a busy machine does not stretch. Returns when that is."""
+    due = time.process_time() + seconds
+
+    def wait():
+        while time.process_time() < due:
+            time.sleep(0.01)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=wait, daemon=True).start()
+    return due
 
 
 def keep_using(model):
@@ -127,8 +147,7 @@ def short_calls_beside_a_long_one():
     long_call = threading.Thread(target=model.generate_ids, args=([[1]] * 999, 1000), daemon=True)
     long_call.start()
     time.sleep(0.3)
-    # Counted in processor time, which a busy machine does not stretch. The long call takes minutes.
-    signal.setitimer(signal.ITIMER_PROF, 60)
+    interrupt_after(60)  # the long call takes minutes
     for _ in range(10):
         model([1])
     assert long_call.is_alive()
@@ -156,10 +175,7 @@ def interrupt(call):
             tall, tall[0].T, np.zeros(tall.shape[:2], int), threads=2
         ),
     }[call]
-    # Counted in processor time, which a busy machine does not stretch.
-    signal.signal(signal.SIGPROF, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_PROF, 0.5)
-    due = time.process_time() + 0.5
+    due = interrupt_after(0.5)
     try:
         run()
     except KeyboardInterrupt:
@@ -294,8 +310,7 @@ def fork_mid_feed():
 def too_many_logits():
     model = GPT2.random(Config(emb_dim=4, n_heads=1, n_layers=1), threads=2)
     expected = use(model)
-    limit = 1024 * status("VmSize") + 2000 * MEGABYTE
-    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    cap_address_space(2000 * MEGABYTE)
     try:
         model(np.zeros((43, 1024), int))
     except MemoryError as error:
@@ -311,8 +326,7 @@ def no_room_for_a_draft(megabytes):
     os.environ["GPTKERN_DRAFT"] = "0"
     expected = model.generate_ids([[1]], 6, temperature=1, seed=0)
     likeliest = model([1])[0].argmax()
-    limit = 1024 * status("VmSize") + int(megabytes) * MEGABYTE
-    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    cap_address_space(int(megabytes) * MEGABYTE)
     os.environ["GPTKERN_DRAFT"] = "1"
     for _ in range(2):
         assert model.generate_ids([[1]], 6, temperature=1, seed=0) == expected

@@ -16,6 +16,7 @@ from engine_tools import SMALL, assert_same_bits, random_rows
 from gptkern import ops
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process interface")
+needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 
 
 def run(*scenario):
@@ -30,8 +31,10 @@ def run(*scenario):
         try:
             _, errors = process.communicate(timeout=300)
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # a child that hangs must not outlive this
+            process.kill()
+            if sys.platform != "win32":
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # nor may a forked child outlive this
     assert process.returncode == 0, errors
 
 
@@ -64,10 +67,12 @@ def test_python_threads_may_share_a_packed_matrix(dtype, device):
 
 @pytest.mark.large
 class TestInAProcessOfItsOwn:
+    @needs_fork
     @pytest.mark.parametrize("moment", ["between_calls", "mid_call"])
     def test_a_forked_child_works(self, moment):
         run("fork", moment)
 
+    @needs_fork
     def test_a_forked_child_has_the_logits_of_its_sessions_ids(self):
         run("fork_mid_feed")
 

@@ -1,6 +1,6 @@
 """python tests/installs/wine.py WHEEL [--full]: installs a Windows wheel under Wine, and uses it.
 
-The Python that runs this needs ziglang, and a gptkern for Linux to compare with.
+The Python that runs this needs ziglang.
 """
 
 import argparse
@@ -145,4 +145,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("--full", action="store_true", help="run all the tests, not a few")
+    parser.add_argument("--linux-python", default=sys.executable, help="one that has gptkern")
     check(**vars(parser.parse_args()))

@@ -72,7 +72,7 @@ def run(*command: str | Path, cwd: Path | None = None) -> subprocess.CompletedPr
 
 @contextmanager
 def running() -> Iterator[Path]:
-    """Installs what is missing, and yields python.exe. Wine's services last as long as the block."""
+    """Installs what is missing, and yields python.exe. Wine's services end with the block."""
     if not shutil.which("wine"):
         apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
         subprocess.run([*apt, "update"], check=True)

@@ -66,7 +66,12 @@ def against_a_locked_page(x):
     """A copy that ends where readable memory does, as an array mapped from a file may."""
     memory = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
     second_page = ctypes.c_void_p(memory.ctypes.data + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(second_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    size = ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, earlier = 1, ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(second_page, size, no_access, earlier)
+    else:
+        assert ctypes.CDLL(None).mprotect(second_page, size, 0) == 0
     moved = memory[mmap.PAGESIZE - x.nbytes : mmap.PAGESIZE].view(x.dtype).reshape(x.shape)
     moved[...] = x
     return moved

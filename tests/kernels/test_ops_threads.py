@@ -32,3 +32,12 @@ def threads_started_by_every_kernel(threads):
 def test_all_kernels_run_on_the_same_threads():
     with ThreadPoolExecutor(1) as new_caller:
         assert new_caller.submit(threads_started_by_every_kernel, 4).result() == 3
+
+
+def test_a_python_thread_that_has_a_pool_can_end():
+    """On Windows, ending a pool from within the thread's own exit would hang for ever."""
+    x = np.random.default_rng(0).standard_normal((512, 512)).astype(np.float32)
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as new_caller:
+            found = new_caller.submit(ops.gelu, x, threads=3).result()
+        np.testing.assert_array_equal(found, ops.gelu(x, threads=1))

@@ -54,6 +54,7 @@ def content_of(name):
     return {path.name: path.read_bytes() for path in Path(name).iterdir()}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks 80 jobs")
 def test_jobs_started_together_never_mix(
     run_cli, command, tiny_folder, tiny_config, make_weights, write_checkpoint
 ):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -18,12 +17,13 @@ PRIVATE = {
     "dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
 }
+KILL = 9  # SIGKILL, and on Windows the status of a process that os.kill has ended
 # Dies when its third part is written but not yet named. The first write is the manifest.
-KILLED_WHILE_WRITING = """
-import itertools, os, signal
+KILLED_WHILE_WRITING = f"""
+import itertools, os
 from gptkern._cli import main
 writes = itertools.count()
-os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), {KILL})
 main()
 """
 
@@ -62,7 +62,7 @@ def client():
 
 def test_a_job_killed_while_writing_resumes(run_cli, command, undisturbed):
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, *command, "-o", "out"])
-    assert killed.returncode == -signal.SIGKILL
+    assert abs(killed.returncode) == KILL
     assert len(list(Path("out").glob("part-*"))) == 2
     assert "not finished" in run_cli("filter", "out", "-o-").err
     assert run_cli(*command, "-o", "out").code == 0
@@ -97,7 +97,7 @@ def test_a_job_that_loses_a_worker_gives_each_row_once(
     def die_in_the_next_part():
         from gptkern._corpus import cluster
 
-        cluster.score_part = lambda *_: fatal.touch() or os.kill(pid, signal.SIGKILL)
+        cluster.score_part = lambda *_: fatal.touch() or os.kill(pid, KILL)
 
     client.run(die_in_the_next_part, workers=[victim])
     written, atomic = [], job.atomic

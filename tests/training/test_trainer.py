@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -188,6 +189,7 @@ def test_a_finite_loss_with_a_gradient_that_is_not_changes_nothing(tiny_folder):
     assert bits(trainer) == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer signal")
 def test_an_interrupted_step_is_made_whole_or_not_at_all(tiny_folder):
     def interrupt(*_):
         raise KeyboardInterrupt

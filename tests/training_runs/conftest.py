@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ ANIMALS = ["cat", "dog", "hen", "owl", "fox", "bat", "ant", "eel", "ram", "pig"]
 @pytest.fixture(autouse=True)
 def workplace(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("model").symlink_to(tiny_folder)
+    shutil.copytree(tiny_folder, "model")
     lines = [f"The {one} sat on the {other}.\n" for one in ANIMALS for other in ANIMALS]
     Path("story.txt").write_text("".join(lines))
     rows = [

@@ -3,7 +3,7 @@
 import inspect
 import json
 import os
-import pty
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -118,8 +118,9 @@ def test_only_the_chosen_weights_change(cli, options, parts):
 
 
 def test_a_classifier_trains_its_last_blocks_unless_told_otherwise(cli, write_checkpoint):
-    Path("model").unlink()
-    Path("model").symlink_to(write_checkpoint(Config(300, 32, 8, 1, 6, qkv_bias=True)))
+    shutil.copytree(
+        write_checkpoint(Config(300, 32, 8, 1, 6, qkv_bias=True)), "model", dirs_exist_ok=True
+    )
     cli(f"{MOODS} --steps 2")
     cli(f"{MOODS}2 --steps 2 --full")
     bottom, top = {"wte.weight", "h.0.ln_1.weight"}, {"h.5.ln_1.weight", "score.weight"}
@@ -202,9 +203,10 @@ def test_the_plan_comes_first_and_the_plot_last(cli, need):
     assert all(word in Path("out/losses.svg").read_text() for word in ("training", "validation"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX terminal")
 def test_a_terminal_gets_a_bar_and_no_control_codes_from_the_text():
     Path("story.txt").write_text("\x07" * 500)
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "gptkern", "train", "story.txt", "-o", "out", *NEW.split()]
     shown, terminal = b"", os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen([*command, "--steps=4", "--threads=1"], stderr=theirs, env=terminal):

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -112,10 +111,11 @@ def test_kills_at_random_moments(cli):
     """With a save after every step, most kills come during one."""
     command, generator = f"{STORY} --steps 30", random.Random(0)
     cli(f"{command} -o whole")
-    numbers = [signal.SIGKILL, signal.SIGTERM, *[signal.SIGKILL] * 4]
+    kill = 9  # on Windows, os.kill ends a process at once with any number, as its status
+    numbers = [kill, kill if sys.platform == "win32" else signal.SIGTERM, *[kill] * 4]
     for step, number in zip(range(2, 30, 4), numbers, strict=False):
         arguments = map(str, (step, generator.uniform(0, 0.03), int(number)))
-        assert subprocess.run([sys.executable, "-c", KILLED, *arguments]).returncode == -number
+        assert abs(subprocess.run([sys.executable, "-c", KILLED, *arguments]).returncode) == number
         least = step if number == signal.SIGTERM else step - 1
         assert least <= Trainer.resume("out").steps <= step + 3
     assert "resuming after step 2" in cli(f"{command} -o out").err
@@ -143,6 +143,7 @@ def test_a_kill_before_each_rename(cli, monkeypatch):
 
 @pytest.mark.parametrize("room", [100, 100_000], ids=["log", "weights"])
 def test_a_full_disk_names_the_file_and_leaves_the_last_save(cli, room):
+    resource = pytest.importorskip("resource", reason="only POSIX can cap the size of files")
     cli(f"{STORY} -o whole")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     fill = at_step(5, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1])))
