@@ -11,13 +11,6 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parents[2] / "build/wine"
 VERSION = "3.11"
 
-# Rust's library, and so tiktoken and safetensors, import this one function, which Wine 8 lacks.
-PROCESS_PRNG = """
-unsigned char SystemFunction036(void*, unsigned long);
-__declspec(dllexport) int ProcessPrng(void* out, unsigned long long size) {
-  return SystemFunction036(out, size);
-}
-"""
 # Wine's own C library lacks functions that NumPy needs. Without the other two, Wine would offer to
 # download .NET and a browser.
 OVERRIDES = "ucrtbase=n,b;mscoree,mshtml="
@@ -91,13 +84,16 @@ def running() -> Iterator[Path]:
 
 
 def _add_process_prng(folder: Path) -> None:
-    library = folder / "bcryptprimitives.dll"
-    if not library.exists():
-        source = FOLDER / "process_prng.c"
-        source.write_text(PROCESS_PRNG)
-        compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu"]
-        flags = ["-O3", "-s", "-shared", "-ladvapi32"]
-        subprocess.run([*compiler, source, *flags, "-o", library], check=True)
+    """Rust's library, and so tiktoken and safetensors, import this function, which Wine 8 lacks.
+
+    The library has no code: it forwards to an older function that does the same.
+    """
+    if not (library := folder / "bcryptprimitives.dll").exists():
+        zig, nothing = [sys.executable, "-m", "ziglang"], FOLDER / "nothing.obj"
+        compile_c = ["cc", "-target", "x86_64-windows-gnu", "-c", "-x", "c", os.devnull]
+        subprocess.run([*zig, *compile_c, "-o", nothing], check=True)
+        link = ["lld-link", "-dll", "-noentry", "-export:ProcessPrng=advapi32.SystemFunction036"]
+        subprocess.run([*zig, *link, nothing, f"-out:{library}"], check=True)
 
 
 if __name__ == "__main__":  # as that Python itself, with pipes for its streams
