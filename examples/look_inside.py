@@ -1,4 +1,7 @@
-"""Draws a layer's attention and the logit lens into the current folder. Needs gptkern[plots]."""
+"""Draws a layer's attention and the logit lens into the current folder. Needs gptkern[plots].
+
+The logit lens shows what the model would predict if it stopped after each block.
+"""
 
 from gptkern import GPT2, plots
 

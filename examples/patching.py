@@ -27,7 +27,7 @@ saved = model.activations(clean, sites)
 
 
 def preference(model: GPT2, ids: list[int]) -> float:
-    logits = model.session(ids).logits  # of the last position alone, which spares most of the head
+    logits = model.session(ids).logits  # of the last position alone, which is quicker
     return logits[mary] - logits[john]
 
 

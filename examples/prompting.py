@@ -1,4 +1,7 @@
-"""Zero-shot and few-shot prompting: the task is set by the text alone, and no weight changes."""
+"""Prompting sets a task by the text alone, and changes no weight.
+
+A "few-shot" prompt first shows some solved examples, and a "zero-shot" one shows none.
+"""
 
 from gptkern import GPT2
 

@@ -1,6 +1,7 @@
 """Steers generation by adding a vector to the residual stream, with no prompt or weight changed.
 
-The vector is the difference between the stream on texts about the sea and on texts that are not.
+The residual stream is each token's vector as it passes from block to block. What is added is the
+difference between the stream on texts about the sea and on texts that are not.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""An untrained model writes gibberish, and its loss is that of a blind guess."""
+"""An untrained model writes gibberish, and its loss is that of a blind guess.
+
+The loss is minus the logarithm of the probability given to the right token, averaged over a text.
+The perplexity is its exponential: a blind guess among that many tokens would be as hard.
+"""
 
 import math
 

@@ -27,6 +27,11 @@ def test_every_example_has_a_test():
     assert all(f"test_{path.stem}" in globals() for path in EXAMPLES.glob("*.py"))
 
 
+def test_every_example_is_listed():
+    listed = re.findall(r"\]\((\w+\.py)\)", (EXAMPLES / "README.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(path.name for path in EXAMPLES.glob("*.py"))
+
+
 def test_forward_pass(run):
     out = run("forward_pass")
     assert "(12, 4, 64)" in out and "(4, 50257)" in out and "' forward'" in out

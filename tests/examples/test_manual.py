@@ -18,7 +18,8 @@ import pytest
 import gptkern
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+READMES = [ROOT / folder / "README.md" for folder in (".", "bench", "examples")]
+PAGES = [*READMES, *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^( *)```(\S*)\n(.*?)^\1```", re.S | re.M)
 NUMBER = re.compile(r"\d+\.\d+")
 
