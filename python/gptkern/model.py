@@ -15,8 +15,9 @@ from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.untrained import untrained
 from gptkern._generation import loops, prediction
-from gptkern._generation.options import Request, Seed, Stop, explain_foreign_names
+from gptkern._generation.foreign_names import explain_foreign_names
 from gptkern._generation.prediction import Candidate
+from gptkern._generation.request import Request, Seed, Stop
 from gptkern._generation.session import Session, feed_sessions, new_session
 from gptkern._inspection import activations, embeddings, trace
 from gptkern._inspection.trace import Trace

@@ -1,24 +1,24 @@
 """The flags that say how tokens are chosen, checked before a model is loaded."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from gptkern import Config
-from gptkern._base import checks
-from gptkern._cli import slips
 from gptkern._cli.options import unescaped, with_options
-from gptkern._generation.options import MAX_BEAMS, MAX_LENGTH_PENALTY, MAX_SAMPLES
+from gptkern._cli.output import note
+from gptkern._generation.request import Request, Wording, checked_request
 
 
-def _require(check: Callable[..., object], flag: str, value: float | None, *bounds: float) -> None:
-    try:
-        if value is not None:
-            check(flag, value, *bounds)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+class _Flags(Wording):
+    no_top_k = "leave it out"
+
+    def name(self, option: str) -> str:
+        return "--samples" if option == "n" else f"--{option.replace('_', '-')}"
+
+    def given(self, option: str, value: object) -> str:
+        return "--ignore-eos" if option == "stop_at_eos" else f"{self.name(option)} {value}"
 
 
 def _unescape(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
@@ -40,9 +40,6 @@ def _parse_biases(
             ) from None
         if token in biases:
             raise click.UsageError(f"--logit-bias has the id {token} twice")
-        _require(checks.integer, "an id in --logit-bias", token)
-        if bias != -math.inf:
-            _require(checks.number, "a number in --logit-bias other than -inf", bias)
         biases[token] = bias
     return biases
 
@@ -108,53 +105,15 @@ def decoding_options(command: Callable[..., None]) -> Callable[..., None]:
 def checked(ignore_eos: bool, no_cache: bool, **options: Any) -> dict[str, Any]:
     """The flags' values as the options of `GPT2.generate`."""
     options |= {"stop_at_eos": not ignore_eos, "use_cache": not no_cache}
-    _check_ranges(options)
-    _check_beams(options)
-    limits = {name: options[name] for name in ("top_k", "top_p", "min_p")}
-    slips.check_sampling(options["temperature"], options["seed"], **limits)
+    check_fit(options, None)
+    if options["temperature"] == 0 and options["seed"] is not None:
+        note("--seed has no effect without --temperature: the likeliest token is always taken")
     return options
 
 
-def check_fit(options: dict[str, Any], config: Config) -> None:
-    """The bounds that only the model knows."""
-    _require(checks.integer, "--keep", options["keep"], 1, config.context_length)
-    for token in options["logit_bias"]:
-        _require(checks.integer, "an id in --logit-bias", token, 0, config.vocab_size - 1)
-
-
-def _check_ranges(options: dict[str, Any]) -> None:
-    def require(check: Callable[..., object], name: str, *bounds: float) -> None:
-        _require(check, f"--{name.replace('_', '-')}", options[name], *bounds)
-
-    require(checks.integer, "min_new_tokens", 0)
-    require(checks.number, "min_p", 0, 1)
-    require(checks.number, "repetition_penalty")
-    if options["repetition_penalty"] <= 0:
-        raise click.UsageError("--repetition-penalty must be above 0; 1 is no penalty")
-    require(checks.integer, "no_repeat_ngram_size", 0)
-    require(checks.integer, "num_beams", 1, MAX_BEAMS)
-    require(checks.number, "length_penalty", -MAX_LENGTH_PENALTY, MAX_LENGTH_PENALTY)
-    require(checks.integer, "keep", 1)
-    _require(checks.integer, "--samples", options["n"], 1, MAX_SAMPLES)
-
-
-def _check_beams(options: dict[str, Any]) -> None:
-    num_beams, n, sampled = options["num_beams"], options["n"] or 1, options["temperature"] != 0
-    if num_beams == 1 and options["length_penalty"] != 1:
-        raise click.UsageError("--length-penalty ranks beams, so it needs --num-beams above 1")
-    conflicts = {
-        "--temperature": sampled,
-        "--stop": options["stop"],
-        "--ignore-eos": not options["stop_at_eos"],
-    }
-    for flag, given in conflicts.items():
-        if given and num_beams > 1:
-            raise click.UsageError(
-                f"--num-beams cannot go with {flag}: beam search looks for the likeliest texts, "
-                "which end at end-of-text or after -n tokens"
-            )
-    if n > num_beams and not sampled:
-        raise click.UsageError(
-            f"--samples {n} needs --temperature, such as 1, or --num-beams of at least {n}; "
-            "otherwise all would be the same"
-        )
+def check_fit(options: dict[str, Any], config: Config | None) -> None:
+    """With a config, also against the bounds that only the model knows."""
+    try:
+        checked_request(Request(**options), _Flags(), config)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

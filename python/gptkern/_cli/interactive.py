@@ -19,7 +19,7 @@ def converse(
 ) -> None:
     if sys.stdin is None:
         raise OSError("standard input is closed")
-    model.generate([], **options)  # a wrong option fails now, not after a line has been typed
+    model.generate([], **options)  # a wrong seed or head fails now, not after a line is typed
     _, codec = parts(model)
     session = model.session(prompt, keep=options["keep"], allow_special=allow_special)
     options = {name: value for name, value in options.items() if name not in ("keep", "n")}

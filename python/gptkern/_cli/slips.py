@@ -88,22 +88,6 @@ def require_file(path: str) -> None:
         )
 
 
-def check_sampling(temperature: float, seed: int | None, **limits: float | None) -> None:
-    """`limits` are the options, such as top_k, that narrow the tokens to sample from."""
-    if limits.get("top_k") == 0:
-        raise click.UsageError("--top-k must be at least 1; to keep every token, leave it out")
-    if temperature != 0:
-        return
-    given = [f"--{name.replace('_', '-')}" for name, value in limits.items() if value is not None]
-    if given:
-        raise click.UsageError(
-            f"{' and '.join(given)} can only limit sampling, and --temperature 0, the default, "
-            "always takes the likeliest token; set a temperature, such as --temperature 1"
-        )
-    if seed is not None:
-        note("--seed has no effect without --temperature: the likeliest token is always taken")
-
-
 def note_special(model: GPT2, text: str, allow_special: bool) -> None:
     _, codec = parts(model)
     if not allow_special and (token := codec.special_in(text)):

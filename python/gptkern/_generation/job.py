@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from gptkern import _engine
-from gptkern._generation.options import Plan
+from gptkern._generation.plan import Plan
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
 from gptkern._text.continuation import Continuation

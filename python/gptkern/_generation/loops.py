@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._generation.job import Completion, Job
-from gptkern._generation.options import Plan, Request, plan
+from gptkern._generation.plan import Plan, plan
+from gptkern._generation.request import Request
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
 

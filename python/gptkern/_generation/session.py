@@ -10,15 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _engine
 from gptkern._base import checks
+from gptkern._generation.foreign_names import explain_foreign_names
 from gptkern._generation.job import FinishReason, Job
-from gptkern._generation.options import (
-    OPTION_NAMES,
-    Plan,
-    Request,
-    check_keep,
-    explain_foreign_names,
-    plan,
-)
+from gptkern._generation.plan import Plan, plan
+from gptkern._generation.request import OPTION_NAMES, Request
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
 from gptkern._text.codec import TextCodec
@@ -199,7 +194,9 @@ def new_session(
     network: Network, codec: TextCodec, prompt: object, keep: int | None, allow_special: bool
 ) -> Session:
     network.require_language_head("run a session")
-    state = network.engine.session(_NO_IDS, check_keep(keep, network.config.context_length))
+    length = network.config.context_length
+    keep = length if keep is None else checks.integer("keep", keep, 1, length)
+    state = network.engine.session(_NO_IDS, keep)
     session = Session(network, codec, state, checks.flag("allow_special", allow_special))
     if len(row := session._row("prompt", prompt, None)):
         _feed(network, [session], [row])
