@@ -8,7 +8,7 @@ import numpy as np
 from gptkern import ops
 from gptkern._base import checks
 from gptkern._base.extras import extra
-from gptkern._base.printable import printable
+from gptkern._base.printable import shortened
 from gptkern._inspection.trace import Trace
 from gptkern._runtime.loaded import parts
 from gptkern.model import GPT2
@@ -90,5 +90,4 @@ def logit_lens(model: GPT2, trace: Trace, *, last: int = 16) -> Figure:
 
 
 def _label(token: str) -> str:
-    text = printable(token) if token.strip() else repr(token)
-    return text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "\u2026"
+    return shortened(token if token.strip() else repr(token), _LABEL_LENGTH)

@@ -126,7 +126,7 @@ def test_real_model_gives_whole_words(real_model):
     [
         (lambda model: model.cloze(("The", "cat")), r"pairs\[0\] must be two strings"),
         (lambda model: model.cloze([("The", " ")]), "is empty"),
-        (lambda model: model.cloze([("The", 1)]), r"pairs\[0\]\[1\] must be a string"),
+        (lambda model: model.cloze([("The", 1)]), r"pairs\[0\] must be two strings"),
         (lambda model: model.next_words("The", 0), "k must be from 1 to 1000"),
     ],
 )

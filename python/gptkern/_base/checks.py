@@ -190,6 +190,22 @@ def texts(name: str, value: str | Iterable[str]) -> list[str]:
     return [text(f"{name}[{index}]", item) for index, item in enumerate(value)]
 
 
+def text_pairs(name: str, value: object, meaning: str) -> list[tuple[str, str]]:
+    """Any iterable of two strings each, as a list. `meaning` is such as "(context, word)"."""
+    if isinstance(value, str | bytes) or not np.iterable(value):
+        raise TypeError(f"{name} must be a list of {meaning}, not {describe(value)}")
+    pairs = []
+    for index, pair in enumerate(value):
+        match pair:
+            case [str(first), str(second)]:
+                pairs.append((first, second))
+            case _:
+                raise TypeError(
+                    f"{name}[{index}] must be two strings, {meaning}, not {describe(pair)}"
+                )
+    return pairs
+
+
 def describe(value: object) -> str:
     """A value's type and a repr that is never long."""
     return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"

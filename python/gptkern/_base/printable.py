@@ -18,3 +18,9 @@ def printable(text: str, keep: str = "") -> str:
 def quoted(token: str) -> str:
     """A token with its spaces made visible."""
     return f'"{printable(token)}"'
+
+
+def shortened(text: str, length: int) -> str:
+    """A printable label of at most `length` characters."""
+    label = printable(text)
+    return label if len(label) <= length else label[: length - 1] + "\u2026"

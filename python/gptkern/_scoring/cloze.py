@@ -59,9 +59,15 @@ def context_ids(codec: TextCodec, context: str) -> NDArray[np.int32]:
 
 
 def cloze(network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]]) -> list[float]:
-    if isinstance(pairs, str | bytes) or not np.iterable(pairs):
-        raise TypeError(f"pairs must be a list of (context, word), not {checks.describe(pairs)}")
-    checked = [_check(f"pairs[{index}]", pair) for index, pair in enumerate(pairs)]
+    checked = [
+        (context, word.strip())
+        for context, word in checks.text_pairs("pairs", pairs, "(context, word)")
+    ]
+    for index, (_, word) in enumerate(checked):
+        if not word:
+            raise ValueError(
+                f"the word of pairs[{index}] is empty; for the likeliest words, use next_words"
+            )
     probabilities: list[float] = np.exp(cloze_logprobs(network, codec, checked)).tolist()
     return probabilities
 
@@ -99,12 +105,3 @@ def _plan(
     first = min(len(row) - 1, length)
     later = [(start, length, 1) for start in range(1, len(row) - length)]
     return row, np.array([(0, first, first - len(before) + 1), *later], np.int64)
-
-
-def _check(name: str, pair: object) -> tuple[str, str]:
-    if not (isinstance(pair, tuple | list) and len(pair) == 2):
-        raise TypeError(f"{name} must be two strings, (context, word), not {checks.describe(pair)}")
-    context, word = (checks.text(f"{name}[{index}]", text) for index, text in enumerate(pair))
-    if not word.strip():
-        raise ValueError(f"the word of {name} is empty; for the likeliest words, use next_words")
-    return context, word.strip()

@@ -29,17 +29,11 @@ def loglikelihood(
     network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]], allow_special: bool
 ) -> list[tuple[float, bool]]:
     network.require_language_head("score")
-    if isinstance(pairs, str | bytes) or not np.iterable(pairs):
-        raise TypeError(
-            f"pairs must be a list of (context, continuation), not {checks.describe(pairs)}"
-        )
-    encode, length = (
-        partial(codec.encode, allow_special=allow_special),
-        network.config.context_length,
-    )
+    encode = partial(codec.encode, allow_special=allow_special)
+    length = network.config.context_length
     encoded = [
         encode_pair(f"pairs[{index}]", pair, encode, codec.start_id, length)
-        for index, pair in enumerate(pairs)
+        for index, pair in enumerate(checks.text_pairs("pairs", pairs, "(context, continuation)"))
     ]
     note_splits([pair.split for pair in encoded])
     return loglikelihood_ids(network, [pair[:2] for pair in encoded])
@@ -67,17 +61,13 @@ def loglikelihood_ids(
 
 
 def encode_pair(
-    name: str, pair: object, encode: Callable[[str], _Ids], start: Callable[[], int], length: int
+    name: str,
+    pair: tuple[str, str],
+    encode: Callable[[str], _Ids],
+    start: Callable[[], int],
+    length: int,
 ) -> EncodedPair:
     """`start` gives the token for an empty context, and `length` limits the continuation."""
-    if not (
-        isinstance(pair, tuple | list)
-        and len(pair) == 2
-        and all(isinstance(text, str) for text in pair)
-    ):
-        raise TypeError(
-            f"{name} must be two strings, (context, continuation), not {checks.describe(pair)}"
-        )
     # Spaces that end the context belong to the continuation's first token.
     context, joined = encode(pair[0].rstrip()), encode(pair[0] + pair[1])
     continuation = joined[len(context) :]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from gptkern._base.extras import extra
-from gptkern._base.printable import printable
+from gptkern._base.printable import shortened
 from gptkern._scoring.shading import colour
 from gptkern._scoring.words import Word
 from gptkern._studies.conditions import Mean, Place
@@ -51,7 +51,7 @@ def by_word(texts: Sequence[Sequence[Word]], names: Sequence[str] = (), model: s
         axes.set(xlim=(-0.7, slots - 0.3), ylabel="bits")
         title = f"Text {number}" + (", continued" if start else "")
         if names and names[number - 1]:
-            title += f" ({_shorten(names[number - 1], _NAME_LENGTH)})"
+            title += f" ({shortened(names[number - 1], _NAME_LENGTH)})"
         _as_typed(axes.set_title(title, loc="left", size=10))
     n_shown, n_words = sum(len(words) for _, _, words in shown), sum(map(len, texts))
     part = f" (first {n_shown:,} of {n_words:,})" if n_shown < n_words else ""
@@ -67,7 +67,7 @@ def by_region(
     """A line for each condition, with bars of one standard error. `unit` is what a place is."""
     places = sorted({place for line in means.values() for place in line})
     shown = places[:MAX_REGIONS]
-    names = [_shorten(name, _NAME_LENGTH) for name in (legend_title, *means)]
+    names = [shortened(name, _NAME_LENGTH) for name in (legend_title, *means)]
     width = max(5.5, 1.0 + 0.3 * len(shown)) + 0.7 + 0.08 * max(map(len, names))
     figure = Figure(figsize=(width, max(4.2, 1.4 + 0.23 * len(means))), layout="constrained")
     axes = figure.subplots()
@@ -103,12 +103,12 @@ def by_region(
 
 
 def _head(figure: Figure, title: str, model: str) -> None:
-    lines = filter(None, [title, _shorten(model, _NAME_LENGTH)])
+    lines = filter(None, [title, shortened(model, _NAME_LENGTH)])
     _as_typed(figure.suptitle("\n".join(lines), x=0.02, ha="left", size=11))
 
 
 def _label_places(axes: Axes, labels: Sequence[str], *, slanted: bool) -> None:
-    axes.set_xticks(range(len(labels)), [_shorten(label, _LABEL_LENGTH) for label in labels])
+    axes.set_xticks(range(len(labels)), [shortened(label, _LABEL_LENGTH) for label in labels])
     for label in map(_as_typed, axes.get_xticklabels()):
         if slanted:
             label.set(rotation=35, ha="right", rotation_mode="anchor")
@@ -119,8 +119,3 @@ def _as_typed(text: Text) -> Text:
     """Words are no formulas, whatever the user's settings."""
     text.set(parse_math=False, usetex=False)
     return text
-
-
-def _shorten(text: str, length: int) -> str:
-    label = printable(text)
-    return label if len(label) <= length else label[: length - 1] + "\u2026"
