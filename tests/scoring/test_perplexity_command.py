@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from gptkern._scoring import perplexity
+from gptkern._text import long_texts
 
 TEXT = "The cat sat on the mat.\n\n  It's café   猫 time, = = 12,5 \n" * 12
 
@@ -24,7 +25,7 @@ def measure(run_cli, tiny_folder):
 def test_a_text_read_in_pieces_gives_the_totals_of_score(
     measure, tiny_model, monkeypatch, stride, bos
 ):
-    monkeypatch.setattr(perplexity, "BATCH_CHARACTERS", 5)
+    monkeypatch.setattr(long_texts, "_PIECE_CHARACTERS", 5)
     monkeypatch.setattr(perplexity, "BATCH_TOKENS", 100)
     score = tiny_model.score(TEXT, bos=bos, stride=stride)
     n_bytes = len(TEXT.encode()) - (0 if bos else len("The"))

@@ -13,6 +13,7 @@ import gptkern
 from gptkern import GPT2
 from gptkern._runtime.loaded import parts
 from gptkern._scoring import perplexity
+from gptkern._text import long_texts
 from gptkern._text.byte_pairs import BytePairs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -106,9 +107,9 @@ def test_text_fed_after_other_text_gets_no_space_of_its_own(saved, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_long_text_has_the_same_ids_in_pieces(saved, monkeypatch, kind):
     _, codec = parts(GPT2.from_pretrained(saved(kind)))
-    monkeypatch.setattr(perplexity, "BATCH_CHARACTERS", 40)
+    monkeypatch.setattr(long_texts, "_PIECE_CHARACTERS", 40)
     text = "".join(random_texts(60))
-    assert len(list(perplexity._pieces(codec, text, False))) > 10
+    assert len(list(long_texts.encode_in_pieces(codec, text, False))) > 10
     row = perplexity.encode(codec, text, bos=False)
     assert row.ids.tolist() == codec.encode(text).tolist()
 
@@ -116,7 +117,7 @@ def test_a_long_text_has_the_same_ids_in_pieces(saved, monkeypatch, kind):
 def test_no_piece_ends_inside_an_added_token(write_checkpoint, monkeypatch):
     folder = write_checkpoint(gptkern.Config(301, 8, 8, 1, 1))
     (folder / "added_tokens.json").write_text('{"New York": 300}')
-    monkeypatch.setattr(perplexity, "BATCH_CHARACTERS", 9)
+    monkeypatch.setattr(long_texts, "_PIECE_CHARACTERS", 9)
     _, codec = parts(GPT2.from_pretrained(folder))
     assert perplexity.encode(codec, "New York" * 9, bos=False).ids.tolist() == [300] * 9
 

@@ -1,24 +1,18 @@
 """The totals of a text, without keeping a number for each token."""
 
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._runtime.network import Network
-from gptkern._scoring.batches import BATCH_CHARACTERS, BATCH_TOKENS
+from gptkern._scoring.batches import BATCH_TOKENS
 from gptkern._scoring.windows import plan_windows, score_windows
 from gptkern._text.codec import TextCodec
-
-# White space after a word nearly always begins a token. `_is_edge` makes sure.
-_AFTER_WORD = re.compile(r"(?<=\S)[ \n]")
-_EDGES_TRIED = 8
-_MARGIN = 256  # characters on each side of an edge
+from gptkern._text.long_texts import encode_in_pieces
 
 
 @dataclass(frozen=True)
@@ -53,8 +47,7 @@ def encode(
     rows = [np.array([codec.start_id("pass --no-bos")] if bos else [], np.int32)]
     room = math.inf if max_tokens is None else max_tokens
     n_bytes = 0
-    for index, piece in enumerate(_pieces(codec, text, allow_special)):
-        ids = (codec.encode_after if index else codec.encode)(piece, allow_special)
+    for piece, ids in encode_in_pieces(codec, text, allow_special):
         stop = int(min(room, len(ids)))
         n_bytes += _bytes_before(codec, piece, ids, stop, allow_special)
         if stop and not any(map(len, rows)):  # without a start token, the first is context only
@@ -77,29 +70,6 @@ def _bytes_before(
         left_out = len(ids) - stop
         text = text[: ends[-left_out - 1]] if left_out < len(ends) else ""
     return len(text.encode())
-
-
-def _pieces(codec: TextCodec, text: str, allow_special: bool) -> Iterator[str]:
-    start = searched = 0
-    while (searched := searched + BATCH_CHARACTERS) < len(text):
-        found = _AFTER_WORD.finditer(text, searched, searched + BATCH_CHARACTERS)
-        for edge in islice(map(re.Match.start, found), _EDGES_TRIED):
-            if _is_edge(codec, text, edge, allow_special):
-                yield text[start:edge]
-                start = searched = edge
-                break
-    yield text[start:]
-
-
-def _is_edge(codec: TextCodec, text: str, edge: int, allow_special: bool) -> bool:
-    """Whether a cut there leaves the ids around it as they are."""
-    before, after = text[max(edge - _MARGIN, 0) : edge], text[edge : edge + _MARGIN]
-    encode, encode_after = codec.splitter.encode, codec.splitter.encode_after
-    try:
-        apart = encode(before, allow_special) + encode_after(after, allow_special)
-        return apart == encode(before + after, allow_special)
-    except ValueError:  # it is reported with the piece, if that is scored
-        return True
 
 
 def totals(row: Row, nats: float) -> Totals:

@@ -11,9 +11,9 @@ import numpy as np
 
 from gptkern._base.examples import IGNORED
 from gptkern._base.notes import note
-from gptkern._scoring import perplexity
 from gptkern._tables.table import fold, listing
 from gptkern._text.codec import TextCodec
+from gptkern._text.long_texts import encode_in_pieces
 from gptkern._training_runs.datasets import (
     Dataset,
     Example,
@@ -141,9 +141,8 @@ class Encoder(NamedTuple):
 
     def _encode(self, file: Input, entry: Entry) -> Ids:
         with _naming(file, entry):
-            return perplexity.encode(
-                self.codec, entry.text, bos=False, allow_special=self.allow_special
-            ).ids
+            pieces = encode_in_pieces(self.codec, entry.text, self.allow_special)
+            return np.concatenate([ids for _, ids in pieces])
 
     @property
     def _too_long(self) -> str:
