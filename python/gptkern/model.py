@@ -70,7 +70,14 @@ class GPT2(LoadedModel):
         """
         placement = _check_placement(dtype, device, threads)
         checkpoint = open_checkpoint(
-            source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
+            source,
+            revision=revision,
+            n_heads=n_heads,
+            tokenizer=tokenizer,
+            subfolder=subfolder,
+            filename=filename,
+            adapter=adapter,
+            activation=activation,
         )
         return cls(checkpoint, *placement)
 

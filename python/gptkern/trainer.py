@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
@@ -73,10 +74,16 @@ class Trainer:
         if lora is not None:
             checks.instance("lora", lora, LoRA)
 
-        picked = (subfolder, filename, adapter, activation)
+        picked: dict[str, Any] = {
+            "n_heads": n_heads,
+            "subfolder": subfolder,
+            "filename": filename,
+            "adapter": adapter,
+            "activation": activation,
+        }
         if not isinstance(source, Config):
-            model = open_checkpoint(source, revision, n_heads, tokenizer, *picked)
-        elif all(option is None for option in (revision, n_heads, *picked)):
+            model = open_checkpoint(source, revision=revision, tokenizer=tokenizer, **picked)
+        elif all(option is None for option in (revision, *picked.values())):
             model = untrained(source, seed, tokenizer)
         else:
             raise ValueError(
@@ -84,7 +91,7 @@ class Trainer:
                 "checkpoint; a Config describes a new model by itself"
             )
         # An adapter names its base and nothing else, so a base that needs options goes with it.
-        base = setup.Base.of(model) if lora and not any((n_heads, *picked)) else None
+        base = setup.Base.of(model) if lora and not any(picked.values()) else None
         model = setup.with_class_head(model, n_classes, labels, seed)
         names = setup.choose_trainable(trainable, model.config, lora)
         bare = dataclasses.replace(model, tensors={})

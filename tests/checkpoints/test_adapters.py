@@ -301,7 +301,7 @@ def test_the_merged_bits_do_not_depend_on_the_order_of_the_sum(plain, edited):
 def test_merging_and_converting_hold_one_tensor_at_a_time(train, write_checkpoint, tmp_path):
     config = Config(300, 32, 96, 3, 16, qkv_bias=True)
     folder, _ = train(source=write_checkpoint(config, tokenizer=False), target_modules=BLOCKS)
-    open_checkpoint(folder, None, None, None)  # so that no import is counted
+    open_checkpoint(folder)  # so that no import is counted
     tracemalloc.start()
     try:
         gptkern.convert(folder, tmp_path)

@@ -10,7 +10,7 @@ import pytest
 from checkpoint_writers import llmc_bytes, nanogpt_checkpoint, nanogpt_state
 
 from gptkern import GPT2, CheckpointError, Config
-from gptkern._checkpoints.nanogpt import character_tokenizer_files
+from gptkern._checkpoints.characters import files_for_meta
 
 CONFIG = Config(300, 8, 8, 2, 2, qkv_bias=True, tie_weights=True)
 ODD_VALUES = [
@@ -135,7 +135,7 @@ def test_an_index_of_shards(folder):
 
 
 def test_a_tokenizer_json(folder):
-    files = character_tokenizer_files(pickle.dumps({"stoi": {"a": 0, "b": 1, "ab": 2}}))
+    files = files_for_meta(pickle.dumps({"stoi": {"a": 0, "b": 1, "ab": 2}}))
     tokenizer = json.loads(files["tokenizer.json"])
     tokenizer["model"]["merges"] = [["a", "b"]]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))

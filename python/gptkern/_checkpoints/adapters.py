@@ -10,9 +10,10 @@ from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import formats, lora
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._checkpoints.files import read_json_object, read_metadata, reading
+from gptkern._checkpoints.files import read_json_object, reading
 from gptkern._checkpoints.huggingface import label_settings
 from gptkern._checkpoints.places import Folder, Place, Source, as_path, locate, subfolder_advice
+from gptkern._checkpoints.safetensors_files import read_metadata
 
 SETTINGS_FILE = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")

@@ -10,17 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.arrays import Shape
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, check_folder, write_error
-from gptkern._checkpoints import adapters, huggingface, tokenizers
+from gptkern._checkpoints import adapters, huggingface
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
-from gptkern._checkpoints.files import Pieces, safetensors_pieces
+from gptkern._checkpoints.files import Pieces
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Source, as_path
-from gptkern._checkpoints.shapes import Shape, tensor_shapes
+from gptkern._checkpoints.safetensors_files import safetensors_pieces
+from gptkern._checkpoints.shapes import tensor_shapes
+from gptkern._checkpoints.tokenizer_files import FILE_NAMES as TOKENIZER_NAMES
 from gptkern.tokenizer import Tokenizer
 
-FILE_NAMES = (*tokenizers.FILE_NAMES, "config.json", "model.safetensors")  # in the order written
+FILE_NAMES = (*TOKENIZER_NAMES, "config.json", "model.safetensors")  # in the order written
 
 
 def convert(
@@ -43,7 +46,14 @@ def convert(
     """
     target = check_target(folder, overwrite)
     checkpoint = open_checkpoint(
-        source, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
+        source,
+        revision=revision,
+        n_heads=n_heads,
+        tokenizer=tokenizer,
+        subfolder=subfolder,
+        filename=filename,
+        adapter=adapter,
+        activation=activation,
     )
     contents = model_files(checkpoint)
     del checkpoint  # the source may be the target, and Windows replaces no file that is mapped

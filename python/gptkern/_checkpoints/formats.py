@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import book, llmc, nanogpt, pytorch
-from gptkern._checkpoints.files import read_json_object, read_safetensors, read_start, reading
+from gptkern._checkpoints.files import read_json_object, read_start, reading
 from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._checkpoints.places import Place
+from gptkern._checkpoints.safetensors_files import read_safetensors
 from gptkern._checkpoints.tensors import without_wrappers
 
 _STATE_KEYS = ("model_state_dict", "model", "state_dict")

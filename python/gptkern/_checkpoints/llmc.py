@@ -4,9 +4,10 @@ import dataclasses
 import math
 from pathlib import Path
 
+from gptkern._base.arrays import Shape
 from gptkern._checkpoints.files import map_file, numpy_type
 from gptkern._checkpoints.layout import Layout, Stored
-from gptkern._checkpoints.shapes import Shape, block_shapes
+from gptkern._checkpoints.shapes import block_shapes
 from gptkern.config import Config
 
 _MODEL_MAGIC = 20240326

@@ -41,16 +41,23 @@ def load_weights(
     Block matrices are (in, out). A tied head, and biases that the model lacks, are left out.
     """
     checkpoint = open_checkpoint(
-        source, revision, n_heads, None, subfolder, filename, adapter, activation
+        source,
+        revision=revision,
+        n_heads=n_heads,
+        subfolder=subfolder,
+        filename=filename,
+        adapter=adapter,
+        activation=activation,
     )
     return checkpoint.config, checkpoint.weights()
 
 
 def open_checkpoint(
     source: Source,
-    revision: str | None,
-    n_heads: int | None,
-    tokenizer: Tokenizer | Source | None,
+    *,
+    revision: str | None = None,
+    n_heads: int | None = None,
+    tokenizer: Tokenizer | Source | None = None,
     subfolder: Source | None = None,
     filename: Source | None = None,
     adapter: Source | None = None,

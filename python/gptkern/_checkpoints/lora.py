@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.arrays import Shape
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Deferred, Tensor
 from gptkern._checkpoints.files import reading
 from gptkern._checkpoints.layout import Stored
-from gptkern._checkpoints.shapes import Shape, tensor_shapes
+from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern._checkpoints.tensors import require_finite, require_floats, take
 from gptkern.config import Config
 

@@ -6,9 +6,8 @@ Block matrices are (in, out).
 import math
 from collections.abc import Iterator
 
+from gptkern._base.arrays import Shape
 from gptkern.config import Config
-
-Shape = tuple[int, ...]
 
 
 def block_shapes(config: Config) -> dict[str, Shape]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gptkern._base.errors import CheckpointError, NotInCheckpointError
 from gptkern._base.notes import note
-from gptkern._checkpoints import nanogpt
+from gptkern._checkpoints.characters import files_for_characters, files_for_meta
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, as_path, locate
@@ -23,8 +23,6 @@ from gptkern._text.recipe import END_OF_TEXT, Marks, Recipe, read_recipe
 from gptkern._text.settings import named_tokens, read_settings, with_class
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
-
-__all__ = ["FILE_NAMES", "TokenizerSource", "character_tokenizer", "load_tokenizer"]
 
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
 _GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
@@ -229,7 +227,7 @@ def load_tokenizer(
     content = read_text_file(place)
     with reading(place):
         if place.suffix == ".pkl":
-            files = nanogpt.character_tokenizer_files(content)
+            files = files_for_meta(content)
         else:
             beside = SETTINGS_NAMES if place.name == "tokenizer.json" else ()
             paths = filter(Path.is_file, map(place.with_name, beside))
@@ -241,9 +239,7 @@ def load_tokenizer(
 def character_tokenizer(characters: Iterable[str], end_of_text: bool = False) -> Tokenizer:
     """A token for each of these different characters, in order, and maybe one to end texts."""
     tokens = [*characters, *[END_OF_TEXT] * end_of_text]
-    files = nanogpt.files_for_characters(
-        {text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT
-    )
+    files = files_for_characters({text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT)
     return _build("the characters", files, _read_recipe("the characters", files))
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
@@ -15,30 +16,18 @@ from gptkern._text.codec import TextCodec
 
 class LocalRunner:
     def __init__(
-        self,
-        model: str,
-        revision: str | None,
-        dtype: str,
-        device: str,
-        threads: int | None,
-        n_heads: int | None,
-        tokenizer: str | None,
-        subfolder: str | None = None,
-        filename: str | None = None,
-        adapter: str | None = None,
-        activation: str | None = None,
+        self, model: str, dtype: str, device: str, threads: int | None, **loading: Any
     ) -> None:
-        checkpoint = open_checkpoint(
-            model, revision, n_heads, tokenizer, subfolder, filename, adapter, activation
-        )
+        """`loading` has every option of `open_checkpoint`."""
+        checkpoint = open_checkpoint(model, **loading)
         self.codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
         self.network = Network.load(checkpoint, dtype, device, checks.threads(threads))
         self.network.require_language_head("score")
-        source = "/".join(filter(None, [model, subfolder, filename]))
-        source += f" with the adapter {adapter}" if adapter else ""
+        source = "/".join(filter(None, [model, loading["subfolder"], loading["filename"]]))
+        source += f" with the adapter {loading['adapter']}" if loading["adapter"] else ""
         self._record = manifest.Model(
             source,
-            revision,
+            loading["revision"],
             _digest(checkpoint, self.codec),
             dtype,
             device,

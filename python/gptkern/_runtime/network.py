@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,17 +76,18 @@ def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _eng
         tensor = np.asarray(stored, np.float32)  # a view, if stored as float32
         return np.require(tensor, requirements=["C", "A"]) if tensor.ndim == 1 else tensor
 
-    return _engine.Model(
-        fetch,
-        vocab_size=config.vocab_size,
-        context_length=config.context_length,
-        emb_dim=config.emb_dim,
-        n_heads=config.n_heads,
-        hidden_dim=config.feed_forward_dim,
-        eps=config.eps,
-        activation=config.activation,
-        attention_scales=attention_scales(config),
-        dtype=dtype,
-        device=device,
-        threads=threads,
-    )
+    return _engine.Model(fetch, **architecture(config), dtype=dtype, device=device, threads=threads)
+
+
+def architecture(config: Config) -> dict[str, Any]:
+    """The arguments that the engine's models and trainers share."""
+    return {
+        "vocab_size": config.vocab_size,
+        "context_length": config.context_length,
+        "emb_dim": config.emb_dim,
+        "n_heads": config.n_heads,
+        "hidden_dim": config.feed_forward_dim,
+        "eps": config.eps,
+        "activation": config.activation,
+        "attention_scales": attention_scales(config),
+    }

@@ -9,8 +9,9 @@ from typing import Any
 from gptkern._checkpoints import adapters, conversion, lora
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
-from gptkern._checkpoints.files import Pieces, safetensors_pieces
+from gptkern._checkpoints.files import Pieces
 from gptkern._checkpoints.huggingface import labels_in
+from gptkern._checkpoints.safetensors_files import safetensors_pieces
 from gptkern._text.classes import GPT2_CLASS
 from gptkern._text.settings import SETTINGS, parse, with_class
 from gptkern._training.options import LoRA

@@ -15,7 +15,7 @@ from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.examples import IGNORED, Rows, checked_examples
 from gptkern._checkpoints.checkpoint import Tensor
-from gptkern._checkpoints.shapes import attention_scales
+from gptkern._runtime.network import architecture
 from gptkern._runtime.rows import end_to_end
 from gptkern._training import memory
 from gptkern._training.setup import Setup
@@ -60,14 +60,7 @@ class Run:
                 )
                 for name, values in self.weights.items()
             ],
-            vocab_size=config.vocab_size,
-            context_length=config.context_length,
-            emb_dim=config.emb_dim,
-            n_heads=config.n_heads,
-            hidden_dim=config.feed_forward_dim,
-            eps=config.eps,
-            activation=config.activation,
-            attention_scales=attention_scales(config),
+            **architecture(config),
             lora_scale=setup.lora.scale if setup.lora else 0.0,
             dropout=setup.dropout,
             seed=setup.seed,

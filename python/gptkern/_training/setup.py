@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.arrays import Shape
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
 from gptkern._checkpoints.huggingface import label_settings, labels_in
-from gptkern._checkpoints.shapes import Shape, block_shapes, tensor_shapes
+from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
 from gptkern._training.options import AdamW, LoRA
 from gptkern.config import Config

@@ -19,15 +19,10 @@ from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic
 from gptkern._checkpoints import conversion
 from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._checkpoints.files import (
-    Pieces,
-    read_json_object,
-    read_safetensors,
-    reading,
-    safetensors_pieces,
-)
+from gptkern._checkpoints.files import Pieces, read_json_object, reading
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import Folder, Source, as_path
+from gptkern._checkpoints.safetensors_files import read_safetensors, safetensors_pieces
 from gptkern._checkpoints.tensors import require_finite, require_floats, take
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern._system import system
@@ -198,7 +193,7 @@ def _load(path: Path, arrays: Mapping[str, Floats], names: Iterable[str]) -> Non
 
 def _load_base(run: Run, base: Base, folder: Path) -> None:
     try:
-        tensors = dict(open_checkpoint(base.source, base.revision, None, None).tensors)
+        tensors = dict(open_checkpoint(base.source, revision=base.revision).tensors)
         with reading(base.source):
             for name in run.setup.inherited:
                 if name not in tensors or np.shape(tensors[name]) != run.weights[name].shape:

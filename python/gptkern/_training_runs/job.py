@@ -132,7 +132,7 @@ def prepare(
 
 
 def _open(source: Source, loading: dict[str, Any], options: Options) -> Checkpoint:
-    model = open_checkpoint(source, **dict.fromkeys(["revision", "n_heads", "tokenizer"]) | loading)
+    model = open_checkpoint(source, **loading)
     if model.config.n_classes and options.kind != "classes":
         raise ValueError(f"{source} is a classifier, so it can only learn labels; give --label")
     return model

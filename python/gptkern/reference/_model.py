@@ -45,7 +45,13 @@ class GPT2:
     ) -> "GPT2":
         """Opens whatever `gptkern.load_weights` does."""
         checkpoint = open_checkpoint(
-            source, revision, n_heads, None, subfolder, filename, adapter, activation
+            source,
+            revision=revision,
+            n_heads=n_heads,
+            subfolder=subfolder,
+            filename=filename,
+            adapter=adapter,
+            activation=activation,
         )
         model = cls(checkpoint.config, checkpoint.weights())
         model._tokens = checkpoint.tokenizer
