@@ -119,3 +119,14 @@ def test_texts_that_begin_alike_reach_the_engine_side_by_side(tiny_model, monkey
 def test_what_is_not_text_is_refused(tiny_model):
     with pytest.raises(TypeError, match=r"text\[1\]"):
         tiny_model.word_surprisal(["The cat", None])
+
+
+def test_a_hook_that_changes_between_calls_is_asked_again(tiny_model):
+    def scaled(strength):
+        return tiny_model.with_hooks({"final_norm": lambda x, _: strength[0] * x})
+
+    strength = [1.0]
+    swept = scaled(strength)
+    assert swept.word_surprisal("The cat") == tiny_model.word_surprisal("The cat")
+    strength[0] = 3.0
+    assert swept.word_surprisal("The cat") == scaled([3.0]).word_surprisal("The cat")

@@ -23,13 +23,13 @@ class TokenKinds(NamedTuple):
     continues: NDArray[np.bool_]  # nothing else
 
 
-_kinds: WeakKeyDictionary[Network, TokenKinds] = WeakKeyDictionary()
+_kinds: WeakKeyDictionary[TextCodec, TokenKinds] = WeakKeyDictionary()
 # Decoded with "surrogateescape", each byte of a partial character is one of these.
 _PARTS_AS_LETTERS = dict.fromkeys(range(0xDC80, 0xDD00), "a")
 
 
 def token_kinds(network: Network, codec: TextCodec) -> TokenKinds:
-    if network not in _kinds:
+    if codec not in _kinds:
         token_bytes = codec.tokenizer.token_bytes
         texts = [
             token_bytes(token).decode(errors="surrogateescape").translate(_PARTS_AS_LETTERS)
@@ -49,8 +49,8 @@ def token_kinds(network: Network, codec: TextCodec) -> TokenKinds:
                 "a cloze probability needs a tokenizer that puts the space at the front of a "
                 "word's first token, and this one does not; use next_tokens or loglikelihood"
             )
-        _kinds[network] = kinds
-    return _kinds[network]
+        _kinds[codec] = kinds
+    return _kinds[codec]
 
 
 def context_ids(codec: TextCodec, context: str) -> NDArray[np.int32]:

@@ -35,7 +35,7 @@ class Word:
 
 
 _NO_START = "pass bos=False (--no-bos)"
-_boundaries: WeakKeyDictionary[Network, NDArray[np.bool_] | None] = WeakKeyDictionary()
+_boundaries: WeakKeyDictionary[TextCodec, NDArray[np.bool_] | None] = WeakKeyDictionary()
 _openings: WeakKeyDictionary[Network, float] = WeakKeyDictionary()
 
 
@@ -91,6 +91,8 @@ def _score(
     plans = [plan_windows(len(row), window, stride) for row in rows]
     marked = _find_boundaries(network, codec) if conventions.corrected else None
     results = score_windows(network, rows, plans, marked)
+    # A hook may answer differently in the next call, so nothing of this one is kept.
+    openings = _openings if network.hook_table is None else dict[Network, float]()
     for text, ids, row, scores in zip(texts, tokens, rows, results, strict=True):
         measures = np.array([scores.logprobs, scores.entropy, scores.marked], np.float64)
         if not conventions.bos:  # nothing predicts the first token
@@ -104,7 +106,9 @@ def _score(
             ends = np.where(spaced, boundary[edges], 0.0)
             # A first word with a space, which some tokenizers always add, is like any other.
             if conventions.bos and not marked[row[1]]:
-                ends[0] = _opening(network, codec, marked)
+                if network not in openings:
+                    openings[network] = _opening(network, codec, marked)
+                ends[0] = openings[network]
         yield _sum_by_word(text, edges, logprobs, entropy, ends)
 
 
@@ -130,25 +134,23 @@ def _sum_by_word(
 
 def _find_boundaries(network: Network, codec: TextCodec) -> NDArray[np.bool_] | None:
     """The tokens that end the word before them."""
-    if network not in _boundaries:
+    if codec not in _boundaries:
         marked = word_starts(codec, network.config.vocab_size)
         if marked is not None and codec.eos_id is not None:
             marked[codec.eos_id] = True
-        _boundaries[network] = marked
-    if _boundaries[network] is None:
+        _boundaries[codec] = marked
+    if _boundaries[codec] is None:
         note(
             "this tokenizer does not mark where words begin, so surprisal is NaN; "
             "use surprisal_uncorrected"
         )
-    return _boundaries[network]
+    return _boundaries[codec]
 
 
 def _opening(network: Network, codec: TextCodec, boundaries: NDArray[np.bool_]) -> float:
     """The logprob that a text's first token does not begin with a space."""
-    if network not in _openings:
-        unspaced = ~boundaries
-        if codec.eos_id is not None:
-            unspaced[codec.eos_id] = True
-        row = np.full(2, codec.start_id(), np.int32)
-        _openings[network] = float(score_rows(network, [row], 1, unspaced)[0].marked[0])
-    return _openings[network]
+    unspaced = ~boundaries
+    if codec.eos_id is not None:
+        unspaced[codec.eos_id] = True
+    row = np.full(2, codec.start_id(), np.int32)
+    return float(score_rows(network, [row], 1, unspaced)[0].marked[0])
