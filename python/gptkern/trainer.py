@@ -92,8 +92,10 @@ class Trainer:
             )
         # An adapter names its base and nothing else, so a base that needs options goes with it.
         base = setup.Base.of(model) if lora and not any(picked.values()) else None
+        learnt_classes = None if isinstance(source, Config) else model.config.n_classes
         model = setup.with_class_head(model, n_classes, labels, seed)
         names = setup.choose_trainable(trainable, model.config, lora)
+        setup.check_head(model.config, names, is_new=model.config.n_classes != learnt_classes)
         bare = dataclasses.replace(model, tensors={})
         fixed = setup.Setup(bare, base, optimizer, lora, names, dropout, seed, dtype)
         self._run = Run(fixed, threads)

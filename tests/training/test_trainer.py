@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from trainer_tools import KINDS, batch, bits, train
 
-from gptkern import AdamW, Config, LoRA, Trainer, load_weights, reference, windows
+from gptkern import GPT2, AdamW, Config, LoRA, Trainer, load_weights, reference, windows
 from gptkern._runtime import memory
 
 FAST = AdamW(0.01, weight_decay=0.1, clip=1.0)
@@ -67,6 +67,26 @@ def test_a_head_of_one_output_is_refused(tiny_config):
         Trainer(config)
     with pytest.warns(UserWarning, match="replaced"):
         assert Trainer(config, n_classes=2).config.n_classes == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_new_head_that_is_left_out_of_training_gets_a_note(tiny_folder, tiny_config, tmp_path):
+    for source in (tiny_folder, dataclasses.replace(tiny_config, n_classes=2)):
+        with pytest.warns(UserWarning, match=r"stays random; add 'score\.\*'"):
+            Trainer(source, n_classes=2, trainable=["h.1.*"])
+    learnt = Trainer(tiny_folder, n_classes=2, trainable=["score.*"]).save(tmp_path / "learnt")
+    for source in (learnt, tiny_folder):
+        Trainer(source, trainable=["h.1.*"])
+
+
+def test_a_head_that_could_not_be_saved_is_refused_before_the_steps(tmp_path):
+    config = Config(20, 8, 8, 1, 1, n_classes=8, head_bias=True)
+    trainer = Trainer(config, optimizer=FAST)
+    trainer.step([[1, 2]], [3])
+    saved = GPT2.from_pretrained(trainer.save(tmp_path / "saved"))
+    assert_allclose(saved([1, 2]), trainer.model()([1, 2]), atol=1e-5)
+    with pytest.raises(ValueError, match=r"more classes \(9\) than emb_dim \(8\)"):
+        Trainer(dataclasses.replace(config, n_classes=9))
 
 
 def test_a_new_model_has_gpt2s_initialisation():

@@ -138,6 +138,20 @@ def with_class_head(
     return dataclasses.replace(checkpoint, config=config, tensors=tensors, settings=settings)
 
 
+def check_head(config: Config, trainable: Iterable[str], *, is_new: bool) -> None:
+    """Finds out before the steps what would spoil their result."""
+    if config.head_bias and (config.n_classes or 0) > config.emb_dim:
+        raise ValueError(
+            f"a head with a bias and more classes ({config.n_classes}) than emb_dim "
+            f"({config.emb_dim}) could not be saved, since transformers has no place for that "
+            "bias; use head_bias=False"
+        )
+    if is_new and "score.weight" not in trainable:
+        note(
+            "the class head is new, but trainable leaves it out, so it stays random; add 'score.*'"
+        )
+
+
 def new_adapters(config: Config, lora: LoRA | None, seed: int) -> dict[str, Tensor]:
     """As PEFT draws them. B is 0, so the model starts as it was."""
 
