@@ -53,6 +53,12 @@ def test_a_classifier_that_trains_further_keeps_the_order_of_its_classes(cli):
     assert after == pytest.approx(before, abs=1e-5)
 
 
+def test_a_classifier_that_further_training_only_harms_gets_a_note(cli, classifier, log_of):
+    assert 0 not in log_of("out", "valid_loss")
+    done = cli(f"{TRAIN} --model out -o worse --steps 1 --lr 10")
+    assert "the model in worse is worse on this data" in done.err
+
+
 def test_a_head_that_is_kept_for_other_labels_gets_a_note(cli):
     gptkern.Trainer("model", labels=["no", "yes"]).model().save("start")
     notes = cli(f"{TRAIN} --model start --steps 1").err

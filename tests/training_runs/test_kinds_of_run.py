@@ -175,7 +175,7 @@ def test_a_tiny_data_set_keeps_the_best_weights_with_a_note(cli, log_of):
 
 def test_training_that_only_does_harm_gets_a_note(cli):
     done = cli("train story.txt --model model -o out --steps 1 --lr 10")
-    assert "the validation loss rose in training" in done.err
+    assert "the model in out is worse on this data" in done.err
 
 
 @pytest.mark.parametrize(("text", "noted"), [("The cat", False), ("ab", True)])

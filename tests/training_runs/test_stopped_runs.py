@@ -15,6 +15,7 @@ import pytest
 import gptkern
 from gptkern import GPT2, Trainer
 from gptkern._base.lock import locked
+from gptkern._training import state
 
 STORY = "train story.txt --model model --steps 12 --batch 2 --dropout 0.1 --json"
 IN_PYTHON = {"model": "model", "steps": 12, "batch": 2, "dropout": 0.1, "threads": 1}
@@ -187,6 +188,32 @@ def test_a_finished_run_is_only_reported(cli, fed):
     again = cli(f"{STORY} -o out")
     assert again.out == first.out and "finished already" in again.err
     assert not fed and outcome("out") == before
+
+
+@pytest.mark.parametrize(("more", "name"), [("", "model"), ("--lora 2", "adapter_model")])
+def test_a_finished_run_without_its_weights_is_an_error(cli, refused, more, name):
+    cli(f"{STORY} -o out {more}")
+    Path(f"out/{name}.safetensors").unlink()
+    assert f"its {name}.safetensors is gone" in refused(f"{STORY} -o out {more}")
+
+
+@pytest.mark.parametrize("lost", [["model.safetensors"], ["model.safetensors", state.MANIFEST]])
+def test_a_stopped_run_whose_best_weights_are_gone_ends_with_those_that_it_reports(cli, lost):
+    Path("valid.txt").write_text("QZX!?")  # on which training only does harm
+    options = {"valid": "valid.txt", "lr": 0.03}
+
+    def stop_at_the_end(line):
+        if line["step"] == 12 and "valid_loss" in line:
+            stop()
+
+    with pytest.raises(Stop):
+        gptkern.train("story.txt", "out", callback=stop_at_the_end, **IN_PYTHON | options)
+    for name in lost:
+        Path("out", name).unlink()
+    done = cli(f"{STORY} -o out --valid valid.txt --lr 0.03")
+    assert ("is gone" in done.err) == (state.MANIFEST not in lost)
+    kept = GPT2.from_pretrained("out").score("QZX!?<|endoftext|>", allow_special=True)
+    assert kept.loss == pytest.approx(json.loads(done.out)["valid_loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ class Job:
     loading: dict[str, Any]
     codec: TextCodec
     labels: list[str]
+    has_new_weights: bool  # a new model, or a new class head
     train: Dataset
     valid: Dataset
     record: Record
@@ -128,7 +129,8 @@ def prepare(
         labels,
         plan or plan_for(options, model.config, context, data.train, data.valid),
     )
-    return Job(options, source, loading, codec, labels, data.train, data.valid, record)
+    is_new = options.new or len(labels) != (model.config.n_classes or 0)
+    return Job(options, source, loading, codec, labels, is_new, data.train, data.valid, record)
 
 
 def _open(source: Source, loading: dict[str, Any], options: Options) -> Checkpoint:

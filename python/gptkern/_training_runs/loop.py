@@ -89,7 +89,7 @@ class Loop:
         if step == self._progress.validated_step:
             return False
         if step == 0:  # new weights would only show chance
-            return not (self._job.options.new or self._job.labels)
+            return not self._job.has_new_weights
         return step == self._plan.steps or step % self._plan.validate_every == 0
 
     def _validate(self, stopping: Callable[[], bool]) -> None:
@@ -142,6 +142,7 @@ class Loop:
         if first is not None and best.loss > first + _LEAST_RISE:
             note(
                 f"the validation loss rose in training, from {first:.3f} to {best.loss:.3f} at "
-                "best; try more data, fewer steps or a lower --lr"
+                f"best, so the model in {self._folder} is worse on this data than the one that it "
+                "began as; try more data, fewer steps or a lower --lr"
             )
         return result

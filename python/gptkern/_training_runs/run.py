@@ -10,13 +10,15 @@ from gptkern._base import checks
 from gptkern._base.files import check_folder
 from gptkern._base.lock import locked
 from gptkern._base.notes import note
+from gptkern._checkpoints import adapters
 from gptkern._checkpoints.places import Source, as_path
+from gptkern._checkpoints.site import WEIGHT_FILES
 from gptkern._runtime.memory import require_memory
 from gptkern._tables import INPUT_FORMATS
 from gptkern._tables.reader import Reader
 from gptkern._training import saving, state
 from gptkern._training_runs import log, record
-from gptkern._training_runs.job import prepare
+from gptkern._training_runs.job import Job, prepare
 from gptkern._training_runs.loop import Loop, Watcher
 from gptkern._training_runs.options import Options, Start, file_names
 from gptkern._training_runs.record import Progress, Record, TrainingResult
@@ -100,27 +102,39 @@ def run(
     # Looking first refuses at once, and leaves no lock file in a folder that is refused.
     earlier = _earlier(folder, options.given())
     job = prepare(files, valid, reader, options, start, earlier.plan if earlier else None)
+    weights = folder / (adapters.WEIGHT_FILES if options.lora else WEIGHT_FILES)[0]
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         if earlier := _earlier(folder, options.given()):
             _require_same(folder, earlier.other_inputs(job.record))
             if earlier.result:
+                if not weights.exists():
+                    raise FileNotFoundError(
+                        f"the run in {folder} has finished, but its {weights.name} is gone; put "
+                        "that back, or give another folder to train again"
+                    )
                 state.remove_state(folder)  # a kill may have come between the two
                 note(f"the run in {folder} has finished already")
                 return earlier.result
             job = dataclasses.replace(job, record=earlier)
-        if saved := state.read_extra(folder):
-            # An adapter's base may have moved. One on the hub stays at the commit that it had.
-            base = start.model if start.model and os.path.exists(start.model) else None
-            trainer, progress = (
-                Trainer.resume(folder, threads=threads, base=base),
-                Progress(**saved),
-            )
-        else:
-            trainer, progress = job.new_trainer(threads), Progress()
+        trainer, progress = _taken_up(folder, job, start, threads)
+        # Only a lower loss than the best on record is saved, so that must be the folder's.
+        if job.record.best and not (trainer.steps and weights.exists()):
+            if trainer.steps:
+                note(f"{weights} is gone, so the best weights from here on take its place")
+            job.record.best, progress.validated_step = None, -1
         _require_room(trainer)
         record.save(folder, job.record)
         return Loop(folder, job, trainer, progress, watcher).run(save_every)
+
+
+def _taken_up(folder: Path, job: Job, start: Start, threads: int) -> tuple[Trainer, Progress]:
+    """At the last save, or else at the start."""
+    if not (saved := state.read_extra(folder)):
+        return job.new_trainer(threads), Progress()
+    # An adapter's base may have moved. One on the hub stays at the commit that it had.
+    base = start.model if start.model and os.path.exists(start.model) else None
+    return Trainer.resume(folder, threads=threads, base=base), Progress(**saved)
 
 
 def _earlier(folder: Path, options: Mapping[str, Any]) -> Record | None:
