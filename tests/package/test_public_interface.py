@@ -7,6 +7,7 @@ import inspect
 import json
 import pkgutil
 import re
+import typing
 from pathlib import Path
 
 import click
@@ -14,6 +15,9 @@ import pytest
 
 import gptkern
 from gptkern._cli import commands
+from gptkern._generation.job import FinishReason
+from gptkern._generation.request import OPTION_NAMES, Request
+from gptkern._runtime import hooks
 
 ROOT = Path(__file__).parents[2]
 MADE_BY_FUNCTIONS = (
@@ -96,6 +100,22 @@ def test_a_public_module_exports_all_that_it_defines_without_an_underscore(modul
             defined |= {getattr(one, "id", None) or getattr(one, "name", "_") for one in targets}
         public = {name for name in defined if not name.startswith("_")}
         assert public <= set(getattr(module, "__all__", [])), module.__name__
+
+
+def test_names_that_no_signature_shows(tiny_model):
+    def is_taken(option):
+        try:
+            tiny_model.session("a").generate(0, **{option: getattr(Request, option)})
+        except TypeError:
+            return False
+        return True
+
+    names = {
+        "Session.generate options": filter(is_taken, OPTION_NAMES),
+        "finish_reason": typing.get_args(FinishReason),
+        "sites": hooks._KINDS,
+    }
+    assert_listed("names in strings", [f"{key}: {' '.join(some)}" for key, some in names.items()])
 
 
 def test_environment_variables():

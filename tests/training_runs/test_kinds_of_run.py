@@ -230,7 +230,7 @@ def test_python_runs_the_same_loop_and_prints_nothing(cli, capsys):
 
 def test_each_keyword_has_a_flag():
     flags = {name for option in commands.commands["train"].params for name in option.opts}
-    keywords = {*inspect.signature(gptkern.train).parameters} - {"folder", "callback", "loading"}
+    keywords = {*inspect.signature(gptkern.train).parameters} - {"folder", "callback"}
     assert {f"--{name.replace('_', '-')}" for name in keywords - {"files"}} <= flags
 
 

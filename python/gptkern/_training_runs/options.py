@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from gptkern._base import checks
@@ -86,12 +86,14 @@ class Start:
     """The model to start from. With `new`, only its tokenizer counts."""
 
     model: Source | None
-    loading: Mapping[str, Any] = field(default_factory=dict)  # from_pretrained's options
+    loading: Mapping[str, Any]  # from_pretrained's options
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Start":
+        names = (*_OF_A_CHECKPOINT, "tokenizer")
+        return cls(arguments["model"], {name: arguments[name] for name in names})
 
     def check(self, options: Options) -> None:
-        for name in self.loading:
-            if name not in (*_OF_A_CHECKPOINT, "tokenizer"):
-                raise TypeError(f"train() got an unexpected keyword argument {name!r}")
         given = [name for name, value in self.loading.items() if value is not None]
         if options.characters and "tokenizer" in given:
             raise ValueError("give --characters or --tokenizer, not both")

@@ -23,6 +23,7 @@ from gptkern._training_runs.loop import Loop, Watcher
 from gptkern._training_runs.options import Options, Start, file_names
 from gptkern._training_runs.record import Progress, Record, TrainingResult
 from gptkern._training_runs.validation import memory_needed
+from gptkern.tokenizer import Tokenizer
 from gptkern.trainer import Trainer
 
 SAVE_EVERY = 300.0
@@ -61,14 +62,20 @@ def train(
     encoding: str | None = None,
     sheet: str | None = None,
     callback: Callable[[dict[str, Any]], object] | None = None,
-    **loading: Any,
+    revision: str | None = None,
+    n_heads: int | None = None,
+    tokenizer: Tokenizer | Source | None = None,
+    subfolder: Source | None = None,
+    filename: Source | None = None,
+    adapter: Source | None = None,
+    activation: str | None = None,
 ) -> TrainingResult:
     """What `gptkern train` does, with its flags as keywords. The same call again resumes it.
 
     It prints nothing. `callback` gets each line of the log, and may raise to save and stop.
-    `loading` are `GPT2.from_pretrained`'s options that say how to read `model`.
+    The options from `revision` on say how to read `model`, as in `GPT2.from_pretrained`.
     """
-    options = Options.among(locals())
+    options, start = Options.among(locals()), Start.among(locals())
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, not {checks.describe(callback)}")
     return run(
@@ -77,7 +84,7 @@ def train(
         as_path("folder", folder, "a path"),
         Reader(checks.choice("format", format, (*INPUT_FORMATS, None)), encoding, sheet),
         options,
-        Start(model, loading),
+        start,
         threads,
         save_every,
         Watcher(callback),
