@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import shutil
+import warnings
 from pathlib import Path
 
 import pytest
@@ -118,3 +120,14 @@ def test_a_final_space_is_ordinary_to_a_model_of_characters(run):
 def test_top_k_of_0_is_answered_in_flags(run_cli):
     done = run_cli("generate", "a", "--top-k=0", "--temperature=1")
     assert done.code == 2 and "--top-k must be at least 1" in done.err and "None" not in done.err
+
+
+@pytest.mark.parametrize("setting", ["ignore", "error"])
+def test_pythons_settings_for_warnings_change_no_note(run, tiny_folder, setting):
+    tokenizer = shutil.copytree(tiny_folder, "tokenizer")
+    Path(tokenizer, "tokenizer_config.json").write_text('{"bos_token": "The"}')
+    usual = run("score", "a", "--tokenizer", tokenizer)
+    with warnings.catch_warnings():
+        warnings.simplefilter(setting)
+        assert run("score", "a", "--tokenizer", tokenizer) == usual
+    assert "its start token is the tokenizer's" in usual.err

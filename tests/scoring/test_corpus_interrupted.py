@@ -1,5 +1,6 @@
 """Jobs whose processes die give the rows of an undisturbed job."""
 
+import dataclasses
 import json
 import os
 import socket
@@ -107,6 +108,22 @@ def test_a_job_that_loses_a_worker_gives_each_row_once(
     assert fatal.exists()
     assert content_of("out") == undisturbed
     assert len(written) == len(set(written))
+
+
+def test_a_workers_notes_reach_the_user_once(
+    run_cli, command, client, write_checkpoint, tiny_config
+):
+    folder = write_checkpoint(dataclasses.replace(tiny_config, bos_id=5, eos_id=5))
+    vocabulary = json.loads((folder / "vocab.json").read_text())
+    vocabulary["<unk>"] = vocabulary.pop("7")
+    model = {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": "<unk>"}
+    steps = {"model": model, "pre_tokenizer": {"type": "ByteLevel"}}
+    (folder / "tokenizer.json").write_text(json.dumps(steps))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    command += [f"--model={folder}"]
+    local = run_cli(*command, "-o", "local").err
+    assert local.count("not config.json's, 5") == 2 and local.count("become <unk>") == 1
+    assert run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address).err == local
 
 
 def test_a_workers_error_is_one_line(run_cli, command, client):

@@ -74,6 +74,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 def _run(arguments: list[str]) -> int:
     try:
         with streams.guarded_output(), warnings.catch_warnings():
+            # Notes are part of a command's answer, whatever PYTHONWARNINGS says.
+            warnings.filterwarnings("default", category=UserWarning, module=r"gptkern\.")
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             with commands.make_context("gptkern", arguments) as context:
                 commands.invoke(context)

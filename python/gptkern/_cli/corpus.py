@@ -113,7 +113,7 @@ def _start_runner(source: ModelSource, scheduler: str | None) -> AbstractContext
     for name in ("model", "tokenizer", "adapter"):  # workers have working folders of their own
         if arguments[name] and Path(arguments[name]).exists():
             arguments[name] = str(Path(arguments[name]).absolute())
-    return connect(scheduler, arguments, note)
+    return connect(scheduler, arguments)
 
 
 def _report(scores: Scores, written: int) -> None:

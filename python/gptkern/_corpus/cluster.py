@@ -9,10 +9,11 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from gptkern._base.extras import extra
+from gptkern._base.notes import collecting_notes, note
 from gptkern._corpus import manifest
 from gptkern._corpus.local import LocalRunner
 from gptkern._corpus.rows import Part, score_part
@@ -20,6 +21,7 @@ from gptkern._corpus.rows import Part, score_part
 with extra("dask", "--scheduler"):
     import distributed
 
+_Result = TypeVar("_Result")
 _CONNECT_SECONDS = 10
 _PARTS_PER_WORKER = 2  # one being scored, and one at hand for when that is done
 
@@ -31,7 +33,9 @@ _held: list[tuple[Mapping[str, Any], LocalRunner]] = []
 class ClusterRunner:
     def __init__(self, client: distributed.Client, source: Mapping[str, Any]) -> None:
         self._client, self._source = client, source
-        self._description = client.submit(_describe, source, pure=False).result()
+        self._description: tuple[manifest.Model, int] = _received(
+            client.submit(_with_notes, _describe, source, pure=False)
+        )
 
     def describe(self) -> tuple[manifest.Model, int]:
         return self._description
@@ -40,7 +44,7 @@ class ClusterRunner:
         self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
         waiting = iter(parts)
-        running: dict[distributed.Future[bytes], Part] = {}
+        running: dict[distributed.Future[tuple[bytes, list[str]]], Part] = {}
         finished = distributed.as_completed(loop=self._client.loop)
         model = self.describe()[0]
         while True:
@@ -48,7 +52,7 @@ class ClusterRunner:
             limit = _PARTS_PER_WORKER * max(1, len(self._client.nthreads()))
             for part in islice(waiting, max(0, limit - len(running))):
                 # Dask looks inside its arguments for futures, but not inside a partial.
-                task = partial(_score, self._source, model, part, options)
+                task = partial(_with_notes, _score, self._source, model, part, options)
                 future = self._client.submit(task, key=f"gptkern-{uuid4().hex}")
                 running[future] = part
                 finished.add(future)
@@ -56,14 +60,12 @@ class ClusterRunner:
                 return
             future = next(finished)
             part = running.pop(future)
-            yield part.name, future.result()
+            yield part.name, _received(future)
             advance(sum(map(len, part.lines)))
 
 
 @contextmanager
-def connect(
-    address: str, source: Mapping[str, Any], note: Callable[[str], None]
-) -> Iterator[ClusterRunner]:
+def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
     """`source` has the arguments of `LocalRunner`. Waits until the cluster has a worker."""
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -82,6 +84,18 @@ def connect(
             raise RuntimeError(
                 f"the Dask cluster gave up; run the command again to go on. It said: {error}"
             ) from None
+
+
+def _with_notes(task: Callable[..., _Result], *arguments: Any) -> tuple[_Result, list[str]]:
+    with collecting_notes() as notes:
+        return task(*arguments), notes
+
+
+def _received(future: "distributed.Future[tuple[_Result, list[str]]]") -> _Result:
+    result, notes = future.result()
+    for message in notes:
+        note(message)
+    return result
 
 
 def _runner(source: Mapping[str, Any], sha256: str | None) -> LocalRunner:
