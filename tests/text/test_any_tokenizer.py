@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -218,6 +219,9 @@ def test_only_text_in_another_kind_needs_the_extra(saved, monkeypatch):
     assert model.generate_ids([[]], 3) == model.generate_ids([[2]], 3)  # [CLS]
     assert model.score_ids([[5, 6]])[0].tokens == ["<6>"]
     with pytest.raises(ImportError, match=r"gptkern\[tokenizers\]"):
+        model.generate("It")
+    monkeypatch.setitem(sys.modules, "tokenizers", SimpleNamespace(__version__="1.0.1"))
+    with pytest.raises(ImportError, match=r"below version 1, not 1\.0\.1"):
         model.generate("It")
 
 

@@ -128,6 +128,11 @@ class Pipeline(Splitter):
 def _build(description: Json) -> Any:
     with extra("tokenizers", "this model's tokenizer"):
         import tokenizers
+    if not tokenizers.__version__.startswith("0."):  # version 1 has no offsets, and other classes
+        raise ImportError(
+            f"this model's tokenizer needs tokenizers below version 1, not "
+            f'{tokenizers.__version__}: pip install "gptkern[tokenizers]"'
+        )
     try:
         return tokenizers.Tokenizer.from_str(json.dumps(description))
     except (KeyboardInterrupt, MemoryError):
