@@ -260,3 +260,10 @@ def test_a_session_holds_the_text_that_it_gave_when_a_stop_cuts_a_token(saved, k
         assert session.generate(stop=stop, **options) == expected
         held = codec.continuation(prompt, session.ids[len(prompt) :])
         assert held.rstrip() == expected.rstrip()  # WordPiece has no token for a space
+
+
+@pytest.mark.parametrize(("kind", "count"), [("wordpiece", 1), ("split", 1), ("unigram", 2)])
+def test_only_the_variants_that_differ_are_held(saved, kind, count):
+    model = GPT2.from_pretrained(saved(kind))
+    model.session("It was").feed("ted the end")
+    assert len(model.tokenizer._splitter._variants) == count

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,9 @@ class Pipeline(Splitter):
         self.added = recipe.added
         self._steps = _for_library(recipe.steps)
         self._variants: dict[tuple[bool, bool, bool], Any] = {}
-        whole = self._variant(allow_special=True)
+        self._has_special = any(token.special for token in self.added.values())
+        self._has_prefix = _without_prefix(self._steps) != self._steps
+        whole = _build({**self._steps, "added_tokens": _entries(self.added)})
         if moved := [t for t, token in self.added.items() if whole.token_to_id(t) != token.id]:
             raise ValueError(
                 f"the added token {moved[0]!r} has the id {self.added[moved[0]].id}, which does "
@@ -108,10 +111,13 @@ class Pipeline(Splitter):
     def _variant(self, allow_special: bool, prefix: bool = True, strict: bool = False) -> Any:
         """The library has no options for one call, and threads share a tokenizer.
 
+        So each set of options that makes a difference gets its own, when it is first needed.
         A strict one fails on a character that BPE would drop without a word.
         """
         model = self._steps["model"]
         strict = strict and model["type"] == "BPE" and not model.get("unk_token")
+        allow_special = allow_special or not self._has_special
+        prefix = prefix or not self._has_prefix
         key = allow_special, prefix, strict
         if key not in self._variants:
             description = {**self._steps, "added_tokens": _entries(self.added)}
@@ -166,15 +172,14 @@ def _entries(added: Mapping[str, AddedToken]) -> list[Json]:
 
 def _without_prefix(description: Json) -> Json:
     """Puts no space, nor a mark for one, before a text."""
-    edited = json.loads(
-        json.dumps({k: description.get(k) for k in ("normalizer", "pre_tokenizer")})
-    )
-    for step in steps(edited["pre_tokenizer"], "ByteLevel"):
+    keys = description.keys() & {"normalizer", "pre_tokenizer"}
+    edited = {key: deepcopy(description[key]) for key in keys}
+    for step in steps(edited.get("pre_tokenizer"), "ByteLevel"):
         step["add_prefix_space"] = False
-    for step in steps(edited["pre_tokenizer"], "Metaspace"):
+    for step in steps(edited.get("pre_tokenizer"), "Metaspace"):
         step.pop("add_prefix_space", None)
         step["prepend_scheme"] = "never"
-    for step in steps(edited["normalizer"], "Prepend"):
+    for step in steps(edited.get("normalizer"), "Prepend"):
         step.clear()
         step.update(type="Sequence", normalizers=[])
     return {**description, **edited}
