@@ -43,7 +43,7 @@ template <class Dot, bool Fetches, int Rows, int Vectors>
   constexpr int kVisits = kPanelVectors / Vectors * Dot::kParts;
   constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
   const Index step = static_cast<std::size_t>(ahead.step) / (kVisits * kPrefetches);
-  const auto add_word = [&](const Word* line, Index offset,
+  const auto add_word = [&](const Word* word, const Word* line, Index offset,
                             int part) __attribute__((always_inline)) {
     for (int p = 0; Fetches && p < kPrefetches; ++p) {
       prefetch<2>(ahead.address + p * step + offset * sizeof(Word));
@@ -52,7 +52,7 @@ template <class Dot, bool Fetches, int Rows, int Vectors>
     for (int w = 0; Fetches && Rows > 1 && part == 0 && w < Vectors * kLanes; w += kChunkWords) {
       prefetch<1>(address_of(line + offset) + (kPlaneChunkWords + w) * sizeof(Word));
     }
-    add_step<Dot>(sums, input++, line + offset, part);
+    add_step<Dot>(sums, word, line + offset, part);
   };
   GPTKERN_UNROLL
   for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
@@ -62,11 +62,11 @@ template <class Dot, bool Fetches, int Rows, int Vectors>
       // These AVX2 steps are so short that a loop's own instructions slow them by up to a tenth.
       if constexpr (kLanes == 8 && Rows > 2 && Dot::kParts == 1) {
         GPTKERN_UNROLL
-        for (int p = 0; p < kPlanes; ++p, offset += plane) add_word(line, offset, part);
+        for (int p = 0; p < kPlanes; ++p, offset += plane) add_word(input++, line, offset, part);
       } else {
         GPTKERN_KEEP_LOOP
         for (const Word* end = input + kPlanes; input != end; offset += plane) {
-          add_word(line, offset, part);
+          add_word(input++, line, offset, part);
         }
       }
       ahead.address += kPrefetches * step;
