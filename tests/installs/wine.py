@@ -18,6 +18,8 @@ from wine_python import as_windows
 ROOT = Path(__file__).resolve().parents[2]
 # click, pytest and tqdm need colorama, and pandas tzdata, only on Windows.
 PACKAGES = ("pip", "colorama", "tzdata", "hypothesis", "pytest")
+PEERS = ("torch", "transformers", "peft")
+WITHOUT_WHEELS = ("rouge-score", "sqlitedict", "word2number")  # which lm-eval needs
 SHORT_TESTS = (
     "tests/cli/test_output_files.py",
     "tests/cli/test_on_windows.py",
@@ -72,9 +74,10 @@ class Windows:
 
 
 def install(windows: Windows, wheel: Path, full: bool) -> None:
-    extras = "dask,lm-eval,plots,tokenizers,xlsx,zstd" if full else "plots,xlsx"
-    peers = ("torch", "transformers", "peft") if full else ()
-    wine_python.add_packages(f"{wheel}[{extras}]", *PACKAGES, *peers)
+    if full:
+        wine_python.install_only(f"{wheel}[test]", *PACKAGES, *PEERS, from_source=WITHOUT_WHEELS)
+    else:
+        wine_python.install_only(f"{wheel}[xlsx]", *PACKAGES)
     # Now as a user would: Windows' own pip judges the wheel's tags, and makes gptkern.exe.
     pip = [windows.python, "-m", "pip", "install", "--no-index"]
     windows.run(*pip, "--force-reinstall", "--no-deps", as_windows(wheel))

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,12 +27,20 @@ def windows_python() -> Path:
     return folder
 
 
-def add_packages(*requirements: str) -> None:
-    """Linux's pip does it, so Wine needs no network. It also picks dependencies as for Linux."""
-    target = windows_python() / "Lib/site-packages"
+def install_only(*requirements: str, from_source: Sequence[str] = ()) -> None:
+    """Linux's pip does it, so Wine needs no network. It also picks dependencies as for Linux.
+
+    `from_source` are dependencies in pure Python that publish no wheel.
+    """
+    pip, wheels = [sys.executable, "-m", "pip", "--quiet"], FOLDER / "wheels"
+    wheels.mkdir(parents=True, exist_ok=True)
+    if from_source:
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", wheels, *from_source], check=True)
     platform = ["--platform=win_amd64", f"--python-version={VERSION}", "--only-binary=:all:"]
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--upgrade", *platform]
-    subprocess.run([*pip, "--target", target, *requirements], check=True)
+    packages = windows_python() / "Lib/site-packages"
+    shutil.rmtree(packages, ignore_errors=True)  # pip would leave other versions' records there
+    target = ["--target", packages, "--no-compile"]
+    subprocess.run([*pip, "install", *platform, *target, "-f", wheels, *requirements], check=True)
 
 
 def as_windows(path: Path) -> str:
