@@ -1,18 +1,20 @@
 """Builds a wheel for another system with Zig, which holds Clang and each system's headers."""
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from environment import CHECKOUT, expect
 from wine_python import windows_python
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 WORK = CHECKOUT / "build/wheels"
 sys.path.append(str(CHECKOUT / "tests/isa"))
 
@@ -58,11 +60,11 @@ class Target:
     platform_tag: str
     engine: str
     python: Callable[[], dict[str, Path]]
-    settings: dict[str, str] = field(default_factory=dict)
 
 
-# Zig would use -O2 for -O3, keep a register for the frame, and add debugging information.
-FLAGS = "-Xclang -O3 -fomit-frame-pointer -g0"
+# Left alone, Zig would turn -O3 into -O2 and keep a register for the frame. It builds its C++
+# library anew for each set of the first three flags, so CMake's own trials get them too.
+FLAGS = "-O3 -fPIC -s -Xclang -O3 -fomit-frame-pointer"
 
 TARGETS = {
     "linux": Target(
@@ -100,8 +102,8 @@ def zig_program(path: Path, *arguments: str) -> Path:
     return path
 
 
-def build_wheel(name: str, **settings: str | Path) -> Path:
-    """Rebuilds what has changed, in build/wheels/NAME. `settings` are CMake's."""
+def build_wheel(name: str) -> Path:
+    """Rebuilds what has changed, in build/wheels/NAME."""
     target, folder = TARGETS[name], WORK / name
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
@@ -112,11 +114,8 @@ def build_wheel(name: str, **settings: str | Path) -> Path:
         "CMAKE_RANLIB": zig_program(folder / "ranlib", "ranlib"),
         "CMAKE_CXX_COMPILER_LAUNCHER": "",  # Zig has a cache of its own
         "CMAKE_CXX_FLAGS": FLAGS,
-        # Zig builds its C++ library for each choice of optimisation that a link asks for.
         "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
-        # Zig strips as it links, and this machine's strip reads only its own files.
-        "CMAKE_MODULE_LINKER_FLAGS": "-s",
-        "CMAKE_STRIP": "true",
+        "CMAKE_STRIP": "true",  # Zig has stripped it, and this machine's strip could not
         "GPTKERN_CUDA": "OFF",
         "GPTKERN_WERROR": "ON",
         "PYBIND11_USE_CROSSCOMPILING": "ON",
@@ -124,8 +123,6 @@ def build_wheel(name: str, **settings: str | Path) -> Path:
         "PYTHON_MODULE_DEBUG_POSTFIX": "",
         "PYTHON_MODULE_EXTENSION": target.engine.removeprefix("_engine"),
         **target.python(),
-        **target.settings,
-        **settings,
     }
     options = [
         f"-Cbuild-dir={folder / 'cmake'}",
@@ -133,6 +130,18 @@ def build_wheel(name: str, **settings: str | Path) -> Path:
         f"-Cbuild.tool-args=-j{len(os.sched_getaffinity(0))}",
         *(f"-Ccmake.define.{setting}={value}" for setting, value in settings.items()),
     ]
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder]
+    shutil.rmtree(out := folder / "out", ignore_errors=True)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", out]
     subprocess.run([*build, *options, CHECKOUT], check=True)
-    return max(folder.glob("*.whl"), key=os.path.getmtime)
+    (wheel,) = out.glob("*.whl")
+    return as_manylinux(wheel) if target.system == "Linux" else wheel
+
+
+def as_manylinux(wheel: Path) -> Path:
+    """auditwheel gives it the tag of the oldest glibc that it can run on."""
+    repair = [sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", wheel.parent]
+    subprocess.run([*repair, wheel], check=True)
+    (tagged,) = wheel.parent.glob("*manylinux*.whl")
+    glibc = min(map(int, re.findall(r"manylinux_2_(\d+)", tagged.name)))
+    expect(glibc <= 28, f"{tagged.name} needs a glibc later than 2.28")
+    return tagged

@@ -4,7 +4,7 @@
     python tests/installs/run.py --python PATH    the sdist on that Python, with a wheel's tests
     python tests/installs/run.py --python PATH --lowest    ... and the oldest dependencies allowed
 
-It needs Linux and the packages of .ci/tools.txt, and leaves the sdist and the wheel in dist/.
+It needs Linux and the packages of .ci/tools.txt, and leaves the sdist in dist/.
 """
 
 import argparse
@@ -12,23 +12,14 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
 import pybind11
-import tomllib
-from environment import Environment, expect
+from contents import check_sdist, check_wheel, git
+from environment import CHECKOUT, PROJECT, RELEASE, Environment, expect, with_release_tests
 
 HERE = Path(__file__).resolve().parent
-CHECKOUT = HERE.parents[1]
-PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-LARGEST_WHEEL = 5_000_000
-
-
-def git(*arguments: str) -> list[str]:
-    return subprocess.check_output(["git", *arguments], cwd=CHECKOUT, text=True).splitlines()
 
 
 def tool(*arguments: str | Path) -> None:
@@ -39,10 +30,7 @@ def tool(*arguments: str | Path) -> None:
 def build_sdist(work: Path) -> Path:
     tool("build", "--sdist", "--outdir", work, CHECKOUT)
     (sdist,) = work.glob("*.tar.gz")
-    with tarfile.open(sdist) as archive:
-        held = {name.partition("/")[2] for name in archive.getnames()}
-    wanted = {"PKG-INFO", *(name for name in git("ls-files") if not name.startswith("."))}
-    expect(held == wanted, f"the sdist and git differ in {sorted(held ^ wanted)}")
+    check_sdist(sdist)
     return sdist
 
 
@@ -50,13 +38,7 @@ def build_wheel(sdist: Path, work: Path) -> Path:
     tool("pip", "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", work / "plain", sdist)
     tool("auditwheel", "repair", "--wheel-dir", work, *(work / "plain").glob("*.whl"))
     (wheel,) = work.glob("*manylinux*.whl")
-    expect(wheel.stat().st_size < LARGEST_WHEEL, f"the wheel has {wheel.stat().st_size} bytes")
-    with zipfile.ZipFile(wheel) as archive:
-        held = {name for name in archive.namelist() if not name.endswith("/")}
-    held = {name for name in held if ".dist-info/" not in name and "/_engine.cpython" not in name}
-    wanted = {name.removeprefix("python/") for name in git("ls-files", "python")}
-    wanted |= {"gptkern/_engine.pyi", "gptkern/py.typed"}
-    expect(held == wanted, f"the wheel and python/ differ in {sorted(held ^ wanted)}")
+    check_wheel(wheel)
     return wheel
 
 
@@ -82,8 +64,8 @@ def three_installs(work: Path) -> None:
     sdist = build_sdist(work)
     wheel = build_wheel(sdist, work)
     (CHECKOUT / "dist").mkdir(exist_ok=True)
+    shutil.copy(sdist, CHECKOUT / "dist")
     for package in (sdist, wheel):
-        shutil.copy(package, CHECKOUT / "dist")
         print(f"{package.name}: {package.stat().st_size:,} bytes", flush=True)
     url = f"git+{CHECKOUT.as_uri()}@{git('rev-parse', 'HEAD')[0]}"
     for name, source in {"wheel": wheel, "sdist": sdist, "git": url}.items():
@@ -101,21 +83,16 @@ def oldest(requirements: list[str]) -> list[str]:
 
 
 def on_another_python(work: Path, python: str, lowest: bool) -> None:
-    """Runs the tests that cibuildwheel would."""
-    settings = PROJECT["tool"]["cibuildwheel"]
-    extras = settings["test-extras"]
-    wanted = [f"{build_sdist(work)}[{','.join(extras)}]", *settings["test-requires"]]
+    wanted = with_release_tests(build_sdist(work))
     environment = Environment(work / "python", python)
     if lowest:
         environment.install(*oldest(PROJECT["build-system"]["requires"]))
         wanted += ["--no-build-isolation", *oldest(PROJECT["project"]["dependencies"])]
-        for extra in extras:
+        for extra in RELEASE["test-extras"]:
             wanted += oldest(PROJECT["project"]["optional-dependencies"][extra])
     environment.install(*wanted)
     environment.check_sentence()
-    for source in settings["test-sources"]:
-        subprocess.run(["cp", "-r", CHECKOUT / source, environment.folder], check=True)
-    outcome = environment.run("sh", "-c", settings["test-command"]).splitlines()[-1]
+    outcome = environment.run_release_tests()
     print(environment.run(environment.python, "--version").strip(), outcome, sep=": ")
 
 
