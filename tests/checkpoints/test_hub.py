@@ -44,6 +44,11 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def set_offline(monkeypatch, offline):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    getattr(utils, "reset_sessions", lambda: None)()  # older clients' sessions keep the mode
+
+
 @pytest.fixture
 def hub(tiny_folder, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -55,9 +60,8 @@ def hub(tiny_folder, tmp_path, monkeypatch):
         for module in (constants, file_download):  # older clients keep a copy in the second
             monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        getattr(utils, "reset_sessions", lambda: None)()  # older clients' sessions keep the mode
+        set_offline(monkeypatch, False)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -125,7 +129,7 @@ def test_tokenizer_files_that_another_tool_left_out_are_asked_for(hub, partly_ca
 
 
 def test_a_partly_cached_tokenizer_serves_offline_with_a_note(hub, partly_cached, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(monkeypatch, True)
     with pytest.warns(UserWarning) as notes:
         assert GPT2.from_pretrained("owner/tiny").generate("cat")
     assert "could not be asked whether its tokenizer has more" in str(notes[-1].message)
@@ -235,7 +239,7 @@ def test_a_revision_is_no_path(hub, revision):
 
 
 def test_offline_mode_is_kept(hub, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(monkeypatch, True)
     with pytest.raises(CheckpointError, match="not cached"):
         GPT2.from_pretrained("owner/tiny")
     assert hub.requests == []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import save_file
-from test_hub import COMMIT, hub  # noqa: F401 - a fixture
+from test_hub import COMMIT, hub, set_offline  # noqa: F401 - a fixture
 
 import gptkern
 from gptkern import GPT2, CheckpointError
@@ -85,9 +85,10 @@ def test_the_model_does_not_depend_on_what_another_tool_cached(
     write_adapter(folder, base=write_checkpoint(tiny_config, make_weights(tiny_config, seed=1)))
     for name in cached:
         hf_hub_download("owner/tiny", name, cache_dir=constants.HF_HUB_CACHE)
-    with monkeypatch.context() as patch, pytest.warns(UserWarning) as notes:
-        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(monkeypatch, True)
+    with pytest.warns(UserWarning) as notes:
         gptkern.load_weights("owner/tiny")
+    set_offline(monkeypatch, False)
     assert f"could not be asked whether it has {left_out}" in str(notes[0].message)
     expected = make_weights(tiny_config)["lm_head.weight"] + 2
     np.testing.assert_allclose(gptkern.load_weights("owner/tiny")[1]["lm_head.weight"], expected)
