@@ -229,3 +229,8 @@ def test_a_text_that_cannot_work_is_refused(refused, content, cause):
     Path("bad.txt").write_bytes(content)
     assert cause in refused(f"{TRAIN} bad.txt")
     assert cause in refused("train bad.txt --new --characters -o out")
+
+
+def test_a_missing_file_is_named_without_an_error_number(refused):
+    error = refused("train absent.txt --model model -o out")
+    assert error.startswith("gptkern: error: absent.txt: ") and "Errno" not in error

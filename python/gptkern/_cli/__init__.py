@@ -93,10 +93,16 @@ def _run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except _EXPECTED as error:
-        return _fail(str(error) or type(error).__name__, 1)
+        return _fail(_message(error), 1)
     except Exception as error:
         return _fail(f"unexpected {error!r}", 1)
     return 0
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and not error.filename2:
+        return f"{error.filename}: {error.strerror}"  # without Python's "[Errno 2]"
+    return str(error) or type(error).__name__
 
 
 def _fail(message: str, status: int) -> int:

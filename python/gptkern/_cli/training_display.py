@@ -82,7 +82,7 @@ def _plan(job: Job, trainer: Trainer) -> dict[str, str]:
         **({"classes": listing(job.labels)} if job.labels else {}),
         "training": f"{size(job.train)}; context {plan.context:,}",
         "validation": f"{sampled}{size(job.valid)}; every {counted(plan.validate_every, 'step')}",
-        "steps": f"{plan.steps:,} of {counted(plan.batch, noun)}: {epochs:.3g} epochs",
+        "steps": f"{plan.steps:,}, each of {counted(plan.batch, noun)}: {epochs:.3g} epochs",
         "learning rate": f"{plan.lr:.3g} at step {plan.warmup:,}, falling to {plan.final_lr:.3g}",
         "trainable": f"{trainer.num_trainable:,} weights; the model has {config.num_parameters:,}",
         "memory": f"about {readable_size(memory_needed(trainer))}",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from gptkern._base import checks
 from gptkern._scoring.windows import check_stride
 
+WITHOUT_START = "pass bos=False (--no-bos)"  # the advice for a model that has no start token
+
 
 @dataclass(frozen=True)
 class Conventions:

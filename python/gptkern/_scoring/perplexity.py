@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gptkern._runtime.network import Network
 from gptkern._scoring.batches import BATCH_TOKENS
+from gptkern._scoring.conventions import WITHOUT_START
 from gptkern._scoring.windows import plan_windows, score_windows
 from gptkern._text.codec import TextCodec
 from gptkern._text.long_texts import encode_in_pieces
@@ -44,7 +45,7 @@ def encode(
     allow_special: bool = False,
 ) -> Row:
     """Encodes in pieces, so that a token costs four bytes and no more."""
-    rows = [np.array([codec.start_id("pass --no-bos")] if bos else [], np.int32)]
+    rows = [np.array([codec.start_id(WITHOUT_START)] if bos else [], np.int32)]
     room = math.inf if max_tokens is None else max_tokens
     n_bytes = 0
     for piece, ids in encode_in_pieces(codec, text, allow_special):

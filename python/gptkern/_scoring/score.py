@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._runtime.network import Network
+from gptkern._scoring.conventions import WITHOUT_START
 from gptkern._scoring.windows import RowScores, score_rows
 from gptkern._text.codec import TextCodec
 
@@ -56,7 +57,7 @@ def score_texts(
     stride: int | None,
     allow_special: bool,
 ) -> list[Score]:
-    start = [codec.start_id("pass bos=False")] if checks.flag("bos", bos) else []
+    start = [codec.start_id(WITHOUT_START)] if checks.flag("bos", bos) else []
     encoded = [
         codec.tokenizer.encode_with_offsets(text, allow_special=allow_special) for text in texts
     ]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gptkern._base.notes import note
 from gptkern._runtime.network import Network
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
-from gptkern._scoring.conventions import Conventions
+from gptkern._scoring.conventions import WITHOUT_START, Conventions
 from gptkern._scoring.windows import plan_windows, score_rows, score_windows
 from gptkern._text.codec import TextCodec
 from gptkern._text.words import encode_word, word_starts
@@ -34,7 +34,6 @@ class Word:
     entropy_bits: float
 
 
-_NO_START = "pass bos=False (--no-bos)"
 _boundaries: WeakKeyDictionary[TextCodec, NDArray[np.bool_] | None] = WeakKeyDictionary()
 _openings: WeakKeyDictionary[Network, float] = WeakKeyDictionary()
 
@@ -77,7 +76,7 @@ def spelled_surprisal(
 def _score(
     network: Network, codec: TextCodec, texts: list[tuple[str, ...]], conventions: Conventions
 ) -> Iterator[list[Word]]:
-    start = np.array([codec.start_id(_NO_START)] if conventions.bos else [], np.int32)
+    start = np.array([codec.start_id(WITHOUT_START)] if conventions.bos else [], np.int32)
     tokens = [
         [
             encode_word(codec, first, after_space=conventions.leading_space),

@@ -135,8 +135,8 @@ class Loop:
         if progress.last_valid_loss > best.loss + _LEAST_RISE:
             note(
                 f"the validation loss rose from {best.loss:.3f} after step {best.step:,} to "
-                f"{progress.last_valid_loss:.3f}, so that step's weights were kept; a model that "
-                "learns its data by heart needs more data or fewer steps"
+                f"{progress.last_valid_loss:.3f}, so the weights of step {best.step:,} were kept; "
+                "a model that learns its data by heart needs more data or fewer steps"
             )
         first = progress.first_valid_loss
         if first is not None and best.loss > first + _LEAST_RISE:
