@@ -247,3 +247,9 @@ def test_no_file_of_several_may_be_missing_or_overwritten(study, stories, comman
 def test_a_story_wrapped_over_lines_is_pointed_out(study, content, wrapped):
     done = study("surprisal t.csv --format text", content)
     assert (done.code, "put a story on one line" in done.err) == (0, wrapped)
+
+
+def test_an_order_with_underscores_is_not_taken_for_numbers(run_cli):
+    table = "item,zone,word\n1,1_9,The\n1,1_10,cat\n1,2_1,sat\n"
+    done = run_cli("surprisal", "-", "--format=csv", "--group=item", "--order=zone", stdin=table)
+    assert done.code == 1 and "'1_9', but --order needs a number" in done.err

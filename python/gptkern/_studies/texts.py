@@ -132,8 +132,9 @@ def _is_text(cell: object) -> bool:
 
 
 def _number(text: str) -> float:
+    """NaN for what is none. To `float`, an id such as 1_10 would be 110, and come after 2_1."""
     try:
-        return float(text)
+        return math.nan if "_" in text else float(text)
     except ValueError:
         return math.nan
 
