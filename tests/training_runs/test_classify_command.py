@@ -43,6 +43,8 @@ def test_it_repeats_the_validation_of_training_even_with_a_short_context(cli):
     right = [abs((row["predicted"] != row["mood"]) - row["probability"]) for row in rows]
     assert -np.log(right).mean() == pytest.approx(trained["valid_loss"], abs=1e-5)
     assert "cut short" in done.err
+    cli("classify moods.csv --model . --subfolder out -o again.jsonl")
+    assert Path("again.jsonl").read_text() == Path("rows.jsonl").read_text()
 
 
 def test_a_classifier_that_trains_further_keeps_the_order_of_its_classes(cli):

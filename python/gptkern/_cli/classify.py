@@ -51,7 +51,7 @@ def classify(
     if output and not writer.path and summary_as_json:
         raise click.UsageError("--json and -o - both want standard output; give -o a file")
     check_destinations([writer.path], [Path(file)])
-    run = classification.record_in(source.adapter, source.model)
+    run = classification.record_in(source.adapter, str(Path(source.model, source.subfolder or "")))
     trained_on = run.options.get("column") if run else None
     table = read_table(file, [name for name in (column, label) if name is not None], reader)
     answers_column = None if label is None else table.find(label)
