@@ -29,9 +29,9 @@ from gptkern._studies.cloze import (
     read_texts,
     target_cells,
 )
-from gptkern._studies.results import carried_names
 from gptkern._studies.texts import check_words
 from gptkern._tables.reader import Reader
+from gptkern._tables.table import carried_names
 
 _Results = list[list[list[object]]]  # for each input row, the new cells of each of its result rows
 

@@ -21,8 +21,9 @@ from gptkern._runtime.loaded import parts
 from gptkern._scoring.sentences import sentence_bits
 from gptkern._studies import methods as describe
 from gptkern._studies.pairs import Accuracy, accuracy, accuracy_by, pair_cautions, read_pairs
-from gptkern._studies.results import bits_cell, carried_names
+from gptkern._studies.results import bits_cell
 from gptkern._tables.reader import Reader
+from gptkern._tables.table import carried_names
 
 _OWN_COLUMNS = ("bits_good", "bits_bad", "correct")
 

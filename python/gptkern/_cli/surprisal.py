@@ -1,16 +1,15 @@
 """gptkern surprisal"""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
-from gptkern._base.files import atomic, check_destinations
-from gptkern._base.printable import printable
+from gptkern._base.files import check_destinations
 from gptkern._cli import slips
+from gptkern._cli import surprisal_pictures as pictures
 from gptkern._cli.options import PATH, ModelSource, json_option, model_options, no_bos_option
-from gptkern._cli.output import counted, note, progress, write
+from gptkern._cli.output import counted, note, progress
 from gptkern._cli.table_files import (
     Writer,
     methods_option,
@@ -20,7 +19,7 @@ from gptkern._cli.table_files import (
 )
 from gptkern._runtime.loaded import parts
 from gptkern._scoring.conventions import Conventions
-from gptkern._scoring.words import Word, spelled_surprisal
+from gptkern._scoring.words import spelled_surprisal
 from gptkern._studies import conditions
 from gptkern._studies import methods as describe
 from gptkern._studies.cautions import text_cautions
@@ -30,8 +29,6 @@ from gptkern._studies.results import WordTable
 from gptkern._studies.texts import Design, Sheet, assemble
 from gptkern._studies.trimming import trimming_cautions
 from gptkern._tables.reader import Reader
-
-_Shaded = tuple[list[str], list[float]]
 
 
 @click.command()
@@ -164,13 +161,15 @@ def surprisal(
     if writer.path:
         writer.write("surprisal", result.columns, result.rows(scores))
     if html:
-        title = f"Word surprisal from {model_name}: {_name_of(sheets)}"
-        _write_page(html, title, description, labels, _shaded(texts, scores))
+        title = f"Word surprisal from {model_name}: {pictures.name_of(sheets)}"
+        pictures.write_page(html, title, description, labels, pictures.shaded(texts, scores))
     if plot:
-        _write_plot(plot, sheets, design, scores, labels, model_name, per_region=per == "region")
+        pictures.write_plot(
+            plot, sheets, design, scores, labels, model_name, per_region=per == "region"
+        )
     # Last, so that the files are written even if the reader of a pipe leaves early.
     if shade:
-        _print_shaded(labels, _shaded(texts, scores))
+        pictures.print_shaded(labels, pictures.shaded(texts, scores))
     elif not writer.path:
         writer.write("surprisal", result.columns, result.rows(scores))
 
@@ -197,65 +196,3 @@ def _report(sheets: Sequence[Sheet], design: Design, join: str | None) -> None:
         tell(sheet, merging_cautions(sheet) if design.groups else [])
     for message in trimming_cautions(sheets if design.groups else []):
         note(message)
-
-
-def _name_of(sheets: Sequence[Sheet]) -> str:
-    return Path(sheets[0].table.source).name if len(sheets) == 1 else f"{len(sheets):,} files"
-
-
-def _shaded(texts: Iterable[Sequence[str]], scores: Iterable[list[Word]]) -> Iterator[_Shaded]:
-    """A word's shade covers the space after it, so that no line begins with one."""
-    for spelled, words in zip(texts, scores, strict=True):
-        spaces = [" " * after.startswith(" ") for after in (*spelled, " ")[1:]]
-        pieces = [word.word + space for word, space in zip(words, spaces, strict=True)]
-        yield pieces, [word.surprisal for word in words]
-
-
-def _write_page(
-    path: Path, title: str, description: str, labels: Sequence[str], texts: Iterable[_Shaded]
-) -> None:
-    from gptkern._scoring.shading import html_page
-
-    with atomic(path) as stream:
-        lines = html_page(title, description, zip(labels, texts, strict=True))
-        stream.writelines(line.encode() for line in lines)
-
-
-def _write_plot(
-    path: Path,
-    sheets: Sequence[Sheet],
-    design: Design,
-    scores: Sequence[list[Word]],
-    labels: Sequence[str],
-    model_name: str,
-    *,
-    per_region: bool,
-) -> None:
-    from gptkern._cli import plot_file
-    from gptkern._studies import plot
-
-    if design.by:
-        by_word = not (per_region or conditions.has_regions(design))
-        means = conditions.means_by_region(sheets, design, scores, by_word=by_word)
-        unit = "word position" if by_word else "region"
-        figure = plot.by_region(means, unit, ", ".join(design.by), model_name)
-    else:
-        figure = plot.by_word(scores, labels, model_name)
-    plot_file.save(figure, path)
-
-
-def _print_shaded(labels: Sequence[str], texts: Iterable[_Shaded]) -> None:
-    from rich.console import Console
-    from rich.text import Text
-
-    from gptkern._scoring.shading import terminal_key, terminal_text
-
-    lines = (
-        Text(printable(label and f"{label}: ")) + terminal_text(*text)
-        for label, text in zip(labels, texts, strict=True)
-    )
-    console = Console(force_terminal=True)  # the shades are the result, in a pipe too
-    for line in chain(lines, [Text(), terminal_key()]):
-        with console.capture() as shaded:  # rich itself would meet a closed pipe with status 1
-            console.print(line)
-        write(shaded.get())

@@ -6,6 +6,7 @@ from pathlib import Path
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.conversion import check_target, model_files, write_folder
+from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.places import Source
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
@@ -64,6 +65,11 @@ def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
 def origin(model: LoadedModel) -> Origin:
     """Where its weights came from."""
     return model._without_weights.origin
+
+
+def labels(model: LoadedModel) -> list[str] | None:
+    """The names of its classes, if its checkpoint had them."""
+    return labels_in(model._without_weights.settings, model.config)
 
 
 def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gptkern._scoring.words import Word
 from gptkern._studies.texts import Region, Sheet, Stimulus
-from gptkern._tables.table import Row, cell_text, fold
+from gptkern._tables.table import Row, carried_names, cell_text, fold
 
 _OWN_COLUMNS = (
     "text_index",
@@ -20,22 +20,6 @@ _OWN_COLUMNS = (
 )
 MAX_COPIED_CHARACTERS = 10**10
 _DECIMALS = 6  # about all that float32 arithmetic knows
-
-
-def carried_names(columns: Sequence[str], own: Sequence[str]) -> list[str]:
-    """The input's column names, changed where they repeat or clash with the result's `own`."""
-    taken = {*own, *map(fold, columns)}
-    names: dict[str, None] = {}
-    attempts: Counter[str] = Counter()
-    for original in columns:
-        name = original
-        if fold(name) in own or name in names:
-            while fold(name) in taken:
-                attempt = attempts[fold(original)] = attempts[fold(original)] + 1
-                name = f"input_{original}" + (f"_{attempt}" if attempt > 1 else "")
-            taken.add(fold(name))
-        names[name] = None
-    return list(names)
 
 
 def bits_cell(bits: float) -> float | None:

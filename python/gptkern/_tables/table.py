@@ -3,6 +3,7 @@
 import re
 import reprlib
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,6 +47,22 @@ class Table:
 def fold(name: str) -> str:
     """What two column names share when they match."""
     return composed(name).strip().casefold()
+
+
+def carried_names(columns: Sequence[str], own: Sequence[str]) -> list[str]:
+    """The input's column names, changed where they repeat or clash with the result's `own`."""
+    taken = {*own, *map(fold, columns)}
+    names: dict[str, None] = {}
+    attempts: Counter[str] = Counter()
+    for original in columns:
+        name = original
+        if fold(name) in own or name in names:
+            while fold(name) in taken:
+                attempt = attempts[fold(original)] = attempts[fold(original)] + 1
+                name = f"input_{original}" + (f"_{attempt}" if attempt > 1 else "")
+            taken.add(fold(name))
+        names[name] = None
+    return list(names)
 
 
 def composed(text: str) -> str:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from gptkern import ops
 from gptkern._base.errors import CheckpointError
-from gptkern._checkpoints.huggingface import labels_in
 from gptkern._generation.prediction import last_logits
-from gptkern._runtime.loaded import origin, parts
+from gptkern._runtime import loaded
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._tables.cells import text_of
 from gptkern._tables.table import Table, fold, listing
@@ -43,7 +42,7 @@ def labels_of(model: GPT2) -> list[str]:
     config = model.config
     if (config.n_classes or 0) < 2:
         raise ValueError(
-            f"{origin(model).source} is not a classifier; give --model a folder from "
+            f"{loaded.origin(model).source} is not a classifier; give --model a folder from "
             "`gptkern train --label`"
         )
     if config.classify_padded:
@@ -51,8 +50,7 @@ def labels_of(model: GPT2) -> list[str]:
             "this class head was trained on texts padded to one length, so it needs "
             "model.classify(texts, pad_to=...) in Python"
         )
-    named = labels_in(model._without_weights.settings, config)
-    return named or [str(number) for number in range(config.n_classes or 0)]
+    return loaded.labels(model) or [str(number) for number in range(config.n_classes or 0)]
 
 
 def texts_in(table: Table, column: int) -> Input:
@@ -83,7 +81,7 @@ def predict(
     model: GPT2, file: Input, run: record.Record | None, advance: Callable[[int], None]
 ) -> dict[int | None, Prediction]:
     """By row. A text is cut where training cut it, since the head has learnt no later position."""
-    network, codec = parts(model)
+    network, codec = loaded.parts(model)
     labels, limit = labels_of(model), model.config.context_length
     context = min(run.plan.context, limit) if run else limit
     encoder = Encoder(codec, context, bool(run and run.options.get("allow_special")))
