@@ -114,6 +114,7 @@ def build_wheel(name: str) -> Path:
         "CMAKE_RANLIB": zig_program(folder / "ranlib", "ranlib"),
         "CMAKE_CXX_COMPILER_LAUNCHER": "",  # Zig has a cache of its own
         "CMAKE_CXX_FLAGS": FLAGS,
+        "CMAKE_PROJECT_INCLUDE": CHECKOUT / "tests/isa/unity.cmake",
         "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
         "CMAKE_STRIP": "true",  # Zig has stripped it, and this machine's strip could not
         "GPTKERN_CUDA": "OFF",

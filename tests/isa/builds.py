@@ -31,6 +31,7 @@ def compile_engine(name, **settings):
     folder, target = build_folder(name), packages(name)
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_PROJECT_INCLUDE": HERE / "unity.cmake",
         "CMAKE_PROJECT_gptkern_INCLUDE": HERE / "quick_bindings.cmake",
         "GPTKERN_CUDA": "OFF",
         "GPTKERN_WERROR": "ON",
@@ -53,7 +54,7 @@ def build_models():
     compile_engine(
         "models",
         CMAKE_CXX_COMPILER="g++",  # ccache tells it from c++
-        CMAKE_PROJECT_INCLUDE=HERE / "models/models.cmake",
+        CMAKE_PROJECT_INCLUDE=HERE / "models/models.cmake",  # ccache has its files one by one
         GPTKERN_ISAS=";".join(MODELLED),
     )
 

@@ -1,5 +1,6 @@
 # What a sanitized build has beyond the real one.
 include(${CMAKE_CURRENT_LIST_DIR}/../isa/quick_bindings.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/../isa/unity.cmake)
 
 add_library(throwing_new OBJECT ${CMAKE_CURRENT_LIST_DIR}/throwing_new.cpp)
 set_target_properties(throwing_new PROPERTIES POSITION_INDEPENDENT_CODE ON)
