@@ -30,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "real_model" in item.fixturenames:
             item.add_marker(pytest.mark.real_weights)
+        if not any(map(item.get_closest_marker, ("large", "real_weights"))):
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import pytest
 from gptkern import GPT2
 
 
+@pytest.mark.quick
 @pytest.mark.real_weights
 @pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
 def test_the_sentence(precision):
