@@ -1,6 +1,6 @@
 """python tests/installs/wine.py WHEEL [--full]: installs a Windows wheel under Wine, and uses it.
 
-The Python that runs this needs ziglang.
+The Python that runs this needs uv and ziglang.
 """
 
 import argparse
@@ -16,10 +16,7 @@ from environment import SENTENCE, expect
 from wine_python import as_windows
 
 ROOT = Path(__file__).resolve().parents[2]
-# click, pytest and tqdm need colorama, and pandas tzdata, only on Windows.
-PACKAGES = ("pip", "colorama", "tzdata", "hypothesis", "pytest")
 PEERS = ("torch", "transformers", "peft")
-WITHOUT_WHEELS = ("rouge-score", "sqlitedict", "word2number")  # which lm-eval needs
 SHORT_TESTS = (
     "tests/cli/test_output_files.py",
     "tests/cli/test_on_windows.py",
@@ -74,10 +71,8 @@ class Windows:
 
 
 def install(windows: Windows, wheel: Path, full: bool) -> None:
-    if full:
-        wine_python.install_only(f"{wheel}[test]", *PACKAGES, *PEERS, from_source=WITHOUT_WHEELS)
-    else:
-        wine_python.install_only(f"{wheel}[xlsx]", *PACKAGES)
+    wanted = [f"{wheel}[test]", *PEERS] if full else [f"{wheel}[xlsx]", "hypothesis", "pytest"]
+    wine_python.install_only("pip", *wanted)
     # Now as a user would: Windows' own pip judges the wheel's tags, and makes gptkern.exe.
     pip = [windows.python, "-m", "pip", "install", "--no-index"]
     windows.run(*pip, "--force-reinstall", "--no-deps", as_windows(wheel))

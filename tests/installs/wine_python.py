@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,8 @@ VERSION = "3.11"
 # Wine's own C library lacks functions that NumPy needs. Without the other two, Wine would offer to
 # download .NET and a browser.
 OVERRIDES = "ucrtbase=n,b;mscoree,mshtml="
+# A timeout that Linux takes for "never" may not fit the 32 bits of Windows' sockets.
+LEFT_OUT = ("CI", "DISPLAY", "HF_HUB_ETAG_TIMEOUT")
 
 
 def windows_python() -> Path:
@@ -27,20 +29,13 @@ def windows_python() -> Path:
     return folder
 
 
-def install_only(*requirements: str, from_source: Sequence[str] = ()) -> None:
-    """Linux's pip does it, so Wine needs no network. It also picks dependencies as for Linux.
-
-    `from_source` are dependencies in pure Python that publish no wheel.
-    """
-    pip, wheels = [sys.executable, "-m", "pip", "--quiet"], FOLDER / "wheels"
-    wheels.mkdir(parents=True, exist_ok=True)
-    if from_source:
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", wheels, *from_source], check=True)
-    platform = ["--platform=win_amd64", f"--python-version={VERSION}", "--only-binary=:all:"]
+def install_only(*requirements: str) -> None:
+    """From Linux, so that Wine needs no network. pip would choose the dependencies as for Linux."""
     packages = windows_python() / "Lib/site-packages"
-    shutil.rmtree(packages, ignore_errors=True)  # pip would leave other versions' records there
-    target = ["--target", packages, "--no-compile"]
-    subprocess.run([*pip, "install", *platform, *target, "-f", wheels, *requirements], check=True)
+    shutil.rmtree(packages, ignore_errors=True)
+    platform = ["--python-platform=windows", f"--python-version={VERSION}"]
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+    subprocess.run([*install, *platform, "--target", packages, *requirements], check=True)
 
 
 def as_windows(path: Path) -> str:
@@ -53,7 +48,7 @@ def variables() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("PYTHON") and name not in ("CI", "DISPLAY")
+        if not name.startswith("PYTHON") and name not in LEFT_OUT
     }
     return kept | {
         "WINEPREFIX": str(FOLDER / "prefix"),

@@ -8,12 +8,15 @@ import shlex
 import shutil
 import signal
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from pathlib import Path
 
 from gptkern._system import control_groups
+
+assert sys.platform != "win32"  # so that type checkers for Windows stop here
 
 # Those that ask a process to end, besides Ctrl-C.
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
