@@ -1,10 +1,12 @@
 """Turns what was read into data to train on, and data to validate by."""
 
 import hashlib
+import io
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -93,16 +95,13 @@ class Encoder(NamedTuple):
         start = [self.codec.start_id()] if end else []
         if len(file.entries) > 1 and not end:
             note(f"the model has no end-of-text token, so nothing parts the texts of {file.name}")
-        pieces = [np.array([], np.int32)]
+        joined = io.BytesIO()  # grows in place, where concatenating would hold every id twice
         for number, entry in enumerate(file.entries):
             before = start if number == 0 or start != end else []
-            pieces += [
-                np.array(before, np.int32),
-                self._encode(file, entry),
-                np.array(end, np.int32),
-            ]
+            for ids in chain([before], self._pieces(file, entry), [end]):
+                joined.write(np.asarray(ids, np.int32).data)
         self._note_special(file)
-        return np.concatenate(pieces)
+        return np.frombuffer(joined.getbuffer(), np.int32)
 
     def _classified(self, file: Input, labels: list[str]) -> list[Example]:
         numbers = class_numbers(labels)
@@ -140,9 +139,12 @@ class Encoder(NamedTuple):
         return examples
 
     def _encode(self, file: Input, entry: Entry) -> Ids:
+        return np.concatenate(list(self._pieces(file, entry)))
+
+    def _pieces(self, file: Input, entry: Entry) -> Iterator[Ids]:
         with _naming(file, entry):
-            pieces = encode_in_pieces(self.codec, entry.text, self.allow_special)
-            return np.concatenate([ids for _, ids in pieces])
+            for _, ids in encode_in_pieces(self.codec, entry.text, self.allow_special):
+                yield ids
 
     @property
     def _too_long(self) -> str:
@@ -203,7 +205,7 @@ def _note_repeated(train: Examples, valid: Examples) -> None:
 def _digest(parts: Sequence[Ids | int]) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        ids = np.array(part, "<i4", ndmin=1)
+        ids = np.ascontiguousarray(part, "<i4")
         digest.update(len(ids).to_bytes(8, "little"))
         digest.update(ids.data)
     return digest.hexdigest()
