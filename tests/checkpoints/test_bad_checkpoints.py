@@ -132,7 +132,7 @@ def test_a_standard_head_count_needs_both_width_and_depth(n_layers, n_heads):
 
 @pytest.mark.parametrize("shard", ["absent.safetensors", "../outside.safetensors"])
 def test_a_shard_must_be_in_the_folder(folder, shard):
-    (folder / "model.safetensors").rename(folder.parent / "outside.safetensors")
+    (folder / "model.safetensors").replace(folder.parent / "outside.safetensors")
     index = {"weight_map": {"wte.weight": shard}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     assert f"{shard!r} is missing" in refusal(folder)

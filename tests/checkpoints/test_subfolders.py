@@ -36,7 +36,11 @@ def test_a_subfolder_with_its_own_tokenizer_or_the_roots(repository, tiny_model,
     move(folder, "runs/step-5", *patterns)
     model = GPT2.from_pretrained(source, subfolder="runs/step-5/")
     assert model.generate("cat") == tiny_model.generate("cat")
-    assert origin(model) == Origin(f"{source}/runs/step-5", None if source == folder else COMMIT)
+    local, on_hub = (
+        Origin(str(folder / "runs/step-5"), None),
+        Origin(f"{source}/runs/step-5", COMMIT),
+    )
+    assert origin(model) == (local if source == folder else on_hub)
     requests.clear()
     again = GPT2.from_pretrained(source, subfolder="runs", filename="step-5/model.safetensors")
     assert again.generate("cat") == tiny_model.generate("cat")

@@ -43,11 +43,17 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("a:b.csv", "no ':'"), ("why?.csv", "no '?'"), ("con.csv", "device"), ("Aux/a.csv", "device")],
+    [
+        ("12:30.csv", "no ':'"),
+        ("why?.csv", "no '?'"),
+        ("con.csv", "device"),
+        ("Aux/a.csv", "device"),
+    ],
 )
 def test_an_impossible_name_is_found_before_the_model_loads(run_cli, name, cause):
-    for command in ("surprisal", "corpus"):
-        done = run_cli(command, "a.jsonl", "--model=./absent", "-o", name)
+    commands = [f"{one} a.jsonl --model=./absent -o" for one in ("surprisal", "corpus", "train")]
+    for command in (*commands, "convert ./absent"):
+        done = run_cli(*command.split(), name)
         assert done.code == 1 and "cannot write" in done.err and cause in done.err
 
 

@@ -3,10 +3,13 @@
 import json
 import pickle
 import shutil
+import sys
 import warnings
 from pathlib import Path
 
 import pytest
+
+QUOTE = '"' if sys.platform == "win32" else "'"
 
 from gptkern._base.printable import printable
 
@@ -50,14 +53,14 @@ def test_a_text_in_place_of_a_file_is_sent_to_score(run, words):
 
 def test_perplexity_explains_several_arguments(run):
     Path("my story").touch()
-    assert "in quotes: 'my story'" in run("perplexity", "my", "story").err
+    assert f"in quotes: {QUOTE}my story{QUOTE}" in run("perplexity", "my", "story").err
 
 
 @pytest.mark.parametrize("command", ["generate", "next", "score"])
 def test_a_text_without_quotes_is_a_usage_error(run, command):
     done = run(command, "The", "cat", "$sat")
     assert (done.code, done.out) == (2, "")
-    assert "put it in quotes, as in 'The cat $sat'" in done.err
+    assert f"put it in quotes, as in {QUOTE}The cat $sat{QUOTE}" in done.err
 
 
 @pytest.mark.parametrize("command", ["generate", "next"])

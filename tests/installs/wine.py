@@ -16,7 +16,6 @@ from environment import SENTENCE, expect
 from wine_python import as_windows
 
 ROOT = Path(__file__).resolve().parents[2]
-PEERS = ("torch", "transformers", "peft")
 SHORT_TESTS = (
     "tests/cli/test_output_files.py",
     "tests/cli/test_on_windows.py",
@@ -26,10 +25,7 @@ SHORT_TESTS = (
     "tests/scoring/test_corpus_format.py",
     "tests/training/test_state_format.py",
 )
-FULL_TESTS = tuple(
-    f"tests/{area}"
-    for area in ("kernels", "engine", "cli", "checkpoints", "scoring", "training", "training_runs")
-)
+AREAS = ("checkpoints", "scoring", "training", "training_runs", "cli", "kernels", "engine")
 
 STIMULI = [
     ["item", "sentence"],
@@ -71,8 +67,12 @@ class Windows:
 
 
 def install(windows: Windows, wheel: Path, full: bool) -> None:
-    wanted = [f"{wheel}[test]", *PEERS] if full else [f"{wheel}[xlsx]", "hypothesis", "pytest"]
-    wine_python.install_only("pip", *wanted)
+    wine_python.remove_packages()
+    if full:
+        wine_python.install("pip", f"{wheel}[test]", "torch", "transformers", "peft")
+        wine_python.install("--no-deps", "llms-from-scratch")
+    else:
+        wine_python.install("pip", f"{wheel}[xlsx]", "hypothesis", "pytest")
     # Now as a user would: Windows' own pip judges the wheel's tags, and makes gptkern.exe.
     pip = [windows.python, "-m", "pip", "install", "--no-index"]
     windows.run(*pip, "--force-reinstall", "--no-deps", as_windows(wheel))
@@ -115,14 +115,14 @@ def check_training(windows: Windows) -> None:
     expect(whole.read_bytes() == resumed.read_bytes(), "the resumed run has other weights")
 
 
-def check_tests(python: Path, tests: tuple[str, ...]) -> None:
-    pytest = ["wine", python, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *tests]
+def passes(python: Path, *tests: str) -> bool:
+    pytest = ["wine", python, "-m", "pytest", "-qrsfE", "--tb=short", "-pno:cacheprovider", *tests]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(pytest, cwd=ROOT, env=wine_python.variables(), **pipes) as process:
         process.stdin.close()
         for line in process.stdout:
             print(line.decode(errors="replace").rstrip(), flush=True)
-    expect(process.returncode == 0, "tests failed under Wine")
+    return process.returncode == 0
 
 
 def check(wheel: Path, full: bool = False, linux_python: str | Path = sys.executable) -> None:
@@ -136,7 +136,9 @@ def check(wheel: Path, full: bool = False, linux_python: str | Path = sys.execut
         check_sentence(windows)
         check_training(windows)
         print("Under Wine: Linux's surprisals, the known sentence, and a resumed run.", flush=True)
-        check_tests(python, FULL_TESTS if full else SHORT_TESTS)
+        groups = [[f"tests/{area}"] for area in AREAS] if full else [SHORT_TESTS]
+        failed = [tests for tests in groups if not passes(python, *tests)]
+        expect(not failed, f"under Wine, tests failed in {failed}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,12 @@ VERSION = "3.11"
 # Wine's own C library lacks functions that NumPy needs. Without the other two, Wine would offer to
 # download .NET and a browser.
 OVERRIDES = "ucrtbase=n,b;mscoree,mshtml="
+# Windows' clock ticks 64 times a second. Wine's is finer, and Dask would wait for ever to read the
+# same time five times over.
+SITE_CUSTOMIZE = """import time
+time.time = lambda exact=time.time: int(exact() * 64) / 64
+time.monotonic = lambda exact=time.monotonic: int(exact() * 64) / 64
+"""
 # A timeout that Linux takes for "never" may not fit the 32 bits of Windows' sockets.
 LEFT_OUT = ("CI", "DISPLAY", "HF_HUB_ETAG_TIMEOUT")
 
@@ -29,13 +35,16 @@ def windows_python() -> Path:
     return folder
 
 
-def install_only(*requirements: str) -> None:
+def remove_packages() -> None:
+    shutil.rmtree(windows_python() / "Lib/site-packages", ignore_errors=True)
+
+
+def install(*arguments: str) -> None:
     """From Linux, so that Wine needs no network. pip would choose the dependencies as for Linux."""
-    packages = windows_python() / "Lib/site-packages"
-    shutil.rmtree(packages, ignore_errors=True)
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
     platform = ["--python-platform=windows", f"--python-version={VERSION}"]
-    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-    subprocess.run([*install, *platform, "--target", packages, *requirements], check=True)
+    target = ["--target", windows_python() / "Lib/site-packages"]
+    subprocess.run([*uv, *platform, *target, *arguments], check=True)
 
 
 def as_windows(path: Path) -> str:
@@ -54,6 +63,7 @@ def variables() -> dict[str, str]:
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": OVERRIDES,
+        "KMP_AFFINITY": "disabled",  # or PyTorch makes a call that Wine lacks
         "LC_ALL": "C.UTF-8",  # in which Wine reads the names of Linux's files
         "HF_HUB_CACHE": as_windows(Path(os.environ.get("HF_HUB_CACHE", hub))),
     }
@@ -75,6 +85,7 @@ def running() -> Iterator[Path]:
         subprocess.run([*apt, "install", "--no-install-recommends", "wine", "wine64"], check=True)
     folder = windows_python()
     _add_process_prng(folder)
+    (folder / "Lib/sitecustomize.py").write_text(SITE_CUSTOMIZE)
     (FOLDER / "prefix").mkdir(exist_ok=True)
     # Services that a command with pipes had started would hold them open.
     quietly = {"env": variables(), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -75,7 +75,7 @@ def check_vacant(folder: Source, overwrite: bool, names: Iterable[str]) -> Path:
     """A folder in which these files may be written."""
     target = as_path("folder", folder, "a path")
     present = [name for name in names if os.path.lexists(target / name)]
-    if target.exists() and not target.is_dir():
+    if os.path.exists(target) and not target.is_dir():
         raise NotADirectoryError(f"{target} is a file, but a model is written as a folder")
     if not checks.flag("overwrite", overwrite) and present:
         raise FileExistsError(

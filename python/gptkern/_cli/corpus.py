@@ -1,5 +1,6 @@
 """gptkern corpus"""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -76,7 +77,7 @@ def corpus(
             raise click.UsageError(f"--plot {plot} is the job's folder; give it a file of its own")
         if folder.exists() or plot.parent.resolve() != folder.resolve():  # or it is yet to be made
             check_destinations([plot], files)
-    is_new = not (folder / manifest.NAME).exists()
+    is_new = not os.path.exists(folder / manifest.NAME)
     if is_new:
         check_folder(folder)
     inputs = []
