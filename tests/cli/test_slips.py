@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-QUOTE = '"' if sys.platform == "win32" else "'"
-
 from gptkern._base.printable import printable
 
+QUOTE = '"' if sys.platform == "win32" else "'"
 TURN = "Hello<|endoftext|>"
 
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
@@ -80,7 +80,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     if descriptor is not None or _is_stream(path):
         # Opened again by name, the file behind `>> file` would be emptied.
         opened = path if descriptor is None else os.dup(descriptor)
-        with _naming(path), _until_reader_leaves(), open(opened, "wb") as stream:
+        with _naming(path), suppress(BrokenPipeError), open(opened, "wb") as stream:
             yield stream
         return
     target = _real(path)
@@ -158,15 +158,6 @@ def _naming(path: Path) -> Iterator[None]:
         if error.errno in _NO_ROOM and error.strerror:
             raise write_error(path, error) from error
         raise
-
-
-@contextmanager
-def _until_reader_leaves() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not system.is_broken_pipe(error):
-            raise
 
 
 def _check_replaceable(path: Path) -> None:

@@ -52,7 +52,7 @@ def _prepare(stream: object) -> None:
 
 
 def _output_failed(error: OSError) -> None:
-    if system.is_broken_pipe(error):
+    if system.reader_has_left(error):
         raise ReaderLeft from error
     raise write_error("standard output", error) from error
 

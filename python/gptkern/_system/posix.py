@@ -46,7 +46,8 @@ def prepare_stream(stream: TextIOWrapper) -> None:
     stream.reconfigure(errors="backslashreplace")
 
 
-def is_broken_pipe(error: OSError) -> bool:
+def reader_has_left(error: OSError) -> bool:
+    """Whether that is why a write to standard output failed."""
     return isinstance(error, BrokenPipeError)
 
 

@@ -9,6 +9,7 @@ import platform
 import re
 import secrets
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -67,12 +68,10 @@ def prepare_stream(stream: TextIOWrapper) -> None:
     stream.reconfigure(encoding=encoding, errors="backslashreplace", newline="\n")
 
 
-def is_broken_pipe(error: OSError) -> bool:
-    """The C library has no name for a pipe that is being closed, and calls the write invalid."""
-    return isinstance(error, BrokenPipeError) or (error.errno, error.filename) == (
-        errno.EINVAL,
-        None,
-    )
+def reader_has_left(error: OSError) -> bool:
+    """The C library says EINVAL for a pipe that is closing, but also for a lost network drive."""
+    is_pipe = stat.S_ISFIFO(os.fstat(1).st_mode)
+    return isinstance(error, BrokenPipeError) or (is_pipe and error.errno == errno.EINVAL)
 
 
 def quote(argument: str) -> str:
