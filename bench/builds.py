@@ -60,7 +60,7 @@ def _compare(builds: list[Build], job: str, rounds: int, target: float) -> Row:
 @click.command()
 @click.argument("python")
 @click.argument("baseline")
-@options.some_of("--jobs", jobs.NAMES, "Whole jobs")
+@options.some_of("--jobs", (*jobs.NAMES, "train"), "Whole jobs (train is always in float32)")
 @options.dtypes
 @click.option("--rounds", type=click.IntRange(1), default=9, show_default=True)
 @click.option("--target", default=0.95, show_default=True, help="The least share of BASELINE's.")

@@ -125,6 +125,9 @@ def build_wheel(name: str) -> Path:
         "PYTHON_MODULE_EXTENSION": target.engine.removeprefix("_engine"),
         **target.python(),
     }
+    if target.system == "Linux":
+        # Or it could call another module's copy of pybind11, built on another C++ library.
+        settings["CMAKE_MODULE_LINKER_FLAGS"] = "-Wl,-Bsymbolic"
     options = [
         f"-Cbuild-dir={folder / 'cmake'}",
         f"-Cwheel.tags=cp311-cp311-{target.platform_tag}",
