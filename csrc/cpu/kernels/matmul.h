@@ -60,7 +60,8 @@ template <class Dot, bool Fetches, int Rows, int Vectors>
     for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
       Index offset = 0;
       // These AVX2 steps are so short that a loop's own instructions slow them by up to a tenth.
-      if constexpr (kLanes == 8 && Rows > 2 && Dot::kParts == 1) {
+      // Clang's loop is slow for the types with two parts as well.
+      if constexpr (kLanes == 8 && Rows > 2 && (Dot::kParts == 1 || kClang)) {
         GPTKERN_UNROLL
         for (int p = 0; p < kPlanes; ++p, offset += plane) add_word(input++, line, offset, part);
       } else {

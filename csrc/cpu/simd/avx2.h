@@ -22,6 +22,9 @@ inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Ints dot_int16(Ints sums, Words a, Words b) {
 #ifdef GPTKERN_DOT_INT8  // VNNI has both
   sums = Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
+#elif defined(__clang__)
+  // Given the choice, Clang adds into another register, and in the end spills two of the sums.
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(__m256i(a), __m256i(b))));
 #else
   sums = Ints(Words(sums) + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
 #endif

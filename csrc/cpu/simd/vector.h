@@ -14,6 +14,12 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
+#ifdef __clang__
+constexpr bool kClang = true;
+#else
+constexpr bool kClang = false;
+#endif
+
 constexpr float kInfinity = __builtin_inff();
 constexpr float kNaN = __builtin_nanf("");
 
