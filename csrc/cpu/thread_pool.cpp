@@ -110,7 +110,7 @@ class ThreadPool::Workers {
   }
 
   void run(Index tasks, const void* closure, Function function) {
-    const int threads = static_cast<int>(std::min(tasks, std::ssize(mailboxes_)));
+    const int threads = static_cast<int>(std::min<Index>(tasks, std::ssize(mailboxes_)));
     // Looking into a share costs a cache miss, so a worker with few tasks looks into few. The
     // caller looks into all, so no task is left over.
     const int reach = static_cast<int>(std::min<Index>(threads, 2 * tasks / threads));

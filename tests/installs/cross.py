@@ -95,9 +95,10 @@ TARGETS = {
 
 
 def zig_program(path: Path, *arguments: str) -> Path:
-    """CMake wants each of its tools as one file."""
+    """CMake wants each of its tools as one file. Zig has its own spelling of -march."""
     zig = shlex.join([str(files("ziglang") / "zig"), *arguments])
-    path.write_text(f'#!/bin/sh\nexec {zig} "$@"\n')
+    respelt = '"${@/#-march=armv8.2-a+/-mcpu=baseline+v8_2a+}"'
+    path.write_text(f"#!/bin/bash\nexec {zig} {respelt}\n")
     path.chmod(0o755)
     return path
 
