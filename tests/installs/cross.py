@@ -95,10 +95,14 @@ TARGETS = {
 
 
 def zig_program(path: Path, *arguments: str) -> Path:
-    """CMake wants each of its tools as one file. Zig has its own spelling of -march."""
+    """CMake wants each tool as one file. Zig spells -march its own way, and has no -bundle."""
     zig = shlex.join([str(files("ziglang") / "zig"), *arguments])
-    respelt = '"${@/#-march=armv8.2-a+/-mcpu=baseline+v8_2a+}"'
-    path.write_text(f"#!/bin/bash\nexec {zig} {respelt}\n")
+    path.write_text(
+        "#!/bin/bash\n"
+        'set -- "${@/#-march=armv8.2-a+/-mcpu=baseline+v8_2a+}"\n'
+        'set -- "${@/#-bundle/-shared}"\n'
+        f'exec {zig} "$@"\n'
+    )
     path.chmod(0o755)
     return path
 

@@ -21,6 +21,7 @@ ARM_TESTS = [
     "tests/engine/test_engine_logits.py",
     "tests/isa/test_sentence.py",
 ]
+ANY_LIBRARY = -2  # Mach-O's BIND_SPECIAL_DYLIB_FLAT_LOOKUP
 
 
 def natively(wheel: Path, environment: Environment) -> str:
@@ -70,8 +71,8 @@ def without_running(wheel: Path, folder: Path) -> str:
     }
     expect(libraries == {"/usr/lib/libSystem.B.dylib"}, f"it needs {libraries}")
     # The linker leaves Python's functions to the loader, and would do so with any missing one.
-    loose = {binding.symbol.name for binding in engine.bindings if not binding.has_library}
+    loose = {one.symbol.name for one in engine.bindings if one.library_ordinal == ANY_LIBRARY}
     expect("_PyErr_Occurred" in loose, "Python's functions are not left to the loader")
-    missing = {name for name in loose - exported if not name.startswith(("_Py", "__Py"))}
+    missing = {name for name in loose if not name.startswith(("_Py", "__Py"))}
     expect(not missing, f"nothing defines {sorted(missing)}")
     return "Linked and inspected, but never run: Linux cannot run macOS's programs"
