@@ -60,14 +60,24 @@ float lower_median(std::span<float> values) {
 }
 
 // A few huge weights would give their channel all of the inputs' range, and spoil every other
-// column. So no factor may be far above both its own channel's usual weight and the matrix's.
-void limit_factors(std::span<float> factors, const std::vector<float>& usual) {
+// column. So no factor may be above `multiple` times both its own channel's usual weight and the
+// matrix's.
+void limit_factors(std::span<float> factors, const std::vector<float>& usual, float multiple) {
   if (usual.empty()) return;
   std::vector<float> reordered = usual;
   const float overall = lower_median(reordered);
   for (std::size_t k = 0; k < usual.size(); ++k) {
-    const float limit = 32 * std::max(usual[k], overall);
+    const float limit = multiple * std::max(usual[k], overall);
     if (limit > 0 && factors[k] > limit) factors[k] = limit;
+  }
+}
+
+// A norm's scale and shift tell how large each input will be. The rounding of a product is least
+// when a channel's weights and its input are equally large.
+void balance_factors(std::span<float> factors, const NormView& norm) {
+  for (std::size_t k = 0; k < factors.size(); ++k) {
+    const double input = double{std::abs(norm.scale[k])} + std::abs(norm.shift[k]);
+    if (input > 0) factors[k] = static_cast<float>(std::sqrt(factors[k] / input));
   }
 }
 
@@ -195,7 +205,10 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
     const float median = lower_median(std::span(squares).first(groups));
     usual[k] = std::sqrt(median * float(groups) / float(std::max<Index>(columns_, 1)));
   }
-  limit_factors(factors_, usual);
+  // int8's rotation shares a large input out among 64 channels. int16 has to avoid one.
+  const bool int16 = options.dtype == DType::int16;
+  limit_factors(factors_, usual, int16 ? 2 : 32);
+  if (int16 && options.norm.scale) balance_factors({factors_.data(), usual.size()}, options.norm);
   float smallest = INFINITY;
   for (const float factor : factors_) smallest = factor > 0 ? std::min(smallest, factor) : smallest;
   // The input of a channel with no measurable weights must not take the range from the others.
