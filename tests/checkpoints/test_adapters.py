@@ -251,7 +251,7 @@ def test_every_option_of_peft_is_followed_or_refused_by_name(need, edited):
         ({"target_modules": ["h.0.attn.c_attn"]}, "has matrices for .*h.1"),
         ({"target_modules": "("}, "pattern .* is not valid"),
         ({"base_model_name_or_path": None}, "names no base model.*adapter="),
-        ({"base_model_name_or_path": "/content/drive/gone"}, "drive/gone.*adapter="),
+        ({"base_model_name_or_path": "/content/drive/gone"}, "drive.gone.*adapter="),
     ],
 )
 def test_settings_that_do_not_fit_are_errors(edited, settings, message):

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import shutil
 import sys
 
@@ -180,8 +181,17 @@ class MakesAFolder:
 def test_a_pickle_that_would_run_code_is_refused_and_nothing_runs(need, tmp_path, zipped):
     content = {"model": MakesAFolder(tmp_path / "ran")}
     need("torch").save(content, tmp_path / "ckpt.pt", _use_new_zipfile_serialization=zipped)
-    assert "would run code" in refusal(tmp_path / "ckpt.pt")
+    # The newest PyTorch refuses the old format, whatever it holds.
+    assert re.search("would run code|risk of running code", refusal(tmp_path / "ckpt.pt"))
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_archive_with_bytes_added_is_refused_before_pytorch_reads_it(need, tmp_path):
+    torch, path = need("torch"), tmp_path / "ckpt.pt"
+    torch.save({"wte.weight": torch.ones(300, 8)}, path)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:4000] + b"new" + whole[4000:])
+    assert "its zip directory does not fit it" in refusal(path)
 
 
 def test_a_meta_pkl_that_would_run_code_is_refused_and_nothing_runs(folder, tmp_path):

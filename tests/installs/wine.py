@@ -68,8 +68,8 @@ class Windows:
 
 def install(windows: Windows, wheel: Path, full: bool) -> None:
     wine_python.remove_packages()
-    if full:
-        wine_python.install("pip", f"{wheel}[test]", "torch", "transformers", "peft")
+    if full:  # with the PyTorch of the other tests, since the newest reads no old pickles
+        wine_python.install("pip", f"{wheel}[test]", "torch==2.13.0", "transformers", "peft")
         wine_python.install("--no-deps", "llms-from-scratch")
     else:
         wine_python.install("pip", f"{wheel}[xlsx]", "hypothesis", "pytest")

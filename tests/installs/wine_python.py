@@ -11,14 +11,18 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parents[2] / "build/wine"
 VERSION = "3.11"
 
-# Wine's own C library lacks functions that NumPy needs. Without the other two, Wine would offer to
-# download .NET and a browser.
-OVERRIDES = "ucrtbase=n,b;mscoree,mshtml="
-# Windows' clock ticks 64 times a second. Wine's is finer, and Dask would wait for ever to read the
-# same time five times over.
-SITE_CUSTOMIZE = """import time
+# Wine's own C library lacks functions that NumPy needs. Without the others, Wine would offer to
+# download .NET and a browser, and wait in its debugger after a crash.
+OVERRIDES = "ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
+# Where Wine differs from Windows. Its clock is finer than 64 ticks a second, and Dask would wait for
+# ever to read one time five times over. It claims to make symbolic links, and the hub's client
+# would lose its downloads.
+SITE_CUSTOMIZE = """import os, time
 time.time = lambda exact=time.time: int(exact() * 64) / 64
 time.monotonic = lambda exact=time.monotonic: int(exact() * 64) / 64
+def symlink(*_, **__):
+    raise OSError(None, "A required privilege is not held by the client", None, 1314)
+os.symlink = symlink
 """
 # A timeout that Linux takes for "never" may not fit the 32 bits of Windows' sockets.
 LEFT_OUT = ("CI", "DISPLAY", "HF_HUB_ETAG_TIMEOUT")
