@@ -12,10 +12,9 @@ import tempfile
 from pathlib import Path
 
 import wine_python
-from environment import SENTENCE, expect
+from environment import CHECKOUT, SENTENCE, expect
 from wine_python import as_windows
 
-ROOT = Path(__file__).resolve().parents[2]
 SHORT_TESTS = (
     "tests/cli/test_output_files.py",
     "tests/cli/test_on_windows.py",
@@ -118,7 +117,7 @@ def check_training(windows: Windows) -> None:
 def passes(python: Path, *tests: str) -> bool:
     pytest = ["wine", python, "-m", "pytest", "-qrsfE", "--tb=short", "-pno:cacheprovider", *tests]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(pytest, cwd=ROOT, env=wine_python.variables(), **pipes) as process:
+    with subprocess.Popen(pytest, cwd=CHECKOUT, env=wine_python.variables(), **pipes) as process:
         process.stdin.close()
         for line in process.stdout:
             print(line.decode(errors="replace").rstrip(), flush=True)

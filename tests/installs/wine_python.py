@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parents[2] / "build/wine"
+from environment import CHECKOUT, install_debian
+
+FOLDER = CHECKOUT / "build/wine"
 VERSION = "3.11"
 
 # Wine's own C library lacks functions that NumPy needs. Without the others, Wine would offer to
@@ -84,9 +86,7 @@ def run(*command: str | Path, cwd: Path | None = None) -> subprocess.CompletedPr
 def running() -> Iterator[Path]:
     """Installs what is missing, and yields python.exe. Wine's services end with the block."""
     if not shutil.which("wine"):
-        apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "--no-install-recommends", "wine", "wine64"], check=True)
+        install_debian("wine", "wine64")
     folder = windows_python()
     _add_process_prng(folder)
     (folder / "Lib/sitecustomize.py").write_text(SITE_CUSTOMIZE)

@@ -92,7 +92,7 @@ def test_a_job_that_ends_just_before_the_lock_is_taken_is_seen(run_cli, command,
 
 def test_a_finished_or_foreign_folder_is_not_written_to(run_cli, command):
     run_cli(*command)
-    Path("out/.lock").unlink()
+    Path("out/.lock").unlink(missing_ok=True)  # on Windows it goes with its job
     assert run_cli(*command).code == 0
     assert run_cli(*command, "--max-tokens=1").code == run_cli(*command, "-o.").code == 1
     assert not list(Path().rglob(".lock"))

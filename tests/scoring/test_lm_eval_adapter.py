@@ -69,7 +69,8 @@ def test_the_harness_runs_all_three_kinds_of_task_without_pytorch(
         cwd=tmp_path,
         env=os.environ | offline,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
     )
     assert done.returncode == 0, done.stderr
 

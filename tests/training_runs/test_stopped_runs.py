@@ -121,7 +121,7 @@ def test_kills_at_random_moments(cli):
         assert least <= Trainer.resume("out").steps <= step + 3
     assert "resuming after step 2" in cli(f"{command} -o out").err
     assert outcome("out") == outcome("whole")
-    assert [path.name for path in Path("out").glob(".*")] == [".lock"]
+    assert {path.name for path in Path("out").glob(".*")} <= {".lock"}
 
 
 def test_a_kill_before_each_rename(cli, monkeypatch):
@@ -129,7 +129,9 @@ def test_a_kill_before_each_rename(cli, monkeypatch):
     command, copies, replace = f"{STORY} --steps 2 --lora 1", [], Path.replace
 
     def copying(self, target):
-        copies.append(shutil.copytree("whole", f"copy-{len(copies)}"))
+        if self != target:  # which is how Windows is asked whether a file is in use
+            unlocked = shutil.ignore_patterns(".lock")
+            copies.append(shutil.copytree("whole", f"copy-{len(copies)}", ignore=unlocked))
         return replace(self, target)
 
     with monkeypatch.context() as patch:
@@ -139,7 +141,7 @@ def test_a_kill_before_each_rename(cli, monkeypatch):
     for copy in copies:
         cli(f"{command} -o {copy}")
         assert outcome(copy) == outcome("whole")
-        assert [path.name for path in Path(copy).glob(".*")] == [".lock"]
+        assert {path.name for path in Path(copy).glob(".*")} <= {".lock"}
 
 
 @pytest.mark.parametrize("room", [100, 100_000], ids=["log", "weights"])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # It stays when the job ends: were it removed, two later jobs could each lock a file of this name.
+# On Windows it goes, since there no file is removed while another job has it open.
 NAME = ".lock"
 
 

@@ -4,8 +4,10 @@ Run as a module, this is the harness's own command line with `--model gptkern` a
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from io import TextIOWrapper
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,6 +21,7 @@ from gptkern._engine import version
 from gptkern._runtime.loaded import origin, parts
 from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
 from gptkern._scoring.likelihood import EncodedPair, encode_pair, loglikelihood_ids, note_splits
+from gptkern._system import system
 from gptkern.integrations._arguments import DECODING, loading_options
 from gptkern.integrations._until import generate_until
 from gptkern.model import GPT2
@@ -196,4 +199,6 @@ class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
 if __name__ == "__main__":
     from lm_eval.__main__ import cli_evaluate
 
+    if isinstance(sys.stdout, TextIOWrapper):
+        system.prepare_stream(sys.stdout)  # its table has arrows, which Windows' code pages lack
     cli_evaluate()
