@@ -57,7 +57,8 @@ class Worker:
     ) -> None:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         sizes = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "MKL")}
-        with mock.patch.dict(os.environ, sizes | NO_TELEMETRY, **environment or {}):
+        no_bars = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        with mock.patch.dict(os.environ, sizes | NO_TELEMETRY | no_bars, **environment or {}):
             created = self._process.submit(_create, factory, *arguments)
         try:
             created.result()

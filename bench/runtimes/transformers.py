@@ -15,7 +15,6 @@ class Transformers(Runtime):
     def __init__(self, source: str, dtype: str, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         self.model = transformers.GPT2LMHeadModel.from_pretrained(
             source, dtype=getattr(torch, dtype), attn_implementation="sdpa"
         ).eval()

@@ -12,7 +12,6 @@ def stepper(job: Job, source: str, dtype: str, threads: int, compiled: str) -> C
     """`compiled` is "whole", "blocks" or "nothing"."""
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     model = transformers.GPT2LMHeadModel.from_pretrained(
         source,
         dtype=torch.float32,
