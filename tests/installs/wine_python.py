@@ -16,8 +16,8 @@ VERSION = "3.11"
 # Wine's own C library lacks functions that NumPy needs. Without the others, Wine would offer to
 # download .NET and a browser, and wait in its debugger after a crash.
 OVERRIDES = "ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
-# Where Wine differs from Windows. Its clock is finer than 64 ticks a second, and Dask would wait for
-# ever to read one time five times over. It claims to make symbolic links, and the hub's client
+# Where Wine differs from Windows. Its clock is finer than 64 ticks a second, and Dask would wait
+# for ever to read one time five times over. It claims to make symbolic links, and the hub's client
 # would lose its downloads.
 SITE_CUSTOMIZE = """import os, time
 time.time = lambda exact=time.time: int(exact() * 64) / 64
