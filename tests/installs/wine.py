@@ -71,7 +71,7 @@ def install(windows: Windows, wheel: Path, full: bool) -> None:
         wine_python.install("pip", f"{wheel}[test]", "torch==2.13.0", "transformers", "peft")
         wine_python.install("--no-deps", "llms-from-scratch")
     else:
-        wine_python.install("pip", f"{wheel}[xlsx]", "hypothesis", "pytest")
+        wine_python.install("pip", f"{wheel}[plots,xlsx]", "hypothesis", "pytest")
     # Now as a user would: Windows' own pip judges the wheel's tags, and makes gptkern.exe.
     pip = [windows.python, "-m", "pip", "install", "--no-index"]
     windows.run(*pip, "--force-reinstall", "--no-deps", as_windows(wheel))
