@@ -1,5 +1,6 @@
 """gptkern surprisal"""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -128,7 +129,7 @@ def surprisal(
     conventions = Conventions(not no_bos, leading_space, stride, window, corrected=join != "none")
     writer = Writer(output, verbatim=verbatim, as_json=as_json)
     destinations = [path for path in (writer.path, html, plot) if path]
-    if len({path.resolve() for path in destinations}) < len(destinations):
+    if len(set(map(os.path.abspath, destinations))) < len(destinations):
         raise click.UsageError("--output, --html and --plot each need a file of their own")
     check_destinations(destinations, map(Path, files))
     if plot:
