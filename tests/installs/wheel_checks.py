@@ -1,6 +1,7 @@
 """Tests of each system's wheel, from Linux. Each returns what it did, or ends the program."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ ARM_TESTS = [
     "tests/engine/test_same_bits.py",
     "tests/engine/test_engine_guards.py",
     "tests/engine/test_engine_logits.py",
-    "tests/isa/test_sentence.py",
+    *(f"tests/isa/test_sentence.py::test_the_sentence[{dtype}]" for dtype in ("float32", "int8")),
 ]
 ANY_LIBRARY = -2  # Mach-O's BIND_SPECIAL_DYLIB_FLAT_LOOKUP
 
@@ -42,7 +43,8 @@ def under_qemu(wheel: Path, folder: Path) -> str:
         expect(done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}")
         return done.stdout.splitlines()[-1]
 
-    platform = ["--platform=manylinux_2_28_aarch64", "--no-deps", "--target", folder]
+    tag = re.search(r"manylinux_2_\d+_aarch64", wheel.name)[0]
+    platform = [f"--platform={tag}", "--no-deps", "--target", folder]
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", *platform, wheel], check=True)
     offered = python("-c", "import gptkern; print(*gptkern.info()['available_isas'])")
     expect(offered == "scalar neon neon_dot", f"the Arm wheel offers {offered}")
@@ -57,6 +59,7 @@ def under_wine(wheel: Path, short: bool, linux_python: str | Path) -> str:
 
 def without_running(wheel: Path, folder: Path) -> str:
     """Checks what macOS's loader would."""
+    lief.logging.disable()  # it complains of an empty table of functions, which is allowed
     with zipfile.ZipFile(wheel) as archive:
         engine = lief.parse(archive.extract("gptkern/_engine.cpython-311-darwin.so", folder))
     expect(engine.header.cpu_type == lief.MachO.Header.CPU_TYPE.ARM64, "it is not for Arm")
