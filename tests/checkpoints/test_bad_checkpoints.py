@@ -186,14 +186,6 @@ def test_a_pickle_that_would_run_code_is_refused_and_nothing_runs(need, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_archive_with_bytes_added_is_refused_before_pytorch_reads_it(need, tmp_path):
-    torch, path = need("torch"), tmp_path / "ckpt.pt"
-    torch.save({"wte.weight": torch.ones(300, 8)}, path)
-    whole = path.read_bytes()
-    path.write_bytes(whole[:4000] + b"new" + whole[4000:])
-    assert "its zip directory does not fit it" in refusal(path)
-
-
 def test_a_meta_pkl_that_would_run_code_is_refused_and_nothing_runs(folder, tmp_path):
     (tmp_path / "meta.pkl").write_bytes(pickle.dumps({"stoi": MakesAFolder(tmp_path / "ran")}))
     assert "would run code" in refusal(folder, tokenizer=tmp_path / "meta.pkl")

@@ -13,9 +13,11 @@ from environment import CHECKOUT, install_debian
 FOLDER = CHECKOUT / "build/wine"
 VERSION = "3.11"
 
-# Wine's own C library lacks functions that NumPy needs. Without the others, Wine would offer to
-# download .NET and a browser, and wait in its debugger after a crash.
-OVERRIDES = "ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
+# Wine's own C library lacks functions that NumPy needs, and its C++ library, beside Microsoft's C
+# library, corrupts the heap when PyTorch throws.
+MICROSOFTS = "ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_atomic_wait"
+# With these, Wine would offer to download .NET and a browser, and start a debugger after a crash.
+DISABLED = "mscoree,mshtml,winedbg.exe"
 # Where Wine differs from Windows. Its clock is finer than 64 ticks a second, and Dask would wait
 # for ever to read one time five times over. It claims to make symbolic links, and the hub's client
 # would lose its downloads.
@@ -68,7 +70,7 @@ def variables() -> dict[str, str]:
     return kept | {
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": OVERRIDES,
+        "WINEDLLOVERRIDES": f"{MICROSOFTS}=n,b;{DISABLED}=",
         "KMP_AFFINITY": "disabled",  # or PyTorch makes a call that Wine lacks
         "LC_ALL": "C.UTF-8",  # in which Wine reads the names of Linux's files
         "HF_HUB_CACHE": as_windows(Path(os.environ.get("HF_HUB_CACHE", hub))),

@@ -25,7 +25,8 @@ class _SavedConfig:
 
 def read_pickle(path: Path, *, zipped: bool) -> object:
     """Loads tensors and plain containers, and refuses whatever would run code."""
-    mappable = zipped and _is_uncompressed(_zip_entries(path))
+    if zipped and not zipfile.is_zipfile(path):
+        raise ValueError("the file is truncated or damaged (its zip directory is missing)")
     try:
         import torch
     except ImportError as error:
@@ -37,28 +38,16 @@ def read_pickle(path: Path, *, zipped: bool) -> object:
     try:
         with warnings.catch_warnings(), torch.serialization.safe_globals(allowed):
             warnings.simplefilter("ignore")  # they advise PyTorch's callers, not ours
+            mappable = zipped and _is_uncompressed(path)
             return torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
     except Exception as error:  # a damaged pickle can raise anything
         raise ValueError(_explain(error)) from None  # its own text advises an unsafe load
 
 
-def _zip_entries(path: Path) -> list[zipfile.ZipInfo]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            entries = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise ValueError(
-            "the file is truncated or damaged (its zip directory is missing)"
-        ) from None
-    # Bytes have been added or lost. PyTorch's reader for Windows can crash on such a file.
-    if not any(entry.header_offset == 0 for entry in entries):
-        raise ValueError("the file is truncated or damaged (its zip directory does not fit it)")
-    return entries
-
-
-def _is_uncompressed(entries: list[zipfile.ZipInfo]) -> bool:
+def _is_uncompressed(path: Path) -> bool:
     """PyTorch maps an entry's bytes as they lie, without asking whether they are compressed."""
-    return all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+    with zipfile.ZipFile(path) as archive:
+        return all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
 
 
 def _explain(error: Exception) -> str:
