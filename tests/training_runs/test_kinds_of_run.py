@@ -29,7 +29,7 @@ def changed(folder):
 
 
 def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
-    Path("story.txt").write_text("Où est le chat? 猫はここ。\n" * 60)
+    Path("story.txt").write_text("Où est le chat? 猫はここ。\n" * 60, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --steps 100 --batch 4 --json")
     result, model = json.loads(done.out), GPT2.from_pretrained("out")
     assert list(result) == ["steps", "train_loss", "valid_loss", "best_step"]
@@ -37,7 +37,7 @@ def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
     assert result["train_loss"] == pytest.approx(
         np.mean([*log_of("out", "train_loss").values()][-20:])
     )
-    assert model.config.vocab_size == len(set(Path("story.txt").read_text()))
+    assert model.config.vocab_size == len(set(Path("story.txt").read_text("utf-8")))
     assert model.config.tie_weights
     assert model.generate("Où est", 15) == " le chat? 猫はここ。"
     assert "猫はここ" in log_of("out", "sample")[100] and "猫はここ" in done.err
@@ -45,7 +45,7 @@ def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
 
 def test_the_last_tenth_is_held_out_and_each_other_token_is_learnt(cli, fed):
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 201)))  # so that an id is a position
-    Path("story.txt").write_text(text)
+    Path("story.txt").write_text(text, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --epochs 3 --batch 2 --json")
     assert len(fed) == 3 * 6 and all(len(row) == 32 for row, _ in fed)
     assert all(targets == [id_ + 1 for id_ in row] for row, targets in fed)
@@ -180,7 +180,7 @@ def test_training_that_only_does_harm_gets_a_note(cli):
 
 @pytest.mark.parametrize(("text", "noted"), [("The cat", False), ("ab", True)])
 def test_a_text_shorter_than_the_context_trains(cli, text, noted):
-    Path("story.txt").write_text(text)
+    Path("story.txt").write_text(text, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --json")
     assert json.loads(done.out)["steps"] == 30
     assert ("too little data to hold any out" in done.err) == noted
