@@ -74,10 +74,20 @@ void limit_factors(std::span<float> factors, const std::vector<float>& usual, fl
 
 // A norm's scale and shift tell how large each input will be. The rounding of a product is least
 // when a channel's weights and its input are equally large.
-void balance_factors(std::span<float> factors, const NormView& norm) {
-  for (std::size_t k = 0; k < factors.size(); ++k) {
-    const double input = double{std::abs(norm.scale[k])} + std::abs(norm.shift[k]);
-    if (input > 0) factors[k] = static_cast<float>(std::sqrt(factors[k] / input));
+void balance_factors(std::span<float> factors, const PackOptions& options) {
+  std::vector<double> inputs(factors.size());
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    const double size = double{std::abs(options.norm.scale[k])} + std::abs(options.norm.shift[k]);
+    inputs[k] = std::fmax(size, 1e-37);
+  }
+  // A head is also read as the embedding, or given a hook's rows. There every channel matters.
+  if (options.centre && !inputs.empty()) {
+    std::vector<float> reordered(inputs.begin(), inputs.end());
+    const double usual = lower_median(reordered);
+    for (double& input : inputs) input = std::clamp(input, usual / 4, usual * 32);
+  }
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    factors[k] = static_cast<float>(std::sqrt(factors[k] / inputs[k]));
   }
 }
 
@@ -208,7 +218,7 @@ void PackedMatrix::measure_channels(Executor& executor, const PanelSource& sourc
   // int8's rotation shares a large input out among 64 channels. int16 has to avoid one.
   const bool int16 = options.dtype == DType::int16;
   limit_factors(factors_, usual, int16 ? 2 : 32);
-  if (int16 && options.norm.scale) balance_factors({factors_.data(), usual.size()}, options.norm);
+  if (int16 && options.norm.scale) balance_factors({factors_.data(), usual.size()}, options);
   float smallest = INFINITY;
   for (const float factor : factors_) smallest = factor > 0 ? std::min(smallest, factor) : smallest;
   // The input of a channel with no measurable weights must not take the range from the others.

@@ -54,6 +54,19 @@ def test_every_kind_of_model_matches_the_oracle(name, make_weights, dtype, devic
     assert_matches(model, reference.GPT2(config, weights), ids)
 
 
+@pytest.mark.parametrize("norm", ["ln_f", "h.0.ln_1", "h.1.ln_2"])
+@pytest.mark.parametrize("scale", [0, 1e-8, 1e-40])
+def test_a_channel_that_a_norm_silences_spoils_nothing(norm, scale, make_weights, dtype, device):
+    config = dataclasses.replace(SMALL, tie_weights=True)
+    weights = make_weights(config)
+    weights[f"{norm}.weight"][3], weights[f"{norm}.bias"][3] = scale, 0
+    weights["h.1.mlp.c_fc.weight"] *= 1e-5  # so that a channel which kept its size would stand out
+    weights["h.1.mlp.c_fc.bias"] *= 1e-5
+    weights["h.1.mlp.c_proj.weight"] *= 1e5
+    model = GPT2.from_state_dict(weights, config=config, dtype=dtype, device=device)
+    assert_matches(model, reference.GPT2(config, weights), random_ids(config, 9))
+
+
 @pytest.mark.parametrize("shape", [(1,), (2,), (64,), (65,), (140,), (5, 1)], ids=str)
 def test_every_length_matches_the_oracle(shape, small_model, small_oracle, dtype, device):
     assert_matches(small_model(dtype=dtype, device=device), small_oracle, random_ids(SMALL, *shape))
