@@ -22,6 +22,7 @@ from bench.sections import SECTIONS, kernels, new_process
 from bench.worker import Worker
 from gptkern import reference
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compilers here need sh")
 linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
 
 # The real probe takes a second, and a run calls it a dozen times. This compiles one that is quick.

@@ -3,12 +3,15 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 FIND_NVCC = Path(__file__).parents[2] / "csrc/cuda/find_nvcc.cmake"
 REFUSAL = 'host_config.h:143:2: error: #error -- unsupported GNU version; see "the guide"'
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the scripts need sh")
 
 
 @pytest.fixture

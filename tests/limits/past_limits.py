@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import shutil
 import sys
 import zipfile
@@ -333,6 +332,8 @@ def window(limit):
 
 
 if __name__ == "__main__":
+    import resource  # here, since Windows lacks it and the tests import this file
+
     name, limit, MODEL = sys.argv[1:]
     used = 1024 * int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     resource.setrlimit(resource.RLIMIT_DATA, (used + MEMORY_CAP,) * 2)

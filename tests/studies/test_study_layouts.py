@@ -209,7 +209,7 @@ def stories(study):
         ".hidden": "x",
     }.items():
         Path("stories", name).write_text(text)
-    return [f"stories/{name}.txt" for name in "abc"]
+    return [str(Path("stories", f"{name}.txt")) for name in "abc"]
 
 
 def test_a_folder_stands_for_its_files(study, rows_of, stories):
