@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def test_a_bad_id_that_the_start_did_not_see_stops_the_step_that_reads_it(cli, m
     assert "step 0 of 30" in done.err and "the id 300 at token 777" in done.err
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows would write the hole out, 275 GB")
 def test_a_token_file_larger_than_memory_is_never_read_whole():
     with open("huge.bin", "wb") as file:
         file.truncate(2**38)  # a hole, which takes no room
