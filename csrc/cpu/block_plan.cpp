@@ -15,13 +15,13 @@ constexpr Index kLeastTaskBytes = 16384;
 
 }  // namespace
 
-BlockPlan::BlockPlan(Size whole, Index tile_rows, int threads, Index panels) : whole_(whole) {
+BlockPlan::BlockPlan(Size whole, TileShape tile, int threads, Index panels) : whole_(whole) {
   if (whole.rows == 0 || whole.panels == 0) return;
   // Rows are cut finer than the cache asks only when there are too few panels for the threads.
   const Index for_threads =
-      kLeastTasksPerThread * Index{threads} / ceil_div(whole.panels, std::max<Index>(panels, 1));
+      kLeastTasksPerThread * Index{threads} / ceil_div(whole.panels, std::max(panels, tile.panels));
   const Index cuts = std::max(ceil_div(whole.rows, kBlockRows), for_threads);
-  const Index rows = std::max(round_up(ceil_div(whole.rows, cuts), tile_rows), 2 * tile_rows);
+  const Index rows = std::max(round_up(ceil_div(whole.rows, cuts), tile.rows), 2 * tile.rows);
   const Index row_blocks = ceil_div(whole.rows, rows);
   rows_ = std::min(rows, whole.rows);
   panels_ = panels;
@@ -29,7 +29,8 @@ BlockPlan::BlockPlan(Size whole, Index tile_rows, int threads, Index panels) : w
     const Index panel_bytes = whole.chunks * kChunkWords * kPanelColumns * Index{sizeof(Word)};
     const Index even = whole.panels * row_blocks / (tasks_per_thread(whole.rows) * threads);
     const Index least = kLeastTaskBytes / std::max<Index>(rows_ * panel_bytes, 1);
-    panels_ = std::min(std::max(std::clamp<Index>(even, 1, 4), least), whole.panels);
+    const Index wanted = std::max(std::clamp<Index>(even, 1, 4), least);
+    panels_ = std::min(round_up(wanted, rows_ > tile.rows ? tile.panels : 1), whole.panels);
   }
   tasks_ = row_blocks * ceil_div(whole.panels, panels_);
 }

@@ -15,7 +15,7 @@ class BlockPlan {
   };
 
   // `panels` is how many a block must have, or 0 to choose.
-  BlockPlan(Size whole, Index tile_rows, int threads, Index panels = 0);
+  BlockPlan(Size whole, TileShape tile, int threads, Index panels = 0);
 
   Index tasks() const { return tasks_; }
   Index block_rows() const { return rows_; }

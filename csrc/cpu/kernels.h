@@ -117,12 +117,17 @@ constexpr Index kStripQueries = 24;
 // The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
 enum class AttentionStep { score, weigh, mix, total };
 
+// What the matmul holds in registers at once.
+struct TileShape {
+  Index rows, panels;
+};
+
 struct TrainingKernels;
 
 struct Kernels {
   const char* name;
   const TrainingKernels* training;
-  Index tile_rows;
+  TileShape tile;
   // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
   Index planes;
   bool rounds_bfloat16_inputs;  // or only the weights are rounded

@@ -8,7 +8,7 @@ void Product::prepare(Executor& executor, ConstRows x, const PackedMatrix& matri
   rows_ = x.count;
   PackedView weights = matrix.weights();
   if (normed) weights.norm = {};
-  inputs_ = {words_.reserve(round_up(rows_, kernels_->tile_rows) * kernels_->input_words(weights)),
+  inputs_ = {words_.reserve(round_up(rows_, kernels_->tile.rows) * kernels_->input_words(weights)),
              facts_.reserve(rows_)};
   executor.for_rows(rows_, matrix.depth(), matrix.depth(), [&](Index row, float* scratch) {
     kernels_->prepare(weights, x[row], row, inputs_, scratch);
@@ -17,7 +17,7 @@ void Product::prepare(Executor& executor, ConstRows x, const PackedMatrix& matri
 
 BlockPlan Product::plan_blocks(const Executor& executor, Index panels) const {
   const BlockPlan::Size whole{rows_, matrix_->panels(), matrix_->weights().chunks};
-  return {whole, kernels_->tile_rows, executor.threads(), panels};
+  return {whole, kernels_->tile, executor.threads(), panels};
 }
 
 void Product::multiply(Executor& executor, const Output& output) const {

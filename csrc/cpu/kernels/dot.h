@@ -117,13 +117,20 @@ template <class Sums, int Rows, int Vectors>
   }
 }
 
-// One step along the channels: each row's input times each column's weight.
+constexpr int kPanelVectors = kPanelColumns / kLanes;
+
+// One step along the channels: each row's input times each column's weight. The weights of each
+// panel's columns lie `panel_words` after those of the one before.
 template <class Dot, int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_step(typename Dot::Sums (&sums)[Rows][Vectors],
-                                            const Word* input, const Word* words, int part) {
+                                            const Word* input, const Word* words, int part,
+                                            Index panel_words = kPanelColumns) {
   Words weights[Vectors];
   GPTKERN_UNROLL
-  for (int v = 0; v < Vectors; ++v) weights[v] = Dot::widen(load<Words>(words + v * kLanes), part);
+  for (int v = 0; v < Vectors; ++v) {
+    const Word* at = words + v / kPanelVectors * panel_words + v % kPanelVectors * kLanes;
+    weights[v] = Dot::widen(load<Words>(at), part);
+  }
   GPTKERN_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const Words x = splat(input[r * kChunkWords]);
@@ -145,10 +152,15 @@ inline Index input_words(const PackedView& weights) {
   return weights.chunks * parts * kChunkWords;
 }
 
-// Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 4 is
-// fastest with two. Zen 3 wants four, which also give narrow tiles a longer inner loop.
-constexpr Index kPlanes = kLanes == 16 ? 2 : 4;
+// Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 3 and
+// Intel's Ice Lake want four. Zen 4, whose set is the one with bfloat16, is fastest with two.
+constexpr Index kPlanes = BFloat16Dot::kParts == 1 ? 2 : 4;
 constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
+
+// In words, from one plane of the weights to the next, and from one panel to the next.
+struct Strides {
+  Index plane, panel;
+};
 
 // The rows of a tile are interleaved by chunks, so that the matmul reads them as one stream.
 constexpr Index kTileChunkWords = kTileRows * kChunkWords;

@@ -5,10 +5,16 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// In each plane: enough bytes under way to cover the latency of memory.
-constexpr Index kStreamDistance = 4096 / kPlanes;
+// In each plane: enough bytes under way to cover the latency of memory. Intel's cores, which run
+// the AVX-512 sets of four planes, are fastest with fewer.
+constexpr Index kStreamDistance = kLanes == 16 && kPlanes == 4 ? 384 : 4096 / kPlanes;
 // The largest step whose prefetches can all be under way at once.
 constexpr Index kSmallShare = 8;
+
+constexpr Index kLineBytes = 64;
+
+// How often a tile asks for the weights that come next.
+enum class Fetch { each_word, each_line, never };
 
 // Weights to ask for during a tile: `step` bytes of a plane for each word read from it.
 struct Prefetch {
@@ -22,17 +28,29 @@ struct Prefetch {
             (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
   }
 
-  void skip_chunks(Index chunks) { address += step * chunks * (kChunkWords / kPlanes); }
+  Index chunk_bytes() const { return step * (kChunkWords / kPlanes); }
+
+  void skip_chunks(Index chunks) { address += chunks * chunk_bytes(); }
+
+  // Before a chunk whose share is at most a cache line: asks for the line that it has just entered.
+  [[gnu::always_inline]] void fetch_new_line(int panels, Strides strides) const {
+    if (static_cast<Index>(address % kLineBytes) >= chunk_bytes()) return;
+    for (Index panel = 0; panel < panels; ++panel) {
+      for (Index p = 0; p < kPlanes; ++p) {
+        prefetch<2>(address + (panel * strides.panel + p * strides.plane) * sizeof(Word));
+      }
+    }
+  }
 
   // Asks at once for all that a tile would ask for during these chunks.
   [[gnu::always_inline]] void fetch_chunks(Index chunks, Index plane) const {
-    for (Index at = 0; at < step * chunks * (kChunkWords / kPlanes); at += 64) {
+    for (Index at = 0; at < chunks * chunk_bytes(); at += kLineBytes) {
       for (Index p = 0; p < kPlanes; ++p) prefetch<2>(address + at + p * plane * sizeof(Word));
     }
   }
 };
 
-// Asks for what finish_tile() will touch, which is too scattered for the processor to foresee.
+// Asks for what finish_panel() will touch, which is too scattered for the processor to foresee.
 [[gnu::always_inline]] inline void prefetch_finish(const PackedView& weights, const Block& block,
                                                    const Output& output, Index row, Index rows,
                                                    Index column) {

@@ -11,7 +11,7 @@ extern const Kernels kKernels;
 constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
     .training = &kTrainingKernels,
-    .tile_rows = kTileRows,
+    .tile = {kTileRows, kTilePanels},
     .planes = kPlanes,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
     .input_words = input_words,

@@ -7,8 +7,8 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kLanes = 16;
 constexpr int kRegisters = 32;
-// 12 rows x 2 vectors = 24 accumulators; with two weight vectors and a broadcast, 27 registers.
-constexpr int kTileRows = 12;
+// 6 rows x 4 vectors = 24 accumulators; with four weight vectors and a broadcast, 29 registers.
+constexpr int kTileRows = 6;
 
 using Floats = float __attribute__((vector_size(64)));
 using Ints = int __attribute__((vector_size(64)));

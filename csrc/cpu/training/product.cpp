@@ -97,7 +97,7 @@ PackedView ArrayProduct::right_layout(Index columns) const {
 
 Index ArrayProduct::left_words(Index rows) const {
   const Kernels& kernels = workers_.kernels();
-  return round_up(round_up(rows, kSquareLines), kernels.tile_rows) *
+  return round_up(round_up(rows, kSquareLines), kernels.tile.rows) *
          kernels.input_words(right_layout(0));
 }
 
@@ -135,7 +135,8 @@ void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output
   const Index rows = rows_of(left_.main), all_panels = ceil_div(output.columns, kPanelColumns);
   const Index fitting = kCachedWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
   const Index panels =
-      std::clamp<Index>(std::min(fitting, all_panels / (3 * workers_.threads())), 1, 16);
+      round_up(std::clamp<Index>(std::min(fitting, all_panels / (3 * workers_.threads())), 1, 16),
+               kernels.tile.panels);
   const Index columns = panels * kPanelColumns;
   const PackedView layout = right_layout(columns);
   const Index packed = kernels.planes * layout.plane_words;
@@ -180,7 +181,7 @@ void ArrayProduct::multiply_by_blocks(const Factor& right, const Output& output)
   const Inputs inputs = pack_all_left();
   const PackedView view = pack_all_right(right);
   const BlockPlan plan({rows_of(left_.main), ceil_div(output.columns, kPanelColumns), chunks_},
-                       kernels.tile_rows, workers_.threads());
+                       kernels.tile, workers_.threads());
   workers_.run(plan.tasks(), plan.block_floats(), [&](Index task, float* scratch) {
     const Block block = plan.block_at(task);
     kernels.multiply(view, inputs, block, part_of(output, block.first_row, block.first_panel),
