@@ -1,0 +1,143 @@
+// The matmul's inner loop: a tile of sums that stay in registers while the channels go by.
+//
+// Every output is the same sequence of multiply-adds along the channels, whatever tile it falls in.
+// That is why neither the threads nor the batch can change a bit of it.
+#pragma once
+
+#include "cpu/kernels/dot.h"
+#include "cpu/kernels/prefetch.h"
+
+namespace gptkern::cpu::GPTKERN_ISA {
+
+// A tile spans as many panels as its registers hold: two with AVX-512, and otherwise one at most.
+constexpr int kTilePanels = tile_vectors(kTileRows, 2 * kPanelVectors) > kPanelVectors ? 2 : 1;
+// 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
+// the second while the rows go by.
+constexpr Index kBlockChunks = 48;
+// Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
+// float32 terms would round four times as far from the truth, and int16's sums would overflow.
+template <class Dot>
+constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
+                             : Dot::kType == DType::int16 ? kInt16Run / (2 * kChunkWords)
+                                                          : kBlockChunks / Dot::kParts;
+// One call of the tile is one run, except that int16's runs are too short to pay for a call each.
+template <class Dot>
+constexpr Index kTileChunks = Dot::kType == DType::int16 ? kBlockChunks : kRunChunks<Dot>;
+
+// Totals are floats, but for int8, whose integers have room for all runs.
+template <class Dot>
+inline void add_to_total(typename Dot::Sums sums, bool first, Word* total) {
+  if constexpr (Dot::kType == DType::int8) {
+    store(total, first ? sums : load<typename Dot::Sums>(total) + sums);
+  } else {
+    store(total, first ? to_floats(sums) : load(total) + to_floats(sums));
+  }
+}
+
+// One chunk of depth, which is a step for each word and part.
+template <class Dot, int Panels, Fetch When, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
+                                             const Word*& input, const Word* words, Strides strides,
+                                             Prefetch& ahead) {
+  // A word of depth is two cache lines, and is visited once for each part and group of columns.
+  constexpr int kVisits = Panels * kPanelVectors / Vectors * Dot::kParts;
+  constexpr int kPrefetches = kVisits == 1 ? 2 : 1;
+  const Index step = static_cast<std::size_t>(ahead.step) / (kVisits * kPrefetches);
+  const auto add_word = [&](const Word* word, const Word* line, Index offset,
+                            int part) __attribute__((always_inline)) {
+    for (int panel = 0; When == Fetch::each_word && panel < Panels; ++panel) {
+      const Index at = offset + panel * strides.panel;
+      for (int p = 0; p < kPrefetches; ++p) {
+        prefetch<2>(ahead.address + p * step + at * sizeof(Word));
+      }
+      // Many rows find the weights in the second-level cache, and want them in the first.
+      for (int w = 0; Rows > 1 && part == 0 && w < Vectors / Panels * kLanes; w += kChunkWords) {
+        prefetch<1>(address_of(line + at) + (kPlaneChunkWords + w) * sizeof(Word));
+      }
+    }
+    add_step<Dot>(sums, word, line + offset, part, strides.panel);
+  };
+  if constexpr (When == Fetch::each_line) ahead.fetch_new_line(Panels, strides);
+  GPTKERN_UNROLL
+  for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
+    GPTKERN_KEEP_LOOP
+    for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
+      Index offset = 0;
+      // These AVX2 steps are so short that a loop's own instructions slow them by up to a tenth.
+      // Clang's loop is slow for the types with two parts as well.
+      if constexpr (kLanes == 8 && Rows > 2 && (Dot::kParts == 1 || kClang)) {
+        GPTKERN_UNROLL
+        for (int p = 0; p < kPlanes; ++p, offset += strides.plane)
+          add_word(input++, line, offset, part);
+      } else {
+        GPTKERN_KEEP_LOOP
+        for (const Word* end = input + kPlanes; input != end; offset += strides.plane) {
+          add_word(input++, line, offset, part);
+        }
+      }
+      ahead.address += kPrefetches * step;
+    }
+  }
+}
+
+// The inner loop: the sums of Rows x Panels, held in registers. After a run they are added to
+// `totals`, or replace them if the run is the `first`.
+template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
+[[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Strides strides,
+                                     Index chunks, Word* totals, bool first, Prefetch ahead) {
+  using Sums = typename Dot::Sums;
+  constexpr int kColumns = Panels * kPanelColumns;
+  constexpr int kVectors = tile_vectors(Rows, Panels * kPanelVectors);
+  static_assert(Panels == 1 || kVectors * kLanes == kColumns, "several panels go by at once");
+  GPTKERN_KEEP_LOOP
+  for (int column = 0; column < kColumns; column += kVectors * kLanes) {
+    const Word* input = inputs;
+    const Word* words = panel + column;
+    Index chunk = 0;
+    do {
+      const bool replace = first && chunk == 0;
+      Sums sums[Rows][kVectors];
+      clear(sums);
+      for (const Index end = lesser(chunks, chunk + kRunChunks<Dot>); chunk < end;
+           ++chunk, words += kPlaneChunkWords) {
+        add_chunk<Dot, Panels, When>(sums, input, words, strides, ahead);
+      }
+      GPTKERN_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        GPTKERN_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          add_to_total<Dot>(sums[r][v], replace, totals + r * kColumns + column + v * kLanes);
+        }
+      }
+    } while (kTileChunks<Dot> > kRunChunks<Dot> && chunk < chunks);
+  }
+}
+
+// Among many tiles, one's share of the next weights is a few cache lines. Asking at each word would
+// ask for the same line again and again, which the fullest loops have no time for.
+template <class Dot, int Panels>
+inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides strides,
+                                Index chunks, Word* totals, bool first, Prefetch ahead) {
+  if constexpr (Panels > 1) {
+    if (ahead.chunk_bytes() <= kLineBytes) {
+      return multiply_tile<Dot, kTileRows, Panels, Fetch::each_line>(inputs, panel, strides, chunks,
+                                                                     totals, first, ahead);
+    }
+  } else if constexpr (kLanes == 8 && Dot::kType == DType::int16) {
+    if (ahead.step <= kSmallShare) {
+      ahead.fetch_chunks(chunks, strides.plane);
+      return multiply_tile<Dot, kTileRows, Panels, Fetch::never>(inputs, panel, strides, chunks,
+                                                                 totals, first, ahead);
+    }
+  }
+  multiply_tile<Dot, kTileRows, Panels>(inputs, panel, strides, chunks, totals, first, ahead);
+}
+
+template <class Dot, int Panels, int Rows = kTileRows - 1, class... Arguments>
+inline void multiply_rows(Index rows, Arguments... arguments) {
+  if (rows == kTileRows) return multiply_whole_tile<Dot, Panels>(arguments...);
+  if (rows == Rows) return multiply_tile<Dot, Rows, Panels>(arguments...);
+  if constexpr (Rows > 1) multiply_rows<Dot, Panels, Rows - 1>(rows, arguments...);
+}
+
+}  // namespace gptkern::cpu::GPTKERN_ISA
