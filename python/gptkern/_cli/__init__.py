@@ -1,5 +1,6 @@
 """The `gptkern` command."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -66,6 +67,8 @@ commands.add_command(convert)
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command and exits. Any failure is one line."""
+    # A full collection visits every row of a table. Frequent ones take a fifth of a large job.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     with streams.guarded_errors():
         status = _run(list(sys.argv[1:] if argv is None else argv) or ["--help"])
     sys.exit(status)
