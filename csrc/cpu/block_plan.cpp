@@ -29,8 +29,10 @@ BlockPlan::BlockPlan(Size whole, TileShape tile, int threads, Index panels) : wh
     const Index panel_bytes = whole.chunks * kChunkWords * kPanelColumns * Index{sizeof(Word)};
     const Index even = whole.panels * row_blocks / (tasks_per_thread(whole.rows) * threads);
     const Index least = kLeastTaskBytes / std::max<Index>(rows_ * panel_bytes, 1);
-    const Index wanted = std::max(std::clamp<Index>(even, 1, 4), least);
-    panels_ = std::min(round_up(wanted, rows_ > tile.rows ? tile.panels : 1), whole.panels);
+    panels_ = std::max(std::clamp<Index>(even, 1, 4), least);
+    if (rows_ > tile.rows)
+      panels_ = widen_to_tiles(panels_, whole.panels, row_blocks, tile, threads);
+    panels_ = std::min(panels_, whole.panels);
   }
   tasks_ = row_blocks * ceil_div(whole.panels, panels_);
 }

@@ -35,6 +35,13 @@ class BlockPlan {
   Index tasks_ = 0;
 };
 
+// Widens a block of `panels` to whole tiles, unless that leaves the threads too few tasks.
+inline Index widen_to_tiles(Index panels, Index all_panels, Index row_blocks, TileShape tile,
+                            int threads) {
+  const Index wider = round_up(panels, tile.panels);
+  return row_blocks * ceil_div(all_panels, wider) >= 3 * Index{threads} ? wider : panels;
+}
+
 // A whole product's output, for the block that begins at this row and panel.
 inline Output part_of(Output output, Index row, Index panel) {
   const Index column = panel * kPanelColumns;

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 ROUNDING = 2.0**-24  # of float32
 UNDERFLOW = 1e-37  # results near the smallest normal number may be flushed to zero
-GUARD = 64  # values on each side of an array: more than the widest tile
+GUARD = 80  # values on each side of an array: more than the widest tile
 
 quick = settings(max_examples=20, derandomize=True, deadline=None)
 seeds = st.integers(0, 2**32 - 1)

@@ -233,12 +233,14 @@ def test_threads_and_neighbouring_rows_do_not_change_a_bit(precision):
 
 
 @pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
-def test_wide_tiles_give_the_bits_of_a_lone_row(precision):
-    # Nine whole tiles and a short one, two pieces of depth in float32, and an odd panel.
-    a, bias = normal(55, 800, seed=1), normal(210, seed=3)
-    packed = ops.pack(normal(800, 210, seed=2), dtype=precision)
+@pytest.mark.parametrize(("rows", "columns"), [(55, 400), (7, 860)])
+def test_wide_tiles_give_the_bits_of_a_lone_row(rows, columns, precision):
+    # In float32 there are two pieces of depth. The first shape has tiles enough to share out their
+    # prefetching. The second has tasks of four panels, and a last one of three.
+    a, bias = normal(rows, 800, seed=1), normal(columns, seed=3)
+    packed = ops.pack(normal(800, columns, seed=2), dtype=precision)
     together = ops.matmul(a, packed, bias, threads=1)
-    for row in (0, 29, 53, 54):
+    for row in (0, rows // 2, rows - 2, rows - 1):
         assert_same_bits(ops.matmul(a[row], packed, bias), together[row])
 
 

@@ -153,7 +153,8 @@ inline Index input_words(const PackedView& weights) {
 }
 
 // Each plane is a stream, and several keep more of memory's bandwidth busy than one can. Zen 3 and
-// Intel's Ice Lake want four. Zen 4, whose set is the one with bfloat16, is fastest with two.
+// Intel's Ice Lake want four. The set with bfloat16 has Zen 4's best, two; Intel's newer cores run
+// it too, and have not been timed.
 constexpr Index kPlanes = BFloat16Dot::kParts == 1 ? 2 : 4;
 constexpr Index kPlaneChunkWords = kChunkWords / kPlanes * kPanelColumns;
 

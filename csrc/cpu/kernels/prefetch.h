@@ -5,8 +5,8 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// In each plane: enough bytes under way to cover the latency of memory. Intel's cores, which run
-// the AVX-512 sets of four planes, are fastest with fewer.
+// In each plane: enough bytes under way to cover the latency of memory. Ice Lake, whose AVX-512
+// has four planes, is fastest with fewer.
 constexpr Index kStreamDistance = kLanes == 16 && kPlanes == 4 ? 384 : 4096 / kPlanes;
 // The largest step whose prefetches can all be under way at once.
 constexpr Index kSmallShare = 8;

@@ -11,7 +11,7 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 // A tile spans as many panels as its registers hold: two with AVX-512, and otherwise one at most.
 constexpr int kTilePanels = tile_vectors(kTileRows, 2 * kPanelVectors) > kPanelVectors ? 2 : 1;
-// 768 words of input: a tile's rows stay in the first-level cache, and up to 96 KB of a panel in
+// 768 words of input: a tile's rows stay in the first-level cache, and 96 KB of each panel in
 // the second while the rows go by.
 constexpr Index kBlockChunks = 48;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072

@@ -52,7 +52,7 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
   const double products = (2 * rows + width) * widest;  // both sides, packed
   const Index attention =
       active_kernels().training->attention_scratch(shape.context_length, shape.head_dim());
-  const double floats = rows * (tape + 3 * width) + products + threads * double(attention + 327680);
+  const double floats = rows * (tape + 3 * width) + products + threads * double(attention + 458752);
   return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
 }
 

@@ -134,9 +134,9 @@ void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output
   const Inputs inputs = pack_all_left();
   const Index rows = rows_of(left_.main), all_panels = ceil_div(output.columns, kPanelColumns);
   const Index fitting = kCachedWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
-  const Index panels =
-      round_up(std::clamp<Index>(std::min(fitting, all_panels / (3 * workers_.threads())), 1, 16),
-               kernels.tile.panels);
+  const int threads = workers_.threads();
+  const Index wanted = std::clamp<Index>(std::min(fitting, all_panels / (3 * threads)), 1, 16);
+  const Index panels = widen_to_tiles(wanted, all_panels, 1, kernels.tile, threads);
   const Index columns = panels * kPanelColumns;
   const PackedView layout = right_layout(columns);
   const Index packed = kernels.planes * layout.plane_words;
