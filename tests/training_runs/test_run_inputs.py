@@ -87,9 +87,9 @@ def test_ids_of_as_many_other_characters_are_refused(cli, refused):
         table = {character: id_ for id_, character in enumerate(characters)}
         Path(characters, "meta.pkl").write_bytes(pickle.dumps({"stoi": table}))
     new = "train abc/train.bin --new --layers 1 --width 8 --steps 1 -o out"
-    assert "xyz/meta.pkl says" in refused(f"{new} xyz/train.bin")
+    assert f"{Path('xyz/meta.pkl')} says" in refused(f"{new} xyz/train.bin")
     cli(new)
-    assert "xyz/meta.pkl says" in refused("train xyz/train.bin --model out -o more")
+    assert f"{Path('xyz/meta.pkl')} says" in refused("train xyz/train.bin --model out -o more")
     cli("train abc/train.bin --model out --steps 1 -o more")
 
 
