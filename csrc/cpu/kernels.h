@@ -14,6 +14,8 @@ namespace gptkern::cpu {
 // One float32, two int16 or bfloat16, or four int8: what a lane multiplies in one instruction.
 using Word = std::uint32_t;
 
+constexpr Index kCacheLine = 64;  // bytes
+
 // A matrix is packed in panels of 32 columns, so that even 768 columns give 24 tasks.
 constexpr Index kPanelColumns = 32;
 // Input channels are packed in chunks of 16 words, a cache line. Value j of word i is the chunk's

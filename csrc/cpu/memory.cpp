@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/errors.h"
+#include "cpu/kernels.h"
 #include "system/mapping.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -14,7 +15,6 @@
 namespace gptkern::cpu {
 namespace {
 
-constexpr Index kCacheLine = 64;
 constexpr std::align_val_t kAlignment{kCacheLine};
 // Memory that is mapped goes back to the system when freed; the heap's may not.
 constexpr Index kSmallestMapping = 256 << 10;

@@ -6,7 +6,7 @@ namespace gptkern::cpu {
 
 void PageLayout::copy(Executor& executor, const std::byte* from, Index positions,
                       std::byte* to) const {
-  constexpr Index kCacheLine = 64, kWordBytes = sizeof(Word);
+  constexpr Index kWordBytes = sizeof(Word);
   const Index row_bytes = kPagePositions * kWordBytes;
   const Index used_bytes = round_up(positions * kWordBytes, kCacheLine);
   executor.for_rows(heads_, head_bytes() / Index{sizeof(float)}, 0, [&](Index head, float*) {

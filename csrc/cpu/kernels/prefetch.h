@@ -11,8 +11,6 @@ constexpr Index kStreamDistance = kLanes == 16 && kPlanes == 4 ? 384 : 4096 / kP
 // The largest step whose prefetches can all be under way at once.
 constexpr Index kSmallShare = 8;
 
-constexpr Index kLineBytes = 64;
-
 // How often a tile asks for the weights that come next.
 enum class Fetch { each_word, each_line, never };
 
@@ -34,7 +32,7 @@ struct Prefetch {
 
   // Before a chunk whose share is at most a cache line: asks for the line that it has just entered.
   [[gnu::always_inline]] void fetch_new_line(int panels, Strides strides) const {
-    if (static_cast<Index>(address % kLineBytes) >= chunk_bytes()) return;
+    if (static_cast<Index>(address % kCacheLine) >= chunk_bytes()) return;
     for (Index panel = 0; panel < panels; ++panel) {
       for (Index p = 0; p < kPlanes; ++p) {
         prefetch<2>(address + (panel * strides.panel + p * strides.plane) * sizeof(Word));
@@ -44,7 +42,7 @@ struct Prefetch {
 
   // Asks at once for all that a tile would ask for during these chunks.
   [[gnu::always_inline]] void fetch_chunks(Index chunks, Index plane) const {
-    for (Index at = 0; at < chunks * chunk_bytes(); at += kLineBytes) {
+    for (Index at = 0; at < chunks * chunk_bytes(); at += kCacheLine) {
       for (Index p = 0; p < kPlanes; ++p) prefetch<2>(address + at + p * plane * sizeof(Word));
     }
   }

@@ -119,7 +119,7 @@ template <class Dot, int Panels>
 inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides strides,
                                 Index chunks, Word* totals, bool first, Prefetch ahead) {
   if constexpr (Panels > 1) {
-    if (ahead.chunk_bytes() <= kLineBytes) {
+    if (ahead.chunk_bytes() <= kCacheLine) {
       return multiply_tile<Dot, kTileRows, Panels, Fetch::each_line>(inputs, panel, strides, chunks,
                                                                      totals, first, ahead);
     }
