@@ -162,10 +162,25 @@ def test_a_validation_file_among_the_training_files_gets_a_note(cli):
     )
 
 
-def test_one_number_written_in_two_ways_gets_a_note(cli):
+def test_a_number_is_one_class_and_a_failed_formula_is_none(cli, fed):
     """pandas writes 1.0 for 1 in a column that has a gap."""
-    Path("joined.csv").write_text("mood,line\n0,a\n1,b\n1.0,c\n")
-    assert "the labels '1', '1.0' are two classes" in cli(f"{MOODS} joined.csv").err
+    rows = ["0.0,a", "0.0,b", "0,c", "10.0,d", "9,e", "9.0,f", "#N/A,g"]
+    Path("joined.csv").write_text("\n".join(["mood,line", *rows]))
+    done = cli(f"{MOODS} joined.csv --valid joined.csv")
+    assert "1 row left out for an empty text or label, the first being row 8" in done.err
+    labels = json.loads(Path("out/config.json").read_text())["id2label"]
+    assert list(labels.values()) == ["0", "9", "10.0"]
+    assert sorted(target for _, target in fed[:6]) == [0, 0, 0, 1, 1, 2]
+
+
+def test_measurements_are_no_classes_but_half_stars_are(cli, refused):
+    for name, step, count in [("ratings", 0.07, 40), ("few", 0.07, 200), ("stars", 0.5, 9)]:
+        rows = [f"{1 + step * (n % count):.2f},text {n}" for n in range(8 if name == "few" else 99)]
+        Path(f"{name}.csv").write_text("\n".join(["mood,line", *rows]))
+    assert "regression" in refused(f"{MOODS} ratings.csv")
+    assert "regression" in refused(f"{MOODS} few.csv")
+    cli(f"{MOODS} stars.csv")
+    assert GPT2.from_pretrained("out").config.n_classes == 9
 
 
 def test_a_workbook_with_numbers_for_labels(cli, need):

@@ -13,7 +13,7 @@ import numpy as np
 
 from gptkern._base.examples import IGNORED
 from gptkern._base.notes import note
-from gptkern._tables.table import fold, listing
+from gptkern._tables.table import listing
 from gptkern._text.codec import TextCodec
 from gptkern._text.long_texts import encode_in_pieces
 from gptkern._training_runs.datasets import (
@@ -26,7 +26,7 @@ from gptkern._training_runs.datasets import (
     shuffled,
 )
 from gptkern._training_runs.inputs import Entry, Input, note_rows
-from gptkern._training_runs.labels import class_numbers
+from gptkern._training_runs.labels import class_key, class_numbers
 from gptkern._training_runs.token_files import TokenFile
 
 # A tenth is held out, up to these.
@@ -106,13 +106,13 @@ class Encoder(NamedTuple):
     def _classified(self, file: Input, labels: list[str]) -> list[Example]:
         numbers = class_numbers(labels)
         for entry in file.entries:
-            if fold(entry.answer) not in numbers:
+            if class_key(entry.answer) not in numbers:
                 raise ValueError(
                     f"{file.name}, row {entry.row}: the label {reprlib.repr(entry.answer)} is not "
                     f"among those of the training data, {listing(labels)}"
                 )
         self._note_special(file)
-        classes = (numbers[fold(entry.answer)] for entry in file.entries)
+        classes = (numbers[class_key(entry.answer)] for entry in file.entries)
         return list(map(Example, self.texts_to_classify(file), classes))
 
     def _answered(self, file: Input) -> list[Example]:

@@ -8,6 +8,7 @@ from gptkern._tables import text_files
 from gptkern._tables.cells import about, text_of
 from gptkern._tables.reader import Reader
 from gptkern._tables.table import USUAL_TEXT_COLUMNS, Row, Table, cell_text, fold, listing
+from gptkern._training_runs.labels import class_key
 from gptkern._training_runs.options import Options
 from gptkern._training_runs.template import Template
 
@@ -88,7 +89,7 @@ def _texts(table: Table, column: int, label: int | None) -> list[Entry]:
     for row in table.rows:
         text = text_of(table, row, column)
         answer = "" if label is None else text_of(table, row, label)
-        if text and (answer or label is None):
+        if text and (label is None or class_key(answer)):
             entries.append(Entry(row.number, text, answer))
     return entries
 
