@@ -137,6 +137,7 @@ def surprisal(
 
         plot_file.check_name(plot)
 
+    reader = reader.among(files)
     sheets = [_read(reader, file, design) for file in files]
     result = WordTable(
         sheets, per_region=per == "region", name_regions=separately or len(columns) > 1

@@ -35,6 +35,7 @@ def read(
     *,
     encoding: str | None = None,
     sheet: str | None = None,
+    several: bool = False,
 ) -> Table:
     """Reads a file ("-" is standard input). The `wanted` columns help to find its header."""
     name = text_files.display_name(source)
@@ -45,7 +46,7 @@ def read(
         return workbook.read(name, data, wanted, sheet)
     if sheet is not None:
         raise ValueError(f"--sheet is for xlsx workbooks, but {name} is read as {form}")
-    text = text_files.decode(data, name, encoding)
+    text = text_files.decode(data, name, encoding, several=several)
     # Counted before parsing, which takes some hundred bytes for each.
     check_count(name, text.count("\n", 0, -1) + 1, MAX_ROWS, "rows")
     if form in ("json", "jsonl"):
@@ -84,4 +85,6 @@ def write(
 
         workbook.write(file, title, columns, rows)
     else:
-        file.writelines(line.encode() for line in lines(form, columns, rows, verbatim=verbatim))
+        # Half an emoji, which only JSON can hold, goes out as the escape that it came in as.
+        written = lines(form, columns, rows, verbatim=verbatim)
+        file.writelines(line.encode(errors="backslashreplace") for line in written)

@@ -1,19 +1,35 @@
 """A cell as text, and errors and notes that say where in a table to look."""
 
 import datetime
+import re
 from collections.abc import Iterable, Iterator
 
 from gptkern._tables.table import Row, Table, cell_text, composed
 
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
 
 def text_of(table: Table, row: Row, column: int) -> str:
     """Without white space at its ends, which a spreadsheet does not show."""
+    return composed(_checked_text(table, row, column)).strip()
+
+
+def written_text(table: Table, row: Row, column: int) -> str:
+    """What a text file with the cell's content would give: all of it, each line end a newline."""
+    return _checked_text(table, row, column).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _checked_text(table: Table, row: Row, column: int) -> str:
     cell = row.cells[column]
     if isinstance(cell, list | dict):
         raise fault(table, row, column, "a JSON list or object, not text")
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         raise fault(table, row, column, f"a date or time ({cell}); format it as text and retype it")
-    return composed(cell_text(cell)).strip()
+    text = cell_text(cell)
+    if half := _HALF_CHARACTER.search(text):
+        problem = f"text with {half[0]!a}, half of a character such as an emoji; remove that"
+        raise fault(table, row, column, problem)
+    return text
 
 
 def fault(table: Table, row: Row, column: int, problem: str) -> ValueError:

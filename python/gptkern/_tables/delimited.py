@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from gptkern._tables.cells import about
 from gptkern._tables.table import (
     HEAD_ROWS,
     MAX_CELLS,
@@ -42,8 +43,10 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
     except csv.Error as error:
         hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
         raise ValueError(f"{source}, {error}{hint}") from None
+    joined = []
     if rows:
         header, *body = rows[find_header(rows, wanted) :]
+        joined = _joined_rows(body, separator, len(header.cells))
         for row in body:
             if not all(map(is_blank, row.cells[len(header.cells) :])):
                 raise ValueError(
@@ -57,7 +60,25 @@ def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table
             f"double quotes around cells, first in row {unquoted}, are read as a spreadsheet's "
             "quoting; if they are part of the text, save the table as xlsx or JSON Lines"
         )
+    finding = "with a line break in a cell, whose lines look like rows of their own"
+    advice = 'if two lone " have joined them, remove those, or quote their cells and write ""'
+    table.notes.extend(about(joined, finding, advice))
     return table
+
+
+def _joined_rows(body: Sequence[Row], separator: str, width: int) -> list[int]:
+    """A cell that begins with a lone quote takes in every row up to the next, and is valid CSV."""
+
+    def holds_rows(cell: str) -> bool:
+        counts = [line.count(separator) for line in cell.split("\n") if line.strip()]
+        # The first and the last line are the two ends of a row.
+        inner = counts[1:-1] or [sum(counts)]
+        return len(counts) > 1 and 2 * inner.count(width - 1) > len(inner)
+
+    broken = [(row.number, str(cell)) for row in body for cell in row.cells if "\n" in str(cell)]
+    if width == 1 and 2 * (len(broken) - 1) >= len(body):
+        return []  # any line fits one column, but here texts of several lines are the rule
+    return [number for number, cell in broken if holds_rows(cell)]
 
 
 def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:

@@ -1,6 +1,7 @@
 """Tables as JSON objects: one a line, or all in one array."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
 from gptkern._tables import typed_json
 from gptkern._tables.table import (
@@ -9,6 +10,8 @@ from gptkern._tables.table import (
     Table,
     check_count,
     check_size,
+    fold,
+    is_blank,
     listing,
     named_header,
 )
@@ -32,12 +35,12 @@ def read(source: str, text: str, wanted: Sequence[str], *, as_lines: bool) -> Ta
             record = typed_json.loads(item) if array is None else item
             if not isinstance(record, dict):
                 raise ValueError('not a JSON object, such as {"sentence": "The cat sat."}')
-            # What could not be written out is refused now, before any scoring.
-            typed_json.dumps(record).encode()
+            typed_json.dumps(record)  # what is too deep to write out is refused before any scoring
             records[number] = record
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    column_of = _columns(records.values())
+    keys = list(dict.fromkeys(column_of.values()))
     check_size(source, len(records), len(keys))
     n_values = sum(map(len, records.values()))
     if len(records) * len(keys) > max(MAX_CELLS_PER_VALUE * n_values, _FEW_CELLS):
@@ -45,8 +48,29 @@ def read(source: str, text: str, wanted: Sequence[str], *, as_lines: bool) -> Ta
             f"the rows of {source} have {len(keys):,} different keys, which makes more than "
             f"{MAX_CELLS_PER_VALUE} cells for each value; give every row the same keys"
         )
-    rows = [Row(number, [record.get(key) for key in keys]) for number, record in records.items()]
+    rows = []
+    for number, record in records.items():
+        cells: dict[str, object] = dict.fromkeys(keys)
+        for key, value in record.items():
+            if is_blank(cells[column_of[key]]):
+                cells[column_of[key]] = value
+        rows.append(Row(number, list(cells.values())))
     return Table(source, [key.strip() for key in keys], rows)
+
+
+def _columns(records: Collection[dict[str, object]]) -> dict[str, str]:
+    """Each key's column. Question and question are one, unless a row gives them two values."""
+    folded = {key: fold(key) for key in dict.fromkeys(chain.from_iterable(records))}
+    apart = set()
+    for record in records if len(set(folded.values())) < len(folded) else ():
+        values: dict[str, object] = {}
+        for key, value in record.items():
+            if not is_blank(value) and values.setdefault(folded[key], value) != value:
+                apart.add(folded[key])
+    first: dict[str, str] = {}
+    return {
+        key: key if name in apart else first.setdefault(name, key) for key, name in folded.items()
+    }
 
 
 def _refuse_one_object(source: str, text: str, wanted: Sequence[str], as_lines: bool) -> None:

@@ -34,8 +34,11 @@ def read_bytes(source: str, limit: int = MAX_BYTES) -> bytes:
     return content.getvalue()
 
 
-def decode(data: bytes, name: str, encoding: str | None) -> str:
-    """The text, without a byte-order mark and with every line end as a newline."""
+def decode(data: bytes, name: str, encoding: str | None, *, several: bool = False) -> str:
+    """The text, without a byte-order mark and with every line end as a newline.
+
+    Among `several` files, --encoding would mend this one and garble the others.
+    """
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").read()
     except LookupError:
@@ -43,10 +46,10 @@ def decode(data: bytes, name: str, encoding: str | None) -> str:
             f"--encoding must name a text encoding, such as cp1252 or utf-16, not {encoding!r}"
         ) from None
     except UnicodeError as error:
-        raise ValueError(
-            f"{name} is not {encoding or 'UTF-8'} text ({error}); name its encoding with "
-            "--encoding, such as cp1252 or utf-16, or save it as UTF-8"
-        ) from None
+        advice = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
+        if several:
+            advice = "save them all as UTF-8 instead" if encoding else "save it as UTF-8"
+        raise ValueError(f"{name} is not {encoding or 'UTF-8'} text ({error}); {advice}") from None
     return text.removeprefix("\ufeff")
 
 

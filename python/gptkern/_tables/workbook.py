@@ -28,7 +28,7 @@ MAX_ROWS = 1_048_576
 MAX_SHEET_CELLS = 50_000_000  # more than fit in MAX_BYTES, were there no gaps
 MAX_CELL_LENGTH = 32_767
 # XML cannot hold these characters, so workbooks spell them _xHHHH_.
-_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _SPELLED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 
