@@ -16,6 +16,7 @@ DEVICES = ("cpu", "cuda")
 
 _Choice = TypeVar("_Choice", bound="str | None")
 _INT64_MAX = 2**63 - 1
+_TABLE_MARKS = ("columns", "column_names")  # of pandas, Polars and Dask; of Arrow and datasets
 
 
 def integer(name: str, value: object, minimum: int = 0, maximum: int = _INT64_MAX) -> int:
@@ -154,6 +155,7 @@ def token_rows(
     name: str, rows: object, vocab_size: int, ignored: int | None = None
 ) -> list[NDArray[np.int32]]:
     """Rows of ids, each of any length, from any iterable of rows."""
+    _refuse_table(name, rows, "pick a column")
     if isinstance(rows, str | bytes) or not np.iterable(rows):
         raise TypeError(f"{name} must be a list of rows of token ids, not {describe(rows)}")
     checked = [
@@ -185,13 +187,15 @@ def texts(name: str, value: str | Iterable[str]) -> list[str]:
     """One string, or any iterable of them, as a list."""
     if isinstance(value, str):
         return [value]
-    if isinstance(value, bytes | Mapping) or not np.iterable(value):
+    _refuse_table(name, value, "pick a column")
+    if isinstance(value, bytes) or not np.iterable(value):
         raise TypeError(f"{name} must be a string or a list of them, not {describe(value)}")
     return [text(f"{name}[{index}]", item) for index, item in enumerate(value)]
 
 
 def text_pairs(name: str, value: object, meaning: str) -> list[tuple[str, str]]:
     """Any iterable of two strings each, as a list. `meaning` is such as "(context, word)"."""
+    _refuse_table(name, value, f"pick a column for each of {meaning} and zip them")
     if isinstance(value, str | bytes) or not np.iterable(value):
         raise TypeError(f"{name} must be a list of {meaning}, not {describe(value)}")
     pairs = []
@@ -204,6 +208,14 @@ def text_pairs(name: str, value: object, meaning: str) -> list[tuple[str, str]]:
                     f"{name}[{index}] must be two strings, {meaning}, not {describe(pair)}"
                 )
     return pairs
+
+
+def _refuse_table(name: str, value: object, advice: str) -> None:
+    """Iterating over a dict or a DataFrame gives the names of its columns, which pass for texts."""
+    if isinstance(value, Mapping) or any(hasattr(type(value), mark) for mark in _TABLE_MARKS):
+        raise TypeError(
+            f"{name} must be a list, not a {type(value).__name__}; {advice}, as in table['name']"
+        )
 
 
 def describe(value: object) -> str:
