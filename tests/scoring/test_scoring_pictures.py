@@ -1,6 +1,7 @@
 import math
 import re
 from html.parser import HTMLParser
+from itertools import groupby
 from xml.etree import ElementTree
 
 import matplotlib
@@ -73,6 +74,25 @@ def test_the_terminal_gets_shades_and_no_other_codes(draw, monkeypatch):
     plain, n_codes = re.subn(r"\x1b\[[\d;]*m", "", draw("--shade"))
     assert plain.startswith(SHOWN)
     assert n_codes >= 2 * len(AWKWARD.split())
+
+
+def test_sixteen_colours_give_shades_in_order(run_cli, tiny_folder, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    for name in ("NO_COLOR", "COLORTERM"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(shading, "_KEY", range(21))
+    monkeypatch.setattr(shading, "_KEY_LABELS", range(21))
+    done = run_cli("surprisal", "-", "--shade", "--model", tiny_folder, stdin="The cat")
+    backgrounds = re.findall(r";(\d+)m", done.out.partition("bits")[2])
+    # White, then bright and dark yellow, then bright and dark red.
+    assert [code for code, _ in groupby(backgrounds)] == ["107", "103", "43", "101", "41"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("NO_COLOR", "1"), ("TERM", "dumb")])
+def test_shades_without_colours_get_a_note(run_cli, tiny_folder, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    done = run_cli("surprisal", "-", "--shade", "--model", tiny_folder, stdin="The cat")
+    assert "nothing is shaded" in done.err
 
 
 def test_the_plot_labels_words_as_they_are(draw, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gptkern._base.files import atomic
 from gptkern._base.printable import printable
-from gptkern._cli.output import write
+from gptkern._cli.output import note, write
 from gptkern._scoring.words import Word
 from gptkern._studies import conditions
 from gptkern._studies.texts import Design, Sheet
@@ -65,12 +65,15 @@ def print_shaded(labels: Sequence[str], texts: Iterable[_Shaded]) -> None:
 
     from gptkern._scoring.shading import terminal_key, terminal_text
 
+    console = Console(force_terminal=True)  # the shades are the result, in a pipe too
+    if console.no_color or console.color_system is None:
+        note("NO_COLOR or TERM allows no colours, so nothing is shaded; --html writes a page")
+    few = console.color_system not in ("256", "truecolor")
     lines = (
-        Text(printable(label and f"{label}: ")) + terminal_text(*text)
+        Text(printable(label and f"{label}: ")) + terminal_text(*text, few_colours=few)
         for label, text in zip(labels, texts, strict=True)
     )
-    console = Console(force_terminal=True)  # the shades are the result, in a pipe too
-    for line in chain(lines, [Text(), terminal_key()]):
+    for line in chain(lines, [Text(), terminal_key(few_colours=few)]):
         with console.capture() as captured:  # rich itself would meet a closed pipe with status 1
             console.print(line)
         write(captured.get())

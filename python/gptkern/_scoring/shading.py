@@ -16,26 +16,34 @@ Shaded: TypeAlias = tuple[Sequence[str], Iterable[float]]
 # One scale for every text, so that pictures can be compared.
 DARKEST_BITS = 20
 _LIGHT, _MIDDLE, _DARK = (255, 255, 255), (253, 190, 110), (235, 85, 60)
+# For a terminal of 16 colours, where the nearest to orange is grey.
+_FEW_SHADES = ("bright_white", "bright_yellow", "yellow", "bright_red", "red")
 _KEY = range(0, DARKEST_BITS + 1, 5)
 _KEY_LABELS = [f"{bits}+" if bits == DARKEST_BITS else str(bits) for bits in _KEY]
 
 
+def _share(bits: float) -> float:
+    return 0.0 if math.isnan(bits) else min(max(bits / DARKEST_BITS, 0.0), 1.0)
+
+
 def colour(bits: float) -> str:
-    level = 0.0 if math.isnan(bits) else 2 * min(max(bits / DARKEST_BITS, 0.0), 1.0)
+    level = 2 * _share(bits)
     low, high, share = (_LIGHT, _MIDDLE, level) if level < 1 else (_MIDDLE, _DARK, level - 1)
     channels = (round(a + (b - a) * share) for a, b in zip(low, high, strict=True))
     return "#" + bytes(channels).hex()
 
 
-def terminal_text(pieces: Sequence[str], bits: Iterable[float]) -> Text:
+def terminal_text(pieces: Sequence[str], bits: Iterable[float], *, few_colours: bool) -> Text:
     text = Text()
     for piece, value in zip(pieces, bits, strict=True):
-        text.append(printable(piece, keep="\n\t"), Style(color="#000000", bgcolor=colour(value)))
+        shade = _FEW_SHADES[round(_share(value) * 4)] if few_colours else colour(value)
+        text.append(printable(piece, keep="\n\t"), Style(color="#000000", bgcolor=shade))
     return text
 
 
-def terminal_key() -> Text:
-    return Text("bits ") + terminal_text([f" {label} " for label in _KEY_LABELS], _KEY)
+def terminal_key(*, few_colours: bool) -> Text:
+    labels = [f" {label} " for label in _KEY_LABELS]
+    return Text("bits ") + terminal_text(labels, _KEY, few_colours=few_colours)
 
 
 def html_fragment(pieces: Sequence[str], bits: Iterable[float]) -> str:
