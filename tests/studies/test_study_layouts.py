@@ -253,3 +253,20 @@ def test_an_order_with_underscores_is_not_taken_for_numbers(run_cli):
     table = "item,zone,word\n1,1_9,The\n1,1_10,cat\n1,2_1,sat\n"
     done = run_cli("surprisal", "-", "--format=csv", "--group=item", "--order=zone", stdin=table)
     assert done.code == 1 and "'1_9', but --order needs a number" in done.err
+
+
+@pytest.mark.parametrize(
+    ("starts", "finding"),
+    [
+        ((2, 2), "2 rows after a gap in 'zone', where words may be missing, the first being row 2"),
+        ((0, 1), "1 row after a gap in 'zone', where words may be missing, the first being row 4"),
+        ((1, 1), None),
+        ((0, 0), None),
+        ((1, 3), None),  # one count runs through the sheet
+    ],
+)
+def test_a_text_without_its_first_word_has_a_gap(study, starts, finding):
+    texts = zip(starts, (["cat", "sat"], ["dogs", "ran"]), strict=True)
+    rows = [f"p,{text[0]},{n},{word}" for at, text in texts for n, word in enumerate(text, at)]
+    done = study("surprisal t.csv --column word --group item --order zone", sheet(rows))
+    assert done.err.splitlines()[1:] == ([finding] if finding else [])

@@ -80,13 +80,17 @@ def _numbers(regions: Iterable[Region]) -> Iterator[int]:
 
 def _after_gaps(sheet: Sheet) -> list[Region]:
     """Where an order that counts in ones skips, as it does once outlying trials are dropped."""
-    steps = [
-        (after, sheet.position(after.rows[0]) - sheet.position(before.rows[0]))
-        for stimulus in sheet.stimuli
-        for before, after in pairwise(stimulus)
+    places = [[sheet.position(region.rows[0]) for region in text] for text in sheet.stimuli]
+    if not any(after - before == 1 for some in places for before, after in pairwise(some)):
+        return []
+    # A text begins at 0 or 1, or where another ends, if the count runs on through the sheet.
+    start, ends = min(1, *(some[0] for some in places)), {some[-1] for some in places}
+    return [
+        region
+        for text, some in zip(sheet.stimuli, places, strict=True)
+        for region, (before, place) in zip(text, pairwise([start - 1, *some]), strict=True)
+        if place - before > 1 and not (region is text[0] and place - 1 in ends)
     ]
-    in_ones = any(step == 1 for _, step in steps)
-    return [region for region, step in steps if in_ones and step > 1]
 
 
 def _about_versions(stimuli: Sequence[Stimulus]) -> Iterator[str]:
