@@ -114,3 +114,21 @@ def test_the_verdicts_are_those_of_transformers(study, rows_of, tiny_folder, tin
         good, bad = their_bits(row["good"]), their_bits(row["bad"])
         assert float(row["bits_good"]) == pytest.approx(good, abs=0.002)
         assert json.loads(row["correct"]) is (good < bad)
+
+
+def test_escape_codes_in_a_columns_name_are_printed_as_text(study):
+    done = study(f"{COMMAND} --by a\x1b[2J", "a\x1b[2J,good,bad\nb\x1b[1m,The cat,cat The\n")
+    assert "\x1b" not in done.out + done.err
+    assert [line[:9] for line in done.out.splitlines()[:2]] == [r"a\x1b[2J ", r"b\x1b[1m "]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.xlsx"])
+def test_half_an_emoji_matters_only_in_a_text_that_is_scored(study, name):
+    line = '{"good": "The cat", "bad": "cat The", "user": "x\\ud83d"}'
+    assert study(f"{COMMAND} --format jsonl --by user -o {name}", line).code == 0
+    if name == "out.xlsx":
+        assert openpyxl.load_workbook(name).active["C2"].value == "x_xD83D_"
+    else:
+        assert r"x\ud83d" in Path(name).read_text()
+    done = study("pairs t.csv --good good --bad user --format jsonl")
+    assert (done.code, r"row 1: 'user' is text with '\ud83d'" in done.err) == (1, True)

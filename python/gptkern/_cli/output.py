@@ -50,7 +50,7 @@ def print_table(
     """One line for each row, never wrapped or cut, so that it also suits grep and head."""
     from rich.cells import cell_len
 
-    lines = [list(columns), *([printable(str(cell)) for cell in row] for row in rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in (columns, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = []
