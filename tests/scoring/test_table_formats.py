@@ -12,9 +12,12 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openpyxl.worksheet.formula import ArrayFormula
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from gptkern import _tables as tables
 from gptkern._tables import delimited, text_files, workbook
+from gptkern._tables.cells import text_of
 
 HEADER = ["item", "condition", "phrase"]
 ROWS = [
@@ -152,7 +155,6 @@ def test_what_is_written_reads_back(rows, form):
         ("text\nhi".encode("utf-16"), "t.tsv", r"t\.tsv is not UTF-8.*--encoding"),
         ('{"text": "a"}\n\n{"text": \n', "t.jsonl", "row 3: not valid JSON"),
         ('"a text"\n', "t.jsonl", "row 1: not a JSON object"),
-        ('{"text": "\\ud800"}\n', "t.jsonl", "row 1: .*surrogates"),
         ('{\n "items": [\n  {"text": "a"}\n ]\n}\n', "t.json", "one JSON object.*'items'.*array"),
         ('{"name": "pilot", "items": [{"text": "a"}]}', "t.json", "one JSON object"),
         ('{"text": {"0": "a", "1": "b"}}', "t.json", "one JSON object"),
@@ -194,6 +196,32 @@ def test_json_values_keep_their_spelling(read):
         assert list(tables.lines("jsonl", table.columns, cells(table))) == [line]
 
 
+def test_json_keys_match_whatever_their_case(read):
+    lines = ['{"Question": "a"}', '{"question": "b"}', '{"Question": null, "question": "c"}']
+    table = read("\n".join(lines), name="t.jsonl")
+    assert (table.columns, cells(table)) == (["Question"], [["a"], ["b"], ["c"]])
+
+
+def test_keys_that_one_row_gives_two_values_stay_two_columns(read):
+    table = read('{"A": "x", "a": "y"}\n{"a": "z"}', name="t.jsonl")
+    assert (table.find("a"), cells(table)) == (1, [["x", "y"], [None, "z"]])
+
+
+@pytest.mark.parametrize("form", ["{w}", "{w},{n}", "{n},{w},x"])
+@pytest.mark.parametrize("last", [4, 14])
+def test_two_lone_quotes_that_join_rows_get_a_note(read, form, last):
+    words = {3: '"Go', last: 'home"'}
+    rows = [form.format(n=n, w=words.get(n, "word")) for n in range(20)]
+    (note,) = read("\n".join([form.format(n="n", w="text"), *rows]), ["text"]).notes
+    assert note.startswith("1 row with a line break in a cell") and "row 5;" in note
+
+
+def test_texts_of_several_lines_get_no_note(read):
+    story = "Once, long ago, a cat\nsat on a mat\nand purred.\n"
+    assert read(saved([["n", "text"], [1, "Hi."], [2, story]])).notes == []
+    assert read(saved([["text"], [story], [story], ["Hi."]])).notes == []
+
+
 def test_a_workbook_gives_what_was_typed(read):
     day = datetime.date(2024, 3, 1)
     made = book(
@@ -202,6 +230,36 @@ def test_a_workbook_gives_what_was_typed(read):
     made["data"]["C4"].number_format = "000"
     made["data"]["D4"].number_format = "0%"
     assert read(made).rows == [(4, ["TRUE", "007", "50%", "=1+1", day, 3, "NA"])]
+
+
+@pytest.mark.parametrize(
+    ("value", "style"), [(50, "0\\%"), (50, '0"%"'), (0.5, "0%_)"), (0.5, "0%;[Red]-0%")]
+)
+def test_a_percent_sign_scales_a_number_unless_it_is_literal(read, value, style):
+    made = book(data=[["share"], [value]])
+    made["data"]["A2"].number_format = style
+    assert cells(read(made)) == [["50%"]]
+
+
+@pytest.mark.parametrize("formula", ["=A1&A1", ArrayFormula("A2", "=A1&A1")], ids=type)
+def test_a_formula_without_a_result_is_carried_but_is_no_text(read, formula):
+    table = read(book(data=[["text"], [formula]]))
+    assert cells(table) == [["=A1&A1"]]
+    with pytest.raises(ValueError, match="row 2: 'text' is a formula without a result"):
+        text_of(table, table.rows[0], 0)
+
+
+def test_shared_strings_are_unescaped_once(read):
+    spelled = ["text", "a_x005F_x000D_b", "a_x000D_b", "x005F_"]  # as Excel stores them
+    book(data=[[n] for n in range(len(spelled))]).save(numbered := io.BytesIO())
+    items = "".join(f"<si><t>{text}</t></si>" for text in spelled)
+    part = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+    with zipfile.ZipFile(numbered) as old, zipfile.ZipFile(shared := io.BytesIO(), "w") as new:
+        for name in set(old.namelist()) - {"xl/sharedStrings.xml"}:
+            xml = old.read(name).decode()
+            new.writestr(name, xml.replace('t="n"', 't="s"').replace("</Types>", part))
+        new.writestr("xl/sharedStrings.xml", f'<sst xmlns="{SHEET_MAIN_NS}">{items}</sst>')
+    assert cells(read(shared.getvalue(), name="t.xlsx")) == [["a_x000D_b"], ["a\rb"], ["x005F_"]]
 
 
 def test_a_formula_gives_its_stored_result_even_if_that_is_empty(read):

@@ -4,7 +4,7 @@ import datetime
 import re
 from collections.abc import Iterable, Iterator
 
-from gptkern._tables.table import Row, Table, cell_text, composed
+from gptkern._tables.table import Formula, Row, Table, cell_text, composed
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
@@ -25,6 +25,9 @@ def _checked_text(table: Table, row: Row, column: int) -> str:
         raise fault(table, row, column, "a JSON list or object, not text")
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         raise fault(table, row, column, f"a date or time ({cell}); format it as text and retype it")
+    if isinstance(cell, Formula):
+        problem = "a formula without a result; save the workbook from a spreadsheet, or use CSV"
+        raise fault(table, row, column, problem)
     text = cell_text(cell)
     if half := _HALF_CHARACTER.search(text):
         problem = f"text with {half[0]!a}, half of a character such as an emoji; remove that"

@@ -70,13 +70,13 @@ def _joined_rows(body: Sequence[Row], separator: str, width: int) -> list[int]:
     """A cell that begins with a lone quote takes in every row up to the next, and is valid CSV."""
 
     def holds_rows(cell: str) -> bool:
-        counts = [line.count(separator) for line in cell.split("\n") if line.strip()]
-        # The first and the last line are the two ends of a row.
-        inner = counts[1:-1] or [sum(counts)]
-        return len(counts) > 1 and 2 * inner.count(width - 1) > len(inner)
+        first, *inner, last = cell.split("\n")
+        ends = (first + last).count(separator)  # these are the two halves of a row
+        counts = [line.count(separator) for line in inner if line.strip()] or [ends]
+        return '"' not in cell and ends >= width - 1 and 2 * counts.count(width - 1) > len(counts)
 
     broken = [(row.number, str(cell)) for row in body for cell in row.cells if "\n" in str(cell)]
-    if width == 1 and 2 * (len(broken) - 1) >= len(body):
+    if width == 1 and len(broken) > max(1, len(body) / 2):
         return []  # any line fits one column, but here texts of several lines are the rule
     return [number for number, cell in broken if holds_rows(cell)]
 

@@ -19,6 +19,10 @@ HEAD_ROWS = 100
 USUAL_TEXT_COLUMNS = frozenset({"sentence", "sentences", "text", "stimulus", "stimuli"})
 
 
+class Formula(str):
+    """A workbook's formula that no spreadsheet has computed, so that its result is unknown."""
+
+
 class Row(NamedTuple):
     number: int  # as the user's spreadsheet or editor shows it
     cells: list[object]

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from gptkern._base.extras import extra
 from gptkern._tables import table
-from gptkern._tables.table import Row, Table, cell_text, fold, listing
+from gptkern._tables.table import Formula, Row, Table, cell_text, fold, listing
 from gptkern._tables.text_files import MAX_BYTES
 from gptkern._tables.typed_json import Number
 
@@ -23,6 +23,10 @@ with extra("xlsx", "reading or writing xlsx"):
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.read_only import EMPTY_CELL
+    from openpyxl.cell.text import Text
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+    from openpyxl.xml.functions import iterparse
 
 MAX_ROWS = 1_048_576
 MAX_SHEET_CELLS = 50_000_000  # more than fit in MAX_BYTES, were there no gaps
@@ -30,6 +34,7 @@ MAX_CELL_LENGTH = 32_767
 # XML cannot hold these characters, so workbooks spell them _xHHHH_.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _SPELLED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_LITERAL = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
 def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> Table:
@@ -57,10 +62,7 @@ def _read_sheets(data: bytes, only: str | None) -> dict[str, list[Row]]:
             raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes; save it as CSV")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
-        typed, computed = (
-            openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
-            for data_only in (False, True)
-        )
+        typed, computed = _load(data, results=False), _load(data, results=True)
         names = [sheet.title for sheet in typed.worksheets if sheet.sheet_state == "visible"]
         if only is not None:
             names = [sheet.title for sheet in typed.worksheets if fold(sheet.title) == fold(only)]
@@ -68,6 +70,23 @@ def _read_sheets(data: bytes, only: str | None) -> dict[str, list[Row]]:
                 raise ValueError(f"no sheet {only!r} among {listing(typed.sheetnames)}")
         sheets = {name: _read_sheet(typed[name], computed[name]) for name in names}
     return {name: rows for name, rows in sheets.items() if rows}
+
+
+def _load(data: bytes, *, results: bool) -> Any:
+    """`load_workbook`, but that drops the escape from a literal _x000D_ in the shared strings."""
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=results)
+
+    def read_strings() -> None:
+        if part := reader.package.find(SHARED_STRINGS):
+            with reader.archive.open(part.PartName[1:]) as xml:
+                for _, node in iterparse(xml):
+                    if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                        reader.shared_strings.append(Text.from_tree(node).content)
+                        node.clear()
+
+    reader.read_strings = read_strings
+    reader.read()
+    return reader.wb
 
 
 def _read_sheet(typed: Any, computed: Any) -> list[Row]:
@@ -100,14 +119,17 @@ def _is_stored(cell: Any) -> bool:
 def _value(cell: Any) -> object:
     """What was typed, where the spreadsheet stored something else: TRUE, 007, 50%."""
     value = cell.value
+    if cell.data_type == "f":  # an array formula is an object, and a data table's has no text
+        return Formula(value if isinstance(value, str) else getattr(value, "text", "=TABLE()"))
     if isinstance(value, str):
         return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
-    if isinstance(value, int | float) and cell.number_format.endswith("%"):
-        return f"{value * 100:.15g}%"
+    if isinstance(value, int | float) and "%" in cell.number_format:
+        scale = 100 if "%" in _LITERAL.sub("", cell.number_format) else 1
+        return f"{value * scale:.15g}%"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date()
     return value
