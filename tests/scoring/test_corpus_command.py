@@ -203,7 +203,24 @@ def test_a_job_in_which_every_line_would_fail_is_refused(corpus, content, fault)
 
 
 def test_a_mistyped_id_field_is_pointed_out(corpus):
-    assert "no field 'ID'" in corpus("a.jsonl", "--id-field=ID").err
+    assert "no field 'uid'" in corpus("a.jsonl", "--id-field=uid").err
+
+
+def test_fields_match_whatever_their_case(corpus):
+    lines = ['{"ID": 1, "Text": "at"}', '{"id": 2, "Text": "The cat sat", "text": "at"}']
+    Path("b.jsonl").write_text("\n".join(lines))
+    assert corpus("b.jsonl").code == 0
+    assert [(row["id"], row["n_tokens"]) for row in rows_in()] == [(1, 1), (2, 1)]
+
+
+def test_kept_lines_take_no_other_formats_name(corpus, run_cli):
+    corpus("a.jsonl")
+    for name in ("kept.csv", "kept.XLSX", "kept.tsv.gz"):
+        done = run_cli("filter", "out", "-o", name)
+        assert (done.code, Path(name).exists()) == (1, False)
+        assert "JSON Lines" in done.err
+    assert run_cli("filter", "out", "-o", "kept.csv.json").code == 0
+    assert Path("kept.csv.json").read_bytes() == CONTENT
 
 
 def test_memory_does_not_grow_with_the_input(corpus):

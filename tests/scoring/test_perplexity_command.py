@@ -1,6 +1,9 @@
+import csv
+import io
 import json
 import math
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +64,53 @@ def test_undecodable_bytes_name_the_file_and_the_option(run_cli, tmp_path):
     assert done.code == 1
     assert "old.txt" in done.err
     assert "--encoding" in done.err
+
+
+DOCUMENTS = ["    indented\n\tcode\n", 'cafe\u0301, "no"\r\nthen ', "x", TEXT]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "tsv"])
+@pytest.mark.parametrize("bos", [True, False])
+def test_a_tables_documents_are_each_scored_alone_and_as_written(measure, tiny_model, form, bos):
+    table = io.StringIO()
+    if form == "jsonl":
+        table.writelines(json.dumps({"id": 7, "text": text}) + "\n" for text in DOCUMENTS)
+    else:
+        writer = csv.writer(table, delimiter="," if form == "csv" else "\t")
+        writer.writerows([["id", "text"], *enumerate(DOCUMENTS)])
+    scores = tiny_model.score([text.replace("\r\n", "\n") for text in DOCUMENTS], bos=bos)
+    n_tokens = sum(len(score.logprobs) for score in scores)
+    found = measure(table.getvalue(), "--format", form, *([] if bos else ["--no-bos"]))
+    assert found["n_tokens"] == n_tokens
+    assert found["loss"] == pytest.approx(-sum(one.logprobs.sum() for one in scores) / n_tokens)
+
+
+def test_a_tables_name_gives_its_format_and_text_gives_the_raw_file(
+    run_cli, measure, tiny_folder, tmp_path
+):
+    (path := tmp_path / "docs.jsonl").write_text(raw := '{"text": "The cat", "title": "Mat"}')
+    ways = {(): "The cat", ("--column", "title"): "Mat", ("--format", "text"): raw}
+    for options, text in ways.items():
+        done = run_cli("perplexity", path, "--model", tiny_folder, "--json", *options)
+        assert json.loads(done.out) == measure(text)
+
+
+@pytest.mark.parametrize("command", ["perplexity", "surprisal"])
+def test_a_folder_is_read_to_any_depth(run_cli, tiny_folder, tmp_path, command):
+    wanted = [tmp_path / name for name in ("a.txt", "b/c/d.txt", "b/e.txt", "f.txt")]
+    for path in (*wanted, tmp_path / ".git" / "config", tmp_path / "b" / ".hidden"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("cat")
+    if sys.platform != "win32":
+        (tmp_path / "b" / "loop").symlink_to(tmp_path)
+    done = run_cli(command, tmp_path, "--model", tiny_folder, "--json")
+    assert [Path(row["file"]) for row in json.loads(done.out)] == wanted
+
+
+@pytest.mark.parametrize("command", ["perplexity", "surprisal"])
+def test_among_several_files_the_odd_one_is_to_be_saved_as_utf8(run_cli, tmp_path, command):
+    for encoding in ("utf-8", "cp1252"):
+        (tmp_path / f"{encoding}.txt").write_bytes("café".encode(encoding))
+    done = run_cli(command, tmp_path)
+    assert "cp1252.txt is not UTF-8" in done.err
+    assert done.err.endswith("); save it as UTF-8\n")

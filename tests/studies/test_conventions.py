@@ -156,7 +156,11 @@ def test_the_methods_sentence_follows_the_options(study, tiny_folder):
 
 @pytest.mark.parametrize(
     "line",
-    ["perplexity t.csv", "pairs t.csv --good a --bad b", "cloze t.csv --context a --target b"],
+    [
+        "perplexity t.csv --column a",
+        "pairs t.csv --good a --bad b",
+        "cloze t.csv --context a --target b",
+    ],
 )
 def test_every_command_describes_its_run_beside_its_result(study, tiny_folder, line):
     done = study(f"{line} --methods", "a,b\nThe cat,sat\n")

@@ -8,15 +8,15 @@ from pathlib import Path
 import click
 
 from gptkern._base.files import check_destinations, check_folder
+from gptkern._cli.file_arguments import with_wildcards
 from gptkern._cli.options import PATH, ModelSource, model_options, stride_option
 from gptkern._cli.output import counted, note, progress
-from gptkern._cli.slips import with_wildcards
 from gptkern._corpus import manifest
 from gptkern._corpus.folder import Scores
 from gptkern._corpus.job import Job, Runner, survey_input
 from gptkern._corpus.local import LocalRunner
 from gptkern._corpus.manifest import Options
-from gptkern._corpus.rows import first_record
+from gptkern._corpus.rows import first_record, key_of
 from gptkern._scoring.windows import check_stride
 
 
@@ -86,7 +86,7 @@ def corpus(
             inputs.append(survey_input(file, part_bytes))
             advance(1)
     record = first_record(files, field) if is_new else None
-    if record is not None and id_field != "id" and id_field not in record:
+    if record is not None and id_field != "id" and key_of(record, id_field) not in record:
         note(f"the first text has no field {id_field!r}, so its id is null")
 
     with _start_runner(source, scheduler) as runner:

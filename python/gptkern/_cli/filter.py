@@ -45,6 +45,7 @@ def filter_corpus(
     low, high = 0.0 if low is None else low, math.inf if high is None else high
     if not low <= high:
         raise click.UsageError(f"no perplexity is from --min {low:g} to --max {high:g}")
+    shards.check_output_name(output)
     if plot:
         from gptkern._cli import plot_file
         from gptkern._corpus.histogram import histogram

@@ -21,9 +21,6 @@ MAX_PROMPT_BYTES = 2**24  # `score` holds about a kilobyte for each token
 PATH = click.Path(path_type=Path)
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
-encoding_option = click.option(
-    "--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE."
-)
 stride_option = click.option(
     "--stride", type=int, show_default="half the context", help="Tokens between windows."
 )

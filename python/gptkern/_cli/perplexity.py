@@ -1,55 +1,68 @@
 """gptkern perplexity"""
 
+from itertools import chain
 from pathlib import Path
 
 import click
 
 from gptkern._base.files import check_destinations
 from gptkern._cli import slips
+from gptkern._cli.file_arguments import files_argument
 from gptkern._cli.options import (
     ModelSource,
-    encoding_option,
     json_option,
     model_options,
     no_bos_option,
     stride_option,
 )
 from gptkern._cli.output import note, print_facts, print_json, progress
-from gptkern._cli.table_files import Writer, methods_option, output_option, verbatim_option
+from gptkern._cli.table_files import (
+    Writer,
+    methods_option,
+    output_option,
+    reading_options,
+    verbatim_option,
+)
 from gptkern._runtime.loaded import parts
-from gptkern._scoring.perplexity import Totals, encode, score_long_row
+from gptkern._scoring.perplexity import Totals, count_scored, encode, pooled_totals
 from gptkern._scoring.windows import check_stride
 from gptkern._studies import methods as describe
-from gptkern._tables import text_files
+from gptkern._tables.documents import read_documents
+from gptkern._tables.reader import Reader
 
 
 @click.command()
-@slips.files_argument("files")
+@files_argument("files")
+@click.option(
+    "--column", metavar="NAME", show_default="text", help="A table's column of documents."
+)
 @stride_option
 @no_bos_option
 @slips.allow_special_option
-@encoding_option
 @output_option
+@reading_options
 @verbatim_option
 @methods_option
 @json_option
 @model_options
 def perplexity(
     files: list[str],
+    column: str | None,
     stride: int | None,
     no_bos: bool,
     allow_special: bool,
-    encoding: str | None,
     output: Path | None,
+    reader: Reader,
     verbatim: bool,
     methods: bool,
     as_json: bool,
     source: ModelSource,
 ) -> None:
-    """Measure how well the model predicts a text file.
+    """Measure how well the model predicts a file's text.
 
     The perplexity is the exponential of the mean loss for a token; lower is better. FILES are files
-    or folders, and "-" is standard input.
+    or folders, and "-" is standard input. A table, such as JSON Lines, has a document in each row,
+    and each is scored alone; --format text scores the raw file.
 
     \b
     Example:
@@ -57,20 +70,21 @@ def perplexity(
     """
     writer = Writer(output, verbatim=verbatim, as_json=as_json)
     check_destinations([writer.path], map(Path, files))
-    texts = [
-        text_files.decode(text_files.read_bytes(file), text_files.display_name(file), encoding)
-        for file in files
-    ]
+    reader = reader.among(files)
+    texts = [[one.text for one in read_documents(file, column, reader)] for file in files]
     model = source.load()
     network, codec = parts(model)
     network.require_language_head("score")
     stride = check_stride(stride, network.config.context_length)
-    rows = [encode(codec, text, bos=not no_bos, allow_special=allow_special) for text in texts]
-    slips.note_special(model, next(filter(codec.special_in, texts), ""), allow_special)
-    with progress("Scoring", sum(len(row) - 1 for row in rows)) as advance:
-        totals = [score_long_row(network, codec, row, stride, advance) for row in rows]
+    rows = [
+        [encode(codec, text, bos=not no_bos, allow_special=allow_special) for text in some]
+        for some in texts
+    ]
+    slips.note_special(model, next(filter(codec.special_in, chain(*texts)), ""), allow_special)
+    with progress("Scoring", sum(map(count_scored, rows))) as advance:
+        totals = [pooled_totals(network, some, stride, advance) for some in rows]
     if methods:
-        note(describe.perplexity(model, source.tokenizer, not no_bos, stride))
+        note(describe.perplexity(model, source.tokenizer, not no_bos, stride, max(map(len, rows))))
 
     if len(files) > 1:
         named = ([file, *_cells(one)] for file, one in zip(files, totals, strict=True))

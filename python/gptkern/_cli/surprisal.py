@@ -9,6 +9,7 @@ import click
 from gptkern._base.files import check_destinations
 from gptkern._cli import slips
 from gptkern._cli import surprisal_pictures as pictures
+from gptkern._cli.file_arguments import files_argument
 from gptkern._cli.options import PATH, ModelSource, json_option, model_options, no_bos_option
 from gptkern._cli.output import counted, note, progress
 from gptkern._cli.table_files import (
@@ -33,7 +34,7 @@ from gptkern._tables.reader import Reader
 
 
 @click.command()
-@slips.files_argument("files")
+@files_argument("files")
 @click.option(
     "--column",
     "columns",

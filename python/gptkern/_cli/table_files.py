@@ -11,7 +11,7 @@ import click
 from gptkern import _tables
 from gptkern._base.files import atomic
 from gptkern._base.printable import printable
-from gptkern._cli.options import PATH, encoding_option, with_options
+from gptkern._cli.options import PATH, with_options
 from gptkern._cli.output import write
 from gptkern._tables.reader import Reader
 
@@ -32,7 +32,7 @@ _READING_OPTIONS = (
         show_default="from its name",
         help="The format of FILE.",
     ),
-    encoding_option,
+    click.option("--encoding", metavar="NAME", show_default="UTF-8", help="The encoding of FILE."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )
 

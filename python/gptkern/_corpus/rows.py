@@ -16,7 +16,7 @@ from gptkern._scoring import perplexity
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._scoring.windows import score_rows
 from gptkern._tables import typed_json
-from gptkern._tables.table import listing
+from gptkern._tables.table import fold, listing
 from gptkern._text.codec import TextCodec
 from gptkern._text.recipe import END_OF_TEXT
 
@@ -53,7 +53,7 @@ def score_part(
         scores = score_rows(network, [document.row.ids for document in batch], options.stride)
         for document, score in zip(batch, scores, strict=True):
             nats = -float(score.logprobs.sum(dtype=np.float64))
-            totals = perplexity.totals(document.row, nats)._asdict()
+            totals = perplexity.totals([document.row], nats)._asdict()
             if document.error:
                 totals = dict.fromkeys(totals)
             place = {"file": part.file, "line": document.line, "id": document.id}
@@ -112,8 +112,15 @@ def _check_id(value: object, depth: int = 0) -> None:
             raise ValueError(f"the id has more than {MAX_ID_DIGITS:,} digits; make it a string")
 
 
+def key_of(record: dict[str, object], field: str) -> str:
+    """The record's own spelling of a field's name, whatever its case."""
+    if field in record:
+        return field
+    return next((key for key in record if fold(key) == fold(field)), field)
+
+
 def _text_of(record: dict[str, object], field: str) -> str:
-    if field not in record:
+    if (field := key_of(record, field)) not in record:
         raise ValueError(f"no field {field!r} among {listing(list(record))}")
     text = record[field]
     if type(text) is not str:
@@ -125,8 +132,8 @@ def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Docu
     identifier = None
     try:
         record = _parse(line)
-        _check_id(record.get(options.id_field))
-        identifier = record.get(options.id_field)
+        _check_id(given := record.get(key_of(record, options.id_field)))
+        identifier = given
         text = _text_of(record, options.field)
         row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
     except ValueError as error:

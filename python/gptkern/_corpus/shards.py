@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
+from gptkern import _tables
 from gptkern._base.extras import extra
 from gptkern._scoring.batches import by_size
 
@@ -26,6 +27,15 @@ class Survey(NamedTuple):
     n_bytes: int
     n_lines: int
     n_parts: int
+
+
+def check_output_name(name: Path) -> None:
+    packed = name.suffix.lower() in (".gz", ".zst", ".zstd")
+    if _tables.names_another_format(name.stem if packed else name.name):
+        raise ValueError(
+            f"the lines that are kept are JSON Lines, which does not fit the name {name}; end it "
+            "in .jsonl, .jsonl.gz or .jsonl.zst"
+        )
 
 
 def compressed(

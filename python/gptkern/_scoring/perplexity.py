@@ -1,7 +1,7 @@
 """The totals of a text, without keeping a number for each token."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._runtime.network import Network
-from gptkern._scoring.batches import BATCH_TOKENS
+from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._scoring.conventions import WITHOUT_START
 from gptkern._scoring.windows import plan_windows, score_windows
 from gptkern._text.codec import TextCodec
@@ -73,34 +73,45 @@ def _bytes_before(
     return len(text.encode())
 
 
-def totals(row: Row, nats: float) -> Totals:
-    """From the summed surprisal of every id of the row but its first."""
-    if len(row) < 2:
+def totals(rows: Sequence[Row], nats: float) -> Totals:
+    """From the summed surprisal of every id but each row's first."""
+    n_tokens, n_bytes = count_scored(rows), sum(row.n_bytes for row in rows)
+    if not n_tokens:
         return Totals(0, math.nan, math.nan, math.nan)
-    loss = nats / (len(row) - 1)
+    loss = nats / n_tokens
     with np.errstate(over="ignore"):
         perplexity = float(np.exp(loss))
-    bits_per_byte = nats / math.log(2) / row.n_bytes if row.n_bytes else math.nan
-    return Totals(len(row) - 1, loss, perplexity, bits_per_byte)
+    bits_per_byte = nats / math.log(2) / n_bytes if n_bytes else math.nan
+    return Totals(n_tokens, loss, perplexity, bits_per_byte)
 
 
-def score_long_row(
-    network: Network,
-    codec: TextCodec,
-    row: Row,
-    stride: int,
-    advance: Callable[[int], None],
+def count_scored(rows: Iterable[Row]) -> int:
+    return sum(max(len(row) - 1, 0) for row in rows)
+
+
+def pooled_totals(
+    network: Network, rows: Sequence[Row], stride: int, advance: Callable[[int], None]
 ) -> Totals:
-    """Scores a few windows at a time. `advance` hears how many tokens are done."""
-    windows = plan_windows(len(row), network.config.context_length, stride)
-    step = max(1, BATCH_TOKENS // network.config.context_length)
+    """Scores each row alone. `advance` hears how many tokens are done."""
+    context_length = network.config.context_length
+    pieces = (piece for row in rows for piece in _pieces(row, context_length, stride))
     nats = 0.0
+    for batch in by_size(pieces, lambda piece: int(piece[1][:, 1].sum()), BATCH_TOKENS):
+        ids, plans = zip(*batch, strict=True)
+        for scores in score_windows(network, ids, plans):
+            nats -= float(scores.logprobs.sum(dtype=np.float64))
+            advance(len(scores.logprobs))
+    return totals(rows, nats)
+
+
+def _pieces(
+    row: Row, context_length: int, stride: int
+) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int64]]]:
+    """A few windows at a time, with only their own ids: the engine checks all that it is given."""
+    windows = plan_windows(len(row), context_length, stride)
+    step = max(1, BATCH_TOKENS // context_length)
     for first in range(0, len(windows), step):
         some = windows[first : first + step].copy()
-        # The engine checks every id that it is given, so it gets only those it needs.
         start, stop = some[0, 0], some[-1, 0] + some[-1, 1] + 1
         some[:, 0] -= start
-        logprobs = score_windows(network, [row.ids[start:stop]], [some])[0].logprobs
-        nats -= float(logprobs.sum(dtype=np.float64))
-        advance(len(logprobs))
-    return totals(row, nats)
+        yield row.ids[start:stop], some

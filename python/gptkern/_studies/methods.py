@@ -34,10 +34,14 @@ def surprisal(model: GPT2, tokenizer: str | None, conventions: Conventions, join
     )
 
 
-def perplexity(model: GPT2, tokenizer: str | None, bos: bool, stride: int) -> str:
+def perplexity(model: GPT2, tokenizer: str | None, bos: bool, stride: int, n_documents: int) -> str:
+    """`n_documents` is the most that a file has."""
+    how = f"Each file was scored as one text, {_start(bos)}"
+    if n_documents > 1:
+        how = f"Each document was scored alone, {_start(bos)}, and a file's tokens were pooled"
     return (
-        f"Perplexity per token was computed {_means(model, tokenizer)}. Each file was scored as "
-        f"one text, {_start(bos)}. {_windows(model.config.context_length, stride)}"
+        f"Perplexity per token was computed {_means(model, tokenizer)}. {how}. "
+        f"{_windows(model.config.context_length, stride)}"
     )
 
 

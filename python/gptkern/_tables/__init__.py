@@ -17,7 +17,11 @@ _BY_SUFFIX = {
     ".json": "json",
     ".xlsx": "xlsx",
 }
-_UNSUPPORTED = {".xls", ".xlsb", ".xlsm", ".ods", ".numbers", ".parquet", ".docx", ".gz", ".zst"}
+_UNSUPPORTED = {
+    *(".xls", ".xlsb", ".xlsm", ".ods", ".numbers", ".docx", ".pdf"),
+    *(".parquet", ".feather", ".arrow", ".pkl", ".rds", ".sav", ".dta"),
+    *(".gz", ".zst", ".zstd", ".bz2", ".xz", ".zip"),
+}
 _TABBED = "every line has a tab and is scored whole; if this is a table, name a --column"
 
 
@@ -26,6 +30,12 @@ def format_of(name: str, default: str) -> str:
     if suffix in _UNSUPPORTED:
         raise ValueError(f"{name}: {suffix} is not supported; use .csv, .tsv, .jsonl or .xlsx")
     return _BY_SUFFIX.get(suffix, default)
+
+
+def names_another_format(name: str) -> bool:
+    """Whether a file's name promises something else than JSON."""
+    suffix = Path(name).suffix.lower()
+    return suffix in _UNSUPPORTED or _BY_SUFFIX.get(suffix, "json") not in ("json", "jsonl")
 
 
 def read(
