@@ -1,6 +1,6 @@
 """The sizes and options that define a GPT-2."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass
 from functools import partial
 from typing import Any
 
@@ -54,8 +54,16 @@ class Config:
     classify_padded: bool = False
     bos_id: int | None = None
     eos_id: int | None = None
+    # The checkpoint that `load_weights` read, for its tokenizer. `dataclasses.replace` passes it
+    # on, but it is no field: comparisons, `asdict` and pickles leave it out.
+    _source: InitVar[Any] = None
 
-    def __post_init__(self) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_source"}
+
+    def __post_init__(self, _source: Any) -> None:
+        if _source is not None:
+            object.__setattr__(self, "_source", _source)
         size = partial(checks.integer, minimum=1, maximum=_MAX_SIZE)
         self._check(size, "vocab_size", "context_length", "emb_dim", "n_heads")
         self._check(partial(size, maximum=_MAX_LAYERS), "n_layers")

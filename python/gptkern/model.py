@@ -344,11 +344,11 @@ class GPT2(LoadedModel):
     ) -> NDArray[np.float32]:
         """A class head's probabilities at the last position: (texts, classes).
 
-        `pad_to` first cuts each text to that many tokens, or pads it with end-of-text.
+        Texts are trimmed and cut as they were in training, and get the tokens that the tokenizer
+        adds. `pad_to` cuts each to that many tokens, or pads it with end-of-text.
         """
-        return prediction.classify(
-            self._network, self._codec, checks.texts("texts", texts), pad_to, allow_special
-        )
+        checked, model = checks.texts("texts", texts), self._without_weights
+        return prediction.classify(self._network, model, checked, pad_to, allow_special)
 
     def inspect(self, ids: ArrayLike) -> Trace:
         """The hidden states and attention weights of one row of ids."""

@@ -10,9 +10,11 @@ from typing import Any
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.examples import Rows
+from gptkern._checkpoints.checkpoint import Weights
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
+from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.untrained import untrained
 from gptkern._training import export, saving, setup
 from gptkern._training.options import AdamW, LoRA
@@ -133,7 +135,7 @@ class Trainer:
 
     def weights(self) -> dict[str, Floats]:
         """Copies, named and laid out as `load_weights` gives them. Adapters are not merged."""
-        return self._run.copies(self._run.weights)
+        return Weights(self._run.copies(self._run.weights), self._run.setup.model)
 
     def model(
         self, *, dtype: str = "float32", device: str = "cpu", threads: int | None = None
@@ -160,6 +162,12 @@ class Trainer:
     ) -> Path:
         """The model and the state can be saved apart. `extra` is JSON to keep with the state."""
         return saving.save(self._run, folder, overwrite, model, state, extra)
+
+    def _set_text_rule(self, rule: TextRule) -> None:
+        """Says how a classifier's texts became its rows. Every later save stores that."""
+        model = self._run.setup.model
+        model = dataclasses.replace(model, settings={**model.settings, **rule.settings()})
+        self._run.setup = dataclasses.replace(self._run.setup, model=model)
 
     @property
     def steps(self) -> int:

@@ -90,7 +90,7 @@ def test_a_wrong_tensor_is_named(write_checkpoint, tiny_config, make_weights, na
         ({"activation_function": "relu"}, "'relu'"),
         ({"add_cross_attention": True}, "add_cross_attention"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"eos_token_id": [1, 2]}, "eos_token_id"),
+        ({"eos_token_id": [1, "2"]}, "eos_token_id"),
     ],
 )
 def test_a_config_that_cannot_be_followed_is_refused(folder, changes, cause):

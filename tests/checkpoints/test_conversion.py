@@ -30,7 +30,7 @@ def test_a_model_keeps_no_reference_to_its_state_dict(tiny_folder, tiny_model):
 
 def test_a_converted_folder_is_the_same_model(tiny_folder, tiny_model, tmp_path):
     folder = gptkern.convert(str(tiny_folder), tmp_path / "new" / "folder")
-    assert sorted(contents(folder)) == sorted(contents(tiny_folder))
+    assert set(contents(folder)) == {*contents(tiny_folder), "tokenizer_config.json"}
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     model = GPT2.from_pretrained(folder)
     assert model.config == tiny_model.config
@@ -47,7 +47,7 @@ def test_nothing_is_overwritten_unless_told(tiny_folder, write_checkpoint, tiny_
         gptkern.convert(tiny_folder, target)
     assert contents(target) == before
     gptkern.convert(tiny_folder, target, overwrite=True)
-    assert set(contents(target)) == {*contents(tiny_folder), "notes.txt"}
+    assert set(contents(target)) == {*contents(tiny_folder), "tokenizer_config.json", "notes.txt"}
     assert GPT2.from_pretrained(target).config == tiny_config
 
 

@@ -73,6 +73,11 @@ def downloads(hub):
     }
 
 
+def assert_served_from_the_cache(hub):
+    """The client remembers no absent file from a mirror whose answer names no commit."""
+    assert not (hub.requests if hub.names_faults else downloads(hub))
+
+
 @pytest.mark.parametrize("names_faults", [True, False], ids=["hub", "mirror"])
 @pytest.mark.parametrize("revision", [None, "v1", COMMIT])
 def test_one_download_then_no_more_requests(hub, tiny_model, revision, names_faults):
@@ -83,7 +88,7 @@ def test_one_download_then_no_more_requests(hub, tiny_model, revision, names_fau
     hub.requests.clear()
     model = GPT2.from_pretrained("owner/tiny", revision=revision)
     assert model.generate("cat") == tiny_model.generate("cat")
-    assert hub.requests == []
+    assert_served_from_the_cache(hub)
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -208,6 +213,19 @@ def test_a_blocked_download_is_not_blamed_on_the_name(hub, monkeypatch):
     answer_with(monkeypatch, 403, lambda asked: asked.path.endswith("model.safetensors"))
     with pytest.raises(CheckpointError, match=r"download of model\.safetensors failed.*403"):
         GPT2.from_pretrained("owner/tiny")
+
+
+@pytest.mark.parametrize("names_faults", [True, False], ids=["hub", "mirror"])
+@pytest.mark.parametrize("name", ["model.safetensors", "vocab.json"])
+def test_a_download_that_fails_once_works_next_time(hub, monkeypatch, tmp_path, name, names_faults):
+    hub.names_faults = names_faults
+    with monkeypatch.context() as patch:
+        answer_with(patch, 404, lambda asked: asked.command == "GET" and asked.path.endswith(name))
+        with pytest.raises(CheckpointError) as caught:
+            GPT2.from_pretrained("owner/tiny").generate("cat")
+    assert GPT2.from_pretrained("owner/tiny").generate("cat")
+    assert f"download of {name} failed" in str(caught.value)
+    assert names_faults or not list((tmp_path / "cache").rglob(".no_exist"))
 
 
 def test_a_gated_model_says_so(hub, monkeypatch):

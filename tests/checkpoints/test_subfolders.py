@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import save_file
-from test_hub import COMMIT, hub, set_offline  # noqa: F401 - a fixture
+from test_hub import COMMIT, assert_served_from_the_cache, hub, set_offline  # noqa: F401 - a fixture
 
 import gptkern
 from gptkern import GPT2, CheckpointError
@@ -17,11 +17,11 @@ from gptkern._runtime.loaded import origin
 
 @pytest.fixture(params=["folder", "hub", "mirror"])
 def repository(request):
-    """The source to give, the folder that holds its files, and the requests made of the hub."""
+    """The source to give, the folder that holds its files, and the stand-in for the hub."""
     server = request.getfixturevalue("hub")
     server.names_faults = request.param == "hub"
     source = server.folder if request.param == "folder" else "owner/tiny"
-    return source, server.folder, server.requests
+    return source, server.folder, server
 
 
 def move(folder, subfolder, *patterns):
@@ -32,7 +32,7 @@ def move(folder, subfolder, *patterns):
 
 @pytest.mark.parametrize("patterns", [["*.*"], ["config.json", "model.*"]], ids=["own", "shared"])
 def test_a_subfolder_with_its_own_tokenizer_or_the_roots(repository, tiny_model, patterns):
-    source, folder, requests = repository
+    source, folder, server = repository
     move(folder, "runs/step-5", *patterns)
     model = GPT2.from_pretrained(source, subfolder="runs/step-5/")
     assert model.generate("cat") == tiny_model.generate("cat")
@@ -41,10 +41,10 @@ def test_a_subfolder_with_its_own_tokenizer_or_the_roots(repository, tiny_model,
         Origin(f"{source}/runs/step-5", COMMIT),
     )
     assert origin(model) == (local if source == folder else on_hub)
-    requests.clear()
+    server.requests.clear()
     again = GPT2.from_pretrained(source, subfolder="runs", filename="step-5/model.safetensors")
     assert again.generate("cat") == tiny_model.generate("cat")
-    assert requests == []
+    assert_served_from_the_cache(server)
     if patterns == ["*.*"]:
         assert gptkern.load_tokenizer(source, subfolder="runs/step-5").vocab_size == 300
 
@@ -99,18 +99,18 @@ def test_the_model_does_not_depend_on_what_another_tool_cached(
 
 
 def test_a_repository_that_is_an_adapter(repository, tiny_folder, tiny_model):
-    source, folder, requests = repository
+    source, folder, server = repository
     shutil.rmtree(folder)
     folder.mkdir()
     write_adapter(folder, base=tiny_folder)
     expected = gptkern.load_weights(tiny_folder)[1]["lm_head.weight"] + 2
     np.testing.assert_allclose(gptkern.load_weights(source)[1]["lm_head.weight"], expected)
-    requests.clear()
+    server.requests.clear()
     model = GPT2.from_pretrained(tiny_folder, adapter=source)
     assert model.tokenizer.encode("cat") == tiny_model.tokenizer.encode("cat")
     assert origin(model).adapter_commit == (None if source == folder else COMMIT)
     assert origin(GPT2.from_pretrained(source)) == origin(model)
-    assert requests == []
+    assert_served_from_the_cache(server)
 
     for path in tiny_folder.iterdir():
         shutil.copy(path, folder)

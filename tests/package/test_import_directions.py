@@ -17,7 +17,7 @@ LAYERS = [
     "model",
     "_generation _inspection _scoring _training",
     "_runtime ops",
-    "_text.codec _text.continuation _text.long_texts _text.words _tables",
+    "_text.classifier_rows _text.codec _text.continuation _text.long_texts _text.words _tables",
     "_checkpoints",
     "tokenizer",
     "config _text",

@@ -38,7 +38,8 @@ def assert_listed(section, lines):
 def signature(function):
     """Names, kinds and defaults, without the annotations."""
     parameters = inspect.signature(function).parameters.values()
-    bare = [one.replace(annotation=one.empty) for one in parameters if one.name != "self"]
+    private = ("self", "_source")
+    bare = [one.replace(annotation=one.empty) for one in parameters if one.name not in private]
     return str(inspect.Signature(bare))
 
 

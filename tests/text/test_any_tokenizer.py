@@ -12,10 +12,14 @@ from tokenizer_kinds import FOUR_KINDS, KINDS, PROSE, edit, random_texts
 
 import gptkern
 from gptkern import GPT2
+from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.text_rule import TextRule
 from gptkern._runtime.loaded import parts
 from gptkern._scoring import perplexity
 from gptkern._text import long_texts
 from gptkern._text.byte_pairs import BytePairs
+from gptkern._text.classifier_rows import ClassifierRows
+from gptkern._text.codec import TextCodec
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:the tokenizer has no token", "ignore:the tokenizer asks for"
@@ -47,6 +51,12 @@ def test_ids_offsets_and_decoded_text_are_those_of_transformers(saved, their_tok
     assert pickle.loads(pickle.dumps(ours)).encode("The end") == plain(theirs, "The end")
 
 
+def as_prompt(tokenizer, text):
+    """With what transformers adds before a text, but not after it."""
+    ids = tokenizer.encode(text)
+    return ids[: ids.index(plain(tokenizer, text)[0])] + plain(tokenizer, text)
+
+
 @pytest.mark.parametrize("kind", FOUR_KINDS)
 def test_scores_and_next_tokens_are_those_of_transformers(saved, their_tokenizer, need, kind):
     torch, tokenizer = need("torch"), their_tokenizer(saved(kind))
@@ -57,14 +67,14 @@ def test_scores_and_next_tokens_are_those_of_transformers(saved, their_tokenizer
         logprobs = theirs(ids[None]).logits[0].log_softmax(-1).detach()
         expected = logprobs[:-1].gather(1, ids[1:, None])[:, 0]
         np.testing.assert_allclose(model.score(text).logprobs, expected, atol=1e-3)
-    last = theirs(torch.tensor([plain(tokenizer, "The end")])).logits[0, -1]
+    last = theirs(torch.tensor([as_prompt(tokenizer, "The end")])).logits[0, -1]
     assert [one.id for one in model.next_tokens("The end", 3)] == last.topk(3).indices.tolist()
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Llama"])
 def test_a_continuation_reads_as_it_does_after_its_prompt(saved, their_tokenizer, kind):
     model, theirs = GPT2.from_pretrained(saved(kind)), their_tokenizer(saved(kind))
-    prompt = plain(theirs, "It was")
+    prompt = as_prompt(theirs, "It was")
     for seed in range(15):
         new = model.generate_ids([prompt], seed=seed, **SAMPLED)[0]
         text = model.generate("It was", seed=seed, **SAMPLED)
@@ -234,20 +244,21 @@ def test_only_text_in_another_kind_needs_the_extra(saved, monkeypatch):
     ],
     ids=str,
 )
-def test_lm_eval_gets_a_start_token_where_transformers_adds_one(
-    copied, their_tokenizer, kind, settings
-):
+def test_a_text_gets_the_tokens_that_transformers_adds(copied, their_tokenizer, kind, settings):
     folder = copied(kind)
     edit(folder / "tokenizer_config.json", **settings)
     theirs = their_tokenizer(folder)
-    adds_one = theirs.encode("It")[0] != plain(theirs, "It")[0]
-    assert parts(GPT2.from_pretrained(folder))[1].starts_prompts == adds_one
+    model = open_checkpoint(folder)
+    assert TextCodec.of(model).encode_prompt("It").tolist() == as_prompt(theirs, "It")
+    rows, text = ClassifierRows(model, TextRule(5)), "It was the end of the day"
+    assert rows.encode(text)[0].tolist() == theirs.encode(text, truncation=True, max_length=5)
 
 
 @pytest.mark.parametrize("kind", [*FOUR_KINDS, "suffix"])
 def test_a_session_holds_the_text_that_it_gave_when_a_stop_cuts_a_token(saved, kind):
     model = GPT2.from_pretrained(saved(kind))
-    prompt, codec = model.tokenizer.encode("It was"), parts(model)[1]
+    codec = parts(model)[1]
+    prompt = codec.encode_prompt("It was")
     # The vocabulary may lack the characters of a special token's name.
     bans = {token.id: -math.inf for token in codec.splitter.added.values()}
     for seed in range(30):

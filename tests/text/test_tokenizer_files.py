@@ -6,7 +6,6 @@ import json
 import pickle
 import random
 import re
-import warnings
 
 import pytest
 from tokenizer_kinds import ANGLED, LINES, edit, random_texts
@@ -174,7 +173,7 @@ def test_a_dialogue_turn_can_end_with_end_of_text(real_model):
 
 
 @pytest.mark.parametrize("single_file", [True, False])
-def test_a_tokenizer_that_adds_a_start_token_says_how_to_send_it(
+def test_a_prompt_gets_the_start_token_that_its_tokenizer_adds(
     write_checkpoint, tiny_config, tiny_model, their_tokenizer, single_file
 ):
     folder = write_checkpoint(tiny_config)
@@ -182,14 +181,12 @@ def test_a_tokenizer_that_adds_a_start_token_says_how_to_send_it(
     if single_file:
         their_tokenizer(folder).save_pretrained(folder)
     model = GPT2.from_pretrained(folder)
-    for call in (model.generate, model.stream, model.next_tokens):
-        with pytest.warns(UserWarning, match=r"with <\|endoftext\|> and pass allow_special=True"):
-            call("The cat")
-    with warnings.catch_warnings(record=True):
-        warnings.simplefilter("always")
-        assert model.generate("The cat") == tiny_model.generate("The cat")
-    new = model.generate_ids([their_tokenizer(folder).encode("The cat")])[0]
-    assert model.generate("<|endoftext|>The cat", allow_special=True) == model.tokenizer.decode(new)
+    ids = their_tokenizer(folder).encode("The cat")
+    expected = model.tokenizer.decode(model.generate_ids([ids])[0])
+    assert model.generate("The cat") == expected != tiny_model.generate("The cat")
+    assert "".join(model.stream("The cat")) == model.session("The cat").generate() == expected
+    assert model.next_tokens("The cat")[0].id == model(ids)[-1].argmax()
+    assert model.generate("<|endoftext|>The cat", allow_special=True) == expected
 
 
 def test_a_normalizer_that_the_class_ignores_gets_a_note_whose_advice_works(

@@ -227,5 +227,5 @@ def test_a_damaged_state_is_refused(tiny_folder, tmp_path):
         without = {name: value for name, value in manifest.items() if name != key}
         for damaged in (without, without | {key: "../.."}):
             refused(path, json.dumps(damaged).encode(), path.name)
-    refused(path, json.dumps(manifest | {"version": 2}).encode(), "needs a newer gptkern")
+    refused(path, json.dumps(manifest | {"version": 3}).encode(), "needs a newer gptkern")
     assert Trainer.resume(tmp_path).steps == 0

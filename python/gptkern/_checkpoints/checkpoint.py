@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,14 @@ class Checkpoint:
     tokenizer: TokenizerSource
     settings: Mapping[str, Any] = field(default_factory=dict)  # config.json, if there was one
     origin: Origin = Origin("a state dict")
+    generation: Mapping[str, Any] = field(default_factory=dict)  # generation_config.json
 
-    def weights(self) -> dict[str, NDArray[np.float32]]:
+    def weights(self) -> "Weights":
         """Copies of the tensors, which outlast the file."""
-        return {name: np.array(self.tensors[name], np.float32, order="C") for name in self.tensors}
+        copies = {
+            name: np.array(self.tensors[name], np.float32, order="C") for name in self.tensors
+        }
+        return Weights(copies, self)
 
     def digest(self, settings: str) -> str:
         """Of `settings` and the weights. Jobs store it, so how it is made may never change."""
@@ -56,3 +60,24 @@ class Checkpoint:
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(np.asarray(self.tensors[name]), "<f4").data)
         return digest.hexdigest()
+
+
+class Weights(dict[str, NDArray[np.float32]]):
+    """Arrays that remember their checkpoint, so that a model made of them has its tokenizer."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[np.float32]], source: Checkpoint) -> None:
+        super().__init__(arrays)
+        self.source = replace(source, tensors={})
+
+    def copy(self) -> "Weights":
+        return Weights(self, self.source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds a plain dict, which opens without gptkern."""
+        return dict, (dict(self),)
+
+
+def source_of(config: Config, mapping: object = None) -> Checkpoint | None:
+    """The checkpoint that either came from, unless ids have been cut from its vocabulary."""
+    source = mapping.source if isinstance(mapping, Weights) else getattr(config, "_source", None)
+    return source if source and source.config.vocab_size <= config.vocab_size else None

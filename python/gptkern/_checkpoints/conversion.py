@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from gptkern._base import checks
 from gptkern._base.arrays import Shape
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, check_folder, write_error
-from gptkern._checkpoints import adapters, huggingface
+from gptkern._checkpoints import adapters, generation_config, huggingface, saved_tokenizer
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
 from gptkern._checkpoints.files import Pieces
 from gptkern._checkpoints.loading import open_checkpoint
@@ -23,7 +24,8 @@ from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern._checkpoints.tokenizer_files import FILE_NAMES as TOKENIZER_NAMES
 from gptkern.tokenizer import Tokenizer
 
-FILE_NAMES = (*TOKENIZER_NAMES, "config.json", "model.safetensors")  # in the order written
+# In the order written.
+FILE_NAMES = (*TOKENIZER_NAMES, generation_config.NAME, "config.json", "model.safetensors")
 
 
 def convert(
@@ -102,22 +104,30 @@ def write_files(contents: Mapping[str, Pieces], drafts: Path, target: Path) -> N
 
 
 def tokenizer_files(checkpoint: Checkpoint) -> dict[str, Pieces]:
-    return {name: [content] for name, content in checkpoint.tokenizer.files().items()}
+    return {name: [content] for name, content in saved_tokenizer.files(checkpoint).items()}
 
 
 def model_files(checkpoint: Checkpoint) -> dict[str, Pieces]:
     contents = tokenizer_files(checkpoint)
-    contents["config.json"] = [_settings(checkpoint)]
+    if generation := generation_config.to_write(checkpoint):
+        contents[generation_config.NAME] = json_file(generation)
+    contents["config.json"] = json_file(_settings(checkpoint))
     contents["model.safetensors"] = safetensors_pieces(transformers_tensors(checkpoint))
     return contents
 
 
-def _settings(checkpoint: Checkpoint) -> bytes:
+def json_file(content: Mapping[str, Any]) -> Pieces:
+    return [(json.dumps(content, indent=2, sort_keys=True) + "\n").encode()]
+
+
+def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
     config, tokens = checkpoint.config, checkpoint.tokenizer
     config = dataclasses.replace(config, bos_id=tokens.bos_id(config), eos_id=tokens.eos_id(config))
     chosen = tokens.preferred(config) != config
     settings = huggingface.settings_for(config, checkpoint.settings, chosen_ids=chosen)
-    return (json.dumps(settings, indent=2, sort_keys=True) + "\n").encode()
+    if config.n_classes:
+        settings["pad_token_id"] = saved_tokenizer.pad_id(checkpoint)
+    return settings
 
 
 def transformers_tensors(checkpoint: Checkpoint) -> dict[str, tuple[Shape, Tensor]]:

@@ -1,13 +1,13 @@
 """Files from the Hugging Face hub, one at a time: a repository holds gigabytes of other formats.
 
 The cache is read by its documented layout. Importing the hub's client takes longer than loading a
-model, so that happens only for a download.
+model, so that happens only for a download. Only the client writes to the cache.
 """
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from gptkern._base.errors import CheckpointError
 from gptkern._base.notes import note
@@ -30,7 +30,7 @@ class HubRepository:
         self.subfolder = subfolder
         self.went_online = False
         self._unreachable: CheckpointError | None = None
-        self._absent: set[str] = set()  # not yet recorded in the cache
+        self._absent: set[str] = set()  # the client records these only if the hub names a commit
         self._cache = Path(constants.HF_HUB_CACHE)
         self._folder = self._cache / f"models--{name.replace('/', '--')}"
 
@@ -70,8 +70,9 @@ class HubRepository:
         for name in names:
             if os.path.isfile(path := self._folder / "snapshots" / commit / name):
                 return path
+        marks = self._folder / ".no_exist" / commit
         for name in names if download else ():
-            known_absent = os.path.isfile(self._folder / ".no_exist" / commit / name)
+            known_absent = name in self._absent or os.path.isfile(marks / name)
             if not known_absent and (downloaded := self._download(name)):
                 return downloaded
         return None
@@ -96,36 +97,27 @@ class HubRepository:
         except Exception as error:  # the classes depend on which HTTP library the client uses
             # The repository has answered, so it is the file that is absent. The status decides,
             # since a mirror may leave out the header by which the client names the error.
-            if self.went_online and _status(error) == 404:
+            # A 404 to the GET is a failure: the HEAD before it has found the file.
+            if (
+                self.went_online
+                and _status(error) == 404
+                and _response(error).request.method == "HEAD"
+            ):
                 self._absent.add(name)
                 return None
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
-        finally:
-            self._record_absences()
-
-    def _record_absences(self) -> None:
-        """As the client does when the answer names a commit, which a mirror's may not.
-
-        The commit is known only once a file has come.
-        """
-        while self._absent and (commit := self.commit):
-            with suppress(OSError):  # a cache may be read-only
-                marker = self._folder / ".no_exist" / commit / self._absent.pop()
-                marker.parent.mkdir(parents=True, exist_ok=True)
-                marker.touch()
 
     def _require_answer(self, wanted: str) -> None:
         """With no network, fails at once where a download would retry for half a minute."""
         # A mirror answers alike for a missing file and a missing repository, so any file will do.
-        *others, last = dict.fromkeys([str(PurePosixPath(self.subfolder, "config.json")), wanted])
-        for name in others:
+        is_known = os.path.isdir(self._folder / "snapshots" / self._commit())
+        for name in dict.fromkeys([str(PurePosixPath(self.subfolder, "config.json")), wanted]):
             try:
                 return self._ask_for(name)
             except Exception as error:
-                if _status(error) != 404:
+                if _status(error) != 404 or (name == wanted and not is_known):
                     raise
-        return self._ask_for(last)
 
     def _ask_for(self, name: str) -> None:
         from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
@@ -164,10 +156,14 @@ class HubRepository:
         )
 
 
-def _status(error: Exception) -> int | None:
+def _response(error: Exception) -> Any:
     """The client wraps a response that it cannot name in an error about its cache."""
     responses = (getattr(one, "response", None) for one in (error, error.__cause__))
-    return next((response.status_code for response in responses if response is not None), None)
+    return next((response for response in responses if response is not None), None)
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(_response(error), "status_code", None)
 
 
 def _root_cause(error: BaseException) -> str:

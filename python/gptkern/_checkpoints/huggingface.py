@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gptkern._base import checks
+from gptkern._checkpoints import text_rule
 from gptkern._checkpoints.layout import Layout
+from gptkern._checkpoints.places import Place
 from gptkern.config import Config
 
 _FIELDS = {
@@ -60,22 +62,26 @@ def layout(settings: Mapping[str, Any]) -> Layout:
     # Only a stored head can confirm that it is tied, so True states nothing.
     if not checks.flag("tie_word_embeddings", settings.get("tie_word_embeddings", True)):
         stated["tie_weights"] = False
+    vocab_size = checks.integer("vocab_size", settings.get("vocab_size", Config.vocab_size))
     for key, field in _TOKENS.items():
-        stated[field] = _token_id(key, settings)
+        stated[field] = next(iter(token_ids(key, settings, vocab_size)), None)
     return Layout(stated | {"classify_padded": settings.get(_PADDED, False)})
 
 
-def _token_id(key: str, settings: Mapping[str, Any]) -> int | None:
+def token_ids(key: str, settings: Mapping[str, Any], vocab_size: int) -> list[int]:
+    """transformers writes 50256 unless told otherwise, however small the vocabulary."""
     value = settings.get(key)
-    if isinstance(value, list):
-        if len(value) > 1:
-            raise ValueError(f"{key} lists {len(value)} ids, but only one is supported")
-        value = value[0] if value else None
-    if value is None:
-        return None
-    # transformers writes 50256 unless told otherwise, however small the vocabulary.
-    vocab_size = checks.integer("vocab_size", settings.get("vocab_size", Config.vocab_size))
-    return value if 0 <= checks.integer(key, value, -1) < vocab_size else None
+    listed = value if isinstance(value, list) else [] if value is None else [value]
+    return [id_ for id_ in listed if 0 <= checks.integer(key, id_, -1) < vocab_size]
+
+
+def carried(settings: Mapping[str, Any], place: Place) -> dict[str, Any]:
+    """What is kept of a config.json: not the path that it was once read from."""
+    kept = {key: value for key, value in settings.items() if key != "_name_or_path"}
+    if kept.get(_PADDED) is False and text_rule.KEY not in kept:
+        kept |= text_rule.unstored(place).settings()
+    text_rule.TextRule.stored_in(kept)
+    return kept
 
 
 def has_chosen_ids(settings: Mapping[str, Any], config: Config) -> bool:
@@ -105,8 +111,11 @@ def settings_for(
     outdated = (*_ALIASES, "dtype", "torch_dtype", _CHOSEN_IDS)
     settings = {key: value for key, value in earlier.items() if key not in outdated}
     settings |= {key: getattr(config, field) for key, field in (_FIELDS | _TOKENS).items()}
+    if isinstance(ends := earlier.get("eos_token_id"), list) and config.eos_id is not None:
+        settings["eos_token_id"] = list(dict.fromkeys([config.eos_id, *ends]))
     settings |= {
         "model_type": "gpt2",
+        "n_ctx": config.context_length,  # which llama.cpp's converter reads
         "architectures": [
             "GPT2ForSequenceClassification" if config.n_classes else "GPT2LMHeadModel"
         ],
@@ -117,6 +126,7 @@ def settings_for(
         settings[_CHOSEN_IDS] = [config.bos_id, config.eos_id]
     if config.n_classes is not None:
         settings[_PADDED] = config.classify_padded
+        settings |= text_rule.TextRule.stored_in(earlier).settings()
         if (
             not isinstance(labels := settings.get("id2label"), dict)
             or len(labels) != config.n_classes

@@ -1,7 +1,6 @@
 """Opens a checkpoint: has its weights read and checked, and adds its adapter and tokenizer."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._base.notes import note
-from gptkern._checkpoints import formats, huggingface
+from gptkern._checkpoints import formats, generation_config, huggingface
 from gptkern._checkpoints.adapters import Adapter
-from gptkern._checkpoints.checkpoint import Checkpoint, Origin, Tensor
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin, Tensor, source_of
 from gptkern._checkpoints.deduction import infer_config
 from gptkern._checkpoints.files import read_json_object, reading
 from gptkern._checkpoints.hub import HubRepository
@@ -39,6 +38,7 @@ def load_weights(
     """Any checkpoint's config, and its float32 tensors under Hugging Face's names.
 
     Block matrices are (in, out). A tied head, and biases that the model lacks, are left out.
+    `GPT2.from_state_dict` gives a model made of either the checkpoint's tokenizer.
     """
     checkpoint = open_checkpoint(
         source,
@@ -49,7 +49,8 @@ def load_weights(
         adapter=adapter,
         activation=activation,
     )
-    return checkpoint.config, checkpoint.weights()
+    weights = checkpoint.weights()
+    return dataclasses.replace(checkpoint.config, _source=weights.source), weights
 
 
 def open_checkpoint(
@@ -90,8 +91,13 @@ def open_state_dict(
         stored, layout = formats.recognise(mapping)
     if config is not None:
         layout = dataclasses.replace(layout, stated=dataclasses.asdict(config), guess=None)
-    config, tensors = _check(name, stored, layout, _Stated.checked(n_heads, activation))
-    return Checkpoint(config, tensors, TokenizerSource.alone(name, config, tokenizer))
+    found, tensors = _check(name, stored, layout, _Stated.checked(n_heads, activation))
+    if not (source := source_of(config or found, mapping)):
+        return Checkpoint(found, tensors, TokenizerSource.alone(name, found, tokenizer))
+    tokens = (
+        source.tokenizer if tokenizer is None else TokenizerSource.alone(name, found, tokenizer)
+    )
+    return Checkpoint(found, tensors, tokens, source.settings, generation=source.generation)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,23 +155,32 @@ def _open_model(site: Site, stated: _Stated, tokens: TokenizerSource | None) -> 
         own.files()  # so that the next run needs no network
     if settings is None and not own.at_hand:
         own = TokenizerSource.alone(site, config)
-    return Checkpoint(config, tensors, own, settings or {}, Origin(str(site), place.commit))
+    generation = generation_config.read(place, config) if settings else {}
+    origin = Origin(str(site), place.commit)
+    return Checkpoint(config, tensors, own, settings or {}, origin, generation)
 
 
 def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
     advice = "give the base model as the source, and this as adapter= (--adapter)"
-    if not (base := adapter.settings.base):
+    if not adapter.settings.base:
         raise CheckpointError(f"{adapter.place}: this adapter names no base model; {advice}")
+    digest = adapter.base_digest()
     try:
-        revision = None if os.path.exists(base) else adapter.settings.base_revision
-        site = Site.of(base, revision)
+        site = Site.of(*adapter.base())
         if site.own_adapter(note_unused=False):
             raise CheckpointError(f"{site} holds an adapter too")
-        return _open_model(site, stated, tokens)
+        base = _open_model(site, stated, tokens)
     except CheckpointError as error:
         raise type(error)(
-            f"{adapter.place}: this adapter's base model cannot be opened ({error}); {advice}"
+            f"{adapter.place}: this adapter's base model cannot be opened ({error}). An adapter "
+            f"that was moved without its base must be given it: {advice}"
         ) from error
+    if digest and digest != base.digest(""):
+        raise CheckpointError(
+            f"{adapter.place}: the weights in {site} are not those that this adapter was trained "
+            f"on. If its base is elsewhere, or to use these all the same, {advice}"
+        )
+    return base
 
 
 def _tokenizer_in(places: Iterable[Place]) -> TokenizerSource | None:
@@ -205,5 +220,7 @@ def _read_settings(place: Place) -> tuple[dict[str, Any], Layout] | None:
     if not (path := place.find("config.json")):
         return None
     settings = read_json_object(path)
+    if not huggingface.matches(settings):
+        return None
     with reading(path):
-        return (settings, huggingface.layout(settings)) if huggingface.matches(settings) else None
+        return huggingface.carried(settings, place), huggingface.layout(settings)

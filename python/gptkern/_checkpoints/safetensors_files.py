@@ -23,10 +23,7 @@ _TYPES = {
 
 def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
     """The library checks the header against the file; its own tensors would be copies."""
-    try:
-        safetensors.safe_open(path, "numpy")
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"the file is truncated or damaged ({error})") from error
+    _checked(path)
     data = map_file(path)
     header_end = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:header_end].tobytes())
@@ -46,11 +43,18 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def read_metadata(path: Path) -> dict[str, str]:
-    """The notes in a safetensors file that has been read. Other formats have none."""
+    """The notes in a safetensors file. Other formats have none."""
     if read_start(path, 9)[8:] != b"{":
         return {}
-    with safetensors.safe_open(path, "numpy") as file:
+    with _checked(path) as file:
         return file.metadata() or {}
+
+
+def _checked(path: Path) -> Any:
+    try:
+        return safetensors.safe_open(path, "numpy")
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"the file is truncated or damaged ({error})") from error
 
 
 def safetensors_pieces(

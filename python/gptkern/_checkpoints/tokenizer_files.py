@@ -10,7 +10,7 @@ from gptkern._text import classes
 from gptkern._text.settings import SETTINGS, parse, with_class
 
 SENTENCEPIECE_NAMES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-SETTINGS_NAMES = ("added_tokens.json", SETTINGS, "special_tokens_map.json")
+SETTINGS_NAMES = ("added_tokens.json", SETTINGS, "special_tokens_map.json", "chat_template.jinja")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", *SENTENCEPIECE_NAMES)  # best first
 FILE_NAMES = (*_VOCABULARIES, "merges.txt", *SETTINGS_NAMES)
 

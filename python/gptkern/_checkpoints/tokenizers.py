@@ -25,7 +25,7 @@ from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
 _GPT2_VOCAB_SIZES = (50257, 50304)  # as it is, and padded to a multiple of 64
-_GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
+GPT2_EOT_ID = 50256  # which transformers writes in any config.json unless told otherwise
 _GPT2_EOT_ENTRY = re.compile(rb'"<\|endoftext\|>": ?50256\b')
 
 
@@ -43,7 +43,7 @@ class TokenizerSource:
         self._files = {} if place is None else read_files(place, download=False)
         self._may_lack_files = isinstance(place, HubRepository)
         if isinstance(place, HubRepository) and place.is_openais:  # either form of theirs is whole
-            self._marks = Marks(end_of_text=_GPT2_EOT_ID)
+            self._marks = Marks(end_of_text=GPT2_EOT_ID)
             self._may_lack_files = not self._files
 
     @classmethod
@@ -99,7 +99,7 @@ class TokenizerSource:
         """`preferred`, with notes, for a config from a file. Ids that a caller chose stay."""
         if self._tokenizer is not None:
             self.load_for(config)
-        if chosen or (config.bos_id == config.eos_id == _GPT2_EOT_ID and self._has_gpt2s_marks()):
+        if chosen or (config.bos_id == config.eos_id == GPT2_EOT_ID and self._has_gpt2s_marks()):
             return config
         settled = self.preferred(config)
         pairs = {"start": (config.bos_id, settled.bos_id), "end": (config.eos_id, settled.eos_id)}
@@ -111,7 +111,7 @@ class TokenizerSource:
         ]:
             note(f"{self._name}: {'; '.join(changes)}")
         elif (
-            stated == _GPT2_EOT_ID == self.bos_id(settled)
+            stated == GPT2_EOT_ID == self.bos_id(settled)
             and self.at_hand
             and stated not in self._ids(config)
         ):
@@ -130,9 +130,9 @@ class TokenizerSource:
         start, end, end_of_text = self._ids(config)
         # Where the settings name no token, config.json's counts, unless it is a leftover: the
         # default, or one ordinary token in both roles.
-        leftovers: set[int | None] = {_GPT2_EOT_ID}
+        leftovers: set[int | None] = {GPT2_EOT_ID}
         if config.bos_id == config.eos_id and end_of_text is not None:
-            leftovers |= {config.eos_id} - self.marks().added
+            leftovers |= {config.eos_id}.difference(self.marks().added)
         meant_start, meant_end = (
             None if id_ in leftovers else id_ for id_ in (config.bos_id, config.eos_id)
         )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
-from gptkern._checkpoints.checkpoint import Checkpoint, Origin
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin, source_of
 from gptkern._checkpoints.places import Source
 from gptkern._checkpoints.shapes import block_shapes, outer_shapes, tensor_shapes
 from gptkern._checkpoints.tokenizers import TokenizerSource
@@ -19,7 +19,8 @@ def untrained(config: Config, seed: int, tokenizer: Tokenizer | Source | None) -
     checks.instance("config", config, Config)
     weights = InitialWeights(config, checks.seed("seed", seed))
     origin = Origin("a random model")
-    tokens = TokenizerSource.alone(origin.source, config, tokenizer)
+    source = source_of(config) if tokenizer is None else None
+    tokens = source.tokenizer if source else TokenizerSource.alone(origin.source, config, tokenizer)
     return Checkpoint(config, weights, tokens, origin=origin)
 
 

@@ -50,23 +50,25 @@ def classify(
     if output and not writer.path and summary_as_json:
         raise click.UsageError("--json and -o - both want standard output; give -o a file")
     check_destinations([writer.path], [Path(file)])
-    run = classification.record_in(source.adapter, str(Path(source.model, source.subfolder or "")))
-    trained_on = run.options.get("column") if run else None
     table = read_table(file, [name for name in (column, label) if name is not None], reader)
     answers_column = None if label is None else table.find(label)
-    if column is None and trained_on and fold(trained_on) in map(fold, table.columns):
-        column = trained_on
-    texts = classification.texts_in(table, text_column(table, column, answers_column))
+    if column is not None:  # a mistake costs no loading
+        text_column(table, column, answers_column)
     columns = [*carried_names(table.columns, Prediction._fields), *Prediction._fields]
     writer.check_fits(columns, (row.cells for row in table.rows))
 
     model = source.load()
     labels = classification.labels_of(model)
+    trained_on = classification.rule_of(model).column
+    if column is None and trained_on and fold(trained_on) in map(fold, table.columns):
+        column = trained_on
+    texts_column = text_column(table, column, answers_column)
+    with_text = classification.rows_with_text(table, texts_column)
     answers = {}
     if answers_column is not None:
         answers = classification.answers_in(table, answers_column, labels)
-    with progress("Classifying", len(texts.entries)) as advance:
-        predictions = classification.predict(model, texts, run, advance)
+    with progress("Classifying", len(with_text)) as advance:
+        predictions = classification.predict(model, table, with_text, texts_column, advance)
 
     if output or not summary_as_json:
         rows = ([*row.cells, *predictions.get(row.number, (None, None))] for row in table.rows)

@@ -1,15 +1,19 @@
 """Logits, and what is read from those of the last position: next tokens and classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern import ops
 from gptkern._base import checks
+from gptkern._base.notes import note
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.text_rule import TextRule
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
+from gptkern._text.classifier_rows import ClassifierRows
 from gptkern._text.codec import TextCodec
 
 
@@ -50,7 +54,7 @@ def next_tokens(
 
 
 def classify(
-    network: Network, codec: TextCodec, texts: list[str], pad_to: int | None, allow_special: bool
+    network: Network, model: Checkpoint, texts: list[str], pad_to: int | None, allow_special: bool
 ) -> NDArray[np.float32]:
     config = network.config
     if config.n_classes is None:
@@ -65,20 +69,26 @@ def classify(
             "this class head was trained on texts padded to one length, and answers differently "
             "at any other; pass that length as pad_to= (the training set's max_length)"
         )
-    rows = [codec.encode(text, allow_special) for text in texts]
+    rule = TextRule.stored_in(model.settings)
+    if checks.flag("allow_special", allow_special):
+        rule = replace(rule, allow_special=True)
     if pad_to is not None:
-        length = checks.integer("pad_to", pad_to, 1, config.context_length)
-        rows = [_cut_or_pad(row, length, codec.eos_id) for row in rows]
-    for index, row in enumerate(rows):
-        checks.require_fit(f"texts[{index}]", len(row), config.context_length)
-    last = last_logits(network, [codec.or_start(row) for row in rows])
-    return ops.softmax(last, threads=network.threads)
+        pad_to = checks.integer("pad_to", pad_to, 1, config.context_length)
+        rule = replace(rule, max_tokens=pad_to)
+    encoder = ClassifierRows(model, rule)
+    encoded = [encoder.encode(text) for text in texts]
+    rows = [row for row, _ in encoded]
+    if pad_to is not None:
+        if (eos_id := model.tokenizer.eos_id(config)) is None:
+            raise ValueError("pad_to pads with the end-of-text token, but this model has none")
+        rows = [np.pad(row, (0, pad_to - len(row)), constant_values=eos_id) for row in rows]
+    if rule.max_tokens is None and any(was_cut for _, was_cut in encoded):
+        note(f"texts were cut to the {encoder.max_tokens:,} tokens that this model reads")
+    return class_probabilities(network, rows)
 
 
-def _cut_or_pad(row: NDArray[np.int32], length: int, eos_id: int | None) -> NDArray[np.int32]:
-    if eos_id is None:
-        raise ValueError("pad_to pads with the end-of-text token, but this model has none")
-    return np.pad(row[:length], (0, max(length - len(row), 0)), constant_values=eos_id)
+def class_probabilities(network: Network, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
+    return ops.softmax(last_logits(network, rows), threads=network.threads)
 
 
 def last_logits(network: Network, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:

@@ -27,7 +27,7 @@ class LoadedModel:
     ) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
-        self._codec = TextCodec(checkpoint.config, checkpoint.tokenizer)
+        self._codec = TextCodec.of(checkpoint)
         self._network = Network.load(checkpoint, dtype, device, threads)
         self._without_weights = dataclasses.replace(checkpoint, tensors={})
 
@@ -60,6 +60,11 @@ class LoadedModel:
 def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
     """What the package's functions take, for code that is handed a whole model."""
     return model._network, model._codec
+
+
+def description(model: LoadedModel) -> Checkpoint:
+    """Its checkpoint, without the tensors."""
+    return model._without_weights
 
 
 def origin(model: LoadedModel) -> Origin:

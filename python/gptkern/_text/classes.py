@@ -27,7 +27,8 @@ class TokenizerClass(NamedTuple):
     byte_level: bool
     build: Callable[[Json, Mapping[str, Any]], Json]  # from tokenizer.json and the settings
     tokens: Mapping[str, str]  # those that it has unless the settings say otherwise
-    adds_start: bool = False  # whether it puts a start token first, whatever the files say
+    # The roles of the tokens that it puts before and after a text, whatever the files say.
+    edges: tuple[str | None, str] | None = None
 
 
 def steps(step: Json | None, kind: str) -> Iterator[Json]:
@@ -144,19 +145,18 @@ def content(token: str | Json | None) -> str | None:
 
 _ANGLED = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 _ROBERTA = {**_ANGLED, "pad_token": "<pad>", "mask_token": "<mask>"}
+_ROBERTA |= {"cls_token": "<s>", "sep_token": "</s>"}
 _BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "sep", "unk", "pad", "mask")}
 _ALBERT = {**_BERT, "unk_token": "<unk>", "pad_token": "<pad>"}
 _T5 = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 
 CLASSES = {
     GPT2_CLASS: TokenizerClass("BPE", True, _byte_level, {}),
-    "RobertaTokenizer": TokenizerClass("BPE", True, _byte_level, _ROBERTA, adds_start=True),
-    BERT_CLASS: TokenizerClass("WordPiece", False, _bert, _BERT, adds_start=True),
-    "T5Tokenizer": TokenizerClass("Unigram", False, _t5, _T5),
-    "XLMRobertaTokenizer": TokenizerClass(
-        "Unigram", False, _xlm_roberta, _ROBERTA, adds_start=True
-    ),
-    "AlbertTokenizer": TokenizerClass("Unigram", False, _albert, _ALBERT, adds_start=True),
+    "RobertaTokenizer": TokenizerClass("BPE", True, _byte_level, _ROBERTA, ("cls", "sep")),
+    BERT_CLASS: TokenizerClass("WordPiece", False, _bert, _BERT, ("cls", "sep")),
+    "T5Tokenizer": TokenizerClass("Unigram", False, _t5, _T5, (None, "eos")),
+    "XLMRobertaTokenizer": TokenizerClass("Unigram", False, _xlm_roberta, _ROBERTA, ("bos", "eos")),
+    "AlbertTokenizer": TokenizerClass("Unigram", False, _albert, _ALBERT, ("cls", "sep")),
     "LlamaTokenizer": TokenizerClass("BPE", False, _llama, _ANGLED),
     "ReformerTokenizer": TokenizerClass(
         "BPE", False, _reformer, {"eos_token": "</s>", "unk_token": "<unk>"}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
-from gptkern._base.notes import note
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern._text.byte_pairs import any_of
 from gptkern._text.continuation import last_id
@@ -21,8 +23,14 @@ from gptkern.tokenizer import Tokenizer
 
 class TextCodec:
     def __init__(self, config: Config, source: TokenizerSource) -> None:
-        self._config = config
-        self._source = source
+        self._config, self._source = config, source
+        self._model = Checkpoint(config, {}, source)
+
+    @classmethod
+    def of(cls, model: Checkpoint) -> "TextCodec":
+        codec = cls(model.config, model.tokenizer)
+        codec._model = replace(model, tensors={})
+        return codec
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -36,15 +44,15 @@ class TextCodec:
     def eos_id(self) -> int | None:
         return self._source.eos_id(self._config)
 
-    @property
-    def starts_prompts(self) -> bool:
-        """Whether transformers would put the start token before every text."""
-        return self._source.marks().starts_prompts
+    @cached_property
+    def end_ids(self) -> tuple[int, ...]:
+        """Every id at which generation stops, with `eos_id` first."""
+        return end_ids(self._model)
 
     @property
-    def asks_for_start(self) -> bool:
-        """The same, or whether the tokenizer's settings say that it should."""
-        return self._source.marks().asks_for_start
+    def prompt_start(self) -> tuple[int, ...]:
+        """What transformers' tokenizer puts before every text."""
+        return self._source.marks().before
 
     @property
     def n_choices(self) -> int:
@@ -60,17 +68,9 @@ class TextCodec:
         return self.checked(self.tokenizer.encode(text, allow_special=allow_special))
 
     def encode_prompt(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
-        """`encode`, with a note if the tokenizer asks for a start token."""
-        row = self.encode(text, allow_special)
-        start = self._source.bos_id(self._config) if self.asks_for_start else None
-        if start is not None and start < self.n_choices and len(row) and row[0] != start:
-            token = self.tokenizer.token_text(start).strip()
-            note(
-                f"the tokenizer asks for {token} before this model's prompts, but gets none; to "
-                f"send it, begin the prompt with {token} and pass allow_special=True "
-                "(--allow-special)"
-            )
-        return row
+        """`encode`, behind the tokenizer's start token unless the text begins with that."""
+        ids, start = self.tokenizer.encode(text, allow_special=allow_special), [*self.prompt_start]
+        return self.checked(ids if ids[: len(start)] == start else start + ids)
 
     def encode_after(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         """For text that follows other tokens: no space is put before it that it does not have."""

@@ -39,7 +39,7 @@ class Pipeline(Splitter):
         self.token_bytes = self._spelling.token_bytes
         model = self._steps["model"]
         unknown = model.get("unk_token")
-        self._unknown_id = whole.token_to_id(unknown) if unknown else model.get("unk_id")
+        self.unknown_id = whole.token_to_id(unknown) if unknown else model.get("unk_id")
 
     def encode(self, text: str, allow_special: bool) -> list[int]:
         return list(self._run(text, allow_special).ids)
@@ -102,8 +102,8 @@ class Pipeline(Splitter):
             lost = "are left out"
         else:
             lost = ""
-            if self._unknown_id is not None and self._unknown_id in encoding.ids:
-                lost = f"become {self.token_bytes[self._unknown_id].decode().strip()}"
+            if self.unknown_id is not None and self.unknown_id in encoding.ids:
+                lost = f"become {self.token_bytes[self.unknown_id].decode().strip()}"
         if lost and not quiet:
             note_unknown(lost)
         return encoding

@@ -13,6 +13,8 @@ END_OF_TEXT = "<|endoftext|>"
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer")
 _BPE_OPTIONS = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
 
+_Edges = tuple[list[str], list[str]]  # the tokens before and after a text
+
 
 @dataclass(frozen=True)
 class AddedToken:
@@ -33,14 +35,17 @@ class AddedToken:
 
 
 class Marks(NamedTuple):
-    """The ids that a tokenizer has for the edges of a text."""
+    """What a tokenizer has for the edges of a text."""
 
     start: int | None = None
     end: int | None = None
     end_of_text: int | None = None  # serves as both where the settings name neither
-    starts_prompts: bool = False  # whether transformers puts `start` before every text
-    asks_for_start: bool = False  # the same, or add_bos_token is set where transformers ignores it
-    added: frozenset[int] = frozenset()  # of all the tokens that are no ordinary text
+    pad: int | None = None
+    before: tuple[int, ...] = ()  # what transformers puts before every text
+    after: tuple[int, ...] = ()
+    max_tokens: int | None = None  # where transformers cuts a text, if it is asked to
+    cuts_start: bool = False
+    added: Mapping[int, str] = {}  # all the tokens that are no ordinary text
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,21 @@ def read_recipe(files: Mapping[str, bytes]) -> Recipe:
     byte_level = any(steps(file.get("pre_tokenizer"), "ByteLevel"))
     if known and (known.model_type, known.byte_level) == (file["model"]["type"], byte_level):
         built = known.build(file, settings)
-        settings, adds_start = {**known.tokens, **settings}, known.adds_start
+        settings, roles = {**known.tokens, **settings}, known.edges
         caution = _dropped(name, written) if known.byte_level else None
     else:
         built, caution = written, None if name in _PLAIN_CLASSES else _unfollowed(name, bool(known))
-        adds_start = False
-    if "tokenizer.json" not in files:  # beside that file, only its post-processor counts
-        adds_start = adds_start or bool(settings.get("add_bos_token"))
+        roles = None
+    edges: _Edges
+    if roles:
+        edges = _by_role(settings, *roles)
+    elif "tokenizer.json" in files:  # beside that file, only its post-processor counts
+        edges = _template(file.get("post_processor"))
+    else:
+        wanted = (role if settings.get(f"add_{role}_token") else None for role in ("bos", "eos"))
+        edges = _by_role(settings, *wanted)
     added = _added_tokens(files, file, settings)
-    return Recipe(built, added, _marks(file, settings, added, adds_start), caution)
+    return Recipe(built, added, _marks(file, settings, added, edges), caution)
 
 
 def is_gpt2s_kind(pipeline: Json) -> bool:
@@ -165,29 +176,43 @@ def _added_tokens(files: Mapping[str, bytes], file: Json, settings: Json) -> dic
     return added
 
 
-def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken], adds_start: bool) -> Marks:
+def _marks(file: Json, settings: Json, added: Mapping[str, AddedToken], edges: _Edges) -> Marks:
     def first_known(*texts: str | None) -> int | None:
         return next((added[text].id for text in texts if text and text in added), None)
 
     before, after = _template(file.get("post_processor"))
-    bos, cls, eos, sep = (
-        content(settings.get(f"{role}_token")) for role in ("bos", "cls", "eos", "sep")
+    bos, cls, eos, sep, pad = (
+        content(settings.get(f"{role}_token")) for role in ("bos", "cls", "eos", "sep", "pad")
     )
     # GPT-2's class has end-of-text for both, so a [CLS] that was added to it starts nothing.
     if END_OF_TEXT in added:
         cls = sep = None
-    start = first_known(bos, cls, before)
-    starts_prompts = adds_start or before is not None
-    asks = starts_prompts or bool(settings.get("add_bos_token"))
-    end, ids = first_known(eos, sep, after), frozenset(token.id for token in added.values())
-    return Marks(start, end, first_known(END_OF_TEXT), starts_prompts, asks, ids)
+    first, last = (tuple(added[text].id for text in texts if text in added) for texts in edges)
+    length = settings.get("model_max_length")
+    return Marks(
+        start=first_known(bos, cls, *before[:1]),
+        end=first_known(eos, sep, *after[-1:]),
+        end_of_text=first_known(END_OF_TEXT),
+        pad=first_known(pad),
+        before=first,
+        after=last,
+        max_tokens=length if isinstance(length, int) and length > 0 else None,
+        cuts_start=settings.get("truncation_side") == "left",
+        added={token.id: text for text, token in added.items()},
+    )
 
 
-def _template(processor: Json | None) -> tuple[str | None, str | None]:
-    """The tokens that a post-processor puts before and after a text."""
+def _by_role(settings: Json, *roles: str | None) -> _Edges:
+    before, after = (
+        [content(settings.get(f"{role}_token")) or END_OF_TEXT] if role else [] for role in roles
+    )
+    return before, after
+
+
+def _template(processor: Json | None) -> _Edges:
     for step in steps(processor, "TemplateProcessing"):
-        first, last = (step["single"][end].get("SpecialToken", {}).get("id") for end in (0, -1))
-        return first, last
+        parts = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
+        return parts[: parts.index(None)], parts[parts.index(None) + 1 :]
     for step in (*steps(processor, "BertProcessing"), *steps(processor, "RobertaProcessing")):
-        return step["cls"][0], step["sep"][0]
-    return None, None
+        return step["cls"][:1], step["sep"][:1]
+    return [], []

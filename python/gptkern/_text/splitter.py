@@ -21,6 +21,7 @@ _TOO_MANY_SPACES = re.compile(rf"(?<!\s)\s{{{_MAX_SPACES + 1}}}")
 class Splitter(ABC):
     added: dict[str, AddedToken]
     token_bytes: list[bytes]  # by id: what the token stands for in the middle of a text
+    unknown_id: int | None  # the token that stands for what has none
     spells_text = True  # whether a text's tokens always hold its bytes
 
     @abstractmethod

@@ -2,18 +2,15 @@
 
 import dataclasses
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gptkern._checkpoints import adapters, conversion, lora
+from gptkern._checkpoints import adapters, conversion, lora, text_rule
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
-from gptkern._checkpoints.files import Pieces
+from gptkern._checkpoints.files import Pieces, read_json_object
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.safetensors_files import safetensors_pieces
-from gptkern._text.classes import GPT2_CLASS
-from gptkern._text.settings import SETTINGS, parse, with_class
 from gptkern._training.options import LoRA
 from gptkern._training.run import Run
 from gptkern._training.setup import Base, is_adapter
@@ -27,7 +24,7 @@ def merged(run: Run) -> Checkpoint:
     model = _without_adapters(run)
     if run.setup.lora is None:
         return model
-    settings = AdapterSettings(_adapter_settings(run.setup.lora, model, None))
+    settings = AdapterSettings(_adapter_settings(run.setup.lora, model))
     stored = {f"{name}.weight": run.weights[name] for name in filter(is_adapter, run.weights)}
     _, tensors = lora.merge(model.origin.source, model.config, model.tensors, settings, stored)
     return dataclasses.replace(model, tensors=tensors)
@@ -38,21 +35,24 @@ def files(run: Run, folder: Path) -> dict[str, Pieces]:
     model, setup = _without_adapters(run), run.setup
     if setup.lora is None:
         return conversion.model_files(model)
-    contents = _tokenizer_alone(model) if setup.base else conversion.model_files(model)
-    settings = _adapter_settings(setup.lora, model, setup.base or Base(str(folder.resolve()), None))
-    contents[adapters.SETTINGS_FILE] = [(json.dumps(settings, indent=2) + "\n").encode()]
+    contents = (conversion.tokenizer_files if setup.base else conversion.model_files)(model)
+    settings = _adapter_settings(setup.lora, model) | _naming(setup.base, folder)
+    contents[adapters.SETTINGS_FILE] = conversion.json_file(settings)
     contents[adapters.WEIGHT_FILES[0]] = _adapter_weights(run, model)
     return contents
 
 
-def _tokenizer_alone(model: Checkpoint) -> dict[str, Pieces]:
-    """An adapter's folder has no config.json from which transformers could tell the class."""
-    files = model.tokenizer.files()
-    with suppress(ValueError, AttributeError):  # a damaged tokenizer must not cost the save
-        is_gpt2s_kind = "tokenizer.json" in files or "vocab.json" in files
-        if is_gpt2s_kind and not parse(files, SETTINGS).get("tokenizer_class"):
-            files = with_class(files, GPT2_CLASS)
-    return {name: [content] for name, content in files.items()}
+def renamed_base(run: Run, folder: Path) -> dict[str, Pieces]:
+    """For an adapter that an earlier save left there, since its base may have moved."""
+    if not (run.setup.base and (path := folder / adapters.SETTINGS_FILE).is_file()):
+        return {}
+    settings = read_json_object(path) | _naming(run.setup.base, folder)
+    return {path.name: conversion.json_file(settings)}
+
+
+def _naming(base: Base | None, folder: Path) -> dict[str, str | None]:
+    name = base.name_in(folder) if base else "."
+    return {"base_model_name_or_path": name, "revision": base.revision if base else None}
 
 
 def _without_adapters(run: Run) -> Checkpoint:
@@ -60,13 +60,11 @@ def _without_adapters(run: Run) -> Checkpoint:
     return dataclasses.replace(run.setup.model, tensors=tensors, origin=Origin("a trained model"))
 
 
-def _adapter_settings(options: LoRA, model: Checkpoint, base: Base | None) -> dict[str, Any]:
+def _adapter_settings(options: LoRA, model: Checkpoint) -> dict[str, Any]:
     classifies = model.config.n_classes is not None
     return {
         "peft_type": "LORA",
         "task_type": "SEQ_CLS" if classifies else "CAUSAL_LM",
-        "base_model_name_or_path": base and base.source,
-        "revision": base and base.revision,
         "r": options.rank,
         "lora_alpha": options.alpha,
         "target_modules": list(options.targets),
@@ -88,8 +86,13 @@ def _adapter_weights(run: Run, model: Checkpoint) -> Pieces:
             tensors[key.removesuffix(kind) + "base_layer." * wrapped + kind] = tensor
     for name in filter(is_adapter, run.weights):
         tensors[f"transformer.{name}.weight"] = (run.weights[name].shape, run.weights[name])
-    labels = labels_in(model.settings, model.config)
-    return safetensors_pieces(
-        {f"base_model.model.{key}": tensor for key, tensor in tensors.items()},
-        {adapters.LABELS_KEY: json.dumps(labels)} if labels else {},
-    )
+    metadata = {}
+    if labels := labels_in(model.settings, model.config):
+        metadata[adapters.LABELS_KEY] = json.dumps(labels)
+    if model.config.n_classes:
+        rule = text_rule.TextRule.stored_in(model.settings)
+        metadata[text_rule.KEY] = json.dumps(rule.settings()[text_rule.KEY])
+    if run.setup.base and run.setup.base.digest:
+        metadata[adapters.BASE_KEY] = run.setup.base.digest
+    named = {f"base_model.model.{key}": tensor for key, tensor in tensors.items()}
+    return safetensors_pieces(named, metadata)

@@ -37,11 +37,11 @@ def save(
         if run.setup.base:
             _require_no_other_base(target)
         run = _with_available_tokenizer(run)
-        names = [*export.FILE_NAMES * with_model, *[state.MANIFEST] * with_state]
+        contents = export.files(run, target) if with_model else export.renamed_base(run, target)
+        names = [*(export.FILE_NAMES if with_model else contents), *[state.MANIFEST] * with_state]
         state.remove_unused(target)
         try:
             with atomic_files(target, names, None) as drafts:
-                contents = export.files(run, target) if with_model else {}
                 if with_state:
                     contents[state.MANIFEST] = [state.write_tensors(run, target, extra)]
                 conversion.write_files(contents, drafts, target)
@@ -51,9 +51,13 @@ def save(
 
 
 def _outlasts_save(base: Base, target: Path) -> bool:
-    """A folder may be about to be replaced, or have gone since the run began."""
+    """A folder may be about to be replaced, or have gone since the run began.
+
+    And on Windows, no relative path leads to another drive.
+    """
     if os.path.exists(base.source):
-        return not target.samefile(base.source)
+        same_drive = Path(base.source).parent.resolve().drive == target.resolve().drive
+        return same_drive and not target.samefile(base.source)
     return not os.path.isabs(base.source)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.arrays import Shape
 from gptkern._base.notes import note
+from gptkern._checkpoints import text_rule
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
 from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
@@ -30,6 +32,7 @@ class Base:
 
     source: str  # a hub name, or a folder's absolute path
     revision: str | None
+    digest: str | None = None  # of a folder's weights, which may be replaced
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Base | None":
@@ -38,7 +41,18 @@ class Base:
             return None
         if origin.commit:
             return cls(origin.source, origin.commit)
-        return cls(os.path.abspath(origin.source), None) if os.path.isdir(origin.source) else None
+        if not os.path.isdir(origin.source):
+            return None
+        return cls(os.path.abspath(origin.source), None, checkpoint.digest(""))
+
+    def name_in(self, folder: Path) -> str:
+        """A path starts from that folder, and with a dot, so that the two can move together."""
+        if not os.path.isabs(self.source):
+            return self.source
+        # Links on the way are followed, as ".." does. One that stands for the base itself stays.
+        source = Path(self.source)
+        path = Path(os.path.relpath(source.parent.resolve() / source.name, folder.resolve()))
+        return path.as_posix() if path.parts[:1] == ("..",) else f"./{path.as_posix()}"
 
 
 @dataclass(frozen=True)
@@ -116,8 +130,9 @@ def with_class_head(
         raise ValueError(
             f"labels must be {n_classes} different names, not {checks.describe(names)}"
         )
-    config, tensors = checkpoint.config, checkpoint.tensors
+    config, tensors, settings = checkpoint.config, checkpoint.tensors, dict(checkpoint.settings)
     if config.n_classes != n_classes:
+        settings.pop(text_rule.KEY, None)
         if config.n_classes is not None:
             note(f"the model's head of {config.n_classes} classes is replaced by a new one")
         config = dataclasses.replace(
@@ -134,7 +149,7 @@ def with_class_head(
         order = [numbers[name] for name in names]  # each class keeps what was learnt for its name
         moved = {name: _read(tensors, name)[order] for name in tensors if _is_added(name)}
         tensors = {**tensors, **moved}
-    settings = {**checkpoint.settings, **(label_settings(names) if names else {})}
+    settings |= label_settings(names) if names else {}
     return dataclasses.replace(checkpoint, config=config, tensors=tensors, settings=settings)
 
 

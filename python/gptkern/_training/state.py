@@ -17,7 +17,7 @@ from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic
-from gptkern._checkpoints import conversion
+from gptkern._checkpoints import conversion, huggingface, text_rule
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.files import Pieces, read_json_object, reading
 from gptkern._checkpoints.loading import open_checkpoint
@@ -33,22 +33,23 @@ from gptkern.config import Config
 
 MANIFEST = "training_state.json"
 _TENSORS = "training_state"
-_VERSION = 1
+_VERSION = 2
 _STEP_FOLDER = r"step-\d+-[0-9a-f]{8}"
 _OWN_ENTRY = re.compile(rf"{_STEP_FOLDER}|frozen-[0-9a-f]+\.safetensors|\.frozen-.*\.draft")
 
 
 def write_tensors(run: Run, folder: Path, extra: object) -> bytes:
     """Writes them under new names. They count once the returned manifest has replaced the last."""
-    setup, steps = run.setup, run.engine.steps
+    setup, base, steps = run.setup, run.setup.base, run.engine.steps
     manifest: dict[str, Any] = {
         "version": _VERSION,
         "steps": steps,
         "tensors": f"step-{steps}-{secrets.token_hex(4)}",
         "frozen_sha256": run.inherited_digest,
-        "base": setup.base and dataclasses.asdict(setup.base),
+        "base": base and {"source": base.name_in(folder), "revision": base.revision},
         "config": dataclasses.asdict(setup.model.config),
         "transformers_config": dict(setup.model.settings),
+        "generation_config": dict(setup.model.generation),
         "optimizer": dataclasses.asdict(setup.optimizer),
         "lora": setup.lora and dataclasses.asdict(setup.lora),
         "trainable": setup.trainable,
@@ -112,7 +113,7 @@ def resume(source: Source, threads: int, base: Source | None) -> Run:
         manifest = _read_manifest(folder)
         step = folder / _TENSORS / manifest["tensors"]
         with reading(folder / MANIFEST):
-            setup = _setup(manifest, TokenizerSource(folder, Folder(step)), base)
+            setup = _setup(manifest, folder, TokenizerSource(folder, Folder(step)), base)
             steps = checks.integer("steps", manifest.get("steps"), 0, 2**53)
         run = Run(setup, threads)
         run.engine.steps = steps
@@ -141,15 +142,23 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _setup(manifest: Mapping[str, Any], tokens: TokenizerSource, moved: Source | None) -> Setup:
+def _setup(
+    manifest: Mapping[str, Any], folder: Path, tokens: TokenizerSource, moved: Source | None
+) -> Setup:
     try:
         config = Config(**manifest["config"])
         lora = None if manifest["lora"] is None else LoRA(**manifest["lora"])
         base = None if manifest["base"] is None else Base(**manifest["base"])
         if base and moved is not None:
             base = Base(os.path.abspath(moved) if os.path.exists(moved) else str(moved), None)
+        elif base and checks.text("source", base.source).startswith("."):
+            base = Base(os.path.normpath(folder.resolve() / base.source), None)
+        settings = huggingface.carried(dict(manifest["transformers_config"]), Folder(folder))
+        if manifest["version"] == 1 and config.n_classes and not config.classify_padded:
+            settings |= text_rule.unstored(Folder(folder)).settings()
+        generation = dict(manifest["generation_config"]) if manifest["version"] > 1 else {}
         return Setup(
-            Checkpoint(config, {}, tokens, dict(manifest["transformers_config"])),
+            Checkpoint(config, {}, tokens, settings, generation=generation),
             base,
             AdamW(**manifest["optimizer"]),
             lora,
@@ -193,12 +202,14 @@ def _load(path: Path, arrays: Mapping[str, Floats], names: Iterable[str]) -> Non
 
 def _load_base(run: Run, base: Base, folder: Path) -> None:
     try:
-        tensors = dict(open_checkpoint(base.source, revision=base.revision).tensors)
+        model = open_checkpoint(base.source, revision=base.revision)
+        tensors = model.tensors
         with reading(base.source):
             for name in run.setup.inherited:
                 if name not in tensors or np.shape(tensors[name]) != run.weights[name].shape:
                     raise ValueError(f"it is another model, without this one's {name!r}")
                 run.set_weights({name: tensors[name]})
+        run.setup = dataclasses.replace(run.setup, base=Base.of(model))
     except CheckpointError as error:
         raise CheckpointError(
             f"{folder}: its base model cannot be opened ({error}); if that has moved, pass base="

@@ -1,20 +1,19 @@
 """Applies a classifier to a table, and reads the table as training did."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from gptkern import ops
-from gptkern._base.errors import CheckpointError
-from gptkern._generation.prediction import last_logits
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._checkpoints.text_rule import TextRule
+from gptkern._generation.prediction import class_probabilities
 from gptkern._runtime import loaded
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._tables.cells import text_of
-from gptkern._tables.table import Table, fold, listing
-from gptkern._training_runs import record
-from gptkern._training_runs.encoding import Encoder
-from gptkern._training_runs.inputs import Entry, Input, note_rows
+from gptkern._tables.table import Row, Table, cell_text, fold, listing
+from gptkern._text.classifier_rows import ClassifierRows
+from gptkern._training_runs.inputs import note_rows
 from gptkern.model import GPT2
 
 
@@ -28,14 +27,8 @@ class Accuracy(NamedTuple):
     accuracy: float | None  # None without rows
 
 
-def record_in(*sources: str | None) -> record.Record | None:
-    """Of the run that made a classifier or its adapter, if that is still in that run's folder."""
-    folders = (Path(source) for source in sources if source and Path(source).is_dir())
-    for folder in folders:
-        with suppress(ValueError, CheckpointError):  # another program's file of that name
-            if (found := record.load(folder)) and found.labels:
-                return found
-    return None
+def rule_of(model: GPT2) -> TextRule:
+    return TextRule.stored_in(loaded.description(model).settings)
 
 
 def labels_of(model: GPT2) -> list[str]:
@@ -53,11 +46,10 @@ def labels_of(model: GPT2) -> list[str]:
     return loaded.labels(model) or [str(number) for number in range(config.n_classes or 0)]
 
 
-def texts_in(table: Table, column: int) -> Input:
-    entries = [Entry(row.number, text_of(table, row, column)) for row in table.rows]
-    empty = (entry.row or 0 for entry in entries if not entry.text)
+def rows_with_text(table: Table, column: int) -> list[Row]:
+    empty = {row.number for row in table.rows if not text_of(table, row, column)}
     note_rows(table.source, empty, "with an empty text, and so no prediction")
-    return Input(table.source, [entry for entry in entries if entry.text])
+    return [row for row in table.rows if row.number not in empty]
 
 
 def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, str]:
@@ -78,22 +70,32 @@ def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, st
 
 
 def predict(
-    model: GPT2, file: Input, run: record.Record | None, advance: Callable[[int], None]
-) -> dict[int | None, Prediction]:
-    """By row. A text is cut where training cut it, since the head has learnt no later position."""
-    network, codec = loaded.parts(model)
-    labels, limit = labels_of(model), model.config.context_length
-    context = min(run.plan.context, limit) if run else limit
-    encoder = Encoder(codec, context, bool(run and run.options.get("allow_special")))
+    model: GPT2, table: Table, rows: Sequence[Row], column: int, advance: Callable[[int], None]
+) -> dict[int, Prediction]:
+    """By the row's number."""
+    network, labels = loaded.parts(model)[0], labels_of(model)
+    encoder = ClassifierRows(loaded.description(model), rule_of(model))
+    cut = []
+
+    def encode(row: Row) -> NDArray[np.int32]:
+        try:
+            ids, was_cut = encoder.encode(cell_text(row.cells[column]))
+        except ValueError as error:
+            raise ValueError(f"{table.source}, row {row.number}: {error}") from error
+        if was_cut:
+            cut.append(row.number)
+        return ids
+
     predictions = []
-    for batch in by_size(encoder.texts_to_classify(file), len, BATCH_TOKENS):
-        for row in ops.softmax(last_logits(network, batch), threads=network.threads):
-            predictions.append(Prediction(labels[row.argmax()], round(float(row.max()), 6)))
+    for batch in by_size([encode(row) for row in rows], len, BATCH_TOKENS):
+        for found in class_probabilities(network, batch):
+            predictions.append(Prediction(labels[found.argmax()], round(float(found.max()), 6)))
         advance(len(batch))
-    return {entry.row: found for entry, found in zip(file.entries, predictions, strict=True)}
+    note_rows(table.source, cut, f"cut short to the model's {encoder.max_tokens:,} tokens")
+    return {row.number: found for row, found in zip(rows, predictions, strict=True)}
 
 
-def accuracy(predictions: dict[int | None, Prediction], answers: dict[int, str]) -> Accuracy:
+def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> Accuracy:
     right = [
         fold(predictions[row].predicted) == label
         for row, label in answers.items()

@@ -87,15 +87,13 @@ def _continue(
 def _as_text(codec: TextCodec, row: _Ids) -> str | None:
     """A text that gives these ids, and whose continuation reads as it would on its own."""
     tokenizer = codec.tokenizer
-    if codec.asks_for_start and row[0] != codec.start_id():
-        return None  # as text, it would draw a note that the start token is missing
     if any(
         tokenizer.decode([id_]) != tokenizer.token_bytes(id_).decode(errors="replace")
         for id_ in set(row[-32:].tolist())
     ):
         return None  # this tokenizer drops the space that begins a text
     text = tokenizer.decode(row)
-    return text if tokenizer.encode(text, allow_special=True) == row.tolist() else None
+    return text if codec.encode_prompt(text, True).tolist() == row.tolist() else None
 
 
 def _trimmed(codec: TextCodec, text: str, stops: list[str]) -> str:

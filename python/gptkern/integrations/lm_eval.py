@@ -89,7 +89,7 @@ class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
             note(f"max_length={max_length} is cut to the model's context of {self._length} tokens")
         self._length = min(max_length or self._length, self._length)
         self._adds_start = (
-            self._codec.starts_prompts
+            bool(self._codec.prompt_start)
             if add_bos_token is None
             else checks.flag("add_bos_token", add_bos_token)
         )

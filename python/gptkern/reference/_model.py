@@ -1,12 +1,15 @@
 """The whole model: its logits, greedy text, and gradients."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gptkern._base import checks
 from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.tokenizers import TokenizerSource
@@ -29,7 +32,8 @@ class GPT2:
             raise ValueError("these weights have adapters; pass lora_scale=, their alpha / rank")
         self.config = config
         self._forward = Forward(config, weights, checks.number("lora_scale", lora_scale or 0.0))
-        self._tokens = TokenizerSource("the weights", None)  # for ids that the config leaves open
+        # For the start and end ids that the config leaves open.
+        self._source = Checkpoint(config, {}, TokenizerSource("the weights", None))
 
     @classmethod
     def from_pretrained(
@@ -54,7 +58,7 @@ class GPT2:
             activation=activation,
         )
         model = cls(checkpoint.config, checkpoint.weights())
-        model._tokens = checkpoint.tokenizer
+        model._source = replace(checkpoint, tensors={})
         return model
 
     def __repr__(self) -> str:
@@ -102,20 +106,20 @@ class GPT2:
     ) -> list[list[int]]:
         """Each row's greedy continuation. There is no cache: `use_cache` changes nothing."""
         count = checks.integer("max_new_tokens", max_new_tokens)
-        eos_id = self._tokens.eos_id(self.config) if stop_at_eos else None
+        ends = end_ids(self._source) if stop_at_eos else ()
         prompts = checks.token_rows("rows", rows, self.config.vocab_size)
-        return [self._continue(prompt.tolist(), count, eos_id) for prompt in prompts]
+        return [self._continue(prompt.tolist(), count, ends) for prompt in prompts]
 
-    def _continue(self, prompt: list[int], count: int, eos_id: int | None) -> list[int]:
+    def _continue(self, prompt: list[int], count: int, ends: tuple[int, ...]) -> list[int]:
         if not prompt:
-            if (bos_id := self._tokens.bos_id(self.config)) is None:
+            if (bos_id := self._source.tokenizer.bos_id(self.config)) is None:
                 raise ValueError("a row is empty, and this model has no start token to begin from")
             prompt = [bos_id]
         new: list[int] = []
         for _ in range(count):
             window = np.array((prompt + new)[-self.config.context_length :], np.int32)
             token = int(self._forward.head(self._forward.stream(window)[-1]).argmax())
-            if token == eos_id:
+            if token in ends:
                 break
             new.append(token)
         return new

@@ -1,0 +1,57 @@
+"""generation_config.json, which is carried over, and the ids at which generation ends."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.files import read_json_object, reading
+from gptkern._checkpoints.hub import HubRepository
+from gptkern._checkpoints.huggingface import token_ids
+from gptkern._checkpoints.places import Place
+from gptkern._checkpoints.tokenizers import GPT2_EOT_ID
+from gptkern.config import Config
+
+NAME = "generation_config.json"
+_END = "eos_token_id"
+
+
+def read(place: Place, config: Config) -> dict[str, Any]:
+    if config.n_classes:
+        return {}
+    if isinstance(place, HubRepository):
+        place.complete(NAME)
+    if not (path := place.find(NAME, download=False)):
+        return {}
+    settings = read_json_object(path)
+    with reading(path):
+        token_ids(_END, settings, config.vocab_size)
+    return settings
+
+
+def end_ids(model: Checkpoint) -> tuple[int, ...]:
+    """The end token, and then any others that config.json and generation_config.json list."""
+    first, size = model.tokenizer.eos_id(model.config), model.config.vocab_size
+    listed = [*token_ids(_END, model.settings, size), *token_ids(_END, model.generation, size)]
+    # config.json's lone id has been weighed against the tokenizer's already. And transformers
+    # writes GPT-2's into both files, where it may be an ordinary word.
+    others = [
+        id_
+        for id_ in listed
+        if id_ not in (first, model.settings.get(_END))
+        and (id_ != GPT2_EOT_ID or id_ in model.tokenizer.marks().added)
+    ]
+    return tuple(dict.fromkeys(others if first is None else [first, *others]))
+
+
+def to_write(model: Checkpoint) -> Mapping[str, Any]:
+    """Empty where transformers should go by config.json, as it did for the source."""
+    config, ends = model.config, end_ids(model)
+    if config.n_classes or (model.settings and not model.generation):
+        return {}
+    # Without a length, transformers' pipeline would run past a short context.
+    settings = model.generation or {"max_length": config.context_length}
+    ids = {
+        "bos_token_id": model.tokenizer.bos_id(config),
+        _END: list(ends) if len(ends) > 1 else next(iter(ends), None),
+    }
+    return {**settings, **ids}

@@ -1,0 +1,41 @@
+"""Texts to classify as ids, for training, the command and Python alike."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._checkpoints.text_rule import TextRule
+from gptkern._tables.table import composed
+from gptkern._text.codec import TextCodec
+from gptkern._text.long_texts import encode_in_pieces
+from gptkern._text.recipe import Marks
+
+
+class ClassifierRows:
+    def __init__(self, model: Checkpoint, rule: TextRule) -> None:
+        self._codec, self._rule = TextCodec(model.config, model.tokenizer), rule
+        self._marks = marks = Marks() if rule.plain else model.tokenizer.marks()
+        self._pad_id = None if rule.plain else model.settings.get("pad_token_id")
+        self._before, self._after = (
+            self._codec.checked(list(ids)) for ids in (marks.before, marks.after)
+        )
+        context = model.config.context_length
+        self.max_tokens = min(rule.max_tokens or marks.max_tokens or context, context)
+        self._room = self.max_tokens - len(marks.before) - len(marks.after)
+        if self._room < 1:
+            raise ValueError(
+                f"a context of {self.max_tokens} leaves no room for text beside the tokens that "
+                "the tokenizer adds"
+            )
+
+    def encode(self, text: str) -> tuple[NDArray[np.int32], bool]:
+        """The ids up to the one at which the head reads, and whether the text was cut."""
+        if self._rule.trim:
+            text = composed(text).strip()
+        pieces = encode_in_pieces(self._codec, text, self._rule.allow_special)
+        ids = np.concatenate([piece for _, piece in pieces])
+        kept = ids[-self._room :] if self._marks.cuts_start else ids[: self._room]
+        row = self._codec.or_start(np.concatenate([self._before, kept, self._after]))
+        # transformers reads at the last id that is not its pad token, even if that is an added end.
+        last = np.flatnonzero(row != self._pad_id).max(initial=0)
+        return row[: last + 1], len(kept) < len(ids)
