@@ -12,7 +12,7 @@ import numpy as np
 from bench.report import SHARE, Figure, Row
 from bench.training_runs.setting import TEMPLATE, THREADS, Setting, command
 from gptkern import GPT2
-from gptkern._training_runs import log, record
+from gptkern._training_runs import record
 
 SECONDS, LOSS, ACCURACY = "{:,.1f} s", "{:.3f}", "{:.2%}"
 _BOOK_EPOCHS = 5
@@ -100,12 +100,9 @@ def fine_tuning(setting: Setting) -> Row:
         "gpt2", 2, model=setting.model, text=text, **rows, seconds=seconds, folder=other
     )
     ours, theirs = (last_tenth_loss(one, text, plan["context"]) for one in (folder, other))
-    samples = [line["sample"] for line in log.read(folder) if "sample" in line]
     return {
         "Loss on the last tenth": Figure(ours, LOSS, at_most=theirs),
         "PyTorch's": Figure(theirs, LOSS),
         "The command": f"{plan['steps']} steps in {seconds:.1f} s",
         "PyTorch": f"{len(steps)} steps in {sum(steps):.1f} s",
-        "Before": samples[0],
-        "After": samples[-1],
     }

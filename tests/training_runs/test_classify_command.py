@@ -25,7 +25,7 @@ def classifier(cli):
 
 @pytest.mark.parametrize("options", ["", "--lora 4"])
 def test_a_classifier_learns_and_answers_with_the_labels_as_typed(cli, options):
-    trained = json.loads(cli(f"{TRAIN} --steps 20 --lr 0.003 --json {options}").out)
+    trained = json.loads(cli(f"{TRAIN} --steps 40 --lr 0.003 --json {options}").out)
     assert trained["valid_accuracy"] == 1
     for folder in ("out", gptkern.convert("out", "merged")):
         rows = rows_of(cli(f"classify moods.csv --column line --model {folder}").out)

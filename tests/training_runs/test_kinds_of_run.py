@@ -40,7 +40,7 @@ def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
     assert model.config.vocab_size == len(set(Path("story.txt").read_text("utf-8")))
     assert model.config.tie_weights
     assert model.generate("Où est", 15) == " le chat? 猫はここ。"
-    assert "猫はここ" in log_of("out", "sample")[100] and "猫はここ" in done.err
+    assert "猫はここ" in done.err
 
 
 def test_the_last_tenth_is_held_out_and_each_other_token_is_learnt(cli, fed):
@@ -90,14 +90,15 @@ def test_rows_of_different_lengths_give_the_mean_over_their_responses(cli, log_o
     ],
 )
 def test_only_the_response_and_its_end_count(cli, fed, tiny_model, template, prompt, response):
-    cli(f"{CRIES} --epochs 1 --prompt", template)
+    cli(f"{CRIES} --epochs 1 --valid none --prompt", template)
     prompt, response = map(tiny_model.tokenizer.encode, (prompt, response))
     assert (prompt + response, [-100] * (len(prompt) - 1) + [*response, 299]) in fed
 
 
 @pytest.mark.parametrize("start", ["--model model --lora 8 --lr 0.02", NEW])
 def test_a_model_learns_to_respond_and_to_stop(cli, start):
-    cli(f"train cries.json --prompt {{animal}}: --response cry -o out --steps 60 {start}")
+    task = "cries.json --prompt {animal}: --response cry --valid none"
+    cli(f"train {task} -o out --steps 60 {start}")
     done = GPT2.from_pretrained("out").generate(["cat:", "dog:"], 20, details=True)
     assert [(one.text, one.finish_reason) for one in done] == [(" meow", "eos"), (" woof", "eos")]
 
@@ -170,12 +171,15 @@ def test_a_tiny_data_set_keeps_the_best_weights_with_a_note(cli, log_of):
     assert result["valid_loss"] == min(losses.values()) == losses[result["best_step"]] < losses[100]
     kept = GPT2.from_pretrained("out").score("the mat sat on the cat", bos=False)
     assert kept.loss == pytest.approx(result["valid_loss"], rel=1e-5)
-    assert "the validation loss rose" in done.err
+    assert f"holds the weights of step {result['best_step']}" in done.err
 
 
-def test_training_that_only_does_harm_gets_a_note(cli):
-    done = cli("train story.txt --model model -o out --steps 1 --lr 10")
-    assert "the model in out is worse on this data" in done.err
+def test_training_that_only_does_harm_shows_in_the_result_and_gets_a_note_each_time(cli, log_of):
+    for _ in range(2):
+        done = cli("train story.txt --model model -o out --steps 1 --lr 10 --json")
+        result = json.loads(done.out)
+        assert result["valid_loss"] > result["start_loss"] == log_of("out", "valid_loss")[0]
+        assert "the model in out is worse on this data" in done.err
 
 
 @pytest.mark.parametrize(("text", "noted"), [("The cat", False), ("ab", True)])
@@ -223,7 +227,8 @@ def test_python_runs_the_same_loop_and_prints_nothing(cli, capsys):
     lines = []
     options = {"column": "line", "label": "mood", "model": "model", "steps": np.int64(5), "seed": 3}
     result = gptkern.train(Path("moods.csv"), "again", callback=lines.append, **options)
-    assert vars(result) == json.loads(done.out) and capsys.readouterr() == ("", "")
+    assert vars(result) == {"start_loss": None, **json.loads(done.out)}
+    assert capsys.readouterr() == ("", "")
     assert lines == list(map(json.loads, Path("again/log.jsonl").read_text().splitlines()))
     assert len({Path(name, "model.safetensors").read_bytes() for name in ("out", "again")}) == 1
 

@@ -93,10 +93,29 @@ def test_ids_of_as_many_other_characters_are_refused(cli, refused):
     cli("train abc/train.bin --model out --steps 1 -o more")
 
 
-@pytest.mark.parametrize("kind", ["<u2", "<i4", "<i8"])
-def test_ids_of_more_than_16_bits_get_a_note(cli, kind):
+@pytest.mark.parametrize("kind", ["<i4", "<i8"])
+def test_ids_of_more_than_16_bits_are_refused(refused, kind):
     IDS.astype(kind).tofile("ids.bin")
-    assert ("save it as uint16" in cli(f"{TRAIN} ids.bin").err) == (kind != "<u2")
+    assert "save it as uint16" in refused(f"{TRAIN} ids.bin")
+
+
+@pytest.mark.parametrize("kind", ["bytes", "fused", "dropped"])
+def test_a_text_that_is_mostly_unknown_tokens_is_refused(cli, refused, need, kind):
+    """One unknown token may stand for each byte or for a whole sentence, or there may be none."""
+    tokenizers = need("tokenizers")
+    vocabulary = {token: id_ for id_, token in enumerate(["<unk>", "Ġ", "▁", *"abc"])}
+    unknown = {} if kind == "dropped" else {"unk_token": "<unk>", "fuse_unk": kind == "fused"}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], **unknown))
+    step = "ByteLevel" if kind == "bytes" else "Metaspace"
+    tokenizer.pre_tokenizer = getattr(tokenizers.pre_tokenizers, step)()
+    tokenizer.decoder = getattr(tokenizers.decoders, step)()
+    Path("letters").mkdir()
+    tokenizer.save("letters/tokenizer.json")
+    Path("most.txt").write_text("abc 猫はここにいます " * 20, "utf-8")
+    Path("some.txt").write_text("abc cab 猫 " * 20, "utf-8")
+    new = "train --new --tokenizer letters --layers 1 --width 8 --steps 1 -o out"
+    assert "no tokens for most of most.txt" in refused(f"{new} some.txt most.txt")
+    assert "no token for some characters" in cli(f"{new} some.txt").err
 
 
 def test_documents_are_parted_by_end_of_text(cli, fed, tiny_model):
@@ -149,17 +168,16 @@ def test_validation_rows_that_training_repeats_are_counted(cli):
     assert "too good" not in cli(f"{MOODS} moods.csv").err
     Path("valid.csv").write_text("mood,line\n" + "sad,The cat wept.\n" * 2 + "sad,Alas\n")
     assert "repeats 2 of the 3 rows" in cli(f"{MOODS} moods.csv --valid valid.csv -o given").err
-    held = cli(f"{TRAIN} cries.json --prompt {{animal}} --response cry -o held")
-    assert "repeats 2 of the 2 rows" in held.err
+    Path("a.jsonl").write_text('{"text": "one"}\n{"text": "two"}\n')
+    Path("b.txt").write_text("two")
+    assert "repeats 1 of the 2 documents" in cli(f"{TRAIN} b.txt --valid a.jsonl -o text").err
 
 
 def test_a_validation_file_among_the_training_files_gets_a_note(cli):
     Path("train.bin").write_bytes(IDS[:900].tobytes())
     Path("val.bin").write_bytes(IDS[900:].tobytes())
     assert "too good" not in cli(f"{TRAIN} train.bin --valid val.bin").err
-    assert (
-        "val.bin is also trained on" in cli(f"{TRAIN} train.bin val.bin --valid val.bin -o b").err
-    )
+    assert "repeats 1 of the 1" in cli(f"{TRAIN} train.bin val.bin --valid val.bin -o b").err
 
 
 def test_a_number_is_one_class_and_a_failed_formula_is_none(cli, fed):
@@ -246,6 +264,50 @@ def test_a_text_that_cannot_work_is_refused(refused, content, cause):
     Path("bad.txt").write_bytes(content)
     assert cause in refused(f"{TRAIN} bad.txt")
     assert cause in refused("train bad.txt --new --characters -o out")
+
+
+def test_one_of_several_files_in_another_encoding_is_to_be_saved_as_utf8(refused):
+    Path("old.txt").write_bytes("café".encode("cp1252"))
+    for files in ("story.txt old.txt", "story.txt --valid old.txt"):
+        error = refused(f"{TRAIN} {files}")
+        assert "old.txt" in error and "save it as UTF-8" in error and "--encoding" not in error
+
+
+def test_keys_match_whatever_their_case_and_empty_fields_are_counted(cli, fed, tiny_model):
+    rows = [
+        {"Question": "one", "hint": "x", "answer": "a"},
+        {"question": "two", "hint": " ", "Answer": "b"},
+        {"question": "", "answer": "c"},
+    ]
+    Path("qa.json").write_text(json.dumps(rows))
+    done = cli(f"{TRAIN} qa.json --prompt {{question}}/{{hint}}: --response answer --valid none")
+    assert {tiny_model.tokenizer.decode(row) for row, _ in fed} == {"one/x: a", "two/ : b"}
+    assert "1 row with nothing for {hint} in the prompt, the first being row 2" in done.err
+    assert "1 row left out for an empty prompt or response, the first being row 3" in done.err
+
+
+def test_rows_that_two_lone_quotes_swallow_get_a_note(cli):
+    rows = Path("moods.csv").read_text().splitlines()
+    rows[3], rows[14] = 'sad,"Oh no', 'sad,six feet 2"'
+    Path("quotes.csv").write_text("\n".join(rows))
+    assert "quote" in cli(f"{MOODS} quotes.csv").err.replace("quotes.csv", "")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "response", "join"),
+    [
+        ("def f(x):\n", "    y = x\n    return y\n", ""),
+        ("  if x:\n  ", "pass", ""),
+        ("a:", "\n\tb ", ""),
+        ("a: ", " b", ""),
+        ("a:\t", "b", ""),
+        ("cafe\u0301:", "b", " "),
+    ],
+)
+def test_prompts_and_responses_are_trained_as_written(cli, fed, tiny_model, prompt, response, join):
+    Path("code.jsonl").write_text(json.dumps({"prompt": prompt, "completion": response}))
+    cli(f"{TRAIN} code.jsonl --prompt {{prompt}} --response completion")
+    assert tiny_model.tokenizer.decode(fed[0][0]) == prompt + join + response
 
 
 def test_a_missing_file_is_named_without_an_error_number(refused):

@@ -31,7 +31,9 @@ def hearing_ctrl_c():
 
 def outcome(folder):
     """All that is in a finished run's folder, but for its clock."""
-    files = {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
+    files = {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*.*")}
+    files |= {f"last/{path.name}": path.read_bytes() for path in Path(folder).glob("last/[!.]*")}
+    assert not list(Path(folder).glob("training_state*"))
     log = [json.loads(line) | {"seconds": 0} for line in files.pop("log.jsonl").splitlines()]
     return files, log
 
@@ -58,10 +60,12 @@ def stop_after(step, **options):
     [
         STORY,
         f"{STORY} --lora 2",
+        f"{STORY} --valid none",
+        f"{STORY} --keep-weights last",
         "train moods.csv --column line --label mood --model model --steps 12 --last-blocks 1",
         "train cries.json --prompt {animal} --response cry --new --characters --width 8 --steps 12",
     ],
-    ids=["text", "lora", "classes", "new responses"],
+    ids=["text", "lora", "no validation", "last weights", "classes", "new responses"],
 )
 def test_ctrl_c_saves_and_the_same_command_goes_on(cli, fed, monkeypatch, command):
     whole, rows, step = cli(f"{command} -o whole"), fed.copy(), Trainer.step
@@ -176,6 +180,19 @@ def test_a_token_file_that_goes_missing_costs_no_steps():
     assert Trainer.resume("out").steps == 2
 
 
+def test_a_token_file_that_is_rewritten_is_an_error_and_costs_no_steps(cli):
+    ids, command = np.arange(300, dtype="<u2"), STORY.replace("story.txt", "ids.bin")
+    ids.tofile("ids.bin")
+    os.utime("ids.bin", (0, 0))  # some file systems' clocks tick only every two seconds
+    cli(f"{command} -o whole")
+    rewrite = at_step(2, lambda: ids[::-1].tofile("ids.bin"))
+    with pytest.raises(ValueError, match=r"ids\.bin has changed"):
+        gptkern.train("ids.bin", "out", callback=rewrite, **IN_PYTHON)
+    ids.tofile("ids.bin")
+    assert "resuming after step 2" in cli(f"{command} -o out").err
+    assert outcome("out") == outcome("whole")
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(cli, log_of):
     error = cli(f"{STORY} -o out --lr 1e30 --steps 100", code=1).err.splitlines()[-1]
     assert "a loss of nan" in error and "unexpected" not in error
@@ -251,6 +268,17 @@ def test_the_data_the_base_and_the_run_may_move(cli):
         os.rename(old, new)
     done = cli(f"{STORY.replace('story.txt', 'moved.txt')} --lora 2 --model base -o moved")
     assert "resuming after step 2" in done.err and done.out == whole.out
+
+
+def test_a_project_whose_best_adapter_was_saved_before_it_moved_opens(cli, monkeypatch):
+    Path("valid.txt").write_text("QZX!?")  # on which training only does harm
+    monkeypatch.chdir(shutil.copytree(".", "project", ignore=shutil.ignore_patterns("project")))
+    stop_after(11, lora=2, valid="valid.txt", lr=0.03)
+    monkeypatch.chdir("..")
+    monkeypatch.chdir(shutil.move("project", "moved project"))
+    result = json.loads(cli(f"{STORY} --lora 2 --valid valid.txt --lr 0.03 -o out").out)
+    kept = GPT2.from_pretrained("out").score("QZX!?<|endoftext|>", allow_special=True)
+    assert result["best_step"] < 11 and kept.loss == pytest.approx(result["valid_loss"], rel=1e-5)
 
 
 def test_a_second_job_on_the_folder_is_refused(refused):

@@ -17,7 +17,7 @@ from gptkern._cli.table_files import reading_options
 from gptkern._cli.training_display import Display
 from gptkern._tables.reader import Reader
 from gptkern._training_runs import log
-from gptkern._training_runs.options import Options, Start
+from gptkern._training_runs.options import KEPT_WEIGHTS, Options, Start
 from gptkern._training_runs.plan import NEW_SHAPE
 from gptkern._training_runs.record import TrainingResult
 from gptkern._training_runs.run import SAVE_EVERY, run
@@ -53,7 +53,7 @@ def _count(
     metavar="FILE",
     multiple=True,
     show_default="a tenth of FILES",
-    help="Data to validate on. May be repeated.",
+    help='Data to validate on, or "none" to train on everything. May be repeated.',
 )
 @slips.allow_special_option
 @_count("--steps", "How many updates to make.")
@@ -65,6 +65,15 @@ def _count(
 @click.option("--full", is_flag=True, help="Train all of a classifier, not only its last blocks.")
 @click.option("--dropout", default=0.0, metavar="X", help="The share of activations to drop.")
 @click.option("--seed", default=0, metavar="N", help="Decides new weights, order and dropout.")
+@click.option(
+    "--keep-weights",
+    type=click.Choice(KEPT_WEIGHTS),
+    default="best",
+    help="Those with the lowest validation loss, or those of the last step.",
+)
+@click.option(
+    "--overwrite", is_flag=True, help="Delete the run or model in FOLDER, and start anew."
+)
 @click.option("--save-every", default=SAVE_EVERY, metavar="SECONDS", help="Time between saves.")
 @click.option("--plot", type=PATH, metavar="IMAGE", help="Plot both losses at the end.")
 @reading_options
@@ -75,6 +84,7 @@ def train(
     output: Path,
     valid: tuple[str, ...],
     prompt: str | None,
+    overwrite: bool,
     save_every: float,
     plot: Path | None,
     reader: Reader,
@@ -101,7 +111,9 @@ def train(
         raise click.UsageError("training runs only on the CPU; leave out --device")
     start = Start(model, loading)
     try:
-        options = Options.among({**flags, "prompt": prompt and unescaped(prompt), "dtype": dtype})
+        options = Options.among(
+            {**flags, "prompt": prompt and unescaped(prompt), "valid": valid, "dtype": dtype}
+        )
         start.check(options)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
@@ -114,7 +126,18 @@ def train(
                 [plot, None if output.is_dir() else output], map(Path, files + valid)
             )
 
-    result = run([*files], [*valid], output, reader, options, start, threads, save_every, Display())
+    result = run(
+        [*files],
+        [*valid],
+        output,
+        reader,
+        options,
+        start,
+        threads,
+        save_every,
+        overwrite,
+        Display(),
+    )
     if plot:
         from gptkern._training_runs.plot import losses
 

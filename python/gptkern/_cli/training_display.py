@@ -34,10 +34,10 @@ class Display(Watcher):
             yield
 
     def logged(self, line: Line) -> None:
-        if "valid_loss" in line:
-            self._validated(line)
-        else:
+        if "train_loss" in line:
             self._stepped(line)
+        else:
+            self._validated(line)
         self._previous = line
 
     def _stepped(self, line: Line) -> None:
@@ -56,12 +56,13 @@ class Display(Watcher):
         facts = (
             [f"training loss {sum(self._losses) / len(self._losses):.3f}"] if self._losses else []
         )
-        facts.append(f"validation loss {line['valid_loss']:.3f}")
+        if "valid_loss" in line:
+            facts.append(f"validation loss {line['valid_loss']:.3f}")
         if "valid_accuracy" in line:
             facts.append(f"accuracy {line['valid_accuracy']:.1%}")
         self._losses = []
         when = f"step {line['step']:,} of {self._steps:,}, {line['seconds']:,.0f} s"
-        note(f"{when}: {', '.join(facts)}")
+        note(f"{when}: {', '.join(facts)}" if facts else when)
         if "sample" in line:
             sample = printable(line["sample"], keep="\n\t")
             print(indent(sample, "  | ", lambda _: True), file=sys.stderr)
@@ -75,13 +76,14 @@ def _plan(job: Job, trainer: Trainer) -> dict[str, str]:
         return f"{counted(len(dataset), noun)}, {counted(dataset.n_tokens, 'token')}"
 
     sampled = f"{plan.valid_rows:,} of " if plan.valid_rows < len(job.valid) else ""
+    validation = f"{sampled}{size(job.valid)}; every {counted(plan.validate_every, 'step')}"
     shape = f"{counted(config.n_layers, 'layer')}, width {config.emb_dim:,}"
     epochs = plan.steps * plan.batch / len(job.train)
     return {
         "model": f"{'new' if options.new else job.source}: {shape}, {config.vocab_size:,} tokens",
         **({"classes": listing(job.labels)} if job.labels else {}),
         "training": f"{size(job.train)}; context {plan.context:,}",
-        "validation": f"{sampled}{size(job.valid)}; every {counted(plan.validate_every, 'step')}",
+        "validation": validation if len(job.valid) else "none",
         "steps": f"{plan.steps:,}, each of {counted(plan.batch, noun)}: {epochs:.3g} epochs",
         "learning rate": f"{plan.lr:.3g} at step {plan.warmup:,}, falling to {plan.final_lr:.3g}",
         "trainable": f"{trainer.num_trainable:,} weights; the model has {config.num_parameters:,}",

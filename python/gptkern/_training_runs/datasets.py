@@ -1,6 +1,6 @@
 """Rows of ids with their targets, and the order in which a run takes them.
 
-A step's rows follow from the seed and its number alone, so a resumed run needs no other state. That
+A step's rows follow from a key and its number alone, so a resumed run needs no other state. That
 makes the order a part of the stored format.
 """
 
@@ -84,11 +84,11 @@ class Examples(list[Example]):
 Dataset = Windows | Examples
 
 
-def batch_of(dataset: Dataset, step: int, size: int, seed: int) -> list[Example]:
+def batch_of(dataset: Dataset, step: int, size: int, key: str) -> list[Example]:
     """The rows of a step, counted from 0. An epoch takes each row once, in an order of its own."""
     places = (divmod(place, len(dataset)) for place in range(step * size, (step + 1) * size))
     return [
-        dataset.in_epoch(shuffled(index, len(dataset), f"{seed} {epoch}"), epoch)
+        dataset.in_epoch(shuffled(index, len(dataset), f"{key} {epoch}"), epoch)
         for epoch, index in places
     ]
 

@@ -10,16 +10,16 @@ from statistics import fmean
 from gptkern._base.notes import note
 from gptkern._base.termination import deferring_termination
 from gptkern._training import state
-from gptkern._training_runs import record
+from gptkern._training_runs import folders, record
 from gptkern._training_runs.datasets import batch_of
 from gptkern._training_runs.job import Job
 from gptkern._training_runs.log import Line, Log
-from gptkern._training_runs.record import Progress, TrainingResult
+from gptkern._training_runs.record import Progress, TrainingResult, Validation
 from gptkern._training_runs.validation import sample, validate
 from gptkern.trainer import Trainer
 
 _LAST_LOSSES = 20
-_LEAST_RISE = 0.001  # that a note's three decimals can show
+LEAST_RISE = 0.001  # that a note's three decimals can show
 
 
 class Watcher:
@@ -46,11 +46,12 @@ class Loop:
         self._folder, self._job, self._trainer = folder, job, trainer
         self._record, self._plan = job.record, job.record.plan
         self._progress, self._watcher = progress, watcher
-        self._log = Log(folder, progress.log_bytes)
+        self._log = Log(folder, self._is_behind)
+        self._keeps_last = job.options.keep_weights == "last"
         self._saved_at = time.perf_counter()
         self._began = self._saved_at - progress.seconds
 
-    def run(self, save_every: float) -> TrainingResult:
+    def run(self, save_every: float, overwrite: bool) -> TrainingResult:
         """A signal waits for the step in hand, so that what is saved is between two steps."""
         with deferring_termination() as stopping, self._watcher.watching(self._job, self._trainer):
             try:
@@ -71,12 +72,21 @@ class Loop:
                         self._save()
                 raise
             self._save()
-            note(f"stopped after step {self._trainer.steps:,}; run the same again to go on")
+            again = "run the same again" + ", without --overwrite," * overwrite
+            note(f"stopped after step {self._trainer.steps:,}; {again} to go on")
         raise AssertionError("the signal ends the run")
+
+    def _is_behind(self, line: Line) -> bool:
+        """Whether the run will not write this line again."""
+        step = self._trainer.steps
+        if line["step"] == step and "train_loss" not in line:
+            return step == self._progress.validated_step
+        return bool(line["step"] <= step)
 
     def _step(self) -> None:
         step, progress = self._trainer.steps + 1, self._progress
-        batch = batch_of(self._job.train, step - 1, self._plan.batch, self._job.options.seed)
+        key = f"{self._job.options.seed} {self._plan.order}".strip()
+        batch = batch_of(self._job.train, step - 1, self._plan.batch, key)
         inputs, targets = zip(*batch, strict=True)
         lr = self._plan.rate(step)
         made = self._trainer.step(inputs, targets, lr=lr)
@@ -93,17 +103,25 @@ class Loop:
         return step == self._plan.steps or step % self._plan.validate_every == 0
 
     def _validate(self, stopping: Callable[[], bool]) -> None:
-        if not (found := validate(self._trainer, self._job, stopping)):
-            return
-        best, text = self._record.best, sample(self._trainer, self._job)
+        """Without data to validate on, there is still a sample to show."""
+        facts: Line = {}
+        if len(self._job.valid):
+            if not (found := validate(self._trainer, self._job, stopping)):
+                return
+            self._keep(found)
+            facts = {"valid_loss": found.loss, "valid_accuracy": found.accuracy}
+        text = sample(self._trainer, self._job)
+        self._progress.validated_step = self._trainer.steps
+        self._report(**facts, sample=text)
+
+    def _keep(self, found: Validation) -> None:
+        best, self._progress.last_valid_loss = self._record.best, found.loss
         if found.step == 0:
-            self._progress.first_valid_loss = found.loss
-        elif best is None or found.loss < best.loss:
+            self._record.start_loss = found.loss
+        elif self._keeps_last or best is None or found.loss < best.loss:
             self._trainer._save(self._folder, overwrite=True, state=False)
             self._record.best = found
-            record.save(self._folder, self._record)
-        self._progress.validated_step, self._progress.last_valid_loss = found.step, found.loss
-        self._report(valid_loss=found.loss, valid_accuracy=found.accuracy, sample=text)
+        record.save(self._folder, self._record)
 
     def _report(self, **facts: float | str | None) -> None:
         self._progress.seconds = round(time.perf_counter() - self._began, 6)
@@ -114,35 +132,43 @@ class Loop:
             "seconds": self._progress.seconds,
         }
         self._log.add(line)
-        self._progress.log_bytes = self._log.n_bytes
         self._watcher.logged(line)
 
     def _save(self) -> None:
         """Until there are best weights, the latest stand in, so that the folder opens."""
         if self._trainer.steps:
-            model, extra = self._record.best is None, asdict(self._progress)
+            model, extra = self._keeps_last or not self._record.best, asdict(self._progress)
             self._trainer._save(self._folder, overwrite=True, model=model, extra=extra)
         self._saved_at = time.perf_counter()
 
     def _finish(self) -> TrainingResult:
-        best, progress = self._record.best, self._progress
-        assert best is not None and progress.last_valid_loss is not None
+        best, steps, last = self._record.best, self._plan.steps, self._folder / folders.LAST
+        if best is None:
+            self._trainer._save(self._folder, overwrite=True, state=False)
+        elif best.step < steps and self._job.options.may_keep_both:
+            self._record.has_last = True
+            record.save(self._folder, self._record)
+            self._trainer._save(last, overwrite=True, state=False)
         result = self._record.result = TrainingResult(
-            self._plan.steps, fmean(progress.last_losses), best.loss, best.accuracy, best.step
+            steps,
+            fmean(self._progress.last_losses),
+            best.loss if best else None,
+            best.accuracy if best else None,
+            best.step if best else steps,
+            self._record.start_loss,
         )
         record.save(self._folder, self._record)
         state.remove_state(self._folder)
-        if progress.last_valid_loss > best.loss + _LEAST_RISE:
+        loss = self._progress.last_valid_loss
+        if best and self._record.has_last:
+            note(
+                f"{self._folder} holds the weights of step {best.step:,}, whose validation loss "
+                f"was the lowest; the last ones, with {loss:.3f}, are in {last}"
+            )
+        elif best and loss and loss > best.loss + LEAST_RISE:
             note(
                 f"the validation loss rose from {best.loss:.3f} after step {best.step:,} to "
-                f"{progress.last_valid_loss:.3f}, so the weights of step {best.step:,} were kept; "
-                "a model that learns its data by heart needs more data or fewer steps"
-            )
-        first = progress.first_valid_loss
-        if first is not None and best.loss > first + _LEAST_RISE:
-            note(
-                f"the validation loss rose in training, from {first:.3f} to {best.loss:.3f} at "
-                f"best, so the model in {self._folder} is worse on this data than the one that it "
-                "began as; try more data, fewer steps or a lower --lr"
+                f"{loss:.3f}, so the weights of step {best.step:,} were kept; a model that learns "
+                "its data by heart needs more data or fewer steps"
             )
         return result

@@ -11,6 +11,8 @@ from gptkern._checkpoints.places import Source, as_path
 Kind = Literal["text", "classes", "responses"]
 
 MAX_BATCH = 2**20
+KEPT_WEIGHTS = ("best", "last")
+_NONE = "none"
 _SHAPE = ("layers", "heads", "width", "characters")
 _OF_A_CHECKPOINT = ("revision", "subfolder", "filename", "adapter", "n_heads", "activation")
 
@@ -29,6 +31,7 @@ class Options:
     label: str | None = None
     prompt: str | None = None
     response: str | None = None
+    valid: str | None = None  # only "none": files count by their tokens
     allow_special: bool = False
     steps: int | None = None
     epochs: float | None = None
@@ -40,11 +43,13 @@ class Options:
     dropout: float = 0.0
     seed: int = 0
     dtype: str = "float32"
+    keep_weights: str = "best"
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
         """From a function's arguments. Checked values are plain ones, which JSON can hold."""
         given = {one.name: arguments[one.name] for one in fields(cls)}
+        given["valid"] = _NONE if _is_none(given["valid"]) else None
         options = cls(**{name: _checked(name, value) for name, value in given.items()})
         options._check_together()
         return options
@@ -54,6 +59,11 @@ class Options:
         if self.label is not None:
             return "classes"
         return "text" if self.prompt is None else "responses"
+
+    @property
+    def may_keep_both(self) -> bool:
+        """The weights at the end of a length that the user named are never thrown away."""
+        return bool(self.steps or self.epochs) and self.keep_weights == "best" and not self.valid
 
     def given(self) -> dict[str, Any]:
         """Only those that differ from their defaults, so that later releases can add some."""
@@ -116,6 +126,11 @@ def file_names(name: str, files: Source | Iterable[Source] | None) -> list[str]:
     return [str(as_path(name, file, "a path or a list of them")) for file in listed]
 
 
+def _is_none(valid: object) -> bool:
+    """The word, which "./none" and a `Path` are not."""
+    return isinstance(valid, str | list | tuple) and valid in (_NONE, [_NONE], (_NONE,))
+
+
 def _checked(name: str, value: Any) -> Any:
     shown = flag(name)
     if name in ("new", "characters", "allow_special", "full"):
@@ -124,11 +139,13 @@ def _checked(name: str, value: Any) -> Any:
         return checks.seed(shown, value)
     if name == "dtype":
         return checks.training_dtype(value)
+    if name == "keep_weights":
+        return checks.choice(shown, value, KEPT_WEIGHTS)
     if name == "dropout":
         return checks.fraction(shown, value)
     if value is None:
         return None
-    if name in ("column", "label", "prompt", "response"):
+    if name in ("column", "label", "prompt", "response", "valid"):
         return checks.text(shown, value)
     if name in ("epochs", "lr"):
         if checks.number(shown, value) <= 0:

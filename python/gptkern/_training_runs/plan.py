@@ -41,6 +41,8 @@ _LEAST_VALIDATIONS, _MOST_EXTRA_VALIDATIONS, _MOST_STEPS_BETWEEN = 4, 10, 500
 _VALID_SHARE = 0.15
 _LEAST_VALID_TOKENS = 4096
 
+_GPT2_SHA256 = "20894ed67f35427714aec1690ff5a35f9637fec7d9073aa4131519591be2ccc1"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -58,6 +60,7 @@ class Plan:
     trainable: list[str] | None
     validate_every: int
     valid_rows: int
+    order: str = ""  # with the seed, it decides the order of the rows
 
     def rate(self, step: int) -> float:
         """For a step counted from 1: up in a line, then down half a cosine."""
@@ -77,8 +80,9 @@ def context_for(options: Options, limit: int | None) -> int:
 
 
 def plan_for(
-    options: Options, config: Config, context: int, train: Dataset, valid: Dataset
+    options: Options, config: Config, digest: str, context: int, train: Dataset, valid: Dataset
 ) -> Plan:
+    """`digest` is that of the model to start from."""
     batch = min(options.batch or _batch(options, context), len(train))
     steps = options.steps or _steps(options, len(train) / batch)
     blocks = _blocks(options, config)
@@ -102,7 +106,16 @@ def plan_for(
         trainable=_patterns(options, config, blocks) if blocks else None,
         validate_every=math.ceil(steps / n_validations),
         valid_rows=valid_rows,
+        order=_order(options, digest),
     )
+
+
+def _order(options: Options, digest: str) -> str:
+    """A model that an earlier run made must not be shown the same rows again.
+
+    Any weights may be such, even converted or on the hub, but for new ones and GPT-2's own.
+    """
+    return "" if options.new or digest == _GPT2_SHA256 else digest[:16]
 
 
 def _batch(options: Options, context: int) -> int:
@@ -142,6 +155,8 @@ def _validation(steps: int, trained_tokens: float, valid: Dataset) -> tuple[int,
     """How often, and on how many rows. Only running text is sampled: a table's rows all count."""
     budget = _VALID_SHARE * trained_tokens
     count = max(_LEAST_VALIDATIONS, steps // _MOST_STEPS_BETWEEN)
+    if not len(valid):
+        return count, 0
     share = max(budget / count, _LEAST_VALID_TOKENS) / valid.n_tokens
     if share < 1 and isinstance(valid, Windows):
         return count, math.ceil(share * len(valid))

@@ -20,11 +20,14 @@ def losses(lines: Iterable[Line]) -> Figure:
         for name in points.keys() & line.keys():
             points[name].append((line["step"], line[name]))
     train, valid = (np.array(some, float).reshape(-1, 2) for some in points.values())
+    if not len(train):
+        raise ValueError("the run's log is gone or empty, so there is nothing to plot")
     groups = np.array_split(train, min(len(train), _MOST_POINTS))
     figure = Figure((6.4, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*np.transpose([group.mean(axis=0) for group in groups]), label="training")
-    axes.plot(*valid.T, "o-", label="validation")
+    if len(valid):
+        axes.plot(*valid.T, "o-", label="validation")
     axes.set(xlabel="step", ylabel="loss (nats)")
     axes.locator_params("x", integer=True)
     axes.legend(frameon=False)

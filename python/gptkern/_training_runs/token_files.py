@@ -1,16 +1,16 @@
 """nanoGPT's and llm.c's files of token ids, which may be larger than memory."""
 
 import hashlib
+import os
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._base.notes import note
-
 _LLMC_MAGIC, _LLMC_LLAMA_MAGIC = 20240520, 20240801
 _LLMC_HEADER_BYTES = 1024
-# What `survey` reads. Runs store its digest, so these may never change.
+# What `digest` reads. Runs store it, so these may never change.
 _PIECES, _PIECE_TOKENS = 256, 2**15
 _LEAST_TO_TELL = 16  # ids, from which to tell that a file's are wider than 16 bits
 
@@ -28,7 +28,7 @@ class TokenFile:
 
     def __init__(self, name: str, vocab_size: int) -> None:
         self.name, self._vocab_size = name, vocab_size
-        size = Path(name).stat().st_size
+        self._stamp = size, _ = _stamp(name)
         if size % 2:
             raise ValueError(
                 f"{name} has an odd length, {size:,} bytes, but each id takes two: the one at byte "
@@ -51,8 +51,10 @@ class TokenFile:
     def __getitem__(self, part: slice) -> NDArray[np.int32]:
         start, stop, _ = part.indices(self._length)
         ids = np.fromfile(self.name, "<u2", stop - start, offset=self._offset + 2 * start)
-        if len(ids) < stop - start:
-            raise ValueError(f"{self.name} has become shorter since the run began")
+        if _stamp(self.name) != self._stamp:  # after the reading, so that no step gets new ids
+            raise ValueError(
+                f"{self.name} has changed since the run began; put it back as it was to go on"
+            )
         if len(ids) and ids.max() >= self._vocab_size:
             index = int(np.argmax(ids >= self._vocab_size))
             raise ValueError(
@@ -62,16 +64,22 @@ class TokenFile:
             )
         return ids.astype(np.int32)
 
-    def survey(self) -> str:
+    @cached_property
+    def digest(self) -> str:
         """Checks and digests a file of up to 16 MiB, or that much from all over a larger one."""
         first = self[:_PIECE_TOKENS]
         if len(first) >= _LEAST_TO_TELL and first.any() and not first[1::2].any():
-            note(
-                f"every second id at the start of {self.name} is 0; if it was saved with 32 or 64 "
-                "bits an id, the model will learn nonsense, so save it as uint16"
+            raise ValueError(
+                f"every second id at the start of {self.name} is 0, so it was saved with 32 or 64 "
+                "bits an id; save it as uint16"
             )
         digest = hashlib.sha256(str(self._length).encode())
         stride = max(_PIECE_TOKENS, -(-self._length // _PIECES))
         for start in range(0, self._length, stride):
             digest.update(self[start : start + _PIECE_TOKENS].astype("<u2").data)
         return digest.hexdigest()
+
+
+def _stamp(name: str) -> tuple[int, int]:
+    status = os.stat(name)
+    return status.st_size, status.st_mtime_ns

@@ -47,10 +47,10 @@ def validate(trainer: Trainer, job: Job, stopping: Callable[[], bool]) -> Valida
 
 
 def sample(trainer: Trainer, job: Job) -> str | None:
-    """The start of the validation data, as the model goes on from it. Each has the same seed."""
+    """The start of some data, as the model goes on from it. Each has the same seed."""
     if job.labels:
         return None
-    first, model = job.valid[0], trainer.model()
+    first, model = (job.valid or job.train)[0], trainer.model()
     length = _SAMPLE_CHARACTERS if model.config.vocab_size < 1000 else _SAMPLE_TOKENS
     if job.options.kind == "responses":
         prompt, temperature = first.inputs[: np.argmax(first.targets != IGNORED) + 1], 0.0
