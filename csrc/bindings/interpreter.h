@@ -6,6 +6,7 @@
 #include <chrono>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "core/process.h"
 
@@ -25,28 +26,39 @@ auto unless_exiting(const Call& call) {
   }
 }
 
+// This thread's state while it is without the GIL, and otherwise null. PyGILState_Ensure cannot
+// stand in for it: that crashes once Python has gone, where PyEval_RestoreThread ends the thread.
+inline thread_local PyThreadState* released_state = nullptr;
+
+inline void release_gil() { released_state = PyEval_SaveThread(); }
+
+inline void retake_gil() {
+  unless_exiting([] { PyEval_RestoreThread(std::exchange(released_state, nullptr)); });
+}
+
 // Lets other Python threads run for as long as it lives. On the main thread, Ctrl-C ends the work.
 class Released {
  public:
   Released();
-  ~Released() {
-    unless_exiting([this] { PyEval_RestoreThread(state_); });
-  }
+  ~Released() { retake_gil(); }
 
  private:
   std::optional<InterruptScope> interruptible_;
-  PyThreadState* state_;
 };
 
-// Holds the GIL for as long as it lives, on a thread that has released it.
+// Holds the GIL for as long as it lives, on a thread that came from Python.
 class Acquired {
  public:
-  Acquired() : state_(unless_exiting(PyGILState_Ensure)) {}
-  ~Acquired() { PyGILState_Release(state_); }
+  Acquired() {
+    if (was_released_) retake_gil();
+  }
+  ~Acquired() {
+    if (was_released_) release_gil();
+  }
   Acquired(const Acquired&) = delete;
 
  private:
-  PyGILState_STATE state_;
+  bool was_released_ = released_state != nullptr;
 };
 
 // function(*arguments), for a thread that holds the GIL.

@@ -115,7 +115,9 @@ Array<float> tensor(const BoundModel& bound, const std::string& name) {
     const std::lock_guard lock(bound.model.turn());
     values = read_tensor(bound.model.backend(), bound.model.weights(), name);
   }
-  return Array<float>(std::ssize(values), values.data());
+  Array<float> copy(std::ssize(values));
+  std::ranges::copy(values, copy.mutable_data());  // NumPy's own copying would give up the GIL
+  return copy;
 }
 
 std::map<std::string, Index> counts(const BoundModel& bound) {
