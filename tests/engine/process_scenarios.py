@@ -142,6 +142,74 @@ def exit_mid_callback(kind):
     time.sleep(0.1)
 
 
+def exit_before_callback(kind):
+    """The engine works on while Python ends, and then comes back to where it was."""
+    inside = threading.Event()
+
+    class Embedding:
+        def __array__(self, dtype=None, copy=None):
+            tensor = np.broadcast_to(np.float32(1), (2_000_000, SMALL.emb_dim))
+            inside.set()
+            return tensor
+
+    def load():
+        checkpoint = untrained(SMALL, 0, None)
+        tensors = {**checkpoint.tensors, "lm_head.weight": Embedding(), "wte.weight": Embedding()}
+        config = replace(SMALL, vocab_size=2_000_000)
+        GPT2(replace(checkpoint, config=config, tensors=tensors), "int8")
+
+    def hook():
+        hooks = {"blocks.0.resid_pre": lambda *_: inside.set(), "final_norm": lambda *_: None}
+        model = GPT2.random(Config(8, 8192, 64, 16, 2), threads=1).with_hooks(hooks)
+        model([1] * 8192)
+
+    threading.Thread(target={"load": load, "hook": hook}[kind], daemon=True).start()
+    inside.wait()
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(2_000_000), None)  # outlives Python by 2 s
+
+
+def fork_mid_step():
+    trainer, rows = gptkern.Trainer(SMALL), random_ids(SMALL, 2, 9)
+
+    def fork(call):
+        child = multiprocessing.get_context("fork").Process(target=call, daemon=True)
+        child.start()
+        child.join(20)
+        assert child.exitcode == 0
+
+    def is_refused():
+        try:
+            trainer.loss(rows, rows)
+        except RuntimeError as error:
+            assert "forked during a step" in str(error)
+        else:
+            raise AssertionError("the child used weights that may be half updated")
+
+    inside, forked, engine = threading.Event(), threading.Event(), trainer._run.engine
+
+    class Waiting:
+        def __getattr__(self, name):
+            if threading.current_thread() is not threading.main_thread():
+                inside.set()
+                forked.wait()
+            return getattr(engine, name)
+
+    trainer._run.engine = Waiting()
+    for call, in_child in [
+        (trainer.step, is_refused),
+        (trainer.loss, lambda: trainer.step(rows, rows)),
+    ]:
+        inside.clear()
+        forked.clear()
+        (thread := threading.Thread(target=call, args=(rows, rows), daemon=True)).start()
+        inside.wait()
+        fork(in_child)
+        forked.set()
+        thread.join()
+    assert trainer.steps == 1
+
+
 def short_calls_beside_a_long_one():
     model = GPT2.random(MEDIUM, threads=1)
     long_call = threading.Thread(target=model.generate_ids, args=([[1]] * 999, 1000), daemon=True)

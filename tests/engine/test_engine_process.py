@@ -76,12 +76,21 @@ class TestInAProcessOfItsOwn:
     def test_a_forked_child_has_the_logits_of_its_sessions_ids(self):
         run("fork_mid_feed")
 
+    @needs_fork
+    def test_a_child_forked_during_a_step_gets_an_error_and_any_other_trains(self):
+        run("fork_mid_step")
+
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
         run("exit_mid_call")
 
     @pytest.mark.parametrize("kind", ["load", "pack", "hook"])
     def test_python_may_exit_while_a_daemon_thread_loads_a_model_or_runs_a_hook(self, kind):
         run("exit_mid_callback", kind)
+
+    @linux_only
+    @pytest.mark.parametrize("kind", ["load", "hook"])
+    def test_python_may_be_gone_when_a_daemon_thread_comes_back_for_it(self, kind):
+        run("exit_before_callback", kind)
 
     def test_a_long_call_lets_other_threads_have_turns(self):
         run("short_calls_beside_a_long_one")

@@ -1,11 +1,13 @@
 """A model in training: its arrays, and the engine that changes them in place."""
 
+from __future__ import annotations
+
 import hashlib
 import math
+import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._base.turns import Turns
 from gptkern._checkpoints.checkpoint import Tensor
 from gptkern._runtime.network import architecture
 from gptkern._runtime.rows import end_to_end
@@ -42,7 +45,9 @@ class Run:
     def __init__(self, setup: Setup, threads: int) -> None:
         """All arrays start as zeros, which take no memory until they are written."""
         self.setup, self.threads = setup, threads
-        self.turn = threading.RLock()
+        self._turns = Turns()
+        self._stepping_process: int | None = None
+        self._inherited_digest = ""
         self.num_bytes = memory.require_room(setup, threads)
         shapes, config = setup.shapes, setup.model.config
         trained = {name: shapes[name] for name in setup.trainable}
@@ -68,34 +73,49 @@ class Run:
             threads=threads,
         )
 
+    @property
+    def turn(self) -> threading.RLock:
+        if self._stepping_process not in (None, os.getpid()):
+            raise RuntimeError(
+                "this process was forked during a step of the trainer, so its weights may be half "
+                "updated; fork between steps"
+            )
+        return self._turns.lock
+
     def set_weights(self, tensors: Mapping[str, Tensor]) -> None:
         for name in tensors:
             self.weights[name][...] = np.asarray(tensors[name])
 
-    @cached_property
+    @property  # not cached_property, whose lock a forked child may find held
     def inherited_digest(self) -> str:
         """Identifies the weights that this run never changes."""
-        digest = hashlib.sha256()
-        for name in sorted(self.setup.inherited):
-            digest.update(self.weights[name].data)
-        return digest.hexdigest()
+        if not self._inherited_digest:
+            digest = hashlib.sha256()
+            for name in sorted(self.setup.inherited):
+                digest.update(self.weights[name].data)
+            self._inherited_digest = digest.hexdigest()
+        return self._inherited_digest
 
     def step(self, inputs: Rows, targets: Rows, lr: float | None) -> Step:
         optimizer = self.setup.optimizer
         lr = optimizer.lr if lr is None else checks.number("lr", lr, minimum=0)
         ids, wanted, lengths = self._batch(inputs, targets)
         with self.turn:
-            loss, norm = self.engine.step(
-                ids,
-                wanted,
-                lengths,
-                lr=lr,
-                beta1=optimizer.betas[0],
-                beta2=optimizer.betas[1],
-                eps=optimizer.eps,
-                weight_decay=optimizer.weight_decay,
-                clip=optimizer.clip or math.inf,
-            )
+            try:
+                self._stepping_process = os.getpid()
+                loss, norm = self.engine.step(
+                    ids,
+                    wanted,
+                    lengths,
+                    lr=lr,
+                    beta1=optimizer.betas[0],
+                    beta2=optimizer.betas[1],
+                    eps=optimizer.eps,
+                    weight_decay=optimizer.weight_decay,
+                    clip=optimizer.clip or math.inf,
+                )
+            finally:
+                self._stepping_process = None
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise FloatingPointError(
                 f"step {self.engine.steps + 1} has a loss of {loss:g} and a gradient norm of "
