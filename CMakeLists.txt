@@ -35,9 +35,10 @@ endif()
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
   csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp
-  csrc/core/hooks.cpp csrc/core/logits.cpp csrc/core/model.cpp csrc/core/penalties.cpp
-  csrc/core/process.cpp csrc/core/scoring.cpp csrc/core/sequence.cpp csrc/core/session.cpp
-  csrc/core/weights.cpp csrc/core/backward.cpp csrc/core/parameters.cpp csrc/core/trainer.cpp
+  csrc/core/history.cpp csrc/core/hooks.cpp csrc/core/logits.cpp csrc/core/model.cpp
+  csrc/core/penalties.cpp csrc/core/process.cpp csrc/core/scoring.cpp csrc/core/sequence.cpp
+  csrc/core/session.cpp csrc/core/weights.cpp
+  csrc/core/backward.cpp csrc/core/parameters.cpp csrc/core/trainer.cpp
   csrc/system/cores.cpp csrc/system/mapping.cpp csrc/system/processor.cpp csrc/system/threads.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)

@@ -69,6 +69,10 @@ def prose(folder: Path, size: int) -> None:
     (folder / "input").write_text(" ".join(sentences(size // 20 + 1))[:size])
 
 
+def turns(folder: Path, size: int) -> None:
+    (folder / "input").write_text("Is it far?\n" * size)
+
+
 def stimuli(folder: Path, size: int) -> None:
     rows = (f"{number}\t{text}\n" for number, text in enumerate(sentences(size)))
     (folder / "input").write_text("item\tsentence\n" + "".join(rows))
@@ -129,8 +133,22 @@ class Case(NamedTuple):
 
 
 _MODEL = "--model=../model --threads=1"
+_ENDLESS = f"--ignore-eos --keep=512 --temperature=1 --seed=0 {_MODEL}"
 CASES = [
     Case("generate", f"a -n {{size}} --ignore-eos {_MODEL}", 100, "new tokens"),
+    Case("generate --interactive", f"-n 4 {_ENDLESS}", 1000, "turns of a session", turns),
+    Case(
+        "generate --no-repeat-ngram-size",
+        f"3 a -n {{size}} --json {_ENDLESS}",
+        20_000,
+        "new tokens",
+    ),
+    Case(
+        "generate --repetition-penalty",
+        f"1.2 a -n {{size}} --json {_ENDLESS}",
+        20_000,
+        "new tokens",
+    ),
     Case("next", f"- {_MODEL}", 100_000, "bytes", prose),
     Case("score", f"- {_MODEL}", 20_000, "bytes", prose),
     Case("score --json", f"- {_MODEL}", 20_000, "bytes", prose),

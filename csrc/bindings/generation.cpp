@@ -24,15 +24,15 @@ namespace {
 // New ids, their log-probabilities, and why they end.
 using Result = std::tuple<std::vector<Token>, std::vector<float>, const char*>;
 
-std::vector<Result> results_of(std::span<const Completion> completions) {
+std::vector<Result> results_of(const Model& model, std::span<const Completion> completions) {
+  const std::lock_guard lock(model.turn());
   std::vector<Result> results;
   results.reserve(completions.size());
   for (const Completion& one : completions) {
     const char* reason = one.finish == Finish::eos    ? "eos"
                          : one.finish == Finish::stop ? "stop"
                                                       : "length";
-    results.emplace_back(std::vector(one.new_ids().begin(), one.new_ids().end()), one.logprobs,
-                         reason);
+    results.emplace_back(one.new_ids(), one.logprobs, reason);
   }
   return results;
 }
@@ -54,7 +54,7 @@ std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const>
 }
 
 DecodingOptions make_options(Index max_new_tokens, Index n_choices, bool use_cache,
-                             std::optional<Token> eos_id, float temperature, Index top_k,
+                             const std::vector<Token>& end_ids, float temperature, Index top_k,
                              float top_p, float min_p,
                              const std::vector<std::pair<Token, float>>& logit_bias,
                              float repetition_penalty, Index no_repeat_ngram_size,
@@ -63,7 +63,8 @@ DecodingOptions make_options(Index max_new_tokens, Index n_choices, bool use_cac
   Penalties penalties{{}, repetition_penalty, no_repeat_ngram_size, min_new_tokens};
   for (const auto& [id, bias] : logit_bias) penalties.logit_bias.push_back({id, bias});
   const Sampling sampling{n_choices, temperature, top_k, top_p, min_p};
-  return {max_new_tokens, use_cache, eos_id, sampling, penalties, per_prompt, logprobs, keep_cache};
+  return {max_new_tokens, use_cache,  end_ids,  sampling,
+          penalties,      per_prompt, logprobs, keep_cache};
 }
 
 std::unique_ptr<Generation> generate(const BoundModel& bound, const py::tuple& prompts,
@@ -82,8 +83,7 @@ std::unique_ptr<Generation> generate(const BoundModel& bound, const py::tuple& p
 
 std::vector<Result> finish(Generation& generation) {
   while (!generation.done()) generation.advance();
-  const std::lock_guard lock(generation.model().turn());
-  return results_of(generation.completions());
+  return results_of(generation.model(), generation.completions());
 }
 
 std::vector<Result> beam_search(const BoundModel& bound, const py::tuple& prompts,
@@ -91,8 +91,8 @@ std::vector<Result> beam_search(const BoundModel& bound, const py::tuple& prompt
                                 float length_penalty) {
   const auto sessions = sessions_in(prompts);
   const Released released;
-  return results_of(search_beams(bound.model, prompts_from(bound.model, sessions), options,
-                                 num_beams, length_penalty));
+  return results_of(bound.model, search_beams(bound.model, prompts_from(bound.model, sessions),
+                                              options, num_beams, length_penalty));
 }
 
 void feed(const BoundModel& bound, const py::tuple& objects, const Array<Token>& ids,
@@ -127,7 +127,7 @@ void bind_generation(py::module_& module, py::class_<BoundModel>& model) {
   using Releasing = py::call_guard<Released>;
   bind_class<DecodingOptions>(module, "Options", "options cannot be copied or pickled")
       .def(py::init(&make_options), py::kw_only(), "max_new_tokens"_a, "n_choices"_a,
-           "use_cache"_a = true, "eos_id"_a = py::none(), "temperature"_a = 0.0, "top_k"_a = 0,
+           "use_cache"_a = true, "end_ids"_a = py::tuple(), "temperature"_a = 0.0, "top_k"_a = 0,
            "top_p"_a = 1.0, "min_p"_a = 0.0, "logit_bias"_a = py::tuple(),
            "repetition_penalty"_a = 1.0, "no_repeat_ngram_size"_a = 0, "min_new_tokens"_a = 0,
            "per_prompt"_a = 1, "logprobs"_a = false, "keep_cache"_a = false);
@@ -140,7 +140,7 @@ void bind_generation(py::module_& module, py::class_<BoundModel>& model) {
 
   bind_class<Session>(module, "Session", "a session cannot be pickled; keep its ids, or fork it")
       .def("size", &Session::size, Releasing())
-      .def("ids", &Session::ids, Releasing())
+      .def("ids", &Session::ids_from, "first"_a = 0, Releasing())
       .def("fork", &Session::fork, Releasing())
       .def("append", append, array("ids"))
       .def("truncate", &Session::truncate, "size"_a, Releasing())

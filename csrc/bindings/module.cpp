@@ -57,7 +57,7 @@ py::list record_rounds(const py::function& call, bool alone) {
 
 Released::Released() {
   if (on_main_thread()) interruptible_.emplace(poll_signals);
-  state_ = PyEval_SaveThread();
+  release_gil();
 }
 
 DType dtype_named(const std::string& name) {
@@ -91,9 +91,17 @@ bool is_cuda(const std::string& device) {
 PYBIND11_MODULE(_engine, module) {
   using namespace gptkern;
   cpu::isa();  // a GPTKERN_ISA that cannot run fails the import
+  // Their first use may give up the GIL, which a call must do only where it can survive an exit.
+  pybind11::dtype::of<float>();
+  bindings::on_main_thread();
   module.attr("version") = GPTKERN_VERSION;
   module.attr("cuda_built") = bindings::kCudaBuilt;
   module.attr("max_threads") = cpu::kMaxThreads;
+  // The second base is what training raises, so a run treats its validation's overflow alike.
+  pybind11::register_local_exception<NotFinite>(
+      module, "NotFiniteError",
+      pybind11::make_tuple(pybind11::handle(PyExc_ValueError),
+                           pybind11::handle(PyExc_FloatingPointError)));
   module.def("isa", cpu::isa);
   module.def("available_isas", cpu::available_isas);
   module.def("default_threads", cpu::default_threads);

@@ -71,7 +71,8 @@ class Backend : public ForwardCalls {
   // targets. `marked` is null, or has a flag for each of the head's columns.
   virtual void score(const HeadInput& in, const Head& head, std::span<const int> rows,
                      const Token* targets, const bool* marked, TokenScore* out) = 0;
-  // Picks a token for each row. A segment has several rows only where there is a rough copy.
+  // Picks a token, or kNanPick, for each row. A segment has several rows only where there is a
+  // rough copy.
   virtual void pick(const Layout& layout, const HeadInput& in, const Head& head,
                     const Adjustments& adjustments, const Sampling& sampling, Token* out) = 0;
 

@@ -45,7 +45,7 @@ class Search {
     for (Index rank = 0; rank < std::ssize(candidates); ++rank) {
       const Candidate& candidate = candidates[rank];
       // Those past the width are there only to stand in for ones that end.
-      const bool ends = candidate.token == options_.eos || length == options_.max_new_tokens;
+      const bool ends = options_.ends_at(candidate.token) || length == options_.max_new_tokens;
       if (ends ? rank >= width_ : std::ssize(next) == width_) continue;
       Beam beam{running_[candidate.beam].completion, candidate.score};
       accept(beam.completion, {candidate.token, candidate.logprob}, options_);
@@ -67,15 +67,17 @@ class Search {
   }
 
  private:
-  // Twice the width, best first: at most one of each beam's is the end of text.
+  // Best first, and so many that the width is left even if each beam has every end id among them.
   std::vector<Candidate> best_candidates(const float* logprobs, Index stride,
                                          Penaliser& penaliser) const {
+    const Index wanted = (1 + std::ssize(options_.end_ids)) * width_;
     std::vector<Candidate> best;
     float floor = kBanned;
     Adjustments adjustments;
     for (Index beam = 0; beam < std::ssize(running_); ++beam, logprobs += stride) {
       const Completion& completion = running_[beam].completion;
-      penaliser.add_row(completion.sequence.ids(), completion.generated(), adjustments);
+      const History& ids = completion.sequence.history();
+      penaliser.add_row(ids, ids.size(), completion.generated(), adjustments);
       auto changes = adjustments.of_row(beam);
       const auto so_far = static_cast<float>(running_[beam].score);
       for (Token token = 0; token < options_.sampling.choices; ++token) {
@@ -88,8 +90,8 @@ class Search {
         if (!(score > floor)) continue;
         best.insert(std::ranges::upper_bound(best, score, std::greater{}, &Candidate::score),
                     {score, beam, token, logprobs[token]});
-        if (std::ssize(best) > 2 * width_) best.pop_back();
-        if (std::ssize(best) == 2 * width_) floor = best.back().score;
+        if (std::ssize(best) > wanted) best.pop_back();
+        if (std::ssize(best) == wanted) floor = best.back().score;
       }
     }
     return best;
@@ -105,7 +107,6 @@ void log_softmax(std::span<float> row) {
   const float peak = std::ranges::max(row);
   double sum = 0;
   for (const float logit : row) sum += std::exp(logit - peak);
-  require(!std::isnan(sum), "the model's logits are NaN or infinite, so beams cannot be ranked");
   const auto log_sum = static_cast<float>(std::log(sum));
   for (float& logit : row) logit = logit - peak - log_sum;
 }
@@ -143,7 +144,7 @@ std::vector<Completion> search_beams(const Model& model, std::vector<Sequence> p
   require(options.max_new_tokens >= 1 && width >= options.per_prompt && width <= 1 << 16 &&
               std::isfinite(length_penalty),
           "a beam option is out of range");
-  Penaliser penaliser(options.penalties, options.eos, options.sampling.choices);
+  Penaliser penaliser(options.penalties, options.end_ids, options.sampling.choices);
   const Capacity capacity = model.backend().capacity();
   const Index sequences =
       std::min(capacity.sequences, capacity.positions / model.shape().context_length);

@@ -21,7 +21,8 @@ void check_options(const Model& model, const DecodingOptions& options) {
 
 void accept(Completion& completion, const Pick& pick, const DecodingOptions& options) {
   require(pick.token != kNoToken, kEveryTokenBanned);
-  if (pick.token == options.eos) {
+  if (pick.token == kNanPick) throw NotFinite();
+  if (options.ends_at(pick.token)) {
     completion.finish = Finish::eos;
     return;
   }
@@ -34,7 +35,7 @@ Decoder::Decoder(Model model, DecodingOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
       capacity_(model_.backend().capacity()),
-      penaliser_(options_.penalties, options_.eos, options_.sampling.choices) {
+      penaliser_(options_.penalties, options_.end_ids, options_.sampling.choices) {
   check_options(model_, options_);
 }
 
@@ -42,7 +43,7 @@ void Decoder::step(Completions completions) {
   Index count = 0, rows = 0,
         steps = model_.hooks() || options_.logprobs ? 1 : capacity_.steps_ahead;
   for (const Completion* completion : completions) {
-    rows += std::ssize(completion->sequence.uncached());
+    rows += completion->sequence.uncached();
     if (count > 0 && rows > capacity_.batch_rows) break;
     steps = std::min(steps,
                      penaliser_.applies(completion->generated()) ? 1 : cached_steps(*completion));
@@ -56,7 +57,7 @@ void Decoder::step(Completions completions) {
 
 Index Decoder::cached_steps(const Completion& completion) const {
   const Sequence& sequence = completion.sequence;
-  if (!options_.use_cache || sequence.uncached().size() != 1) return 0;
+  if (!options_.use_cache || sequence.uncached() != 1) return 0;
   return std::min(sequence.room() + 1, options_.max_new_tokens - completion.generated());
 }
 
@@ -65,10 +66,9 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
   fill_batch(completions, outputs, 1);
   adjustments_.clear();
   for (const Completion* completion : completions) {
-    const auto ids = completion->sequence.ids();
+    const History& ids = completion->sequence.history();
     for (Index later = outputs - 1; later >= 0; --later) {
-      penaliser_.add_row(ids.first(ids.size() - later), completion->generated() - later,
-                         adjustments_);
+      penaliser_.add_row(ids, ids.size() - later, completion->generated() - later, adjustments_);
     }
   }
   const auto [layout, head_input] = model.run(batch_);
@@ -80,7 +80,9 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
   if (logprobs) {
     std::vector<int> rows(count);
     std::iota(rows.begin(), rows.end(), 0);
-    model.backend().score(head_input, model.head(), rows, tokens_.data(), nullptr, scores.data());
+    std::vector<Token> targets = tokens_;
+    std::ranges::replace(targets, kNanPick, 0);
+    model.backend().score(head_input, model.head(), rows, targets.data(), nullptr, scores.data());
   }
   picks_.clear();
   for (Index row = 0; row < count; ++row) {
@@ -117,7 +119,7 @@ void Decoder::fill_batch(Completions completions, Index outputs, Index steps) {
     segment.outputs = outputs;
     segment.seed = completion->seed;
     segment.generated = generated;
-    batch_.add(sequence.uncached(), segment);
+    batch_.add(sequence.uncached_ids(), segment);
   }
 }
 

@@ -1,8 +1,8 @@
 // One step of generation: a pass over some sequences, and a token picked for each.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,12 +14,14 @@ namespace gptkern {
 struct DecodingOptions {
   Index max_new_tokens = 0;
   bool use_cache = true;
-  std::optional<Token> eos;
+  std::vector<Token> end_ids;
   Sampling sampling;
   Penalties penalties;
   Index per_prompt = 1;     // completions
   bool logprobs = false;    // whether to record them, which takes the full head
   bool keep_cache = false;  // whether someone will go on from where a completion ends
+
+  bool ends_at(Token id) const { return std::ranges::find(end_ids, id) != end_ids.end(); }
 };
 
 // Throws unless `model` can generate with them.
@@ -27,7 +29,7 @@ void check_options(const Model& model, const DecodingOptions& options);
 
 enum class Finish { not_yet, eos, stop, length };
 
-// A prompt and what has been generated after it. The end-of-text token is never appended.
+// A prompt and what has been generated after it. An end id is never appended.
 struct Completion {
   Sequence sequence;
   Index prompt_length = 0;
@@ -35,14 +37,16 @@ struct Completion {
   Finish finish = Finish::not_yet;
   std::vector<float> logprobs = {};  // of the new ids, if asked for
 
-  std::span<const Token> new_ids() const { return sequence.ids().subspan(prompt_length); }
+  std::vector<Token> new_ids(Index first = 0) const {
+    return sequence.ids_from(prompt_length + first);
+  }
   Index generated() const { return sequence.size() - prompt_length; }
 };
 
 using Completions = std::span<Completion* const>;
 
 struct Pick {
-  Token token;  // kNoToken if every one is banned
+  Token token;  // or kNanPick, or kNoToken if every one is banned
   float logprob = 0;
 };
 constexpr Token kNoToken = -1;

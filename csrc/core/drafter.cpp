@@ -29,7 +29,7 @@ Index room_for_guesses(const Decoder& decoder, Completions completions) {
 void guess(Decoder& decoder, const Model& rough, Completions completions, Index count) {
   for (Index i = 0; i < count; ++i) {
     const Pick* pick = decoder.pick(rough, completions, 1, false).data();
-    // Wrong guesses may lead to where every token is banned. Any id will do there.
+    // Wrong guesses may lead to where no token can be picked. Any id will do there.
     for (Completion* completion : completions)
       completion->sequence.append(std::max(pick++->token, 0));
   }
@@ -100,9 +100,10 @@ Index Drafter::round(Decoder& decoder, Completions completions, Index guesses) c
   std::vector<Pick> last_picks;
   for (std::size_t i = 0; i < completions.size(); ++i, picks = picks.subspan(guesses + 1)) {
     Completion& completion = *completions[i];
-    const auto guessed = completion.sequence.ids().subspan(lengths[i]);
+    const auto guessed = completion.sequence.ids_from(lengths[i]);
     Index right = 0;
-    for (; right < guesses && guessed[right] == picks[right].token && guessed[right] != options.eos;
+    for (; right < guesses && guessed[right] == picks[right].token &&
+           !options.ends_at(guessed[right]);
          ++right) {
       if (options.logprobs) completion.logprobs.push_back(picks[right].logprob);
     }
@@ -113,7 +114,7 @@ Index Drafter::round(Decoder& decoder, Completions completions, Index guesses) c
   // Only now that no wrong guess is left, since this may throw.
   for (std::size_t i = 0; i < completions.size(); ++i) {
     Sequence& sequence = completions[i]->sequence;
-    if (last_picks[i].token == kNoToken && sequence.size() > lengths[i]) {
+    if (last_picks[i].token < 0 && sequence.size() > lengths[i]) {
       sequence.uncache_last(1);  // the caller may stop before it; if not, the next step throws
     } else {
       accept(*completions[i], last_picks[i], options);

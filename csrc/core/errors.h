@@ -19,6 +19,15 @@ class OutOfMemory : public std::bad_alloc {
   std::string message_;
 };
 
+// NaN loses no comparison, so it would pass for a first choice.
+class NotFinite : public std::runtime_error {
+ public:
+  NotFinite()
+      : std::runtime_error(
+            "the model's logits are NaN or infinite, so nothing can be ranked: its weights, or "
+            "the values that a hook gave, overflow float32") {}
+};
+
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }

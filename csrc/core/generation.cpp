@@ -15,9 +15,10 @@ Generation::Generation(const Model& model, std::vector<Sequence> prompts,
   require(seeds.size() == prompts_.size(), "there is not one seed for each prompt");
   const Index context_length = model.shape().context_length;
   const Finish finish = options.max_new_tokens > 0 ? Finish::not_yet : Finish::length;
+  const std::lock_guard lock(model.turn());
   for (std::size_t i = 0; i < prompts_.size(); ++i) {
     if (!options.use_cache) prompts_[i].drop_cache();
-    const auto seen = prompts_[i].ids().last(std::min(prompts_[i].size(), context_length));
+    const auto seen = prompts_[i].ids_from(std::max<Index>(prompts_[i].size() - context_length, 0));
     const std::uint64_t seed = seed_after(seen, seeds[i]);
     for (Index sample = 0; sample < options.per_prompt; ++sample) {
       // Its sequence comes from the prompt's when it starts.
@@ -41,7 +42,7 @@ Generation::NewTokens Generation::advance() {
   step_(decoder_, active_);
   NewTokens news;
   for (std::size_t i = 0; i < active_.size(); ++i) {
-    for (const Token token : active_[i]->new_ids().subspan(before[i])) {
+    for (const Token token : active_[i]->new_ids(before[i])) {
       news.emplace_back(active_[i] - completions_.data(), token);
     }
   }

@@ -1,6 +1,7 @@
 #include "core/logits.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 #include "core/errors.h"
@@ -26,6 +27,15 @@ void run_rows(const Model& model, IdRows rows, bool last_only, const Use& use) {
   }
 }
 
+// For logits that something will be chosen by. Returns where the next ones go.
+float* finite_logits(const Model& model, const HeadInput& in, float* out) {
+  model.backend().logits(in, model.head(), out);
+  float* const end = out + in.rows.rows * model.n_outputs();
+  // Counted, since a loop that can end early is not vectorised.
+  if (std::count_if(out, end, [](float x) { return !std::isfinite(x); }) > 0) throw NotFinite();
+  return end;
+}
+
 }  // namespace
 
 std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
@@ -43,8 +53,12 @@ std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
 
 void compute_logits(const Model& model, IdRows rows, bool last_only, float* out) {
   run_rows(model, rows, last_only, [&](const HeadInput& in) {
-    model.backend().logits(in, model.head(), out);
-    out += in.rows.rows * model.n_outputs();
+    if (last_only) {
+      out = finite_logits(model, in, out);
+    } else {
+      model.backend().logits(in, model.head(), out);
+      out += in.rows.rows * model.n_outputs();
+    }
   });
 }
 
@@ -57,16 +71,13 @@ void run_sequences(const Model& model, std::span<Sequence* const> sequences, Cac
   }
   for (Batch batch; !sequences.empty(); batch.clear()) {
     for (Sequence* sequence : sequences) {
-      if (!batch.has_room(std::ssize(sequence->uncached()), budget)) break;
+      if (!batch.has_room(sequence->uncached(), budget)) break;
       const bool cache =
           caching == Caching::always || (caching == Caching::unless_sliding && !sequence->slides());
-      batch.add(sequence->uncached(), sequence->next_segment(backend, cache));
+      batch.add(sequence->uncached_ids(), sequence->next_segment(backend, cache));
     }
     const HeadInput in = model.run(batch).head_input;
-    if (out) {
-      backend.logits(in, model.head(), out);
-      out += batch.outputs * model.n_outputs();
-    }
+    if (out) out = finite_logits(model, in, out);
     for (Sequence* sequence : sequences.first(batch.outputs)) sequence->mark_cached();
     sequences = sequences.subspan(batch.outputs);
   }
@@ -90,8 +101,7 @@ void project(const Model& model, const float* hidden, Index sequences, Index len
     backend.write(hidden + row * x.columns, x);
     const Batch batch{.tokens = {}, .segments = {{.rows = count}}};
     const PassHooks hook(model.hooks(), backend, batch);
-    backend.logits(hook.final_norm(x, model.head(), model.workspace()), model.head(),
-                   out + row * model.n_outputs());
+    out = finite_logits(model, hook.final_norm(x, model.head(), model.workspace()), out);
     check_interrupt();
   }
 }

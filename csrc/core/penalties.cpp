@@ -6,8 +6,8 @@
 
 namespace gptkern {
 
-Penaliser::Penaliser(Penalties penalties, std::optional<Token> eos, Index choices)
-    : penalties_(std::move(penalties)), eos_(eos), choices_(choices) {
+Penaliser::Penaliser(Penalties penalties, std::vector<Token> end_ids, Index choices)
+    : penalties_(std::move(penalties)), end_ids_(std::move(end_ids)), choices_(choices) {
   const auto usable = [](const Adjustment& one) { return one.bias < INFINITY; };
   require(penalties_.repetition_penalty > 0 && penalties_.repetition_penalty < INFINITY &&
               penalties_.no_repeat_ngram_size >= 0 &&
@@ -17,10 +17,11 @@ Penaliser::Penaliser(Penalties penalties, std::optional<Token> eos, Index choice
 
 bool Penaliser::applies(Index generated) const {
   return !penalties_.logit_bias.empty() || penalties_.repetition_penalty != 1 ||
-         penalties_.no_repeat_ngram_size > 0 || (eos_ && generated < penalties_.min_new_tokens);
+         penalties_.no_repeat_ngram_size > 0 ||
+         (!end_ids_.empty() && generated < penalties_.min_new_tokens);
 }
 
-void Penaliser::add_row(std::span<const Token> ids, Index generated, Adjustments& out) {
+void Penaliser::add_row(const History& ids, Index size, Index generated, Adjustments& out) {
   const Index first = std::ssize(out.all);
   if (!applies(generated)) return out.ends.push_back(first);
   // Taken out of the member, so that an exception cannot leave it half filled.
@@ -35,24 +36,25 @@ void Penaliser::add_row(std::span<const Token> ids, Index generated, Adjustments
     out.all[place_of_id[id]].*field = value;
   };
 
+  if (const float penalty = penalties_.repetition_penalty; penalty != 1) {
+    for (const Token id : ids.followers(size, 0)) set(id, &Adjustment::penalty, penalty);
+  }
   for (const Adjustment& given : penalties_.logit_bias)
     set(given.id, &Adjustment::bias, given.bias);
-  if (penalties_.repetition_penalty != 1) {
-    for (const Token id : ids) set(id, &Adjustment::penalty, penalties_.repetition_penalty);
+  if (const Index n = penalties_.no_repeat_ngram_size; n > 0) {
+    for (const Token id : ids.followers(size, n - 1)) set(id, &Adjustment::bias, kBanned);
   }
-  // Wherever the last n - 1 ids have come before, the id that followed them there is banned.
-  const Index stem = penalties_.no_repeat_ngram_size - 1;
-  for (Index end = stem; stem >= 0 && end < std::ssize(ids); ++end) {
-    if (std::ranges::equal(ids.subspan(end - stem, stem), ids.last(stem))) {
-      set(ids[end], &Adjustment::bias, kBanned);
-    }
+  if (generated < penalties_.min_new_tokens) {
+    for (const Token id : end_ids_) set(id, &Adjustment::bias, kBanned);
   }
-  if (eos_ && generated < penalties_.min_new_tokens) set(*eos_, &Adjustment::bias, kBanned);
 
   const auto row = std::span(out.all).subspan(first);
   for (const Adjustment& adjustment : row) place_of_id[adjustment.id] = -1;
   place_of_id_ = std::move(place_of_id);
-  std::ranges::sort(row, {}, &Adjustment::id);
+  // The ids that have come before are most of a long row, and are in order already.
+  const auto rest = std::ranges::is_sorted_until(row, {}, &Adjustment::id);
+  std::ranges::sort(rest, row.end(), {}, &Adjustment::id);
+  std::ranges::inplace_merge(row, rest, {}, &Adjustment::id);
   out.ends.push_back(std::ssize(out.all));
 }
 

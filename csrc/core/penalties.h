@@ -5,11 +5,10 @@
 
 #include <algorithm>
 #include <limits>
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "core/types.h"
+#include "core/history.h"
 
 namespace gptkern {
 
@@ -67,16 +66,17 @@ struct Penalties {
 class Penaliser {
  public:
   // Ids from `choices` on are never picked, and are left alone.
-  Penaliser(Penalties penalties, std::optional<Token> eos, Index choices);
+  Penaliser(Penalties penalties, std::vector<Token> end_ids, Index choices);
 
   // Whether any logit may change, now or later, once `generated` tokens are new.
   bool applies(Index generated) const;
-  // Adds the row for the token that follows `ids`, the last `generated` of which are new.
-  void add_row(std::span<const Token> ids, Index generated, Adjustments& out);
+  // Adds the row for the token that follows the first `size` ids, the last `generated` of which are
+  // new.
+  void add_row(const History& ids, Index size, Index generated, Adjustments& out);
 
  private:
   Penalties penalties_;
-  std::optional<Token> eos_;
+  std::vector<Token> end_ids_;
   Index choices_;
   std::vector<Index> place_of_id_;  // in `out.all`, while a row is built; otherwise -1
 };

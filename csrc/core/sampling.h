@@ -20,6 +20,9 @@ struct Sampling {
   bool operator==(const Sampling&) const = default;
 };
 
+// What a backend picks from logits among which one is NaN.
+constexpr Token kNanPick = -2;
+
 // SplitMix64's finaliser.
 constexpr std::uint64_t scramble(std::uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;

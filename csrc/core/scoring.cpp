@@ -1,6 +1,7 @@
 #include "core/scoring.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 #include "core/errors.h"
@@ -70,7 +71,10 @@ class WindowBatch {
     const std::lock_guard lock(model.turn());
     const HeadInput in = model.run(batch_).head_input;
     model.backend().score(in, model.head(), rows_, targets_.data(), marked, out);
-    out += targets_.size();
+    // Any NaN among a row's logits reaches the target's through their sum.
+    for (const TokenScore* end = out + targets_.size(); out != end; ++out) {
+      if (std::isnan(out->logprob)) throw NotFinite();
+    }
     *this = WindowBatch(model);
     return out;
   }

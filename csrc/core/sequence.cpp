@@ -24,19 +24,19 @@ Index Sequence::window_start() const {
 
 void Sequence::append(std::span<const Token> ids) {
   const Index start = window_start();
-  ids_.insert(ids_.end(), ids.begin(), ids.end());
+  ids_.append(ids);
   if (window_start() != start) drop_cache();
 }
 
 void Sequence::truncate(Index size) {
   require(size >= 0 && size <= this->size(), "a sequence cannot be cut to that length");
   const Index start = window_start();
-  ids_.resize(size);
+  ids_.truncate(size);
   keep_cached(window_start() == start ? std::min(cached_, size - start) : 0);
 }
 
 void Sequence::uncache_last(Index count) {
-  cached_ = std::clamp<Index>(std::ssize(window()) - count, 0, cached_);
+  cached_ = std::clamp<Index>(window_size() - count, 0, cached_);
 }
 
 void Sequence::keep_cached(Index positions) {
@@ -49,7 +49,7 @@ Segment Sequence::next_segment(Backend& backend, bool cache, Index ahead) {
     drop_cache();
     return {};
   }
-  const Index first = cached_ / kPagePositions, end = pages_for(std::ssize(window()) + ahead);
+  const Index first = cached_ / kPagePositions, end = pages_for(window_size() + ahead);
   for (Index index = first; index < std::min<Index>(end, std::ssize(pages_)); ++index) {
     if (pages_[index].use_count() == 1) continue;
     const Page own = backend.make_pages(1).front();

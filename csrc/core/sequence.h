@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "core/history.h"
 
 namespace gptkern {
 
@@ -17,18 +18,19 @@ class Sequence {
  public:
   Sequence(Index context_length, Index keep);
 
-  std::span<const Token> ids() const { return ids_; }
-  Index size() const { return std::ssize(ids_); }
-  std::span<const Token> window() const { return ids().subspan(window_start()); }
+  const History& history() const { return ids_; }
+  Index size() const { return ids_.size(); }
+  std::vector<Token> ids_from(Index first) const { return ids_.between(first, size()); }
   // How many ids can be appended before the window moves.
-  Index room() const { return context_length_ - std::ssize(window()); }
+  Index room() const { return context_length_ - window_size(); }
 
   // Whether the window moves with every id that is appended or dropped, so that no cache can serve.
   bool slides() const { return window_step_ == 1 && size() > context_length_; }
 
   // The pages hold the window's first cached() positions. A pass must run the others.
   Index cached() const { return cached_; }
-  std::span<const Token> uncached() const { return window().subspan(cached_); }
+  Index uncached() const { return window_size() - cached_; }
+  std::vector<Token> uncached_ids() const { return ids_from(window_start() + cached_); }
 
   void append(std::span<const Token> ids);
   void append(Token id) { append({&id, 1}); }
@@ -37,19 +39,20 @@ class Sequence {
   void uncache_last(Index count);
   void drop_cache() { keep_cached(0); }
 
-  // The segment that runs uncached(), with pages of its own for those ids and `ahead` more. If
+  // The segment that runs the uncached ids, with pages of its own for them and `ahead` more. If
   // nothing is cached yet, pages are made only with `cache`. The sequence must not change before
   // the pass ends; mark_cached() then tells it that it did.
   Segment next_segment(Backend& backend, bool cache, Index ahead = 0);
-  void mark_cached() { cached_ = pages_.empty() ? 0 : std::ssize(window()); }
+  void mark_cached() { cached_ = pages_.empty() ? 0 : window_size(); }
 
  private:
   Index window_start() const;
+  Index window_size() const { return size() - window_start(); }
   void keep_cached(Index positions);
 
   Index context_length_;
   Index window_step_;
-  std::vector<Token> ids_;
+  History ids_;
   std::vector<Page> pages_;
   Index cached_ = 0;
 };

@@ -19,9 +19,9 @@ Index Session::size() const {
   return sequence_.size();
 }
 
-std::vector<Token> Session::ids() const {
+std::vector<Token> Session::ids_from(Index first) const {
   const std::lock_guard lock(model_.turn());
-  return {sequence_.ids().begin(), sequence_.ids().end()};
+  return sequence_.ids_from(std::clamp<Index>(first, 0, sequence_.size()));
 }
 
 Session Session::fork() const {
@@ -50,11 +50,10 @@ void Session::truncate(Index size) {
 
 void Session::take_cache(const Sequence& other) {
   const std::lock_guard lock(model_.turn());
-  const auto ids = sequence_.ids();
-  const Index common = std::ranges::mismatch(ids, other.ids()).in1 - ids.begin();
+  const Index common = sequence_.history().common_size(other.history());
   Sequence fork = other;
   fork.truncate(common);
-  fork.append(ids.subspan(common));
+  fork.append(sequence_.ids_from(common));
   if (fork.cached() > sequence_.cached()) sequence_ = std::move(fork);
 }
 

@@ -17,7 +17,7 @@ class Session {
 
   const Model& model() const { return model_; }
   Index size() const;
-  std::vector<Token> ids() const;
+  std::vector<Token> ids_from(Index first) const;
   // Shares the past.
   Session fork() const;
   Sequence sequence() const;

@@ -119,10 +119,9 @@ Token sample_all(const Kernels& kernels, std::span<const float> logits, float pe
   return draw_from({room, end}, total, sampling, race);
 }
 
-// As in NumPy and PyTorch, NaN counts as the largest.
 Token first_largest(const Logits& logits, Index row, float peak) {
   if (peak == -INFINITY) return 0;
-  const auto is_peak = [peak](float v) { return v == peak || v != v; };
+  const auto is_peak = [peak](float v) { return v == peak; };
   const float *values = logits.values[row], *peaks = logits.peaks[row];
   const Index panel = std::find_if(peaks, peaks + logits.panels(), is_peak) - peaks;
   return static_cast<Token>(
@@ -148,6 +147,7 @@ Index logits_needed(const Sampling& sampling) {
 Token choose_token(const Kernels& kernels, const Logits& logits, Index row,
                    const Sampling& sampling, Race race, float* scratch) {
   const float peak = kernels.maximum(logits.peaks[row], logits.panels());
+  if (std::isnan(peak)) return kNanPick;
   const Index needed = logits_needed(sampling);
   if (needed == 1 || !std::isfinite(peak)) return first_largest(logits, row, peak);
   Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);

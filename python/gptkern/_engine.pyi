@@ -32,6 +32,9 @@ def record_rounds(
 ) -> list[tuple[float, float, int, list[float], list[int]]]:
     """Times the CPU's rounds of tasks during `call`, for bench/replay.py; see cpu/recording.h."""
 
+class NotFiniteError(ValueError, FloatingPointError):
+    """Logits that something was to be chosen or ranked by are NaN or infinite."""
+
 class Model:
     def __init__(
         self,
@@ -59,7 +62,10 @@ class Model:
     @property
     def n_outputs(self) -> int: ...
     def logits(self, ids: _Ids, lengths: _Sizes, out: _Floats, *, last_only: bool) -> None:
-        """Rows of 1 to context_length ids lie end to end; out is (ids or rows, n_outputs)."""
+        """Rows of 1 to context_length ids lie end to end; out is (ids or rows, n_outputs).
+
+        Only this call gives logits that are not finite, and not with `last_only`. The others raise.
+        """
 
     def score(
         self, ids: _Ids, windows: _Sizes, marked: NDArray[np.bool_] | None
@@ -119,7 +125,7 @@ class Options:
         max_new_tokens: int,
         n_choices: int,
         use_cache: bool = True,
-        eos_id: int | None = None,
+        end_ids: Sequence[int] = (),
         temperature: float = 0.0,
         top_k: int = 0,
         top_p: float = 1.0,
@@ -139,7 +145,7 @@ class Options:
 
 class Session:
     def size(self) -> int: ...
-    def ids(self) -> list[int]: ...
+    def ids(self, first: int = 0) -> list[int]: ...
     def fork(self) -> Session: ...
     def append(self, ids: _Ids) -> None:
         """Without running them; the next feed will."""
@@ -152,7 +158,7 @@ class Generation:
     @property
     def done(self) -> bool: ...
     def advance(self) -> list[tuple[int, int]]:
-        """Runs a step, or a few at once; returns the new (row, token) pairs, without eos_id."""
+        """Runs a step, or a few at once; returns the new (row, token) pairs, without end ids."""
 
     def stop(self, row: int) -> None:
         """Ends a row early."""

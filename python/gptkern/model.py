@@ -247,7 +247,7 @@ class GPT2(LoadedModel):
     ) -> Session:
         """A text or ids that can be fed, rewound and forked without running its past again.
 
-        No start token is added. `keep` is as in `generate`.
+        Its first text gets a start token, and `keep` acts, as in `generate`.
         """
         return new_session(self._network, self._codec, prompt, keep, allow_special)
 
@@ -406,7 +406,7 @@ class GPT2(LoadedModel):
     ) -> NDArray[np.float32] | list[NDArray[np.float32]]:
         """(texts, emb_dim): the "mean" of each text's hidden states, or its "last".
 
-        With `pool=None`, a list of (tokens, emb_dim). No start token is added. `layer` counts as
+        With `pool=None`, a list of (tokens, emb_dim), without any start token's. `layer` counts as
         transformers' `hidden_states` does; None is the last, which has the final norm.
         """
         checked = checks.texts("texts", texts)

@@ -112,11 +112,11 @@ def test_a_flag_beyond_the_model_is_named(run, flag, value):
 @pytest.mark.parametrize("typed", ["cat\n\n saté\n", "\ufeffcat\r\n\r\n saté"], ids=range(2))
 def test_interactive_continues_one_session(run, tiny_model, typed, options):
     options = options | {"max_new_tokens": 12, "logit_bias": LETTERS}
-    session, replies = tiny_model.session("The "), []
+    session, replies = tiny_model.session("The"), []
     for line in ("cat", "", " saté"):
         session.feed(line)
         replies.append(session.generate(details=True, **options))
-    words = ["The ", "--interactive", *flags(options)]
+    words = ["The", "--interactive", *flags(options)]
     assert run(*words, stdin=typed) == (0, shown(*(reply.text for reply in replies)), "")
     lines = run(*words, "--json", stdin=typed).out.splitlines()
     assert list(map(json.loads, lines)) == list(map(asdict, replies))

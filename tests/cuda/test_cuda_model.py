@@ -196,9 +196,7 @@ def test_a_later_nan_does_not_reach_earlier_tokens(make_weights, precision):
     "options", [{}, {"temperature": 1, "top_k": 5}, {"logit_bias": {0: 1.0}}], ids=str
 )
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_partly_nan_row_picks_its_first_nan_on_both_devices(
-    sign, options, make_weights, precision
-):
+def test_a_partly_nan_row_is_an_error_on_both_devices(sign, options, make_weights, precision):
     config = Config(40, 4, 8, 1, 1)
     weights = make_weights(config)
     # The final norm overflows in one channel. Infinity times 0 is NaN, and in bfloat16, where the
@@ -209,4 +207,5 @@ def test_a_partly_nan_row_picks_its_first_nan_on_both_devices(
     for device in ("cpu", "cuda"):
         model = GPT2.from_state_dict(weights, config=config, dtype=precision, device=device)
         assert np.isnan(model([3])[0]).nonzero()[0].tolist() == [20, 30]
-        assert model.generate_ids([[3]], 3, **options) == [[20] * 3], device
+        with pytest.raises(ValueError, match="logits are NaN"):
+            model.generate_ids([[3]], 3, **options)

@@ -1,6 +1,8 @@
 """Penalties, bans, beams, samples and details, against plain NumPy over the model's own logits."""
 
 import dataclasses
+import timeit
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,6 +48,12 @@ quick = settings(max_examples=25, deadline=None, derandomize=True, database=None
 @pytest.fixture(scope="module", params=DTYPES)
 def model(request, small_weights):
     return GPT2.from_state_dict(small_weights, config=CONFIG, dtype=request.param)
+
+
+@pytest.fixture(scope="module")
+def wordy(make_weights, tiny_folder):
+    config = dataclasses.replace(FEW, vocab_size=300)
+    return GPT2.from_state_dict(make_weights(config), config=config, tokenizer=tiny_folder)
 
 
 def greedy(model, prompt, count, keep=None, **options):
@@ -111,6 +119,45 @@ def test_beams_are_those_of_a_plain_search(model, options, num_beams, length_pen
     assert found == [beam_search(model, prompt, 6, **options) for prompt in prompts]
 
 
+@quick
+@given(
+    st.sampled_from(
+        [{"repetition_penalty": 3.0}, *({"no_repeat_ngram_size": n} for n in (2, 4, 70))]
+    ),
+    st.lists(st.tuples(st.integers(0, 3), st.sampled_from([-150, -9, 1, 60, 200])), min_size=8),
+)
+def test_forks_of_a_long_session_are_penalised_for_their_own_ids(wordy, options, moves):
+    random, sessions = np.random.default_rng(0), [(wordy.session([0], keep=4), [0])]
+    for which, count in moves:
+        session, ids = sessions[which % len(sessions)]
+        if which == 3:
+            sessions.append((session := session.fork(), ids := list(ids)))
+        if count < 0:
+            session.rewind(count := min(-count, len(ids) - 1))
+            del ids[len(ids) - count :]
+        else:
+            # Few ids at a time, so that runs repeat, and each stretch has ids that others lack.
+            ids += (row := (random.integers(4, 200) + random.integers(3, size=count)).tolist())
+            session.feed(row)
+        bias = {"logit_bias": dict.fromkeys(ids[-400::7], 4.0)}
+        expected = greedy(wordy, ids, 3, 4, **options, **bias)
+        assert session.generate(3, details=True, **options, **bias).ids == expected
+        ids += expected
+    assert all(session.ids == tuple(ids) for session, ids in sessions)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"repetition_penalty": 2}, {"no_repeat_ngram_size": 3}], ids=str
+)
+def test_a_turn_takes_no_longer_after_a_long_past(wordy, options):
+    def seconds(length):
+        session = wordy.session(np.arange(length) % 50 + 4, keep=4)
+        turn = partial(session.generate, 4, stop_at_eos=False, **options)
+        return min(timeit.repeat(turn, number=1, repeat=20))
+
+    assert seconds(500_000) < 5 * seconds(500)  # a walk over the past takes a hundred times as long
+
+
 def test_options_follow_the_oracle_on_every_device(small_weights, dtype, device):
     weights = dict(small_weights)
     # Logits far below zero, as GPT-2's are: a penalty then depends on what they have in common.
@@ -171,12 +218,6 @@ def test_a_round_of_drafts_gives_its_tokens_before_a_ban_ends_it(make_weights, m
         while True:
             tokens += [token for _, token in generation.advance()]
     assert sorted(tokens) == [1, 2, 3, 4, 5, 6]
-
-
-def test_beams_name_logits_that_are_not_numbers(small_model):
-    broken = small_model().with_hooks({"final_norm": lambda x, _: x * np.nan})
-    with pytest.raises(ValueError, match="logits are NaN"):
-        broken.generate_ids([[1]], 2, num_beams=2)
 
 
 def test_too_few_possible_beams_are_an_error(make_weights):

@@ -19,9 +19,16 @@ def model(request, make_weights):
 
 
 def attend(model, q, k, v):
-    sites = {"blocks.0.q": q, "blocks.0.k": k, "blocks.0.v": v}
-    hooks = {site: lambda _, at, x=x: x[at, None] for site, x in sites.items()}
-    return model.with_hooks(hooks).activations([0] * TOKENS, ["blocks.0.z"])["blocks.0.z"][:, 0]
+    """In the engine itself, since the package refuses a hook that returns NaN."""
+    given, seen = [None, q, k, v, None], []  # in the order of the sites, up to z
+
+    def hook(site, _layer, rows, _first):
+        seen.append(rows)
+        return given[site]
+
+    engine = model._network.engine.with_hooks(hook, np.arange(9)[None] < len(given))
+    engine.run(np.zeros(TOKENS, np.int32), np.array([TOKENS], np.int64), 1)
+    return seen[-1]
 
 
 def oracle(q, k, v):

@@ -179,17 +179,6 @@ def test_a_seed_mostly_draws_the_same_token_in_any_type_on_any_device(make_weigh
     assert np.mean(draw(model, 100, temperature=2) == draw(exact, 100, temperature=2)) >= 0.9
 
 
-@pytest.mark.parametrize("options", [{}, {"temperature": 1}], ids=str)
-def test_a_nan_among_the_logits_counts_as_the_largest(options, make_weights, device):
-    weights = make_weights(MICRO)
-    # The final norm overflows in one channel, and infinity times 0 is NaN.
-    weights["wpe.weight"][:, 0], weights["ln_f.weight"][0] = 1e3, 3e38
-    weights["lm_head.weight"][[20, 30], 0] = 0
-    model = GPT2.from_state_dict(weights, config=MICRO, device=device)
-    assert np.isnan(model(PROMPT)[-1]).nonzero()[0].tolist() == [20, 30]
-    assert set(draw(model, 3, **options)[:, 0]) == {20}
-
-
 def test_each_token_wins_its_race(small_model, small_oracle, assert_won, device):
     prompt = [4, 0, 210]
     (new,) = small_model(device=device).generate_ids([prompt], 12, temperature=1, seed=2**64 - 1)

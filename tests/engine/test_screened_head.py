@@ -150,18 +150,16 @@ def test_ties_go_to_the_lowest_id(weights, dtype, device):
         assert np.isin(model.generate_ids(prompts, 3), first_copies).all()
 
 
-def test_an_input_of_nan_picks_the_first_id_and_spares_its_neighbours(weights, dtype, device):
+def test_an_input_of_nan_is_an_error_that_spares_later_calls(weights, dtype, device):
     broken = {name: weight.copy() for name, weight in weights.items()}
-    broken["wte.weight"][7, 0] = broken["wpe.weight"][2, 0] = 3e38
+    broken["wpe.weight"][2, :2] = 3e38  # their sum overflows in the first norm
     model = GPT2.from_state_dict(broken, config=CONFIG, dtype=dtype, device=device)
     prompts = [[1, 1, 7], [3, 4]]
     assert np.isnan(model(prompts[0])[-1]).all()
-    assert model.generate_ids(prompts[:1], 2) == [[0, 0]]
-    assert model.generate_ids(prompts, 1) == [[0], [model(prompts[1])[-1].argmax()]]
-    for options in [{}, {"top_k": 5}, {"top_p": 0.5}]:
-        (new,) = model.generate_ids(prompts[:1], 2, temperature=1, seed=0, **options)
-        assert len(new) == 2
-        assert all(0 <= token < CONFIG.vocab_size for token in new)
+    for options in [{"temperature": 0}, {}, {"top_k": 5}, {"top_p": 0.5}]:
+        with pytest.raises(ValueError, match="logits are NaN"):
+            model.generate_ids(prompts, 1, **{"temperature": 1} | options)
+    assert model.generate_ids(prompts[1:], 1) == [[model(prompts[1])[-1].argmax()]]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

@@ -1,6 +1,8 @@
 """Decoding options, sessions and embeddings, where text goes in and comes out."""
 
+import contextlib
 import dataclasses
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -118,9 +120,32 @@ def test_what_another_thread_feeds_during_a_generation_is_not_lost(tiny_model):
 
     with ThreadPoolExecutor(1) as pool:
         session = tiny_model.with_hooks({"final_norm": feed_meanwhile}).session([1, 2])
-        with pytest.raises(RuntimeError, match="session has changed"):
-            session.generate(200, stop_at_eos=False)
-    assert session.ids == (1, 2, 3)
+        options = {"stop_at_eos": False, "details": True}
+        new = session.generate(5, **options).ids
+    assert session.ids == (1, 2, *new, 3)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_no_feed_vanishes_while_another_thread_generates(tiny_model, streamed):
+    session, fed = tiny_model.session([1, 2], keep=8), threading.Event()
+    options = {"stop_at_eos": False, "logit_bias": {65: 1e3}}
+
+    def generate():
+        while not fed.is_set():
+            if not streamed:
+                session.generate(1, **options)
+                continue
+            with contextlib.suppress(RuntimeError):  # a feed between two pieces ends a stream
+                list(session.stream(2, **options))
+
+    with ThreadPoolExecutor(1) as pool:
+        generating = pool.submit(generate)
+        for _ in range(300):
+            tiny_model.feed([session], [3])
+            session.feed(3)
+        fed.set()
+        generating.result()
+    assert session.ids.count(3) == 600
 
 
 def test_special_tokens_in_sessions(real_model):

@@ -232,7 +232,7 @@ def engine_model(folder):
     shape = {name: getattr(config, name) for name in ("vocab_size", "context_length", "emb_dim")}
     shape |= {"n_heads": 3, "hidden_dim": 4 * width, "eps": 1e-5, "activation": "gelu"}
     shape |= {"attention_scales": [1.0] * layers, "device": "cpu", "threads": 2}
-    options = {"max_new_tokens": 2, "use_cache": True, "eos_id": None, "n_choices": vocab}
+    options = {"max_new_tokens": 2, "use_cache": True, "end_ids": [1], "n_choices": vocab}
     options |= {"temperature": 1.0, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "per_prompt": 2}
     options |= {"logit_bias": [(1, 2.0)], "repetition_penalty": 1.2, "no_repeat_ngram_size": 2}
     options |= {"min_new_tokens": 1, "logprobs": True}

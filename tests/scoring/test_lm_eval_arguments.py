@@ -63,14 +63,13 @@ def test_the_answers_are_those_of_the_transformers_back_end(need, tiny_folder, a
 
 
 @pytest.mark.parametrize("arguments", [{}, {"add_bos_token": False}], ids=str)
-def test_a_tokenizer_that_adds_its_start_token(need, tiny_folder, tmp_path, arguments, recwarn):
+def test_a_tokenizer_that_adds_its_start_token(need, tiny_folder, tmp_path, arguments):
     shutil.copytree(tiny_folder, tmp_path / "step-5")
     tokenizer = need("transformers").AutoTokenizer.from_pretrained(tiny_folder, add_bos_token=True)
     tokenizer.save_pretrained(tmp_path / "step-5")
     for name in ("config.json", "vocab.json", "merges.txt"):  # that back end looks here too
         shutil.copy(tiny_folder / name, tmp_path)
     assert_same_answers(*both(need, pretrained=tmp_path, subfolder="step-5", **arguments))
-    assert not [one for one in recwarn if "before this model's prompts" in str(one.message)]
 
 
 def test_an_adapter_and_another_tokenizer(

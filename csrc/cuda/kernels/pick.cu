@@ -42,7 +42,7 @@ GPTKERN_DEVICE void each_logit(const float* logits, int count, Visit visit) {
   }
 }
 
-// Finds the first id with the largest value. As in NumPy and PyTorch, NaN counts as the largest.
+// Finds the first id with the largest value. NaN counts as the largest, so that it is noticed.
 class Largest {
  public:
   GPTKERN_DEVICE void meet(float value, int id) {
@@ -182,7 +182,9 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Picking p) {
   }
 
   if (thread_index() != 0) return;
-  p.picked[sequence.steps * p.logits.rows + blockIdx.x] = token;
+  // The steps that run ahead still need a real token to go on from.
+  const bool is_nan = logits[token] != logits[token];
+  p.picked[sequence.steps * p.logits.rows + blockIdx.x] = is_nan ? kNanPick : token;
   ++sequence.steps, ++sequence.start, ++sequence.generated;
   p.rows[sequence.first_row] = {token, sequence.start, static_cast<int>(blockIdx.x)};
 }

@@ -49,11 +49,9 @@ def generate(
     prompt = read_text(prompt or "")
     model = source.load()
     decoding.check_fit(options, model.config)
-    slips.note_special(model, prompt, allow_special)
     if interactive:
         converse(model, prompt, options, allow_special, as_json)
         return
-    slips.note_final_space(model, prompt)
     options["allow_special"] = allow_special
     if as_json:
         result = model.generate(prompt, details=True, **options)

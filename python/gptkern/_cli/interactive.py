@@ -7,7 +7,6 @@ from typing import Any
 
 from gptkern import GPT2, Session
 from gptkern._base.printable import printable
-from gptkern._cli import slips
 from gptkern._cli.options import MAX_PROMPT_BYTES
 from gptkern._cli.output import note, print_json_line, write
 from gptkern._runtime.loaded import parts
@@ -23,21 +22,20 @@ def converse(
     _, codec = parts(model)
     session = model.session(prompt, keep=options["keep"], allow_special=allow_special)
     options = {name: value for name, value in options.items() if name not in ("keep", "n")}
-    typed = sys.stdin.isatty()
+    typed, begun = sys.stdin.isatty(), bool(session.ids)
     for data in _lines(marked=typed and sys.stderr.isatty()):
         try:
             line = _decode(data)
-            session.feed(line if line or session.ids else codec.start_id())
+            session.feed(line if line or begun else codec.or_start(codec.encode_prompt(line)))
         except ValueError as error:
             if not typed:
                 raise
             note(f"gptkern: that line was left out: {error}")  # a slip must not cost the session
             continue
-        slips.note_special(model, line, allow_special)
-        slips.note_final_space(model, line)
-        # A session leaves out the end-of-text that ends a reply, and a line must come after it.
-        if _print_reply(session, as_json, **options) == "eos" and codec.eos_id is not None:
-            session.feed(codec.eos_id)
+        begun = True
+        # A session leaves out the id that ends a reply, so the likeliest such goes before a line.
+        if _print_reply(session, as_json, **options) == "eos":
+            session.feed(codec.end_ids[session.logits[[*codec.end_ids]].argmax()])
 
 
 def _lines(marked: bool) -> Iterator[bytes]:

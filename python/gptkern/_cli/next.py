@@ -33,8 +33,6 @@ def next_tokens(
     prompt = read_text(prompt)
     model = source.load()
     candidates = model.next_tokens(prompt, k, allow_special=allow_special)
-    slips.note_special(model, prompt, allow_special)
-    slips.note_final_space(model, prompt)
     if as_json:
         print_json([dataclasses.asdict(candidate) for candidate in candidates])
         return

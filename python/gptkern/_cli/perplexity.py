@@ -23,6 +23,7 @@ from gptkern._cli.table_files import (
     reading_options,
     verbatim_option,
 )
+from gptkern._generation.prompts import note_special
 from gptkern._runtime.loaded import parts
 from gptkern._scoring.perplexity import Totals, count_scored, encode, pooled_totals
 from gptkern._scoring.windows import check_stride
@@ -80,7 +81,7 @@ def perplexity(
         [encode(codec, text, bos=not no_bos, allow_special=allow_special) for text in some]
         for some in texts
     ]
-    slips.note_special(model, next(filter(codec.special_in, chain(*texts)), ""), allow_special)
+    note_special(codec, chain(*texts), allow_special)
     with progress("Scoring", sum(map(count_scored, rows))) as advance:
         totals = [pooled_totals(network, some, stride, advance) for some in rows]
     if methods:

@@ -42,7 +42,6 @@ def score(
     text = read_text(text)
     model = source.load()
     result = model.score(text, bos=not no_bos, stride=stride, allow_special=allow_special)
-    slips.note_special(model, text, allow_special)
     columns = {
         "id": result.ids.tolist(),
         "token": result.tokens,

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
+from gptkern._base.notes import note
 from gptkern._generation.job import Completion, Job
 from gptkern._generation.plan import Plan, plan
+from gptkern._generation.prompts import encode_prompts
 from gptkern._generation.request import Request
 from gptkern._runtime.network import Network
 from gptkern._text.codec import TextCodec
@@ -19,7 +21,7 @@ def generate_ids(network: Network, codec: TextCodec, rows: object, request: Requ
     vocab_size = network.config.vocab_size
     prompts = checks.token_rows("rows", rows, vocab_size)
     checked = plan(network, codec, request, len(prompts), vocab_size)
-    results = _start(network, codec, prompts, checked).tokens()
+    results = start(network, codec, checked, prompts, prompts).tokens()
     if not checked.details:
         return _by_prompt([ids for ids, _, _ in results], checked.n)
     before = (prompt for prompt in prompts for _ in range(checked.n or 1))
@@ -35,9 +37,10 @@ def generate_texts(
 ) -> Any:
     """One result for a string, and a list of them for anything else."""
     _refuse_ids(prompt, "generate_ids([ids])")
-    rows = [codec.encode_prompt(text, allow_special) for text in checks.texts("prompt", prompt)]
-    checked = plan(network, codec, request, len(rows), codec.n_choices)
-    completions = _start(network, codec, rows, checked).completions()
+    checked, job = _start_texts(
+        network, codec, checks.texts("prompt", prompt), request, allow_special
+    )
+    completions = job.completions()
     results = _by_prompt([one if checked.details else one.text for one in completions], checked.n)
     return results[0] if isinstance(prompt, str) else results
 
@@ -47,16 +50,34 @@ def stream(
 ) -> Iterator[str]:
     """Not itself a generator, so that a wrong argument fails at the call."""
     _refuse_ids(prompt, "session(ids).stream()")
-    rows = [codec.encode_prompt(checks.text("prompt", prompt), allow_special)]
-    job = _start(network, codec, rows, plan(network, codec, request, 1, codec.n_choices))
+    _, job = _start_texts(network, codec, [checks.text("prompt", prompt)], request, allow_special)
     return (piece for _, _, piece in job.pieces() if piece)
 
 
-def _start(
-    network: Network, codec: TextCodec, rows: Sequence[NDArray[np.int32]], checked: Plan
+def start(
+    network: Network,
+    codec: TextCodec,
+    checked: Plan,
+    rows: Sequence[NDArray[np.int32]],
+    before: Sequence[ArrayLike],
 ) -> Job:
+    """Continues `rows`. Each new text is spelled as it reads after its ids in `before`."""
+    if checked.one_seed and len({row.tobytes() for row in rows}) < len(rows):
+        note(
+            "equal prompts with one seed give equal samples; for different ones, give the prompt "
+            "once and ask for n of them, as in n=3"
+        )
     prompts = [network.engine.session(codec.or_start(row), checked.keep) for row in rows]
-    return Job(network, codec, checked, prompts, rows)
+    return Job(network, codec, checked, prompts, before)
+
+
+def _start_texts(
+    network: Network, codec: TextCodec, texts: list[str], request: Request, allow_special: bool
+) -> tuple[Plan, Job]:
+    rows = encode_prompts(codec, texts, allow_special)
+    checked = plan(network, codec, request, len(rows), codec.n_choices)
+    typed = [row[len(codec.prompt_start) :] for row in rows]
+    return checked, start(network, codec, checked, rows, typed)
 
 
 def _by_prompt(results: list[Any], n: int | None) -> list[Any]:

@@ -23,6 +23,7 @@ class Plan:
     n: int | None
     keep: int
     details: bool
+    one_seed: bool  # whether every prompt is sampled with the same
 
 
 def plan(
@@ -41,7 +42,7 @@ def plan(
         max_new_tokens=request.max_new_tokens,
         n_choices=n_choices,
         use_cache=request.use_cache,
-        eos_id=codec.eos_id if request.stop_at_eos else None,
+        end_ids=codec.end_ids if request.stop_at_eos else (),
         per_prompt=request.n or 1,
         logprobs=request.details,
         keep_cache=keep_cache,
@@ -64,6 +65,7 @@ def plan(
         request.n,
         request.keep or network.config.context_length,
         request.details,
+        request.temperature > 0 and request.seed is not None and not np.iterable(request.seed),
     )
 
 

@@ -11,6 +11,7 @@ from gptkern._base import checks
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
+from gptkern._generation.prompts import encode_prompts
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
 from gptkern._text.classifier_rows import ClassifierRows
@@ -44,7 +45,7 @@ def next_tokens(
 ) -> list[Candidate]:
     network.require_language_head("predict tokens")
     prompt, k = checks.text("prompt", prompt), checks.integer("k", k, 1)
-    row = codec.or_start(codec.encode_prompt(prompt, allow_special))
+    row = codec.or_start(encode_prompts(codec, [prompt], allow_special)[0])
     window = row[-network.config.context_length :]
     last = last_logits(network, [window])[0]
     probabilities = ops.softmax(last, threads=network.threads)

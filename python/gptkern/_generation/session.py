@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _engine
 from gptkern._base import checks
+from gptkern._base.turns import Turns
 from gptkern._generation.foreign_names import explain_foreign_names
 from gptkern._generation.job import FinishReason, Job
 from gptkern._generation.plan import Plan, plan
+from gptkern._generation.prompts import encode_prompts
 from gptkern._generation.request import OPTION_NAMES, Request
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
@@ -25,7 +28,7 @@ class Session:
     """Token ids, and all that the model has computed for them. Make one with `model.session`.
 
     Its logits are those of a whole pass over its ids, however they came about. A call that fails
-    or is interrupted leaves it as it was.
+    or is interrupted leaves it as it was. Calls from several threads take turns.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Session:
         self._network, self._codec, self._state = network, codec, state
         self._allow_special = allow_special
         self._changes = 0  # by which a stream knows that it is out of date
+        self._turns = Turns()
 
     def __repr__(self) -> str:
         return f"<gptkern.Session of {self._state.size():,} tokens>"
@@ -54,13 +58,13 @@ class Session:
     @property
     def ids(self) -> tuple[int, ...]:
         """All the ids that it holds, also those that have left the model's window."""
-        return tuple(self._state.ids())
+        with self._turns.lock:
+            return tuple(self._state.ids())
 
     @property
     def logits(self) -> NDArray[np.float32]:
         """(vocab,): the model's prediction after the last id."""
-        logits: NDArray[np.float32] = _feed(self._network, [self], [_NO_IDS])[0]
-        return logits
+        return self.feed(_NO_IDS)
 
     def feed(
         self, text_or_ids: str | ArrayLike, *, allow_special: bool | None = None
@@ -70,38 +74,42 @@ class Session:
         A text is split into tokens by itself, so cut texts before a space, not after it.
         `allow_special` is the session's own unless given.
         """
-        row = self._row("text_or_ids", text_or_ids, allow_special)
-        logits: NDArray[np.float32] = _feed(self._network, [self], [row])[0]
+        with self._turns.lock:
+            row = self._row("text_or_ids", text_or_ids, allow_special)
+            logits: NDArray[np.float32] = _feed(self._network, [self], [row])[0]
         return logits
 
     def rewind(self, n: int) -> None:
         """Drops the last `n` ids."""
-        n, size = checks.integer("n", n), self._state.size()
-        if n > size:
-            raise ValueError(f"cannot rewind {n:,} ids: the session holds only {size:,}")
-        self._changes += n > 0
-        self._state.truncate(size - n)
+        with self._turns.lock:
+            n, size = checks.integer("n", n), self._state.size()
+            if n > size:
+                raise ValueError(f"cannot rewind {n:,} ids: the session holds only {size:,}")
+            self._changes += n > 0
+            self._state.truncate(size - n)
 
     def fork(self) -> Session:
         """An independent session with the same past, whose memory the two share."""
-        return Session(self._network, self._codec, self._state.fork(), self._allow_special)
+        with self._turns.lock:
+            return Session(self._network, self._codec, self._state.fork(), self._allow_special)
 
     @explain_foreign_names
     def generate(self, max_new_tokens: int = 50, **options: Any) -> Any:
         """Continues it with the options of `GPT2.generate`, and keeps the new text's tokens."""
-        changes = self._changes
-        checked, before, job = self._start(max_new_tokens, options)
-        if checked.num_beams > 1:
-            _feed(self._network, [self], [_NO_IDS])  # beams leave no cache, so it fills its own
-        (completion,) = job.completions()
-        kept = self._ids_for(completion.text or "", before[-1:], completion.ids)
-        self._require_unchanged(changes)
-        try:
-            self._replace_end(len(before), kept)
-            job.leave_cache_to(self._state)
-        except BaseException:
-            self._state.truncate(len(before))
-            raise
+        with self._turns.lock:
+            changes, size, previous = self._changes, self._state.size(), self._last_id()
+            checked, job = self._start(max_new_tokens, options)
+            if checked.num_beams > 1:
+                self.feed(_NO_IDS)  # beams leave no cache, so it fills its own
+            (completion,) = job.completions()
+            kept = self._ids_for(completion.text or "", previous, completion.ids)
+            self._require_unchanged(changes)  # a signal handler runs within this turn
+            try:
+                self._replace_end(size, kept)
+                job.leave_cache_to(self._state)
+            except BaseException:
+                self._state.truncate(size)
+                raise
         result = completion if checked.details else completion.text
         return result if checked.n is None else [result]
 
@@ -113,22 +121,24 @@ class Session:
 
         The generator's return value is the `finish_reason`.
         """
-        _, before, job = self._start(max_new_tokens, options)
-        return self._pieces(job, before, self._changes)
+        with self._turns.lock:
+            _, job = self._start(max_new_tokens, options)
+            return self._in_turns(job, self._pieces(job, self._changes))
 
     def _row(self, name: str, given: object, allow_special: bool | None) -> NDArray[np.int32]:
         special = self._allow_special
         if allow_special is not None:
             special = checks.flag("allow_special", allow_special)
         if isinstance(given, str):
-            encode = self._codec.encode_after if self._state.size() else self._codec.encode_prompt
-            return encode(given, special)
+            following = self._state.size() > 0
+            (row,) = encode_prompts(self._codec, [given], special, following=following)
+            return row if given else _NO_IDS  # a start token waits for the text that it begins
         row = checks.token_ids(name, given, self._network.config.vocab_size)
         if row.ndim > 1:
             raise ValueError(f"{name} must be a text or one row of ids, not of shape {row.shape}")
         return row.ravel()
 
-    def _start(self, max_new_tokens: int, options: dict[str, Any]) -> tuple[Plan, list[int], Job]:
+    def _start(self, max_new_tokens: int, options: dict[str, Any]) -> tuple[Plan, Job]:
         for name in options:
             if name in ("keep", "allow_special"):
                 raise TypeError(f"{name} is an option of the session: model.session({name}=...)")
@@ -139,34 +149,43 @@ class Session:
         checked = plan(network, codec, request, 1, codec.n_choices, keep_cache=True)
         if (checked.n or 1) > 1:
             raise ValueError("a session can keep only one result; for several, fork it first")
-        if not (before := self._state.ids()):
+        if not (previous := self._last_id()):
             raise ValueError("an empty session has nothing to continue; feed it first")
-        return checked, before, Job(network, codec, checked, [self._state], [before[-1:]])
+        return checked, Job(network, codec, checked, [self._state], [previous])
 
-    def _pieces(
-        self, job: Job, before: list[int], changes: int
-    ) -> Generator[str, None, FinishReason]:
-        # The session's first `size` ids are final. `ids` have come since, and have given `text`,
-        # which is less than they spell while a stop string or a character may be unfinished.
-        size, previous, text = len(before), before[-1:], ""
-        ids: list[int] = []
+    def _last_id(self) -> list[int]:
+        return self._state.ids(self._state.size() - 1)
+
+    def _in_turns(self, job: Job, pieces: Iterator[str]) -> Generator[str, None, FinishReason]:
+        """A turn for each piece, since a stream may be left between two for good."""
         try:
-            for _, token, piece in job.pieces():
-                self._require_unchanged(changes)
-                ids += token
-                text += piece
-                whole = self._codec.continuation(previous, ids) == text
-                if ids and (whole or piece):
-                    changes += 1
-                    self._replace_end(size, self._ids_for(text, previous, ids))
-                if ids and whole:
-                    size, previous, text, ids = size + len(ids), ids[-1:], "", []
-                if piece:
-                    yield piece
-            return job.finish_reason(0)
+            while True:
+                with self._turns.lock:
+                    piece = next(pieces, None)
+                if piece is None:
+                    return job.finish_reason(0)
+                yield piece
         finally:
             # This may run long after the stream was left, so it must change no id.
             job.leave_cache_to(self._state)
+
+    def _pieces(self, job: Job, changes: int) -> Iterator[str]:
+        # The session's first `size` ids are final. `ids` have come since, and have given `text`,
+        # which is less than they spell while a stop string or a character may be unfinished.
+        size, previous, text = self._state.size(), self._last_id(), ""
+        ids: list[int] = []
+        for _, token, piece in job.pieces():
+            self._require_unchanged(changes)
+            ids += token
+            text += piece
+            whole = self._codec.continuation(previous, ids) == text
+            if ids and (whole or piece):
+                changes += 1
+                self._replace_end(size, self._ids_for(text, previous, ids))
+            if ids and whole:
+                size, previous, text, ids = size + len(ids), ids[-1:], "", []
+            if piece:
+                yield piece
 
     def _require_unchanged(self, changes: int) -> None:
         if self._changes != changes:
@@ -227,11 +246,14 @@ def feed_sessions(
             )
     if len(rows) != len(sessions):
         raise ValueError(f"there are {len(sessions)} sessions but {len(rows)} rows")
-    checked = [
-        session._row(f"rows[{index}]", row, allow_special)
-        for index, (session, row) in enumerate(zip(sessions, rows, strict=True))
-    ]
-    return _feed(network, sessions, checked)
+    with ExitStack() as held:
+        for session in sorted(sessions, key=id):  # in one order, so that no two calls deadlock
+            held.enter_context(session._turns.lock)
+        checked = [
+            session._row(f"rows[{index}]", row, allow_special)
+            for index, (session, row) in enumerate(zip(sessions, rows, strict=True))
+        ]
+        return _feed(network, sessions, checked)
 
 
 def _feed(

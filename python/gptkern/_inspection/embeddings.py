@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._generation.prompts import note_special
 from gptkern._inspection.activations import watch
 from gptkern._runtime.hooks import FINAL_NORM, Site
 from gptkern._runtime.network import Network
@@ -21,15 +22,20 @@ def embed(
     config = network.config
     site = _site_of(layer, config.n_layers)
     pool = checks.choice("pool", pool, ("mean", "last", None))
-    rows = [codec.encode(text, allow_special) for text in texts]
+    rows, first = (
+        [codec.encode_prompt(text, allow_special) for text in texts],
+        len(codec.prompt_start),
+    )
+    note_special(codec, texts, allow_special)
     for index, row in enumerate(rows):
-        if not len(row):
+        if len(row) <= first:
             raise ValueError(f"texts[{index}] has no tokens, so it has no embedding")
         checks.require_fit(f"texts[{index}]", len(row), config.context_length)
 
     vectors = []
 
     def keep(x: NDArray[np.float32], _: object) -> None:
+        x = x[first:]
         if pool == "mean":
             x = x.mean(axis=0, dtype=np.float64).astype(np.float32)
         vectors.append(x[-1].copy() if pool == "last" else x)

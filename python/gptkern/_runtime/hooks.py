@@ -78,4 +78,8 @@ def _apply(
             f"the hook at {site} returned the shape {replacement.shape}; it should return None or "
             f"the shape that it was given, {x.shape}"
         )
+    if not np.isfinite(replacement).all() and np.isfinite(x).all():
+        raise ValueError(
+            f"the hook at {site} returned NaN or infinity, which would spoil every result after it"
+        )
     return replacement

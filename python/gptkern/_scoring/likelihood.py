@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._base.notes import note
+from gptkern._generation.prompts import note_special
 from gptkern._runtime.network import Network
 from gptkern._scoring.windows import score_windows
 from gptkern._text.codec import TextCodec
@@ -31,10 +32,12 @@ def loglikelihood(
     network.require_language_head("score")
     encode = partial(codec.encode, allow_special=allow_special)
     length = network.config.context_length
+    pairs = checks.text_pairs("pairs", pairs, "(context, continuation)")
     encoded = [
         encode_pair(f"pairs[{index}]", pair, encode, codec.start_id, length)
-        for index, pair in enumerate(checks.text_pairs("pairs", pairs, "(context, continuation)"))
+        for index, pair in enumerate(pairs)
     ]
+    note_special(codec, map("".join, pairs), allow_special)
     note_splits([pair.split for pair in encoded])
     return loglikelihood_ids(network, [pair[:2] for pair in encoded])
 

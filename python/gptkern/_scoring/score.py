@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._generation.prompts import note_special
 from gptkern._runtime.network import Network
 from gptkern._scoring.conventions import WITHOUT_START
 from gptkern._scoring.windows import RowScores, score_rows
@@ -61,6 +62,7 @@ def score_texts(
     encoded = [
         codec.tokenizer.encode_with_offsets(text, allow_special=allow_special) for text in texts
     ]
+    note_special(codec, texts, allow_special)
     rows = [codec.checked(start + ids) for ids, _ in encoded]
     results = score_rows(network, rows, stride)
     return [

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._generation.loops import start
+from gptkern._generation.plan import plan
+from gptkern._generation.request import Request
 from gptkern._runtime.loaded import parts
 from gptkern._text.codec import TextCodec
 from gptkern.integrations._arguments import DECODING
@@ -61,39 +64,13 @@ def _decoding_options(settings: dict[str, Any]) -> dict[str, Any]:
 def _continue(
     model: GPT2, rows: Sequence[_Ids], n_new: int, stops: list[str], options: dict[str, Any]
 ) -> list[str]:
-    """Only a prompt of text can stop early at a string, so a row goes as text where it can."""
-    codec = parts(model)[1]
+    network, codec = parts(model)
     seeds = np.random.randint(2**31, size=len(rows)) if "temperature" in options else None
-    prompts = [None if "num_beams" in options else _as_text(codec, row) for row in rows]
-    as_text = [index for index, prompt in enumerate(prompts) if prompt is not None]
-    as_ids = [index for index, prompt in enumerate(prompts) if prompt is None]
-
-    def options_for(indices: list[int]) -> dict[str, Any]:
-        return options if seeds is None else options | {"seed": seeds[indices].tolist()}
-
-    texts = model.generate(
-        [prompt for prompt in prompts if prompt is not None],
-        n_new,
-        stop=stops if stops and as_text else None,
-        allow_special=True,
-        **options_for(as_text),
-    )
-    for ids in model.generate_ids([rows[index] for index in as_ids], n_new, **options_for(as_ids)):
-        texts.append(model.tokenizer.decode([id_ for id_ in ids if id_ < codec.n_choices]))
-    found = dict(zip(as_text + as_ids, texts, strict=True))
-    return [_trimmed(codec, found[index], stops) for index in range(len(rows))]
-
-
-def _as_text(codec: TextCodec, row: _Ids) -> str | None:
-    """A text that gives these ids, and whose continuation reads as it would on its own."""
-    tokenizer = codec.tokenizer
-    if any(
-        tokenizer.decode([id_]) != tokenizer.token_bytes(id_).decode(errors="replace")
-        for id_ in set(row[-32:].tolist())
-    ):
-        return None  # this tokenizer drops the space that begins a text
-    text = tokenizer.decode(row)
-    return text if codec.encode_prompt(text, True).tolist() == row.tolist() else None
+    request = Request(n_new, seed=seeds, stop=None if "num_beams" in options else stops, **options)
+    checked = plan(network, codec, request, len(rows), codec.n_choices)
+    # The harness decodes the new ids by themselves, with nothing before them.
+    job = start(network, codec, checked, rows, [[]] * len(rows))
+    return [_trimmed(codec, one.text or "", stops) for one in job.completions()]
 
 
 def _trimmed(codec: TextCodec, text: str, stops: list[str]) -> str:
