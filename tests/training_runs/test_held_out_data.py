@@ -47,13 +47,13 @@ def test_files_json_lines_and_csv_give_the_same_rows_of_the_text_as_written(fed,
     for number, files in enumerate(in_each_format(documents)):
         for valid, seen in rows.items():
             fed.clear()
-            gptkern.train(files, f"{valid}-{number}", valid=valid, **options)
+            gptkern.train(files, f"{valid or 'held'}-{number}", valid=valid, **options)
             seen.append(fed.copy())
     assert all(seen[0] == seen[1] == seen[2] for seen in rows.values())
     end = END if tokens or len(documents) > 1 else ""
     assert texts_of(rows["none"][0], "none-0") == [end.join(["", *documents, ""])]
     if len(documents) >= 10:
-        (text,) = texts_of(rows[None][0], "None-0")
+        (text,) = texts_of(rows[None][0], "held-0")
         kept = text.split(END)[1:-1]
         assert kept == [one for one in documents if one in kept] != documents
 
