@@ -49,7 +49,17 @@ def test_what_the_caller_has_allowed_stays_allowed(torch, state, tmp_path):
         assert set(torch.serialization.get_safe_globals()) == before
 
 
-def test_a_newer_pickle_protocol_is_not_called_damage(torch, state, tmp_path):
-    torch.save(state, tmp_path / "model.pt", pickle_protocol=5)
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [3, 5])
+def test_a_newer_pickle_protocol_is_not_called_damage(torch, state, tmp_path, protocol, zipped):
+    content, path = {"model": state, "loss": np.float64(1.5)}, tmp_path / "model.pt"
+    torch.save(content, path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
     with pytest.raises(CheckpointError, match="default pickle_protocol"):
-        load_weights(tmp_path / "model.pt", n_heads=3)
+        load_weights(path, n_heads=3)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_torchscript_archive_is_not_called_damage(torch, tmp_path):
+    torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(str(tmp_path / "model.pt"))
+    with pytest.raises(CheckpointError, match=r"TorchScript archive.*state_dict"):
+        load_weights(tmp_path / "model.pt")

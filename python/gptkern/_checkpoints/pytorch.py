@@ -5,13 +5,14 @@ import pickle
 import re
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._checkpoints.files import numpy_type
+from gptkern._checkpoints.files import numpy_type, read_start
 
 ZIP_MAGIC = b"PK\x03\x04"
 PICKLE_MAGIC = b"\x80"
@@ -41,7 +42,7 @@ def read_pickle(path: Path, *, zipped: bool) -> object:
             mappable = zipped and _is_uncompressed(path)
             return torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
     except Exception as error:  # a damaged pickle can raise anything
-        raise ValueError(_explain(error)) from None  # its own text advises an unsafe load
+        raise ValueError(_explain(error, path)) from None  # its own text advises an unsafe load
 
 
 def _is_uncompressed(path: Path) -> bool:
@@ -50,7 +51,21 @@ def _is_uncompressed(path: Path) -> bool:
         return all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
 
 
-def _explain(error: Exception) -> str:
+def _has_default_protocol(path: Path) -> bool:
+    start = read_start(path, 2)
+    with suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(path) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        with archive.open(name) as file:
+            start = file.read(2)
+    return start in (PICKLE_MAGIC + b"\x02", ZIP_MAGIC[:2])
+
+
+def _explain(error: Exception, path: Path) -> str:
+    if "TorchScript archives" in str(error):
+        return (
+            "it is a TorchScript archive, which holds code; if you trust it, save its tensors with "
+            "torch.save(torch.jit.load(path).state_dict(), new_path)"
+        )
     refusal = str(error) if isinstance(error, pickle.UnpicklingError) else ""
     if wanted := re.search(r"GLOBAL (\S+)", refusal):
         return (
@@ -62,7 +77,7 @@ def _explain(error: Exception) -> str:
             "it has the format from before PyTorch 1.6, which this PyTorch cannot read without a "
             'risk of running code; convert it once after pip install "torch==2.13.0"'
         )
-    if f"Unsupported operand {ord(pickle.FRAME)}" in refusal:
+    if "Unsupported operand" in refusal and not _has_default_protocol(path):
         return "PyTorch reads safely only what torch.save wrote with its default pickle_protocol"
     return f"the file is truncated, damaged or not a PyTorch checkpoint ({type(error).__name__})"
 

@@ -11,9 +11,10 @@ from gptkern._generation.prediction import class_probabilities
 from gptkern._runtime import loaded
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._tables.cells import text_of
-from gptkern._tables.table import Row, Table, cell_text, fold, listing
+from gptkern._tables.table import Row, Table, cell_text, listing
 from gptkern._text.classifier_rows import ClassifierRows
 from gptkern._training_runs.inputs import note_rows
+from gptkern._training_runs.labels import class_key
 from gptkern.model import GPT2
 
 
@@ -53,10 +54,10 @@ def rows_with_text(table: Table, column: int) -> list[Row]:
 
 
 def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, str]:
-    """The folded label of each row that has one."""
-    cells = ((row.number, fold(text_of(table, row, column))) for row in table.rows)
+    """The key of the label of each row that has one."""
+    cells = ((row.number, class_key(text_of(table, row, column))) for row in table.rows)
     answers = {number: label for number, label in cells if label}
-    known = set(map(fold, labels))
+    known = set(map(class_key, labels))
     unknown = [number for number, label in answers.items() if label not in known]
     if answers and len(unknown) == len(answers):
         raise ValueError(
@@ -97,7 +98,7 @@ def predict(
 
 def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> Accuracy:
     right = [
-        fold(predictions[row].predicted) == label
+        class_key(predictions[row].predicted) == label
         for row, label in answers.items()
         if row in predictions
     ]
