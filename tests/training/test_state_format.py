@@ -1,4 +1,4 @@
-"""state_v1 has runs as version 1 of the format stored them. Never edit or regenerate it."""
+"""state_vN has runs as version N of the format stored them. Never edit or regenerate them."""
 
 from pathlib import Path
 
@@ -28,3 +28,11 @@ def test_a_version_1_run_of_adapters_goes_on():
     trainer = Trainer.resume(STORED / "adapter", base=STORED / "model")
     assert (trainer.lora, trainer.labels) == (LoRA(2, 3, ["mlp.c_fc"]), ["no", "yes"])
     assert losses(trainer, [1, 0]) == pytest.approx([0.57851, 0.413488, 0.316929], rel=1e-4)
+
+
+def test_a_version_2_run_finds_its_base_and_reads_texts_by_its_rule():
+    folder = STORED.with_name("state_v2") / "adapter"
+    trainer = Trainer.resume(folder)
+    for model in (trainer.model(), GPT2.from_pretrained(folder)):
+        assert model.classify(" abcdeab ")[0] == pytest.approx([0.418541, 0.581459], rel=1e-4)
+    assert losses(trainer, [1, 0]) == pytest.approx([0.657239, 0.629391, 0.617678], rel=1e-4)

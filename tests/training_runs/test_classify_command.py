@@ -92,6 +92,13 @@ def test_gaps_unknown_labels_and_formulas(cli, classifier):
         assert finding in done.err
 
 
+def test_labels_are_compared_as_in_training(cli):
+    gptkern.Trainer("model", labels=["0", "1"]).save("numbered")
+    Path("new.csv").write_text("kind,text\n0.0,The cat\n1.0,The cat\n#N/A,The owl\n")
+    done = cli("classify new.csv --label kind --model numbered --json")
+    assert json.loads(done.out) == {"n_rows": 2, "accuracy": 0.5}
+
+
 def test_plain_text_is_a_text_a_line(run_cli, classifier):
     done = run_cli("classify", "-", "--model", "out", stdin="The owl wept.\nThe owl sang!\n")
     assert [row["predicted"] for row in rows_of(done.out)] == ["sad", "Glad"]

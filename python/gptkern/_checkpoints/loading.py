@@ -71,7 +71,11 @@ def open_checkpoint(
     checkpoint = _open_with_adapter(site, given, stated, tokens)
     # Last, since the start and end tokens may be ones that an adapter added.
     chosen = huggingface.has_chosen_ids(checkpoint.settings, checkpoint.config)
-    config = checkpoint.tokenizer.settle(checkpoint.config, chosen=chosen)
+    config, ends = checkpoint.config, checkpoint.settings.get("eos_token_id")
+    if isinstance(ends, list) and not chosen:  # any of them may be the tokenizer's
+        preferred = checkpoint.tokenizer.preferred(config).eos_id
+        config = dataclasses.replace(config, eos_id=preferred) if preferred in ends else config
+    config = checkpoint.tokenizer.settle(config, chosen=chosen)
     return dataclasses.replace(checkpoint, config=config)
 
 
@@ -97,6 +101,8 @@ def open_state_dict(
     tokens = (
         source.tokenizer if tokenizer is None else TokenizerSource.alone(name, found, tokenizer)
     )
+    if found.eos_id not in (None, source.config.eos_id):
+        source = generation_config.without_ends(source)
     return Checkpoint(found, tensors, tokens, source.settings, generation=source.generation)
 
 

@@ -8,11 +8,11 @@ from gptkern._base.files import check_destinations
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import counted, note, print_facts, print_json, progress
 from gptkern._cli.table_files import Writer, output_option, reading_options, verbatim_option
+from gptkern._tables.documents import read_table, text_column
 from gptkern._tables.reader import Reader
 from gptkern._tables.table import carried_names, fold
 from gptkern._training_runs import classification
 from gptkern._training_runs.classification import Prediction
-from gptkern._training_runs.inputs import read_table, text_column
 
 
 @click.command()

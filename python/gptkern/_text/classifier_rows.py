@@ -13,7 +13,7 @@ from gptkern._text.recipe import Marks
 
 class ClassifierRows:
     def __init__(self, model: Checkpoint, rule: TextRule) -> None:
-        self._codec, self._rule = TextCodec(model.config, model.tokenizer), rule
+        self._codec, self._rule = TextCodec.of(model), rule
         self._marks = marks = Marks() if rule.plain else model.tokenizer.marks()
         self._pad_id = None if rule.plain else model.settings.get("pad_token_id")
         self._before, self._after = (

@@ -51,14 +51,12 @@ def save(
 
 
 def _outlasts_save(base: Base, target: Path) -> bool:
-    """A folder may be about to be replaced, or have gone since the run began.
-
-    And on Windows, no relative path leads to another drive.
-    """
-    if os.path.exists(base.source):
-        same_drive = Path(base.source).parent.resolve().drive == target.resolve().drive
-        return same_drive and not target.samefile(base.source)
-    return not os.path.isabs(base.source)
+    """A folder may be about to be replaced, or have changed or gone since the run began."""
+    if not os.path.isabs(base.source):
+        return True
+    # On Windows, no relative path leads to another drive.
+    same_drive = Path(base.source).parent.resolve().drive == target.resolve().drive
+    return same_drive and base.is_unchanged and not target.samefile(base.source)
 
 
 def _require_no_other_base(target: Path) -> None:

@@ -18,6 +18,7 @@ from gptkern._base.notes import note
 from gptkern._checkpoints import text_rule
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
 from gptkern._checkpoints.huggingface import label_settings, labels_in
+from gptkern._checkpoints.places import WEIGHT_SUFFIXES
 from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
 from gptkern._training.options import AdamW, LoRA
@@ -33,6 +34,7 @@ class Base:
     source: str  # a hub name, or a folder's absolute path
     revision: str | None
     digest: str | None = None  # of a folder's weights, which may be replaced
+    written: tuple[int, ...] = ()  # when those were
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Base | None":
@@ -43,7 +45,12 @@ class Base:
             return cls(origin.source, origin.commit)
         if not os.path.isdir(origin.source):
             return None
-        return cls(os.path.abspath(origin.source), None, checkpoint.digest(""))
+        folder = os.path.abspath(origin.source)
+        return cls(folder, None, checkpoint.digest(""), _times_written(folder))
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.written == _times_written(self.source)
 
     def name_in(self, folder: Path) -> str:
         """A path starts from that folder, and with a dot, so that the two can move together."""
@@ -188,6 +195,11 @@ def _adapter_shapes(config: Config, lora: LoRA | None) -> dict[str, Shape]:
             shapes[f"h.{layer}.{target}.lora_A"] = (lora.rank, n_in)
             shapes[f"h.{layer}.{target}.lora_B"] = (n_out, lora.rank)
     return shapes
+
+
+def _times_written(folder: str) -> tuple[int, ...]:
+    paths = (path for path in sorted(Path(folder).glob("*")) if path.suffix in WEIGHT_SUFFIXES)
+    return tuple(path.stat().st_mtime_ns for path in paths if path.is_file())
 
 
 def _is_added(name: str) -> bool:

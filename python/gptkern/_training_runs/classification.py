@@ -11,9 +11,9 @@ from gptkern._generation.prediction import class_probabilities
 from gptkern._runtime import loaded
 from gptkern._scoring.batches import BATCH_TOKENS, by_size
 from gptkern._tables.cells import text_of
+from gptkern._tables.documents import note_rows
 from gptkern._tables.table import Row, Table, cell_text, listing
 from gptkern._text.classifier_rows import ClassifierRows
-from gptkern._training_runs.inputs import note_rows
 from gptkern._training_runs.labels import class_key
 from gptkern.model import GPT2
 
