@@ -11,7 +11,7 @@ function(add_isa name header)
   if(GPTKERN_ISAS AND NOT name IN_LIST GPTKERN_ISAS)
     return()
   endif()
-  add_library(kernels_${name} OBJECT kernels/table.cpp kernels/training_table.cpp)
+  add_library(kernels_${name} OBJECT kernels/table.cpp)
   target_link_libraries(kernels_${name} PRIVATE gptkern_core)
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <type_traits>
 
 #include "core/errors.h"
@@ -9,6 +10,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/memory.h"
 #include "cpu/recording.h"
+#include "cpu/subnormals.h"
 #include "cpu/thread_pool.h"
 
 namespace gptkern::cpu {
@@ -37,6 +39,8 @@ class Executor {
   }
 
   const Kernels& kernels = active_kernels();
+  // Training sets it. It holds for every task, so the threads still change no bit.
+  bool flushes_subnormals = false;
 
   int threads() const { return pool_.threads(); }
 
@@ -51,7 +55,10 @@ class Executor {
   void run_reading(Index bytes, Index tasks, Index floats, const Body& body) {
     const Index stride = round_up(floats, 32);
     float* scratch = scratch_.reserve(stride * std::min<Index>(tasks, threads()));
-    const auto with_scratch = [&body, scratch, stride](Index task, int thread) {
+    const auto with_scratch = [&body, scratch, stride, flush = flushes_subnormals](Index task,
+                                                                                   int thread) {
+      std::optional<FlushSubnormals> flushing;
+      if (flush) flushing.emplace();
       body(task, scratch + thread * stride);
     };
     if (Recording* recording = Recording::current()) {
@@ -69,6 +76,12 @@ class Executor {
       const Index end = std::min(rows, (task + 1) * grain);
       for (Index row = task * grain; row < end; ++row) body(row, scratch);
     });
+  }
+
+  // The same without scratch: calls body(row).
+  template <class Body>
+  void for_rows(Index rows, Index width, const Body& body) {
+    for_rows(rows, width, 0, [&](Index row, float*) { body(row); });
   }
 
  private:

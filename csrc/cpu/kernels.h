@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/adamw.h"
 #include "core/types.h"
 
 namespace gptkern::cpu {
@@ -58,6 +59,25 @@ struct RowFacts {
 struct Inputs {
   Word* words;
   RowFacts* facts;
+};
+
+// A float32 matrix that is about to be multiplied.
+struct Operand {
+  const float* data;
+  Index rows, columns, stride;  // as it is stored
+  bool transposed = false;
+  const float* centre = nullptr;  // null, or what to subtract from every stored row
+};
+
+// Operands are packed in squares of this many lines (rows on the left of a product, and columns on
+// the right) by one chunk of depth.
+constexpr Index kSquareLines = kChunkWords;
+
+// The squares that one thread packs.
+struct Squares {
+  Index first_line, end_line;
+  Index first_chunk, end_chunk;
+  Index chunks_before;  // in the packed depth, from another operand
 };
 
 // One thread's piece of a product. Unless it is a single row, it starts at a whole tile of rows.
@@ -119,16 +139,32 @@ constexpr Index kStripQueries = 24;
 // The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
 enum class AttentionStep { score, weigh, mix, total };
 
+// A value is dropped when its draw, of 24 bits, is below the threshold.
+struct DropoutRate {
+  std::uint32_t threshold = 0;
+  float kept_scale = 1;
+};
+
+// One head of one sequence. The queries are its last positions.
+struct HeadAttention {
+  const float *q, *k, *v;
+  Index stride;  // of all three, and of their gradients
+  Index queries, keys, head_dim;
+  float scale;
+  bool causal = true;
+  const bool* mask = nullptr;  // null, or the first query's flags
+  Index mask_stride = 0;
+  DropoutRate dropout = {};
+  const std::uint32_t* dropout_keys = nullptr;  // one for each query
+};
+
 // What the matmul holds in registers at once.
 struct TileShape {
   Index rows, panels;
 };
 
-struct TrainingKernels;
-
 struct Kernels {
   const char* name;
-  const TrainingKernels* training;
   TileShape tile;
   // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
   Index planes;
@@ -137,14 +173,26 @@ struct Kernels {
   Index (*input_words)(const PackedView&);  // for each row
   // `scratch` holds a float for each channel, padded to whole chunks.
   void (*prepare)(const PackedView&, const float* x, Index row, const Inputs&, float* scratch);
+  // Into the layouts that `multiply` reads, for float32 or bfloat16. `chunks` is the depth.
+  void (*pack_left)(const Operand&, const Squares&, DType, Index chunks, Word* words);
+  void (*pack_right)(const Operand&, const Squares&, DType, Index chunks, Index plane_words,
+                     Word* words);
   // `scratch` holds a word for each of the block's rows and columns.
   void (*multiply)(const PackedView&, const Inputs&, const Block&, const Output&, Word* scratch);
 
   // With a `residual`, writes x + residual to `total` and its norm to `out`.
   void (*layer_norm)(const float* x, const float* residual, Index count, const NormView&,
                      float* out, float* total);
+  // Adds to all three gradients, except that it overwrites d_x unless told to `accumulate`.
+  void (*layer_norm_backward)(const float* d_out, const float* x, Index count, const NormView&,
+                              float* d_x, bool accumulate, float* d_scale, float* d_shift);
   void (*gelu)(const float* x, Index count, Activation, float* out);
+  void (*gelu_backward)(const float* d_out, const float* x, Index count, Activation, float* d_x);
   void (*softmax)(const float* x, Index count, float* out);
+  // In these three, `out` may be `x`. The first is its own backward kernel.
+  void (*dropout)(const float* x, Index count, std::uint32_t key, DropoutRate, float* out);
+  void (*scale)(const float* x, Index count, float factor, float* out);
+  void (*add)(const float* x, Index count, float* out);
 
   void (*append)(const Pages&, Index position, Index count, const float* keys, const float* values,
                  Index stride);
@@ -155,6 +203,10 @@ struct Kernels {
   // holds (64 + value_width) floats for each query and page, and for one page more.
   void (*attend_step)(const Pages&, const Queries&, AttentionStep, Index begin, Index end,
                       float* shared);
+  Index (*attention_scratch)(Index keys, Index head_dim);  // floats, for the next two
+  void (*attend_with_dropout)(const HeadAttention&, float* out, Index out_stride, float* scratch);
+  void (*attend_backward)(const HeadAttention&, const float* d_out, Index out_stride, float* d_q,
+                          float* d_k, float* d_v, float* scratch);
 
   // `marked` is null, or 1 for each marked column and 0 for the others.
   SlabSummary (*summarise)(const float* logits, Index count, float target, const float* marked);
@@ -162,6 +214,10 @@ struct Kernels {
   float (*maximum)(const float* x, Index count);
   // out = exp((logits - peak) / temperature); returns their sum.
   float (*weigh)(const float* logits, Index count, float peak, float temperature, float* out);
+
+  float (*sum_of_squares)(const float* x, Index count);
+  void (*adamw)(const AdamWStep&, const float* gradient, Index count, float* values,
+                float* first_moment, float* second_moment);
 };
 
 }  // namespace gptkern::cpu

@@ -221,4 +221,14 @@ class TrainedHead {
   float* const d_values_t_;
 };
 
+inline void attend_with_dropout(const HeadAttention& head, float* out, Index out_stride,
+                                float* scratch) {
+  TrainedHead(head, scratch).forward(out, out_stride);
+}
+
+inline void attend_backward(const HeadAttention& head, const float* d_out, Index out_stride,
+                            float* d_q, float* d_k, float* d_v, float* scratch) {
+  TrainedHead(head, scratch).backward(d_out, out_stride, d_q, d_k, d_v);
+}
+
 }  // namespace gptkern::cpu::GPTKERN_ISA

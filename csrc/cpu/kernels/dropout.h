@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/simd/vector.h"
-#include "cpu/training/kernels.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 

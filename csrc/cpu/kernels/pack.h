@@ -5,7 +5,6 @@
 #pragma once
 
 #include "cpu/kernels/dot.h"
-#include "cpu/training/kernels.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 

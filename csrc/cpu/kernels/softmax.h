@@ -43,6 +43,12 @@ inline void scale_row(const float* x, Index count, float factor, float* out) {
   }
 }
 
+inline void add_row(const float* x, Index count, float* out) {
+  for (Index i = 0; i < count; i += kLanes) {
+    store(out + i, load(out + i, count - i) + load(x + i, count - i), count - i);
+  }
+}
+
 inline void softmax(const float* x, Index count, float* out) {
   scale_row(out, count, exponentiate(x, count, out), out);
 }

@@ -1,31 +1,44 @@
 // Compiled once for each instruction set, into the namespace that GPTKERN_ISA names.
+#include "cpu/kernels/adamw.h"
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/attention_backward.h"
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
+#include "cpu/kernels/pack.h"
 #include "cpu/kernels/prepare.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-extern const TrainingKernels kTrainingKernels;
 extern const Kernels kKernels;
 constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
-    .training = &kTrainingKernels,
     .tile = {kTileRows, kTilePanels},
     .planes = kPlanes,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
     .input_words = input_words,
     .prepare = prepare,
+    .pack_left = pack_left,
+    .pack_right = pack_right,
     .multiply = multiply,
     .layer_norm = layer_norm,
+    .layer_norm_backward = layer_norm_backward,
     .gelu = gelu,
+    .gelu_backward = gelu_backward,
     .softmax = softmax,
+    .dropout = dropout,
+    .scale = scale_row,
+    .add = add_row,
     .append = append,
     .attend = attend,
     .attend_step = attend_step,
+    .attention_scratch = TrainedHead::scratch_floats,
+    .attend_with_dropout = attend_with_dropout,
+    .attend_backward = attend_backward,
     .summarise = summarise,
     .maximum = maximum,
     .weigh = weigh,
+    .sum_of_squares = sum_of_squares,
+    .adamw = adamw,
 };
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -48,7 +48,7 @@ void CrossEntropy::run(HeadProblem problem) {
 const float* CrossEntropy::centre_of(const Operand& weight) {
   float* centre = centre_.reserve(weight.columns);
   sums_.add_rows({weight.data, weight.rows, weight.stride}, weight.columns, {centre});
-  workers_.training().scale(centre, weight.columns, 1 / static_cast<float>(weight.rows), centre);
+  executor_.kernels.scale(centre, weight.columns, 1 / static_cast<float>(weight.rows), centre);
   return centre;
 }
 
@@ -63,13 +63,13 @@ CrossEntropy::Slab CrossEntropy::slab_at(const HeadProblem& block, Index index) 
 
 // Leaves exp(logit - the peak of its row in its slab).
 void CrossEntropy::forward(const HeadProblem& block) {
-  const Kernels& kernels = workers_.kernels();
+  const Kernels& kernels = executor_.kernels;
   product_.set_left(operand(block.x, block.weight.columns), block.dtype);
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
     product_.multiply(transposed(slab.weight), slab.values, false,
                       block.bias ? block.bias + slab.first : nullptr);
-    workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
+    executor_.for_rows(block.x.count, slab.columns, [&](Index row) {
       float* logits = slab.values[row];
       const Index target = block.targets[row] - slab.first;
       if (target >= 0 && target < slab.columns) target_logits_.data()[row] = logits[target];
@@ -78,7 +78,7 @@ void CrossEntropy::forward(const HeadProblem& block) {
           peak, kernels.weigh(logits, slab.columns, peak, 1, logits), 0};
     });
   }
-  workers_.for_rows(block.x.count, 256 * slabs_, [&](Index row) {
+  executor_.for_rows(block.x.count, 256 * slabs_, [&](Index row) {
     const std::span slabs(exponentials_.data() + row * slabs_, slabs_);
     double peak = -HUGE_VAL, sum = 0;
     for (const Exponentials& slab : slabs) peak = std::max<double>(peak, slab.peak);
@@ -95,10 +95,10 @@ void CrossEntropy::backward(const HeadProblem& block) {
   const Index channels = block.weight.columns;
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
-    workers_.for_rows(block.x.count, slab.columns, [&](Index row) {
+    executor_.for_rows(block.x.count, slab.columns, [&](Index row) {
       float* values = slab.values[row];
       const float factor = exponentials_.data()[row * slabs_ + index].factor;
-      workers_.training().scale(values, slab.columns, factor, values);
+      executor_.kernels.scale(values, slab.columns, factor, values);
       const Index target = block.targets[row] - slab.first;
       if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
     });

@@ -25,7 +25,8 @@ struct HeadProblem {
 
 class CrossEntropy {
  public:
-  explicit CrossEntropy(Workers workers) : workers_(workers), product_(workers), sums_(workers) {}
+  explicit CrossEntropy(Executor& executor)
+      : executor_(executor), product_(executor), sums_(executor) {}
 
   void run(HeadProblem problem);
 
@@ -49,7 +50,7 @@ class CrossEntropy {
   void forward(const HeadProblem& block);
   void backward(const HeadProblem& block);
 
-  Workers workers_;
+  Executor& executor_;
   ArrayProduct product_;
   TokenSums sums_;
   Index slabs_ = 0;

@@ -14,7 +14,9 @@ constexpr Index kBatchRows = 1024;
 class CpuTrainingDevice : public TrainingDevice {
  public:
   CpuTrainingDevice(const Shape& shape, DType dtype, int threads)
-      : executor_(threads), memory_(shape, dtype, Workers(executor_)) {}
+      : executor_(threads), memory_(shape, dtype, executor_) {
+    executor_.flushes_subnormals = true;
+  }
 
   Index batch_rows() const override { return kBatchRows; }
 
@@ -23,11 +25,11 @@ class CpuTrainingDevice : public TrainingDevice {
   }
 
   double gradient_squares(std::span<const Parameter> parameters) override {
-    return cpu::gradient_squares(memory_.workers, parameters);
+    return cpu::gradient_squares(memory_.executor, parameters);
   }
 
   void update(std::span<const Parameter> parameters, const AdamWStep& step) override {
-    cpu::update(memory_.workers, parameters, step);
+    cpu::update(memory_.executor, parameters, step);
   }
 
  private:
@@ -51,7 +53,7 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
       double(CpuTape::other_floats(shape));
   const double products = (2 * rows + width) * widest;  // both sides, packed
   const Index attention =
-      active_kernels().training->attention_scratch(shape.context_length, shape.head_dim());
+      active_kernels().attention_scratch(shape.context_length, shape.head_dim());
   const double floats = rows * (tape + 3 * width) + products + threads * double(attention + 458752);
   return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
 }

@@ -1,7 +1,7 @@
 // From a probability to what the dropout kernel takes.
 #pragma once
 
-#include "cpu/training/kernels.h"
+#include "cpu/kernels.h"
 
 namespace gptkern::cpu {
 

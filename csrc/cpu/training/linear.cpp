@@ -48,14 +48,14 @@ Operand LinearGradients::narrowed(const Operand& matrix, const Operand& x, float
                                   Scratch<float>& memory) {
   const Rows out = reserve_rows(memory, matrix.transposed ? matrix.columns : matrix.rows, x.rows);
   product_.multiply(matrix, transposed(x), dtype_, out);
-  workers_.for_rows(out.count, x.rows, [&](Index row) {
-    workers_.training().scale(out[row], x.rows, scale, out[row]);
+  executor_.for_rows(out.count, x.rows, [&](Index row) {
+    executor_.kernels.scale(out[row], x.rows, scale, out[row]);
   });
   return operand(out, x.rows);
 }
 
 void LinearGradients::add_transposed(ConstRows x, const Parameter& to, bool accumulate) const {
-  workers_.for_rows(to.rows, to.columns, [&](Index row) {
+  executor_.for_rows(to.rows, to.columns, [&](Index row) {
     float* const out = gradient_of(to)[row];
     for (Index i = 0; i < to.columns; ++i) out[i] = (accumulate ? out[i] : 0) + x[i][row];
   });

@@ -8,8 +8,8 @@ namespace gptkern::cpu {
 
 class LinearGradients {
  public:
-  LinearGradients(Workers workers, DType dtype)
-      : workers_(workers), dtype_(dtype), product_(workers), sums_(workers) {}
+  LinearGradients(Executor& executor, DType dtype)
+      : executor_(executor), dtype_(dtype), product_(executor), sums_(executor) {}
 
   // out = x @ matrix + bias, or with `add` out += that.
   void forward(ConstRows x, const TrainableLinear& linear, Rows out, bool add);
@@ -23,7 +23,7 @@ class LinearGradients {
   Operand narrowed(const Operand& matrix, const Operand& x, float scale, Scratch<float>& memory);
   void add_transposed(ConstRows x, const Parameter& to, bool accumulate) const;
 
-  Workers workers_;
+  Executor& executor_;
   DType dtype_;
   ArrayProduct product_;
   TokenSums sums_;

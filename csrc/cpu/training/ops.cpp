@@ -14,8 +14,10 @@ constexpr Index kGeluPiece = 16384;
 
 class CpuTrainingOps : public TrainingOps {
  public:
-  explicit CpuTrainingOps(Executor& executor)
-      : workers_(executor), product_(workers_), cross_entropy_(workers_), sums_(workers_) {}
+  explicit CpuTrainingOps(int threads)
+      : executor_(threads), product_(executor_), cross_entropy_(executor_), sums_(executor_) {
+    executor_.flushes_subnormals = true;
+  }
 
   void matmul_backward(const ProductProblem& p, const float* d_out, float* d_a, float* d_b,
                        float* d_bias) override {
@@ -61,20 +63,20 @@ class CpuTrainingOps : public TrainingOps {
 
   void gelu_backward(const float* d_out, const float* x, Index count, Activation form,
                      float* d_x) override {
-    workers_.run(ceil_div(count, kGeluPiece), 0, [&](Index piece, float*) {
+    executor_.run(ceil_div(count, kGeluPiece), 0, [&](Index piece, float*) {
       const Index at = piece * kGeluPiece;
-      workers_.training().gelu_backward(d_out + at, x + at, std::min(kGeluPiece, count - at), form,
-                                        d_x + at);
+      executor_.kernels.gelu_backward(d_out + at, x + at, std::min(kGeluPiece, count - at), form,
+                                      d_x + at);
     });
   }
 
   void attention_backward(const AttentionProblem& p, const float* d_out, float* d_q, float* d_k,
                           float* d_v) override {
     if (p.heads == 0 || p.head_dim == 0 || p.queries + p.keys == 0) return;
-    const Index floats = workers_.training().attention_scratch(p.keys, p.head_dim);
-    workers_.run(p.heads, floats, [&](Index head, float* scratch) {
+    const Index floats = executor_.kernels.attention_scratch(p.keys, p.head_dim);
+    executor_.run(p.heads, floats, [&](Index head, float* scratch) {
       const Index query = head * p.queries * p.head_dim, key = head * p.keys * p.head_dim;
-      workers_.training().attend_backward(
+      executor_.kernels.attend_backward(
           {.q = p.q + query,
            .k = p.k + key,
            .v = p.v + key,
@@ -99,25 +101,24 @@ class CpuTrainingOps : public TrainingOps {
   void dropout(const float* x, Index rows, Index columns, double rate, std::uint64_t seed,
                float* out) override {
     require(rate >= 0 && rate < 1, "dropout is not in [0, 1)");
-    workers_.for_rows(rows, columns, [&](Index row) {
-      workers_.training().dropout(x + row * columns, columns,
-                                  std::uint32_t(mix(scramble(seed), row)), dropout_rate(rate),
-                                  out + row * columns);
+    executor_.for_rows(rows, columns, [&](Index row) {
+      executor_.kernels.dropout(x + row * columns, columns, std::uint32_t(mix(scramble(seed), row)),
+                                dropout_rate(rate), out + row * columns);
     });
   }
 
   double sum_of_squares(const float* x, Index count) override {
     auto* read_only = const_cast<float*>(x);
     const Parameter whole{read_only, 1, count, read_only, read_only, read_only};
-    return gradient_squares(workers_, {&whole, 1});
+    return gradient_squares(executor_, {&whole, 1});
   }
 
   void adamw(const Parameter& parameter, const AdamWStep& step) override {
-    update(workers_, {&parameter, 1}, step);
+    update(executor_, {&parameter, 1}, step);
   }
 
  private:
-  Workers workers_;
+  Executor executor_;
   ArrayProduct product_;
   CrossEntropy cross_entropy_;
   TokenSums sums_;
@@ -126,7 +127,7 @@ class CpuTrainingOps : public TrainingOps {
 }  // namespace
 
 std::unique_ptr<TrainingOps> make_training_ops(Executor& executor) {
-  return std::make_unique<CpuTrainingOps>(executor);
+  return std::make_unique<CpuTrainingOps>(executor.threads());
 }
 
 }  // namespace gptkern::cpu

@@ -12,7 +12,7 @@ class CpuPass : public TrainingPass {
  public:
   CpuPass(PassMemory& memory, const Batch& batch, const PassOptions& options)
       : m_(memory),
-        workers_(memory.workers),
+        executor_(memory.executor),
         width_(memory.shape.emb_dim),
         batch_(batch),
         accumulate_(options.accumulate),
@@ -33,7 +33,7 @@ class CpuPass : public TrainingPass {
   void embed(const Layout&, const Embedding& embedding, const Activations& out) override {
     const TrainableEmbedding& tables = trainable(embedding);
     const Rows x = rows_of(out);
-    workers_.for_rows(x.count, width_, [&](Index row) {
+    executor_.for_rows(x.count, width_, [&](Index row) {
       std::copy_n(tables.tokens.values + batch_.tokens[row] * width_, width_, x[row]);
       training().add(tables.positions.values + positions_[row] * width_, width_, x[row]);
     });
@@ -45,7 +45,7 @@ class CpuPass : public TrainingPass {
     const Rows d = drop(kEmbeddingSite, rows_of(d_out), rows_of(d_out));
     const auto add = [&](const Parameter& table, std::span<const Token> places, bool begun) {
       if (!table.gradient) return;
-      workers_.for_rows(begun ? 0 : table.rows, width_, [&](Index row) {
+      executor_.for_rows(begun ? 0 : table.rows, width_, [&](Index row) {
         std::fill_n(table.gradient + row * width_, width_, 0.f);
       });
       m_.sums.add_to_table(d, width_, places, table.gradient);
@@ -67,8 +67,8 @@ class CpuPass : public TrainingPass {
 
   void activate(Activation activation, const Activations& hidden) override {
     const Rows from = before_activation(hidden), to = rows_of(hidden);
-    workers_.for_rows(to.count, hidden.columns, [&](Index row) {
-      workers_.kernels().gelu(from[row], hidden.columns, activation, to[row]);
+    executor_.for_rows(to.count, hidden.columns, [&](Index row) {
+      executor_.kernels.gelu(from[row], hidden.columns, activation, to[row]);
     });
   }
 
@@ -78,7 +78,7 @@ class CpuPass : public TrainingPass {
     const TrainableLinear& own = trainable(linear);
     const Rows x = rows_of(in), d = rows_of(d_out), before = before_activation(out);
     if (activation != Activation::none) {
-      workers_.for_rows(d.count, out.columns, [&](Index row) {
+      executor_.for_rows(d.count, out.columns, [&](Index row) {
         training().gelu_backward(d[row], before[row], out.columns, activation, d[row]);
       });
     }
@@ -92,7 +92,7 @@ class CpuPass : public TrainingPass {
   void attention(const Layout&, Index layer, const Activations& qkv,
                  const Activations& out) override {
     for_each_head(layer, qkv, out, [&](const HeadAttention& head, float* rows, float* scratch) {
-      training().attend(head, rows, out.stride, scratch);
+      training().attend_with_dropout(head, rows, out.stride, scratch);
     });
   }
 
@@ -116,8 +116,8 @@ class CpuPass : public TrainingPass {
     const Rows added = reserve_rows(m_.spare, x.count, width_);
     m_.linear.forward(rows_of(in), own, added, false);
     drop(own.dropout_site, added, added);
-    workers_.for_rows(x.count, width_,
-                      [&](Index row) { training().add(added[row], width_, x[row]); });
+    executor_.for_rows(x.count, width_,
+                       [&](Index row) { training().add(added[row], width_, x[row]); });
   }
 
   void linear_add_backward(const Activations& in, const Linear& linear, const Activations& d_out,
@@ -170,7 +170,7 @@ class CpuPass : public TrainingPass {
   }
 
  private:
-  const TrainingKernels& training() const { return workers_.training(); }
+  const Kernels& training() const { return executor_.kernels; }
   Gradient gradient_of(const Parameter& p) const { return {p.gradient, accumulate_}; }
 
   static Rows before_activation(const Activations& x) {
@@ -186,8 +186,8 @@ class CpuPass : public TrainingPass {
   Rows normalise(ConstRows x, const TrainableLinear& linear) {
     const Rows normed = reserve_rows(m_.normed, x.count, width_);
     const NormView norm = norm_of(linear);
-    workers_.for_rows(x.count, width_, [&](Index row) {
-      workers_.kernels().layer_norm(x[row], nullptr, width_, norm, normed[row], nullptr);
+    executor_.for_rows(x.count, width_, [&](Index row) {
+      executor_.kernels.layer_norm(x[row], nullptr, width_, norm, normed[row], nullptr);
     });
     return normed;
   }
@@ -199,15 +199,15 @@ class CpuPass : public TrainingPass {
   }
 
   void gather(ConstRows from, std::span<const Index> rows, Rows to) const {
-    workers_.for_rows(to.count, width_,
-                      [&](Index i) { std::copy_n(from[rows[i]], width_, to[i]); });
+    executor_.for_rows(to.count, width_,
+                       [&](Index i) { std::copy_n(from[rows[i]], width_, to[i]); });
   }
 
   void scatter(ConstRows from, std::span<const Index> rows, Rows to) const {
-    workers_.for_rows(to.count > from.count ? to.count : 0, width_,
-                      [&](Index row) { std::fill_n(to[row], width_, 0.f); });
-    workers_.for_rows(from.count, width_,
-                      [&](Index i) { std::copy_n(from[i], width_, to[rows[i]]); });
+    executor_.for_rows(to.count > from.count ? to.count : 0, width_,
+                       [&](Index row) { std::fill_n(to[row], width_, 0.f); });
+    executor_.for_rows(from.count, width_,
+                       [&](Index i) { std::copy_n(from[i], width_, to[rows[i]]); });
   }
 
   bool drops() const { return dropout_.threshold > 0; }
@@ -220,7 +220,7 @@ class CpuPass : public TrainingPass {
   // Returns `x` itself where there is no dropout, and otherwise `out`.
   Rows drop(Index site, Rows x, Rows out) const {
     if (!drops()) return x;
-    workers_.for_rows(x.count, width_, [&](Index i) {
+    executor_.for_rows(x.count, width_, [&](Index i) {
       const Index row = x.count == batch_.rows() ? i : output_rows_[i];
       training().dropout(x[i], width_, std::uint32_t(dropout_key(site, row)), dropout_, out[i]);
     });
@@ -236,7 +236,7 @@ class CpuPass : public TrainingPass {
     const Index longest = std::ranges::max(batch_.segments, {}, &Segment::rows).rows;
     const Index floats = training().attention_scratch(longest, head_dim);
     const bool outputs_only = by_query.rows < batch_.rows();
-    workers_.run(
+    executor_.run(
         std::ssize(batch_.segments) * heads, floats + longest, [&](Index task, float* scratch) {
           const Segment& segment = batch_.segments[task / heads];
           const Index head = task % heads, queries = outputs_only ? segment.outputs : segment.rows;
@@ -262,7 +262,7 @@ class CpuPass : public TrainingPass {
   }
 
   PassMemory& m_;
-  const Workers workers_;
+  Executor& executor_;
   const Index width_;
   const Batch& batch_;
   const bool accumulate_;

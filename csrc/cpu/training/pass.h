@@ -9,20 +9,20 @@ namespace gptkern::cpu {
 
 // What one pass leaves to the next is only memory, so that a step allocates none.
 struct PassMemory {
-  PassMemory(const Shape& model_shape, DType product_type, Workers own_workers)
+  PassMemory(const Shape& model_shape, DType product_type, Executor& own_executor)
       : shape(model_shape),
         dtype(product_type),
-        workers(own_workers),
-        tape(shape, workers),
-        linear(workers, dtype),
-        float32_linear(workers, DType::float32),
-        cross_entropy(workers),
-        sums(workers),
+        executor(own_executor),
+        tape(shape, executor),
+        linear(executor, dtype),
+        float32_linear(executor, DType::float32),
+        cross_entropy(executor),
+        sums(executor),
         no_shift(shape.emb_dim) {}
 
   Shape shape;
   DType dtype;
-  Workers workers;
+  Executor& executor;
   CpuTape tape;
   LinearGradients linear, float32_linear;
   CrossEntropy cross_entropy;

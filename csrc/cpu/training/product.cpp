@@ -21,13 +21,13 @@ Index chunk_depth(DType dtype) { return dtype == DType::float32 ? kChunkWords : 
 
 // Calls pack(squares) for pieces that cover `all`.
 template <class Pack>
-void share_out(Workers workers, const Squares& all, DType dtype, bool stored_along_depth,
+void share_out(Executor& executor, const Squares& all, DType dtype, bool stored_along_depth,
                const Pack& pack) {
   const Index task_lines = stored_along_depth ? kTaskRows : kTaskColumns;
   const Index task_chunks = (stored_along_depth ? kTaskColumns : kTaskRows) / chunk_depth(dtype);
   const Index by_line = ceil_div(all.end_line, task_lines);
   const Index by_chunk = ceil_div(all.end_chunk, task_chunks);
-  workers.run(by_line * by_chunk, 0, [&](Index task, float*) {
+  executor.run(by_line * by_chunk, 0, [&](Index task, float*) {
     const Index line = (stored_along_depth ? task / by_chunk : task % by_line) * task_lines;
     const Index chunk = (stored_along_depth ? task % by_chunk : task / by_line) * task_chunks;
     pack(Squares{line, std::min(all.end_line, line + task_lines), chunk,
@@ -91,12 +91,12 @@ PackedView ArrayProduct::right_layout(Index columns) const {
   layout.dtype = dtype_;
   layout.chunks = chunks_;
   layout.plane_words = plane_words(round_up(columns, kPanelColumns) * chunks_ * kChunkWords,
-                                   workers_.kernels().planes);
+                                   executor_.kernels.planes);
   return layout;
 }
 
 Index ArrayProduct::left_words(Index rows) const {
-  const Kernels& kernels = workers_.kernels();
+  const Kernels& kernels = executor_.kernels;
   return round_up(round_up(rows, kSquareLines), kernels.tile.rows) *
          kernels.input_words(right_layout(0));
 }
@@ -107,8 +107,8 @@ Inputs ArrayProduct::pack_all_left() {
   if (std::exchange(left_is_packed_, true)) return {words, facts_.data()};
   for_both(left_, round_up(rows, kSquareLines), main_chunks_, chunks_,
            [&](const Operand& x, const Squares& all) {
-             share_out(workers_, all, dtype_, !x.transposed, [&](const Squares& squares) {
-               workers_.training().pack_left(x, squares, dtype_, chunks_, words);
+             share_out(executor_, all, dtype_, !x.transposed, [&](const Squares& squares) {
+               executor_.kernels.pack_left(x, squares, dtype_, chunks_, words);
              });
            });
   return {words, facts_.data()};
@@ -117,12 +117,12 @@ Inputs ArrayProduct::pack_all_left() {
 PackedView ArrayProduct::pack_all_right(const Factor& right) {
   const Index columns = columns_of(right.main);
   PackedView view = right_layout(columns);
-  Word* const words = shared_right_.reserve(workers_.kernels().planes * view.plane_words);
+  Word* const words = shared_right_.reserve(executor_.kernels.planes * view.plane_words);
   view.words = words;
   for_both(right, round_up(columns, kPanelColumns), main_chunks_, chunks_,
            [&](const Operand& x, const Squares& all) {
-             share_out(workers_, all, dtype_, x.transposed, [&](const Squares& squares) {
-               workers_.training().pack_right(x, squares, dtype_, chunks_, view.plane_words, words);
+             share_out(executor_, all, dtype_, x.transposed, [&](const Squares& squares) {
+               executor_.kernels.pack_right(x, squares, dtype_, chunks_, view.plane_words, words);
              });
            });
   return view;
@@ -130,11 +130,11 @@ PackedView ArrayProduct::pack_all_right(const Factor& right) {
 
 // Each task packs its own columns of the right side, which then never leave its core.
 void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output) {
-  const Kernels& kernels = workers_.kernels();
+  const Kernels& kernels = executor_.kernels;
   const Inputs inputs = pack_all_left();
   const Index rows = rows_of(left_.main), all_panels = ceil_div(output.columns, kPanelColumns);
   const Index fitting = kCachedWords / (std::max<Index>(chunks_, 1) * kChunkWords * kPanelColumns);
-  const int threads = workers_.threads();
+  const int threads = executor_.threads();
   const Index wanted = std::clamp<Index>(std::min(fitting, all_panels / (3 * threads)), 1, 16);
   const Index panels = widen_to_tiles(wanted, all_panels, 1, kernels.tile, threads);
   const Index columns = panels * kPanelColumns;
@@ -145,20 +145,20 @@ void ArrayProduct::multiply_by_columns(const Factor& right, const Output& output
     Word* const words = reinterpret_cast<Word*>(scratch);
     for_both(right, round_up(own, kPanelColumns), main_chunks_, chunks_,
              [&](const Operand& x, const Squares& all) {
-               workers_.training().pack_right(some_columns(x, first, own), all, dtype_, chunks_,
-                                              layout.plane_words, words);
+               executor_.kernels.pack_right(some_columns(x, first, own), all, dtype_, chunks_,
+                                            layout.plane_words, words);
              });
     PackedView view = layout;
     view.words = words;
     kernels.multiply(view, inputs, {0, rows, 0, ceil_div(own, kPanelColumns)},
                      part_of(output, 0, task * panels), words + packed);
   };
-  workers_.run(ceil_div(all_panels, panels), packed + rows * columns, multiply_task);
+  executor_.run(ceil_div(all_panels, panels), packed + rows * columns, multiply_task);
 }
 
 // Each task packs its own rows of the left side, likewise.
 void ArrayProduct::multiply_by_rows(const Factor& right, const Output& output) {
-  const Kernels& kernels = workers_.kernels();
+  const Kernels& kernels = executor_.kernels;
   const PackedView view = pack_all_right(right);
   const Index rows = rows_of(left_.main), panels = ceil_div(output.columns, kPanelColumns);
   const Index packed = left_words(kOwnRows);
@@ -167,22 +167,23 @@ void ArrayProduct::multiply_by_rows(const Factor& right, const Output& output) {
     Word* const words = reinterpret_cast<Word*>(scratch);
     for_both(left_, round_up(own, kSquareLines), main_chunks_, chunks_,
              [&](const Operand& x, const Squares& all) {
-               workers_.training().pack_left(some_rows(x, first, own), all, dtype_, chunks_, words);
+               executor_.kernels.pack_left(some_rows(x, first, own), all, dtype_, chunks_, words);
              });
     kernels.multiply(view, {words, facts_.data()}, {0, own, 0, panels}, part_of(output, first, 0),
                      words + packed);
   };
-  workers_.run(ceil_div(rows, kOwnRows), packed + kOwnRows * panels * kPanelColumns, multiply_task);
+  executor_.run(ceil_div(rows, kOwnRows), packed + kOwnRows * panels * kPanelColumns,
+                multiply_task);
 }
 
 // Both sides are too large for a core, so they are packed first and shared.
 void ArrayProduct::multiply_by_blocks(const Factor& right, const Output& output) {
-  const Kernels& kernels = workers_.kernels();
+  const Kernels& kernels = executor_.kernels;
   const Inputs inputs = pack_all_left();
   const PackedView view = pack_all_right(right);
   const BlockPlan plan({rows_of(left_.main), ceil_div(output.columns, kPanelColumns), chunks_},
-                       kernels.tile, workers_.threads());
-  workers_.run(plan.tasks(), plan.block_floats(), [&](Index task, float* scratch) {
+                       kernels.tile, executor_.threads());
+  executor_.run(plan.tasks(), plan.block_floats(), [&](Index task, float* scratch) {
     const Block block = plan.block_at(task);
     kernels.multiply(view, inputs, block, part_of(output, block.first_row, block.first_panel),
                      reinterpret_cast<Word*>(scratch));

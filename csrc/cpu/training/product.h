@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/parameters.h"
-#include "cpu/training/workers.h"
+#include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
@@ -26,7 +26,7 @@ struct Factor {
 
 class ArrayProduct {
  public:
-  explicit ArrayProduct(Workers workers) : workers_(workers) {}
+  explicit ArrayProduct(Executor& executor) : executor_(executor) {}
 
   // It serves every product until it is set again, and must not change meanwhile.
   void set_left(const Factor& left, DType dtype);
@@ -49,7 +49,7 @@ class ArrayProduct {
   Index left_words(Index rows) const;
   PackedView right_layout(Index columns) const;
 
-  Workers workers_;
+  Executor& executor_;
   Factor left_{Operand{}};
   bool left_is_packed_ = false;
   DType dtype_ = DType::float32;

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/parameters.h"
-#include "cpu/training/workers.h"
+#include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
@@ -16,7 +16,7 @@ struct Gradient {
 
 class TokenSums {
  public:
-  explicit TokenSums(Workers workers) : workers_(workers) {}
+  explicit TokenSums(Executor& executor) : executor_(executor) {}
 
   // The sum of x's rows, which is a bias's gradient.
   void add_rows(ConstRows x, Index columns, Gradient out);
@@ -33,7 +33,7 @@ class TokenSums {
   Rows sum_groups(Index rows, Index columns, const AddRow& add_row);
   void add_groups(ConstRows groups, Index columns, Gradient out) const;
 
-  Workers workers_;
+  Executor& executor_;
   Scratch<float> groups_;
 };
 

@@ -4,15 +4,14 @@
 #include <deque>
 
 #include "core/training_device.h"
-#include "cpu/training/workers.h"
 #include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
 class CpuTape : public Tape {
  public:
-  CpuTape(const Shape& shape, Workers workers)
-      : shape_(shape), workers_(workers), shared_(shape), gradients_(shape) {}
+  CpuTape(const Shape& shape, Executor& executor)
+      : shape_(shape), executor_(executor), shared_(shape), gradients_(shape) {}
 
   void keep_from(Index layer) { first_kept_ = layer; }
 
@@ -34,8 +33,8 @@ class CpuTape : public Tape {
   void keep(Stream stream, Index layer, const Activations& x) override {
     if (layer < first_kept_) return;
     const Rows from = rows_of(x), to = rows_of(kept(stream, layer, x.rows));
-    workers_.for_rows(x.rows, x.columns,
-                      [&](Index row) { std::copy_n(from[row], x.columns, to[row]); });
+    executor_.for_rows(x.rows, x.columns,
+                       [&](Index row) { std::copy_n(from[row], x.columns, to[row]); });
   }
 
   Activations kept(Stream stream, Index layer, Index rows) override {
@@ -59,7 +58,7 @@ class CpuTape : public Tape {
   }
 
   Shape shape_;
-  Workers workers_;
+  Executor& executor_;
   Index first_kept_ = 0;
   CpuWorkspace shared_, gradients_;
   std::deque<Kept> layers_;

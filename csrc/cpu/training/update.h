@@ -7,7 +7,7 @@
 
 #include "core/parameters.h"
 #include "core/process.h"
-#include "cpu/training/workers.h"
+#include "cpu/workspace.h"
 
 namespace gptkern::cpu {
 
@@ -24,23 +24,24 @@ inline std::vector<Parameter> pieces_of(std::span<const Parameter> parameters) {
   return pieces;
 }
 
-inline double gradient_squares(Workers workers, std::span<const Parameter> parameters) {
+inline double gradient_squares(Executor& executor, std::span<const Parameter> parameters) {
   const std::vector<Parameter> pieces = pieces_of(parameters);
   std::vector<float> sums(pieces.size());
-  workers.run(std::ssize(pieces), 0, [&](Index i, float*) {
-    sums[i] = workers.training().sum_of_squares(pieces[i].gradient, pieces[i].size());
+  executor.run(std::ssize(pieces), 0, [&](Index i, float*) {
+    sums[i] = executor.kernels.sum_of_squares(pieces[i].gradient, pieces[i].size());
   });
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-inline void update(Workers workers, std::span<const Parameter> parameters, const AdamWStep& step) {
+inline void update(Executor& executor, std::span<const Parameter> parameters,
+                   const AdamWStep& step) {
   const InterruptScope never_interrupted([] {});
   const std::vector<Parameter> pieces = pieces_of(parameters);
-  workers.run(std::ssize(pieces), 0, [&](Index i, float*) {
+  executor.run(std::ssize(pieces), 0, [&](Index i, float*) {
     const Parameter& p = pieces[i];
     AdamWStep own = step;
     if (!p.decays) own.kept_weight = 1;
-    workers.training().adamw(own, p.gradient, p.size(), p.values, p.first_moment, p.second_moment);
+    executor.kernels.adamw(own, p.gradient, p.size(), p.values, p.first_moment, p.second_moment);
   });
 }
 
