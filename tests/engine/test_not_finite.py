@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gptkern import GPT2, Config
+from gptkern import GPT2, Config, reference
 
 CONFIG = Config(40, 8, 8, 1, 1)
 USES = {
@@ -73,3 +73,10 @@ def test_a_hook_that_returns_nan_is_named(site, value, small_model):
     for use in (USES["greedy"], USES["ranks"], lambda model: model([3])):
         with pytest.raises(ValueError, match=f"the hook at {site} returned NaN or infinity"):
             use(broken)
+
+
+def test_the_oracle_takes_no_nan_for_the_likeliest(make_weights, tiny_config):
+    weights = make_weights(tiny_config)
+    weights["lm_head.weight"][7, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        reference.GPT2(tiny_config, weights).generate_ids([[1]], 1)

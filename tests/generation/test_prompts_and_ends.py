@@ -46,6 +46,13 @@ def test_end_of_text_as_plain_text_gets_one_note(call, tiny_model):
     assert notes_of(call, tiny_model, "a<|endoftext|>", allow_special=True) == []
 
 
+def test_a_classifier_gives_that_note_too(write_checkpoint, tiny_config):
+    model = GPT2.from_pretrained(write_checkpoint(dataclasses.replace(tiny_config, n_classes=2)))
+    (message,) = notes_of(model.classify, "a<|endoftext|>")
+    assert "was read as plain text" in message
+    assert notes_of(model.classify, "a<|endoftext|>", allow_special=True) == []
+
+
 def test_equal_prompts_with_one_seed_get_a_note_that_names_n(tiny_model):
     with pytest.warns(UserWarning, match="n=3"):
         texts = tiny_model.generate(["The"] * 3, 5, temperature=1, seed=1)
@@ -73,6 +80,10 @@ def test_every_route_reads_the_tokenizers_start_token(starting, tiny_model, run_
     late.feed("The")
     assert late.generate(8) == model.session("The").generate(8) == expected.text
     assert model.next_tokens("The") == tiny_model.next_tokens(marked, allow_special=True)
+    pairs = [(marked, " cat"), ("", "The")]
+    assert model.loglikelihood([("The", " cat"), ("", "The")]) == tiny_model.loglikelihood(
+        pairs, allow_special=True
+    )
     (vectors,) = tiny_model.embed(marked, pool=None, allow_special=True)
     np.testing.assert_array_equal(model.embed("The", pool=None)[0], vectors[1:])
     for words in (["The"], ["--interactive"]):

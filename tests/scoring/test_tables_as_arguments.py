@@ -15,6 +15,11 @@ def test_a_table_is_refused_with_the_advice_to_pick_a_column(need, tiny_model, c
         getattr(tiny_model, call)(table)
 
 
+def test_sessions_are_not_fed_the_names_of_columns(tiny_model):
+    with pytest.raises(TypeError, match="pick a column"):
+        tiny_model.feed([tiny_model.session("a"), tiny_model.session("b")], COLUMNS)
+
+
 def test_a_column_is_a_list_of_texts(need, tiny_model):
     column = need("pandas").DataFrame(COLUMNS, index=["columns", "rows"])["ab"]
     found, expected = (tiny_model.score(texts) for texts in (column, COLUMNS["ab"]))

@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ DTYPES = ("float32", "int16", "bfloat16", "int8")
 DEVICES = ("cpu", "cuda")
 
 _Choice = TypeVar("_Choice", bound="str | None")
+_Structure = TypeVar("_Structure")
 _INT64_MAX = 2**63 - 1
 _TABLE_MARKS = ("columns", "column_names")  # of pandas, Polars and Dask; of Arrow and datasets
 
@@ -155,11 +156,9 @@ def token_rows(
     name: str, rows: object, vocab_size: int, ignored: int | None = None
 ) -> list[NDArray[np.int32]]:
     """Rows of ids, each of any length, from any iterable of rows."""
-    _refuse_table(name, rows, "pick a column")
-    if isinstance(rows, str | bytes) or not np.iterable(rows):
-        raise TypeError(f"{name} must be a list of rows of token ids, not {describe(rows)}")
     checked = [
-        token_ids(f"{name}[{index}]", row, vocab_size, ignored) for index, row in enumerate(rows)
+        token_ids(f"{name}[{index}]", row, vocab_size, ignored)
+        for index, row in enumerate(items(name, rows, "a list of rows of token ids"))
     ]
     for index, row in enumerate(checked):
         if row.ndim != 1:
@@ -187,19 +186,15 @@ def texts(name: str, value: str | Iterable[str]) -> list[str]:
     """One string, or any iterable of them, as a list."""
     if isinstance(value, str):
         return [value]
-    _refuse_table(name, value, "pick a column")
-    if isinstance(value, bytes) or not np.iterable(value):
-        raise TypeError(f"{name} must be a string or a list of them, not {describe(value)}")
-    return [text(f"{name}[{index}]", item) for index, item in enumerate(value)]
+    listed = items(name, value, "a string or a list of them")
+    return [text(f"{name}[{index}]", item) for index, item in enumerate(listed)]
 
 
 def text_pairs(name: str, value: object, meaning: str) -> list[tuple[str, str]]:
     """Any iterable of two strings each, as a list. `meaning` is such as "(context, word)"."""
-    _refuse_table(name, value, f"pick a column for each of {meaning} and zip them")
-    if isinstance(value, str | bytes) or not np.iterable(value):
-        raise TypeError(f"{name} must be a list of {meaning}, not {describe(value)}")
+    advice = f"pick a column for each of {meaning} and zip them"
     pairs = []
-    for index, pair in enumerate(value):
+    for index, pair in enumerate(items(name, value, f"a list of {meaning}", advice)):
         match pair:
             case [str(first), str(second)]:
                 pairs.append((first, second))
@@ -210,12 +205,25 @@ def text_pairs(name: str, value: object, meaning: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _refuse_table(name: str, value: object, advice: str) -> None:
-    """Iterating over a dict or a DataFrame gives the names of its columns, which pass for texts."""
+def items(name: str, value: object, wanted: str, advice: str = "pick a column") -> list[Any]:
+    """Any iterable but a text or a table. A table would give its columns' names, as if texts."""
     if isinstance(value, Mapping) or any(hasattr(type(value), mark) for mark in _TABLE_MARKS):
         raise TypeError(
             f"{name} must be a list, not a {type(value).__name__}; {advice}, as in table['name']"
         )
+    if isinstance(value, str | bytes) or not np.iterable(value):
+        raise TypeError(f"{name} must be {wanted}, not {describe(value)}")
+    return list(value)
+
+
+def structure(content: object, kind: type[_Structure]) -> _Structure:
+    """Stored JSON as a dataclass or a TypedDict. A `ValueError` names the place of any fault."""
+    import msgspec  # most processes read nothing that gptkern stored
+
+    try:
+        return msgspec.convert(content, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is damaged: {error}") from None
 
 
 def describe(value: object) -> str:

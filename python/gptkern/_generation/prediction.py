@@ -11,7 +11,7 @@ from gptkern._base import checks
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
-from gptkern._generation.prompts import encode_prompts
+from gptkern._generation.prompts import encode_prompts, note_special
 from gptkern._runtime.network import Network
 from gptkern._runtime.rows import end_to_end
 from gptkern._text.classifier_rows import ClassifierRows
@@ -76,6 +76,7 @@ def classify(
     if pad_to is not None:
         pad_to = checks.integer("pad_to", pad_to, 1, config.context_length)
         rule = replace(rule, max_tokens=pad_to)
+    note_special(TextCodec.of(model), texts, rule.allow_special)
     encoder = ClassifierRows(model, rule)
     encoded = [encoder.encode(text) for text in texts]
     rows = [row for row, _ in encoded]

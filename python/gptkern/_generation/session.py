@@ -228,10 +228,8 @@ def feed_sessions(
     rows: Iterable[str | ArrayLike],
     allow_special: bool | None,
 ) -> NDArray[np.float32]:
-    for name, value in (("sessions", sessions), ("rows", rows)):
-        if isinstance(value, str | bytes) or not np.iterable(value):
-            raise TypeError(f"{name} must be a list, not {checks.describe(value)}")
-    sessions, rows = list(sessions), list(rows)
+    sessions = checks.items("sessions", sessions, "a list")
+    rows = checks.items("rows", rows, "a list")
     first_place: dict[int, int] = {}
     for index, session in enumerate(sessions):
         checks.instance(f"sessions[{index}]", session, Session)

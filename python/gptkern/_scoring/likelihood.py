@@ -30,7 +30,7 @@ def loglikelihood(
     network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]], allow_special: bool
 ) -> list[tuple[float, bool]]:
     network.require_language_head("score")
-    encode = partial(codec.encode, allow_special=allow_special)
+    encode = partial(codec.encode_prompt, allow_special=allow_special)
     length = network.config.context_length
     pairs = checks.text_pairs("pairs", pairs, "(context, continuation)")
     encoded = [

@@ -118,8 +118,10 @@ class GPT2:
         new: list[int] = []
         for _ in range(count):
             window = np.array((prompt + new)[-self.config.context_length :], np.int32)
-            token = int(self._forward.head(self._forward.stream(window)[-1]).argmax())
-            if token in ends:
+            logits = self._forward.head(self._forward.stream(window)[-1])
+            if np.isnan(logits).any():
+                raise ValueError("the logits are NaN, so no token is the likeliest")
+            if (token := int(logits.argmax())) in ends:
                 break
             new.append(token)
         return new
