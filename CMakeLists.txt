@@ -7,6 +7,7 @@ check_compiler()
 set(GPTKERN_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (when nvcc is found), ON or OFF")
 set(GPTKERN_ISAS "" CACHE STRING "Build only these instruction sets; empty builds all")
 set(GPTKERN_TEST_BACKEND "" CACHE PATH "For tests: a folder that stands in for csrc/cuda")
+option(GPTKERN_RECORD_ROUNDS "For the benchmark: time each task of the threads on request" OFF)
 option(GPTKERN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

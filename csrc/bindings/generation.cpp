@@ -53,18 +53,33 @@ std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const>
   return prompts;
 }
 
-DecodingOptions make_options(Index max_new_tokens, Index n_choices, bool use_cache,
-                             const std::vector<Token>& end_ids, float temperature, Index top_k,
-                             float top_p, float min_p,
-                             const std::vector<std::pair<Token, float>>& logit_bias,
-                             float repetition_penalty, Index no_repeat_ngram_size,
-                             Index min_new_tokens, Index per_prompt, bool logprobs,
-                             bool keep_cache) {
-  Penalties penalties{{}, repetition_penalty, no_repeat_ngram_size, min_new_tokens};
-  for (const auto& [id, bias] : logit_bias) penalties.logit_bias.push_back({id, bias});
-  const Sampling sampling{n_choices, temperature, top_k, top_p, min_p};
-  return {max_new_tokens, use_cache,  end_ids,  sampling,
-          penalties,      per_prompt, logprobs, keep_cache};
+// A new option takes one line here. One that is missing or None keeps its default.
+DecodingOptions make_options(const py::kwargs& given) {
+  const auto read = [&]<class T>(const char* name, T& value) {
+    if (!given.contains(name) || given[name].is_none()) return;
+    try {
+      value = given[name].cast<T>();
+    } catch (const py::cast_error&) {
+      throw py::type_error(std::string(name) + " has the wrong type");
+    }
+  };
+  DecodingOptions o;
+  read("max_new_tokens", o.max_new_tokens);
+  read("use_cache", o.use_cache);
+  read("end_ids", o.end_ids);
+  read("per_prompt", o.per_prompt);
+  read("logprobs", o.logprobs);
+  read("keep_cache", o.keep_cache);
+  read("n_choices", o.sampling.choices);
+  read("temperature", o.sampling.temperature);
+  read("top_k", o.sampling.top_k);
+  read("top_p", o.sampling.top_p);
+  read("min_p", o.sampling.min_p);
+  read("logit_bias", o.penalties.logit_bias);
+  read("repetition_penalty", o.penalties.repetition_penalty);
+  read("no_repeat_ngram_size", o.penalties.no_repeat_ngram_size);
+  read("min_new_tokens", o.penalties.min_new_tokens);
+  return o;
 }
 
 std::unique_ptr<Generation> generate(const BoundModel& bound, const py::tuple& prompts,
@@ -126,11 +141,7 @@ void bind_generation(py::module_& module, py::class_<BoundModel>& model) {
   using namespace py::literals;
   using Releasing = py::call_guard<Released>;
   bind_class<DecodingOptions>(module, "Options", "options cannot be copied or pickled")
-      .def(py::init(&make_options), py::kw_only(), "max_new_tokens"_a, "n_choices"_a,
-           "use_cache"_a = true, "end_ids"_a = py::tuple(), "temperature"_a = 0.0, "top_k"_a = 0,
-           "top_p"_a = 1.0, "min_p"_a = 0.0, "logit_bias"_a = py::tuple(),
-           "repetition_penalty"_a = 1.0, "no_repeat_ngram_size"_a = 0, "min_new_tokens"_a = 0,
-           "per_prompt"_a = 1, "logprobs"_a = false, "keep_cache"_a = false);
+      .def(py::init(&make_options));
 
   bind_class<Generation>(module, "Generation", "a stream cannot be copied or pickled")
       .def_property_readonly("done", py::cpp_function(&Generation::done, Releasing()))

@@ -1,12 +1,14 @@
 // gptkern._engine. python/gptkern/_engine.pyi documents it.
 #include "bindings/arguments.h"
 #include "cpu/device.h"
-#include "cpu/recording.h"
 #include "cuda_obstacle.h"
 #include "system/threads.h"
 
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
+#endif
+#ifdef GPTKERN_RECORD_ROUNDS
+#include "cpu/recording.h"
 #endif
 
 namespace gptkern::bindings {
@@ -43,6 +45,7 @@ void poll_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+#ifdef GPTKERN_RECORD_ROUNDS
 py::list record_rounds(const py::function& call, bool alone) {
   cpu::Recording recording(alone);
   call_python(call);
@@ -52,6 +55,7 @@ py::list record_rounds(const py::function& call, bool alone) {
   }
   return rounds;
 }
+#endif
 
 }  // namespace
 
@@ -106,7 +110,9 @@ PYBIND11_MODULE(_engine, module) {
   module.def("available_isas", cpu::available_isas);
   module.def("default_threads", cpu::default_threads);
   module.def("cuda_devices", bindings::cuda_devices);
+#ifdef GPTKERN_RECORD_ROUNDS
   module.def("record_rounds", bindings::record_rounds);
+#endif
   bindings::bind_model(module);
   bindings::bind_ops(module);
   bindings::bind_trainer(module);

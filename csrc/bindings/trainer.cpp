@@ -109,6 +109,15 @@ std::pair<double, double> train_step(BoundTrainer& self, const Array<Token>& ids
   });
 }
 
+void trainer_logits(BoundTrainer& self, const Array<Token>& ids, const Array<Index>& lengths,
+                    Array<float>& out, bool last_only) {
+  const auto tokens = copied(ids);
+  const auto rows = split_rows(tokens, copied(lengths));
+  float* values = output(out, {last_only ? lengths.size() : ids.size(), self.trainer->n_outputs()});
+  const Released released;
+  self.trainer->logits(rows, last_only, values);
+}
+
 void set_steps(BoundTrainer& self, Index steps) {
   const Released released;
   self.trainer->set_steps(steps);
@@ -133,6 +142,8 @@ void bind_trainer(py::module_& module) {
       .def_property(
           "steps", [](const BoundTrainer& self) { return self.trainer->steps(); }, set_steps)
       .def("loss", loss_by<&Trainer::loss>, array("ids"), array("targets"), array("lengths"))
+      .def("logits", trainer_logits, array("ids"), array("lengths"), array("out"), py::kw_only(),
+           "last_only"_a)
       .def("gradients", loss_by<&Trainer::gradients>, array("ids"), array("targets"),
            array("lengths"))
       .def("step", train_step, array("ids"), array("targets"), array("lengths"), py::kw_only(),

@@ -8,7 +8,7 @@ namespace gptkern {
 
 Penaliser::Penaliser(Penalties penalties, std::vector<Token> end_ids, Index choices)
     : penalties_(std::move(penalties)), end_ids_(std::move(end_ids)), choices_(choices) {
-  const auto usable = [](const Adjustment& one) { return one.bias < INFINITY; };
+  const auto usable = [](const auto& id_and_bias) { return id_and_bias.second < INFINITY; };
   require(penalties_.repetition_penalty > 0 && penalties_.repetition_penalty < INFINITY &&
               penalties_.no_repeat_ngram_size >= 0 &&
               std::ranges::all_of(penalties_.logit_bias, usable),
@@ -39,8 +39,7 @@ void Penaliser::add_row(const History& ids, Index size, Index generated, Adjustm
   if (const float penalty = penalties_.repetition_penalty; penalty != 1) {
     for (const Token id : ids.followers(size, 0)) set(id, &Adjustment::penalty, penalty);
   }
-  for (const Adjustment& given : penalties_.logit_bias)
-    set(given.id, &Adjustment::bias, given.bias);
+  for (const auto& [id, bias] : penalties_.logit_bias) set(id, &Adjustment::bias, bias);
   if (const Index n = penalties_.no_repeat_ngram_size; n > 0) {
     for (const Token id : ids.followers(size, n - 1)) set(id, &Adjustment::bias, kBanned);
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/history.h"
@@ -57,7 +58,7 @@ struct Adjustments {
 
 // Each is named and defined as in transformers.
 struct Penalties {
-  std::vector<Adjustment> logit_bias;
+  std::vector<std::pair<Token, float>> logit_bias;
   float repetition_penalty = 1;
   Index no_repeat_ngram_size = 0;
   Index min_new_tokens = 0;

@@ -53,6 +53,24 @@ double Trainer::loss(const Examples& examples) {
   return run(examples, false);
 }
 
+void Trainer::logits(IdRows rows, bool last_only, float* out) {
+  for (const auto row : rows) {
+    require(std::ssize(row) <= weights_.shape.context_length, "a row is longer than the context");
+    weights_.shape.check_ids(row);
+  }
+  const std::lock_guard lock(turn_);
+  Batch batch;
+  for (auto row = rows.begin(); row != rows.end(); batch.clear()) {
+    for (; row != rows.end() && batch.has_room(std::ssize(*row), device_->batch_rows()); ++row) {
+      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row)});
+    }
+    const auto pass = device_->begin(batch, {.first_kept_layer = weights_.shape.n_layers()});
+    const Activations x = forward(*pass, weights_, batch, pass->tape()).head_input.rows;
+    pass->head_logits(x, *weights_.head, out);
+    out += x.rows * n_outputs();
+  }
+}
+
 double Trainer::gradients(const Examples& examples) {
   const std::lock_guard lock(turn_);
   return run(examples, true);

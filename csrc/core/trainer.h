@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/process.h"
+#include "core/logits.h"
 #include "core/training_device.h"
 
 namespace gptkern {
@@ -27,6 +27,9 @@ class Trainer {
 
   // Without dropout.
   double loss(const Examples& examples);
+  // Without dropout. `out` has a row of n_outputs() for each id or, with `last_only`, for each row.
+  void logits(IdRows rows, bool last_only, float* out);
+  Index n_outputs() const { return weights_.n_outputs; }
   // Writes the gradients that the next step would use, and returns the loss.
   double gradients(const Examples& examples);
   // Returns the loss and the gradient's norm, and updates nothing unless both are finite.

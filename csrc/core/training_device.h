@@ -45,6 +45,9 @@ class TrainingPass : public ForwardCalls {
   virtual double head_loss(const Activations& in, const Head& head, std::span<const Token> targets,
                            float weight, const Activations* d_in) = 0;
 
+  // The final norm and the head, into host memory.
+  virtual void head_logits(const Activations& in, const Head& head, float* out) = 0;
+
   // Makes the hidden layer again from its values before the activation.
   virtual void activate(Activation activation, const Activations& hidden) = 0;
   // Writes d_in. The residual stream's gradient passes through as it is.

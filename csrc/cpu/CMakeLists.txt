@@ -1,9 +1,13 @@
 add_library(gptkern_cpu STATIC
   attention.cpp backend.cpp block_plan.cpp choice.cpp dispatch.cpp head.cpp matmul.cpp
-  memory.cpp ops.cpp packing.cpp pages.cpp picker.cpp recording.cpp screen.cpp thread_pool.cpp
+  memory.cpp ops.cpp packing.cpp pages.cpp picker.cpp screen.cpp thread_pool.cpp
   training/cross_entropy.cpp training/device.cpp training/linear.cpp training/ops.cpp
   training/pass.cpp training/product.cpp training/sums.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
+if(GPTKERN_RECORD_ROUNDS)
+  target_sources(gptkern_cpu PRIVATE recording.cpp)
+  target_compile_definitions(gptkern_cpu PUBLIC GPTKERN_RECORD_ROUNDS)
+endif()
 
 # Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run, and
 # prefers later ones.

@@ -9,9 +9,12 @@
 #include "cpu/device.h"
 #include "cpu/dispatch.h"
 #include "cpu/memory.h"
-#include "cpu/recording.h"
 #include "cpu/subnormals.h"
 #include "cpu/thread_pool.h"
+
+#ifdef GPTKERN_RECORD_ROUNDS
+#include "cpu/recording.h"
+#endif
 
 namespace gptkern::cpu {
 
@@ -52,7 +55,7 @@ class Executor {
 
   // The same, for tasks that together read `bytes` of weights or pages. Only a Recording asks.
   template <class Body>
-  void run_reading(Index bytes, Index tasks, Index floats, const Body& body) {
+  void run_reading([[maybe_unused]] Index bytes, Index tasks, Index floats, const Body& body) {
     const Index stride = round_up(floats, 32);
     float* scratch = scratch_.reserve(stride * std::min<Index>(tasks, threads()));
     const auto with_scratch = [&body, scratch, stride, flush = flushes_subnormals](Index task,
@@ -61,11 +64,12 @@ class Executor {
       if (flush) flushing.emplace();
       body(task, scratch + thread * stride);
     };
+#ifdef GPTKERN_RECORD_ROUNDS
     if (Recording* recording = Recording::current()) {
-      recording->run(pool_, tasks, bytes, std::cref(with_scratch));
-    } else {
-      pool_.run(tasks, with_scratch);
+      return recording->run(pool_, tasks, bytes, std::cref(with_scratch));
     }
+#endif
+    pool_.run(tasks, with_scratch);
   }
 
   // Calls body(row, scratch) for each row. Less than a microsecond's work is not worth a task.

@@ -1,4 +1,5 @@
 // Times each task of each round, for bench/ to replay on more threads than the machine has.
+// Only a build with GPTKERN_RECORD_ROUNDS has it.
 #pragma once
 
 #include <chrono>

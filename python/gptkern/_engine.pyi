@@ -30,7 +30,7 @@ def cuda_devices() -> list[str]: ...
 def record_rounds(
     call: Callable[[], object], alone: bool, /
 ) -> list[tuple[float, float, int, list[float], list[int]]]:
-    """Times the CPU's rounds of tasks during `call`, for bench/replay.py; see cpu/recording.h."""
+    """Times the CPU's rounds of tasks during `call`, in a build with GPTKERN_RECORD_ROUNDS."""
 
 class NotFiniteError(ValueError, FloatingPointError):
     """Logits that something was to be chosen or ranked by are NaN or infinite."""
@@ -119,26 +119,11 @@ class Model:
         """For tests: "rows_run" through the layers so far, and "screened_picks"."""
 
 class Options:
-    def __init__(
-        self,
-        *,
-        max_new_tokens: int,
-        n_choices: int,
-        use_cache: bool = True,
-        end_ids: Sequence[int] = (),
-        temperature: float = 0.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        min_p: float = 0.0,
-        logit_bias: Sequence[tuple[int, float]] = (),
-        repetition_penalty: float = 1.0,
-        no_repeat_ngram_size: int = 0,
-        min_new_tokens: int = 0,
-        per_prompt: int = 1,
-        logprobs: bool = False,
-        keep_cache: bool = False,
-    ) -> None:
-        """Only ids below n_choices are picked. The defaults are greedy, and change no logit.
+    def __init__(self, **options: object) -> None:
+        """Takes the options that csrc/bindings/generation.cpp lists, and ignores others.
+
+        Only ids below `n_choices` are picked. One that is missing or None keeps its default, and
+        the defaults are greedy and change no logit.
 
         A prompt's `per_prompt` rows follow each other. `keep_cache` is for Session.take_cache.
         """
@@ -254,6 +239,9 @@ class Trainer:
 
     def loss(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
         """Without dropout."""
+
+    def logits(self, ids: _Ids, lengths: _Sizes, out: _Floats, *, last_only: bool) -> None:
+        """As Model.logits, without dropout and with the head in float32. They may be NaN."""
 
     def gradients(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
         """Writes the gradients that the next step would use, and returns the loss."""

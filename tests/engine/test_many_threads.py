@@ -10,6 +10,10 @@ from gptkern import GPT2, _engine
 # Long enough for threads to share a head's pages, and with enough panels for a screen.
 LONG = dataclasses.replace(SMALL, vocab_size=700, context_length=400)
 
+recorded = pytest.mark.skipif(
+    not hasattr(_engine, "record_rounds"), reason="built without GPTKERN_RECORD_ROUNDS"
+)
+
 
 @pytest.fixture(scope="module")
 def long_model(make_weights):
@@ -58,6 +62,7 @@ def test_many_threads_change_no_token(long_model, options, drafts, monkeypatch):
     assert many == one
 
 
+@recorded
 def test_a_late_step_has_a_task_for_each_group_of_pages(long_model):
     rounds = {}
     for threads in (2, 16):
@@ -67,6 +72,7 @@ def test_a_late_step_has_a_task_for_each_group_of_pages(long_model):
     assert 4 * LONG.n_heads not in rounds[2]
 
 
+@recorded
 def test_a_cached_prompt_cuts_up_its_queries(long_model):
     session = long_model(threads=16).session([1])
     rounds = tasks_in_each_round(lambda: session.feed(random_ids(LONG, 390).tolist()))
@@ -74,6 +80,7 @@ def test_a_cached_prompt_cuts_up_its_queries(long_model):
     assert append == LONG.n_heads and attend >= 16
 
 
+@recorded
 def test_a_round_leaves_out_the_threads_that_it_cannot_feed(long_model):
     session = long_model(threads=64).session([1])
     rounds = _engine.record_rounds(lambda: [session.feed(1) for _ in range(20)], False)
@@ -82,6 +89,7 @@ def test_a_round_leaves_out_the_threads_that_it_cannot_feed(long_model):
     assert qkv < 3 * LONG.emb_dim // 32  # Each panel is too little work for a task.
 
 
+@recorded
 def test_a_recording_ends_with_its_call(small_model):
     model = small_model(threads=4)
     with pytest.raises(ZeroDivisionError):

@@ -80,6 +80,28 @@ def test_every_kind_of_model(kind, precision):
     check(dataclasses.replace(ODD, **changes), [13, 1, 6], precision, **options)
 
 
+@both_types
+@pytest.mark.parametrize("kind", KINDS)
+def test_logits_are_the_oracles_without_dropout(kind, precision):
+    changes, options = KINDS[kind]
+    config = dataclasses.replace(ODD, **changes)
+    trainer = stirred(config, dtype=precision, **options)
+    oracle = reference.GPT2(
+        config, trainer.weights(), lora_scale=trainer.lora and trainer.lora.scale
+    )
+    rows, _ = examples(config, [13, 1, 6] + [70] * 15)  # more than one batch
+    ids, lengths = np.concatenate(rows).astype(np.int32), np.array([len(row) for row in rows])
+    expected = np.concatenate([oracle(row) for row in rows])
+    every = np.empty(expected.shape, np.float32)
+    last = np.empty((len(rows), expected.shape[1]), np.float32)
+    trainer._run.engine.logits(ids, lengths, every, last_only=False)
+    trainer._run.engine.logits(ids, lengths, last, last_only=True)
+    # The typical error may be 8 of bfloat16's steps, as in inference.
+    share = 1e-5 if precision == "float32" else 8 / 256
+    for ours, exact in (every, expected), (last, expected[np.cumsum(lengths) - 1]):
+        assert np.sqrt(np.square(ours - exact).mean()) <= share * expected.std()
+
+
 @pytest.mark.large
 def test_each_weight_can_be_the_only_one_trained():
     config = dataclasses.replace(ODD, tie_weights=False)

@@ -14,7 +14,7 @@ case ${1:-} in
 esac
 
 cmake -S . -B $build -GNinja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-  -DCMAKE_CXX_COMPILER=clang++-22 -DGPTKERN_ISAS="$isas" \
+  -DCMAKE_CXX_COMPILER=clang++-22 -DGPTKERN_ISAS="$isas" -DGPTKERN_RECORD_ROUNDS=ON \
   -DGPTKERN_TEST_BACKEND="$PWD/tests/cuda/emulator" \
   -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" \
   >/dev/null

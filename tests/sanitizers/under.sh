@@ -18,7 +18,7 @@ shift
 # pybind11 strips the other types of build.
 cmake -S "$checkout" -B "$build" -GNinja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
   -DCMAKE_CXX_COMPILER=g++ -DGPTKERN_CUDA=OFF -DGPTKERN_ISAS="${GPTKERN_ISAS:-}" \
-  -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1" \
+  -DGPTKERN_RECORD_ROUNDS=ON -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1" \
   -DCMAKE_CXX_FLAGS="-fsanitize=$checks -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS" \
   -DCMAKE_PROJECT_gptkern_INCLUDE="$checkout/tests/sanitizers/additions.cmake" \
   -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$build/packages/gptkern" \

@@ -169,6 +169,13 @@ class CpuPass : public TrainingPass {
     return std::accumulate(losses.begin(), losses.end(), 0.0);
   }
 
+  void head_logits(const Activations& in, const Head& head, float* out) override {
+    const TrainableLinear& own = trainable(head);
+    ArrayProduct(executor_).multiply(operand(normalise(rows_of(in), own), width_),
+                                     transposed(operand(own.weight)), DType::float32,
+                                     {out, in.rows, own.weight.rows}, false, own.bias.values);
+  }
+
  private:
   const Kernels& training() const { return executor_.kernels; }
   Gradient gradient_of(const Parameter& p) const { return {p.gradient, accumulate_}; }
