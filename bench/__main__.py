@@ -1,44 +1,53 @@
-"""python -m bench: gptkern against this machine's roof, its targets, NumPy and PyTorch."""
+"""python -m bench SUBCOMMAND"""
 
-from pathlib import Path
+from pkgutil import resolve_name
 
 import click
 
-from bench import jobs, options
-from bench.report import Report, progress
-from bench.sections import SECTIONS
-from bench.session import Session
+# Imported on use: `gpu` builds gptkern first, so nothing may import it sooner.
+SUBCOMMANDS = {
+    "roof": "commands.whole_jobs:roof",
+    "jobs": "commands.whole_jobs:whole_jobs",
+    "race": "race.command:race",
+    "builds": "commands.builds:builds",
+    "kernels": "commands.kernels:kernels",
+    "drift": "commands.generation:drift",
+    "position": "commands.generation:position",
+    "prompts": "commands.generation:many_prompts",
+    "drafting": "commands.generation:drafting",
+    "sampling": "commands.generation:sampling",
+    "sessions": "commands.sessions:sessions",
+    "scoring": "commands.scoring:scoring",
+    "scaling": "commands.threads:scaling",
+    "contention": "commands.threads:contention",
+    "cores": "commands.many_cores:many_cores",
+    "memory": "commands.new_process:memory",
+    "xl-memory": "commands.new_process:xl_memory",
+    "startup": "commands.new_process:startup",
+    "growth": "commands.growth:growth",
+    "training": "training.command:training",
+    "training-runs": "training_runs.command:training_runs",
+    "accuracy": "commands.accuracy:accuracy",
+    "published": "commands.published:published",
+    "soak": "commands.soak:soak",
+    "gpu": "gpu.command:gpu",
+    "peer-models": "peer_models.command:peer_models",
+    "tables": "commands.stored:tables",
+    "plot": "commands.stored:plot",
+}
 
 
-@click.command()
-@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-@options.some_of("--jobs", jobs.NAMES, "Whole jobs")
-@options.dtypes
-@options.some_of("--peers", ("transformers", "torch", "numpy"), 'What to compare with, or "none"')
-@click.option("--kernels", default="", metavar="TEXT", help="Only kernels whose name has this.")
-@options.rounds
-@options.threads
-@options.model
-@options.text
-@options.sentences
-@options.json_path
-def main(
-    sections: tuple[str, ...],
-    jobs: list[str],
-    dtypes: list[str],
-    peers: list[str],
-    kernels: str,
-    json_path: Path | None,
-    **choices: object,
-) -> None:
-    """Measure gptkern's speed and memory. With no section named, run them all."""
-    report = Report(json_path, options.setup(**choices))
-    session = Session(report, dtypes, jobs, peers, kernel_filter=kernels, **choices)
-    with options.one_line_errors(), session:
-        for name in sections or SECTIONS:
-            progress(f"Measuring: {name}")
-            SECTIONS[name](session)
-    report.finish()
+class Subcommands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return resolve_name(f"bench.{SUBCOMMANDS[name]}") if name in SUBCOMMANDS else None
+
+
+@click.group(cls=Subcommands, context_settings={"show_default": True})
+def main() -> None:
+    """Measure gptkern's speed, memory and accuracy. bench/README.md has the methods."""
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from unittest import mock
 
 from bench import roof
-from bench.runtimes import Rows, Runtime, drafts
+from bench.runtimes import Runtime, TokenRows, drafts
+from bench.timing import Contestant
 from gptkern import Config
 
 NAMES = ("decode", "undrafted", "batch", "prompt", "kv-free", "score", "sentences")
@@ -21,13 +22,13 @@ Results = Sequence[Sequence[Any]]
 @dataclass(frozen=True)
 class Job:
     kind: Literal["generate", "read", "score"]
-    rows: Rows
+    rows: TokenRows
     tokens: int  # what "tokens a second" counts
-    steps: list[roof.Step]
+    passes: list[roof.Pass]
     new_tokens: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
-    prompts: Rows = field(default_factory=list)  # stand in for `rows`, one in each round
+    prompts: TokenRows = field(default_factory=list)  # stand in for `rows`, one in each round
 
     def in_round(self, turn: int) -> "Job":
         if not self.prompts:
@@ -35,10 +36,10 @@ class Job:
         return replace(self, rows=[self.prompts[turn % len(self.prompts)]])
 
 
-def generating(config: Config, rows: Rows, new_tokens: int, **options: Any) -> Job:
+def generating(config: Config, rows: TokenRows, new_tokens: int, **options: Any) -> Job:
     """Counts the tokens written."""
-    steps = roof.generation(config, len(rows), len(rows[0]), new_tokens)
-    return Job("generate", rows, len(rows) * new_tokens, steps, new_tokens, options)
+    passes = roof.generation(config, len(rows), len(rows[0]), new_tokens)
+    return Job("generate", rows, len(rows) * new_tokens, passes, new_tokens, options)
 
 
 def reading(config: Config, prompt: list[int]) -> Job:
@@ -46,13 +47,13 @@ def reading(config: Config, prompt: list[int]) -> Job:
     return Job("read", [prompt], len(prompt), roof.generation(config, 1, len(prompt), 1), 1)
 
 
-def scoring(config: Config, rows: Rows) -> Job:
+def scoring(config: Config, rows: TokenRows) -> Job:
     """Counts the tokens scored: all but the first of each row."""
     fed = [len(row) - 1 for row in rows]
     return Job("score", rows, sum(fed), [roof.forward(config, fed, every_row=True)])
 
 
-def standard(config: Config, ids: list[int], sentences: Rows) -> dict[str, Job]:
+def standard(config: Config, ids: list[int], sentences: TokenRows) -> dict[str, Job]:
     # The text decides how drafts and the screened head fare, so each round decodes another.
     prompts = [ids[at : at + 16] for at in range(0, LONGEST_ROW, 64)]
     decode = replace(generating(config, prompts[:1], 128), prompts=prompts)
@@ -71,6 +72,17 @@ def standard(config: Config, ids: list[int], sentences: Rows) -> dict[str, Job]:
 def timed_as(name: str, entry: str) -> str:
     """The job whose time gives an entry's figure: decoding has one, unless the entry drafts."""
     return "decode" if name == "undrafted" and not drafts(entry) else name
+
+
+def heats(
+    names: Sequence[str], entries: Sequence[str], contestant: Callable[[str, str], Contestant]
+) -> list[dict[tuple[str, str], Contestant]]:
+    """A heat for each job, of contestant(job, entry) for every entry."""
+    timed = {(timed_as(name, entry), entry) for name in names for entry in entries}
+    return [
+        {(name, entry): contestant(name, entry) for entry in entries if (name, entry) in timed}
+        for name in NAMES
+    ]
 
 
 def _results(runtime: Runtime, job: Job) -> Results:

@@ -1,7 +1,7 @@
-"""Flags that the commands share, and the description of a run's setting."""
+"""Flags that the subcommands share, and the report that each is given."""
 
-import platform
-import re
+import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,41 +10,46 @@ from typing import Any
 import click
 
 import gptkern
+from bench import results
+from bench.report import Report
 
 DTYPES = ("float32", "int16", "bfloat16", "int8")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+Decorator = Callable[[Callable[..., Any]], Any]
 
 
-def some_of(flag: str, allowed: Sequence[str], help: str) -> Callable[..., Any]:
-    """A flag that takes names separated by commas, or "none"; all of them by default."""
+def some_of(flag: str, allowed: Sequence[str], help: str, *, or_none: bool = False) -> Decorator:
+    """A flag that takes names separated by commas; all of them by default."""
 
     def parse(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
-        names = [] if value == "none" else [name.strip() for name in value.split(",")]
+        names = [] if or_none and value == "none" else [name.strip() for name in value.split(",")]
         for name in names:
             if name not in allowed:
                 raise click.BadParameter(f"{name!r} is not one of {', '.join(allowed)}")
         return list(dict.fromkeys(names))
 
-    help = f"{help}, separated by commas: {', '.join(allowed)}.  [default: all]"
-    return click.option(flag, default=",".join(allowed), callback=parse, metavar="NAMES", help=help)
+    help = f"{help}, separated by commas: {', '.join(allowed)}{'; or none' * or_none}."
+    default = {"default": ",".join(allowed), "show_default": "all"}
+    return click.option(flag, callback=parse, metavar="NAMES", help=help, **default)
 
 
-model = click.option(
-    "--model", default="openai-community/gpt2", show_default=True, help="A hub name or a folder."
-)
+def rounds(default: int = 3, least: int = 1) -> Decorator:
+    return click.option(
+        "--rounds", type=click.IntRange(least), default=default, help="The median counts."
+    )
+
+
+model = click.option("--model", default="openai-community/gpt2", help="A hub name or a folder.")
 dtypes = some_of("--dtypes", DTYPES, "gptkern's types")
-threads = click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
-rounds = click.option(
-    "--rounds", type=click.IntRange(1), default=3, show_default=True, help="The median counts."
-)
-text = click.option("--text", type=FILE, help="At least 1,024 tokens.  [default: generated text]")
+threads = click.option("--threads", type=click.IntRange(1), default=2)
+text = click.option("--text", type=FILE, help="At least 1,024 tokens, in place of generated text.")
 sentences = click.option(
     "--sentences",
     type=FILE,
-    help="256 sentences, one a line, or BLiMP's pairs (.jsonl).  [default: generated ones]",
+    help="256 sentences, one a line, or BLiMP's pairs (.jsonl), in place of generated ones.",
 )
-json_path = click.option("--json", "json_path", type=NEW_FILE, help="Also write the results here.")
 
 
 @contextmanager
@@ -55,16 +60,24 @@ def one_line_errors() -> Iterator[None]:
         raise click.ClickException(str(error)) from error
 
 
-def setup(**choices: object) -> dict[str, object]:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
-    info = gptkern.info()
-    return {
-        "processor": named[1] if named else platform.machine(),
-        "isa": info["isa"],
-        "gptkern": info["version"],
-        **{
-            name: value.name if isinstance(value, Path) else value or "generated"
-            for name, value in choices.items()
-        },
-    }
+def subcommand(*flags: Decorator, fails_on_a_miss: bool = False) -> Decorator:
+    """Makes a subcommand of function(report, **choices). The choices are stored as its settings."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def command(results_file: Path, **choices: Any) -> None:
+            name, settings = click.get_current_context().info_name, dict(choices)
+            if settings.get("model") and Path(settings["model"]).exists():
+                settings["model"] = Path(settings["model"])  # of which only the name is stored
+            report = Report(results_file, name, gptkern.info()["isa"], settings)
+            report.versions["gptkern"] = gptkern.__version__
+            with one_line_errors():
+                function(report, **choices)
+            if not report.finish() and fails_on_a_miss:
+                sys.exit(1)
+
+        for flag in reversed([*flags, results.option]):
+            command = flag(command)
+        return click.command()(command)
+
+    return decorate

@@ -9,11 +9,13 @@ import subprocess
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 import click
 import numpy as np
 
 from bench.roof import LIBRARY_HEADROOM, Limits
+from bench.tables import Figure, Row
 from bench.timing import fastest_call
 from bench.worker import Worker
 
@@ -79,6 +81,16 @@ class Probe:
 
     def limits(self, threads: int) -> Limits:
         return self.uncapped(threads).capped(self._library_rates[threads])
+
+    def table(self, threads: int) -> tuple[str, list[Row]]:
+        probed, limits = self.uncapped(threads), self.limits(threads)
+        row: Row = {"Memory, GB/s": Figure(limits.bandwidth / 1e9, "{:.1f}")}
+        # Neighbours on a shared host move the bandwidth, and with it decoding's share of the best.
+        row["Its median"] = Figure(median(self.bandwidths[threads]) / 1e9, "{:.1f}")
+        row |= {f"{dtype}, GOP/s": Figure(peak / 1e9) for dtype, peak in limits.peaks.items()}
+        if probed != limits:
+            row["float32 before the cap"] = Figure(probed.peaks["float32"] / 1e9)
+        return "The machine's limits", [row]
 
     def _library(self, library: str, threads: int) -> Worker:
         if (library, threads) not in self._libraries:

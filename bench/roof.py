@@ -1,6 +1,6 @@
 """The roof of a job: the time in which this machine could do it at best.
 
-A job is a list of steps, each one pass over the weights. A step takes the longer of its bytes at
+A job is a list of passes over the weights. A pass takes the longer of its bytes at
 the memory's bandwidth and its arithmetic at the processor's peak.
 """
 
@@ -18,7 +18,7 @@ LIBRARY_HEADROOM = 1.3
 
 
 @dataclass(frozen=True)
-class Step:
+class Pass:
     weights: float = 0  # values read, in the model's type
     cached: float = 0  # keys and values read, in the cache's type
     matmul_flops: float = 0
@@ -37,22 +37,22 @@ class Limits:
     def peak(self, dtype: str) -> float:
         return self.peaks.get(dtype, self.peaks["float32"])
 
-    def memory_seconds(self, step: Step, dtype: str) -> float:
-        size = step.weights * WEIGHT_BYTES[dtype] + step.cached * CACHE_BYTES[dtype]
+    def memory_seconds(self, work: Pass, dtype: str) -> float:
+        size = work.weights * WEIGHT_BYTES[dtype] + work.cached * CACHE_BYTES[dtype]
         return size / self.bandwidth
 
-    def arithmetic_seconds(self, step: Step, dtype: str) -> float:
-        attention = step.attention_flops / self.peak(ATTENTION_TYPE[dtype])
-        return step.matmul_flops / self.peak(dtype) + attention
+    def arithmetic_seconds(self, work: Pass, dtype: str) -> float:
+        attention = work.attention_flops / self.peak(ATTENTION_TYPE[dtype])
+        return work.matmul_flops / self.peak(dtype) + attention
 
-    def seconds(self, steps: Iterable[Step], dtype: str) -> float:
+    def seconds(self, passes: Iterable[Pass], dtype: str) -> float:
         return sum(
-            max(self.memory_seconds(step, dtype), self.arithmetic_seconds(step, dtype))
-            for step in steps
+            max(self.memory_seconds(work, dtype), self.arithmetic_seconds(work, dtype))
+            for work in passes
         )
 
 
-def forward(config: Config, lengths: Sequence[int], *, past: int = 0, every_row: bool) -> Step:
+def forward(config: Config, lengths: Sequence[int], *, past: int = 0, every_row: bool) -> Pass:
     """One pass over rows of these lengths, each after `past` cached positions.
 
     Unless `every_row` needs logits, only a row's last token runs the head and all of the last
@@ -65,7 +65,7 @@ def forward(config: Config, lengths: Sequence[int], *, past: int = 0, every_row:
     tokens = sum(lengths)
     finished = tokens if every_row else len(lengths)
     pairs = sum(length * past + length * (length + 1) // 2 for length in lengths)
-    return Step(
+    return Pass(
         weights=weights,
         cached=2 * config.n_layers * width * past * len(lengths),
         matmul_flops=2 * (finished * weights + (tokens - finished) * up_to_last_keys),
@@ -73,7 +73,7 @@ def forward(config: Config, lengths: Sequence[int], *, past: int = 0, every_row:
     )
 
 
-def generation(config: Config, rows: int, prompt: int, new_tokens: int) -> list[Step]:
+def generation(config: Config, rows: int, prompt: int, new_tokens: int) -> list[Pass]:
     """Reading the prompts gives the first new token, and each further step one more."""
     return [forward(config, [prompt] * rows, every_row=False)] + [
         forward(config, [1] * rows, past=past, every_row=False)

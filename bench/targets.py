@@ -32,7 +32,10 @@ LATE_SHARE_LOSS = 0.10  # between decoding from the start and at position 1,000
 MANY_PROMPTS = 0.90  # of a full batch's speed
 SAMPLING = {"top_k": (50, 0.90), "top_p": (0.9, 0.70)}  # the setting; the share of greedy's speed
 FAIR_SHARE = 0.5
+XL_MEMORY = 1.3  # of the weights' size
+GROWTH = 11  # in time or memory beyond start-up, at ten times the input
 REGRESSION = 0.03  # of an earlier build's speed or memory
+FIRST_TOKEN_DELAY = 0.15  # seconds after that build's
 
 # In float32. The first three are leads over transformers.
 FEED_LOOP, BEAMS, PATCHING = 2.5, 3.0, 2.0
@@ -83,12 +86,17 @@ class Int16Leads:
     jobs: tuple[str, ...] = ("prompt", "score", "sentences")
 
 
+# x86 multiplies pairs of int16 at twice float32's rate with VNNI, and 1.5 times without.
+INT16_LEADS = {
+    **dict.fromkeys(("avx2", "avx512"), Int16Leads(1.5, 1.25)),
+    **dict.fromkeys(
+        ("avx2_vnni", "avx512_vnni", "avx512_bf16", "avx512_paired"), Int16Leads(2.0, 1.7)
+    ),
+}
+
+
 def int16_leads() -> Int16Leads:
-    """x86 multiplies pairs of int16 at twice float32's rate with VNNI, and 1.5 times without."""
-    isa = gptkern.info()["isa"]
-    if isa.endswith(("vnni", "bf16")):
-        return Int16Leads(2.0, 1.7)
-    return Int16Leads(1.5, 1.25) if isa.startswith("avx") else Int16Leads(None, None)
+    return INT16_LEADS.get(gptkern.info()["isa"], Int16Leads(None, None))
 
 
 def applies(job: str, dtype: str, limits: Limits) -> bool:

@@ -1,31 +1,55 @@
 """An object in a process of its own, so that runtimes share no thread pool or allocator."""
 
 import ctypes
-import multiprocessing
 import os
+import pickle
 import platform
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
-from unittest import mock
+
+from bench.memory import PeakMemory
 
 Result = TypeVar("Result")
 
+CHECKOUT = Path(__file__).parents[1]
+THIS_PYTHON = (sys.executable,)
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
-_subject: Any = None
+# Standard output carries the answers, so whatever a library prints goes to standard error.
+_SERVE = """
+import os, sys
+answers = open(os.dup(1), "wb")
+os.dup2(2, 1)
+sys.path.insert(0, sys.argv[1])
+from bench.worker import serve
+serve(answers)
+"""
 
 
-def _create(factory: Callable[..., object], *arguments: Any) -> None:
-    global _subject
-    os.dup2(2, 1)  # Standard output is for the tables.
-    _subject = factory(*arguments)
+def serve(answers: Any) -> None:
+    """In the worker: the first request makes the subject, which every later one is given."""
 
+    def answer(result: object, error: Exception | None = None) -> None:
+        answers.write(pickle.dumps((result, error, traceback.format_exc())))
+        answers.flush()
 
-def _apply(function: Callable[..., Result], *arguments: Any) -> Result:
-    return function(_subject, *arguments)
+    answer((sys.platform, os.getpid()))
+    subject: list[object] = []
+    while sys.stdin.buffer.peek(1):
+        function, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            result = function(*subject, *arguments)
+            answer(result if subject else subject.append(result))
+        except Exception as error:
+            # Another library's exception would have the parent import that library.
+            known = type(error).__module__ in ("builtins", "gptkern")
+            answer(None, error if known else RuntimeError(repr(error)))
 
 
 def _wait_until_idle(_: object) -> None:
@@ -44,9 +68,12 @@ def release_freed_memory(_: object) -> None:
 
 
 class Worker:
-    """Holds factory(*arguments) in a new process whose libraries use `threads` threads."""
+    """Holds factory(*arguments) in a new process whose libraries use `threads` threads.
 
-    _latest: "Worker | None" = None
+    With `watch_memory`, and on Linux, `memory` samples that process from before the factory runs.
+    """
+
+    _latest: Sequence["Worker"] = ()
 
     def __init__(
         self,
@@ -54,36 +81,65 @@ class Worker:
         factory: Callable[..., object],
         *arguments: Any,
         environment: Mapping[str, str] | None = None,
+        python: Sequence[str] = THIS_PYTHON,
+        watch_memory: bool = False,
     ) -> None:
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        sizes = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "MKL")}
-        no_bars = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        with mock.patch.dict(os.environ, sizes | NO_TELEMETRY | no_bars, **environment or {}):
-            created = self._process.submit(_create, factory, *arguments)
+        variables = {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "MKL")}
+        variables |= NO_TELEMETRY | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", **(environment or {})}
+        self._process = subprocess.Popen(
+            [*python, "-c", _SERVE, CHECKOUT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | variables,
+        )
+        self.memory: PeakMemory | None = None
         try:
-            created.result()
+            system, pid = self._receive()
+            if watch_memory and system == "linux":
+                self.memory = PeakMemory(pid)
+            self.call(factory, *arguments)
         except BaseException:
             self.close()
             raise
-        self._take_over()
-
-    def start(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """Starts function(subject, *arguments) in the process."""
-        return self._process.submit(_apply, function, *arguments)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Runs it to the end, after the previous worker's threads have gone to sleep."""
-        self._take_over()
-        return self.start(function, *arguments).result()
+        """Runs function(subject, *arguments), after the previous worker's threads are asleep."""
+        return Worker.call_together([self], function, *arguments)[0]
 
-    def _take_over(self) -> None:
-        if Worker._latest not in (None, self):
+    @staticmethod
+    def call_together(
+        workers: Sequence["Worker"], function: Callable[..., Result], *arguments: Any
+    ) -> list[Result]:
+        for previous in (worker for worker in Worker._latest if worker not in workers):
             with suppress(RuntimeError):  # it is closed, or has crashed
-                Worker._latest.start(_wait_until_idle).result()
-        Worker._latest = self
+                previous._send(_wait_until_idle)
+                previous._receive()
+        Worker._latest = workers
+        for worker in workers:
+            worker._send(function, *arguments)
+        return [worker._receive() for worker in workers]
+
+    def _send(self, function: Callable[..., object], *arguments: Any) -> None:
+        request = pickle.dumps((function, arguments))
+        try:
+            self._process.stdin.write(request)
+            self._process.stdin.flush()
+        except (OSError, ValueError) as error:
+            raise RuntimeError("the worker has ended") from error
+
+    def _receive(self) -> Any:
+        if not self._process.stdout.peek(1):
+            raise RuntimeError(f"the worker ended with status {self._process.wait()}")
+        result, error, trace = pickle.load(self._process.stdout)
+        if error:
+            raise error from RuntimeError(f"in the worker:\n{trace}")
+        return result
 
     def close(self) -> None:
-        self._process.shutdown(cancel_futures=True)
+        for pipe in (self._process.stdin, self._process.stdout):
+            with suppress(BrokenPipeError):
+                pipe.close()
+        self._process.wait()
 
     def __enter__(self) -> "Worker":
         return self

@@ -18,7 +18,7 @@ from bench.gpu.setting import DTYPES, REHEARSAL, Weights, emit_and_judge, find_w
 from gptkern import GPT2, reference
 
 
-class Case(NamedTuple):
+class Decoding(NamedTuple):
     name: str
     rows: int
     known: int  # tokens in the longest prompt
@@ -29,19 +29,19 @@ class Case(NamedTuple):
 
 # Each number of rows has matmul kernels of its own. A penalty takes the steps out of the graph.
 CASES = (
-    Case("greedy", 1, 120, 24, temperature=0),
-    Case("one row", 1, 250, 80),
-    Case("3 rows", 3, 56, 24),
-    Case("16 rows", 16, 8, 20),
-    Case("40 rows", 40, 5, 4),
-    Case("70 rows", 70, 5, 4),
-    Case("penalty", 2, 16, 24, repetition_penalty=1.3),
+    Decoding("greedy", 1, 120, 24, temperature=0),
+    Decoding("one row", 1, 250, 80),
+    Decoding("3 rows", 3, 56, 24),
+    Decoding("16 rows", 16, 8, 20),
+    Decoding("40 rows", 40, 5, 4),
+    Decoding("70 rows", 70, 5, 4),
+    Decoding("penalty", 2, 16, 24, repetition_penalty=1.3),
 )
 if REHEARSAL:
     CASES = (
-        Case("greedy", 1, 3, 3, temperature=0),
-        Case("3 rows", 3, 5, 3),
-        Case("penalty", 1, 2, 3, 1, 1.3),
+        Decoding("greedy", 1, 3, 3, temperature=0),
+        Decoding("3 rows", 3, 5, 3),
+        Decoding("penalty", 1, 2, 3, 1, 1.3),
     )
 
 
@@ -63,7 +63,7 @@ def head_starts(prompt: Sequence[int], seed: int, step: int, count: int) -> np.n
 
 
 def shortfalls(
-    case: Case, logits: np.ndarray, prompt: list[int], new: list[int], seed: int
+    case: Decoding, logits: np.ndarray, prompt: list[int], new: list[int], seed: int
 ) -> Iterator[float]:
     """How far each new token is behind the one that the oracle would pick after the same tokens."""
     for step, token in enumerate(new):
@@ -74,7 +74,7 @@ def shortfalls(
         yield scores.max() - scores[token]
 
 
-def generate(model: GPT2, case: Case, prompts: list[list[int]]) -> list[list[int]]:
+def generate(model: GPT2, case: Decoding, prompts: list[list[int]]) -> list[list[int]]:
     return model.generate_ids(
         prompts,
         case.new,

@@ -9,10 +9,10 @@ import torch
 
 from bench.gpu.setting import DTYPES, REHEARSAL, emit, find_weights
 from bench.gpu.torch_model import Decoder, Scorer, TorchGPT2
-from bench.gpu.torch_timing import captured, shortest
+from bench.gpu.torch_timing import captured, median_seconds
 from gptkern import GPT2
 
-# Rows, tokens in each prompt, and new tokens.
+# TokenRows, tokens in each prompt, and new tokens.
 GENERATIONS = {"decode": (1, 16, 128), "batch": (16, 16, 128), "prompt": (1, 512, 1)}
 SCORED_ROWS = 32
 if REHEARSAL:
@@ -35,30 +35,27 @@ def generation(ours: GPT2, theirs: TorchGPT2, rows: int, known: int, new: int) -
             step()
         decoder.ids.cpu()
 
-    eager = shortest(partial(decode, decoder.read_prompts, decoder.step))
+    eager = partial(decode, decoder.read_prompts, decoder.step)
     decoder.read_prompts()  # leaves room for the step that a capture runs
     step = captured(decoder.step) if new > 1 else decoder.step
-    graph = shortest(partial(decode, captured(decoder.read_prompts), step))
+    graph = partial(decode, captured(decoder.read_prompts), step)
+    graph()
     same = np.mean(decoder.ids[:, known:].cpu().numpy() == generate())
     return {
         "tokens": rows * (new if new > 1 else known),
-        "gptkern": shortest(generate),
-        "eager": eager,
-        "graph": graph,
         "check": f"{same:.0%} of tokens agree",
+        **median_seconds(gptkern=generate, eager=eager, graph=graph),
     }
 
 
 def scoring(ours: GPT2, theirs: TorchGPT2) -> dict[str, object]:
     rows = random_rows(ours, SCORED_ROWS, min(ours.config.context_length, 1024) + 1)
     score, scorer = partial(ours.score_ids, np.array(rows)), Scorer(theirs, rows)
-    eager, graph = shortest(scorer.run), shortest(captured(scorer.run))
+    seconds = median_seconds(gptkern=score, eager=scorer.run, graph=captured(scorer.run))
     loss = np.mean([row.loss for row in score()])
     return {
         "tokens": scorer.losses.numel(),
-        "gptkern": shortest(score),
-        "eager": eager,
-        "graph": graph,
+        **seconds,
         "check": f"loss {loss:.3f} against {scorer.losses.mean():.3f}",
     }
 

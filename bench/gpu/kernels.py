@@ -20,7 +20,7 @@ FEWER_ROWS = (1, 16) if REHEARSAL else (1, 16, 128, 512)
 COLD_BYTES = 0 if REHEARSAL else 160 << 20  # of weights: more than any card's L2 cache
 
 
-class Case(NamedTuple):
+class Launch(NamedTuple):
     kernel: str
     dtype: str
     rows: int
@@ -30,20 +30,20 @@ class Case(NamedTuple):
     copies: int = 1  # of the weights, which calls cycle through
 
 
-def cases(dtype: str) -> Iterator[Case]:
+def cases(dtype: str) -> Iterator[Launch]:
     width, hidden, vocabulary = SHAPE.emb_dim, SHAPE.feed_forward_dim, SHAPE.vocab_size
     shapes = [(width, 3 * width), (width, width), (width, hidden), (hidden, width)]
     for depth, columns in shapes:
-        yield Case("matmul", dtype, MANY_ROWS, depth, columns)
+        yield Launch("matmul", dtype, MANY_ROWS, depth, columns)
     for rows, (depth, columns) in product(FEWER_ROWS, [*shapes, (width, vocabulary)]):
         copies = 1 + COLD_BYTES // (depth * columns * getattr(torch, dtype).itemsize)
-        yield Case("matmul", dtype, rows, depth, columns, 4 * copies, copies)
-    yield Case("layer_norm", dtype, MANY_ROWS, 0, width)
-    yield Case("attention", dtype, MANY_ROWS, SHAPE.context_length, width)
-    yield Case("scoring", dtype, MANY_ROWS, width, vocabulary, calls=2)
+        yield Launch("matmul", dtype, rows, depth, columns, 4 * copies, copies)
+    yield Launch("layer_norm", dtype, MANY_ROWS, 0, width)
+    yield Launch("attention", dtype, MANY_ROWS, SHAPE.context_length, width)
+    yield Launch("scoring", dtype, MANY_ROWS, width, vocabulary, calls=2)
 
 
-def torch_call(case: Case) -> Callable[[int], object]:
+def torch_call(case: Launch) -> Callable[[int], object]:
     random = partial(torch.randn, dtype=getattr(torch, case.dtype), device=TORCH_DEVICE)
     rows, depth, columns = case.rows, case.depth, padded(case.columns)
     bias = random(columns)
@@ -60,7 +60,7 @@ def torch_call(case: Case) -> Callable[[int], object]:
     return lambda _: functional.cross_entropy(x @ weights[0].T, targets, reduction="none")
 
 
-def torch_seconds(case: Case) -> float:
+def torch_seconds(case: Launch) -> float:
     call = torch_call(case)
 
     def calls() -> None:

@@ -6,14 +6,14 @@ so a key that goes missing changes little, and none of its numbers is large enou
 
 import numpy as np
 
+from bench.random_checkpoint import tensor_shapes
 from gptkern import Config
-from gptkern._checkpoints.shapes import tensor_shapes
 
 
 def random_weights(config: Config) -> dict[str, np.ndarray]:
     """For a tied head."""
     generator, weights = np.random.default_rng(0), {}
-    for name, shape in tensor_shapes(config):
+    for name, shape in tensor_shapes(config).items():
         values = generator.standard_normal(shape, np.float32)
         if len(shape) == 1:
             weights[name] = 0.1 * values + name.endswith(".weight")

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from bench.report import Figure, Row, progress
-
-CHECKOUT = Path(__file__).parents[2]
+from bench.report import progress
+from bench.tables import Figure, Row
+from bench.worker import CHECKOUT
 
 
 @dataclass

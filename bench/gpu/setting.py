@@ -10,8 +10,8 @@ import numpy as np
 
 import gptkern
 from bench.gpu.random_weights import random_weights
-from bench.gpu.runner import CHECKOUT
-from bench.report import Figure, Row
+from bench.tables import Row, verdicts
+from bench.worker import CHECKOUT
 
 DTYPES = ("bfloat16", "float32")
 
@@ -58,9 +58,9 @@ def emit(**result: object) -> None:
 
 def emit_and_judge(results: Iterable[dict[str, Any]], as_row: Callable[..., Row]) -> None:
     """For the stages that check answers: a figure past its limit fails them."""
-    cells = []
+    rows = []
     for result in results:
         emit(**result)
-        cells += as_row(result, on_h100=False).values()
-    if missed := sum(isinstance(cell, Figure) and cell.met is False for cell in cells):
+        rows.append(as_row(result, on_h100=False))
+    if missed := verdicts(rows).count(False):
         sys.exit(f"The GPU's answers are wrong: {missed} figures are past their limits.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bench.report import RATIO, SHARE, Figure, Row
+from bench.tables import RATIO, SHARE, Figure, Row
 
 MOST_KL = {"float32": 1e-7, "bfloat16": 0.0005}
 MOST_LOGIT_ERROR = {"float32": 2e-3}

@@ -10,18 +10,18 @@ from typing import Protocol
 
 import numpy as np
 
-Rows = list[list[int]]
+TokenRows = list[list[int]]
 
 
 class Runtime(Protocol):
-    def generate(self, rows: Rows, new_tokens: int) -> Rows:
+    def generate(self, rows: TokenRows, new_tokens: int) -> TokenRows:
         """Continues rows of one length greedily, past any end-of-text token."""
 
     def read(self, prompt: list[int]) -> int:
         """Fills a cache from which generation could go on, and returns the likeliest next token."""
         return self.generate([prompt], 1)[0][0]
 
-    def score(self, rows: Rows) -> Sequence[np.ndarray]:
+    def score(self, rows: TokenRows) -> Sequence[np.ndarray]:
         """The log-probability of every token but the first of each row."""
 
     def logits(self, ids: list[int]) -> np.ndarray:
@@ -31,7 +31,7 @@ class Runtime(Protocol):
 @dataclass(frozen=True)
 class Peer:
     driver: str  # the module here; its class has the same name in camel case
-    package: str  # whose version is reported
+    packages: tuple[str, ...]  # whose versions are stored
     modules: tuple[str, ...]  # needed to convert the model and to run it
     dtypes: tuple[str, ...]
     converts: bool = True
@@ -44,7 +44,7 @@ class Peer:
 PEERS = {
     "transformers": Peer(
         "transformers",
-        "transformers",
+        ("transformers", "torch"),
         ("torch", "transformers"),
         ("float32", "bfloat16"),
         converts=False,
@@ -52,23 +52,26 @@ PEERS = {
     ),
     "llama.cpp": Peer(
         "llama_cpp",
-        "llama-cpp-python",
+        ("llama-cpp-python",),
         ("llama_cpp", "gguf"),
         ("float32", "float16", "bfloat16", "Q8_0-body", "Q8_0", "Q4_0"),
         native_only=("bfloat16",),
     ),
     "ctranslate2": Peer(
-        "ctranslate2", "ctranslate2", ("ctranslate2", "torch", "transformers"), ("float32", "int8")
+        "ctranslate2",
+        ("ctranslate2",),
+        ("ctranslate2", "torch", "transformers"),
+        ("float32", "int8"),
     ),
     "onnxruntime": Peer(
         "onnxruntime",
-        "onnxruntime",
+        ("onnxruntime",),
         ("onnxruntime", "onnx"),
         ("float32", "int8-body", "int8-blocks", "int8"),
     ),
     "openvino": Peer(
         "openvino",
-        "openvino",
+        ("openvino",),
         ("openvino",),
         ("float32", "float16", "bfloat16", "int8-body", "int8"),
         native_only=("bfloat16",),
@@ -77,9 +80,10 @@ PEERS = {
 
 
 # gptkern asks for huge pages and keeps its buffers. This has glibc do both for a peer.
-PEER_ALLOCATOR = (
-    "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
-)
+PEER_ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:"
+    "glibc.malloc.trim_threshold=0x1000000000"
+}
 # One more pass over the weights costs about as much as this many tokens of padding.
 PASS_TOKENS = 16
 
@@ -93,7 +97,7 @@ def drafts(entry: str) -> bool:
 
 
 def environment(entry: str) -> dict[str, str]:
-    return {"GLIBC_TUNABLES": PEER_ALLOCATOR} if is_peer(entry) else {}
+    return PEER_ALLOCATOR if is_peer(entry) else {}
 
 
 def missing(modules: Iterable[str]) -> list[str]:
@@ -113,7 +117,7 @@ def load(entry: str, model: str, peer_models: Path | None, threads: int) -> Runt
 
 
 def batches(
-    rows: Rows, tokens: int, most_padding: int = PASS_TOKENS
+    rows: TokenRows, tokens: int, most_padding: int = PASS_TOKENS
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """Rows of like length, padded at the end to at most `tokens` in all, with their indices.
 

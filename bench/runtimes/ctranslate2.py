@@ -4,7 +4,7 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-from bench.runtimes import Rows, Runtime
+from bench.runtimes import Runtime, TokenRows
 
 BATCH_TOKENS = 384
 
@@ -16,17 +16,17 @@ class Ctranslate2(Runtime):
         )
         self._names = json.loads((folder / "vocabulary.json").read_bytes())
 
-    def _named(self, rows: Rows) -> list[list[str]]:
+    def _named(self, rows: TokenRows) -> list[list[str]]:
         return [[self._names[token] for token in row] for row in rows]
 
-    def generate(self, rows: Rows, new_tokens: int) -> Rows:
+    def generate(self, rows: TokenRows, new_tokens: int) -> TokenRows:
         # Leaving the prompt out of the result also has it read in one pass.
         results = self._generator.generate_batch(
             self._named(rows), max_length=new_tokens, end_token=[], include_prompt_in_result=False
         )
         return [result.sequences_ids[0] for result in results]
 
-    def score(self, rows: Rows) -> list[np.ndarray]:
+    def score(self, rows: TokenRows) -> list[np.ndarray]:
         results = self._generator.score_batch(
             self._named(rows), max_batch_size=BATCH_TOKENS, batch_type="tokens"
         )

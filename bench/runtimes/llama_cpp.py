@@ -7,7 +7,7 @@ from pathlib import Path
 import llama_cpp as llama
 import numpy as np
 
-from bench.runtimes import Rows, batches
+from bench.runtimes import TokenRows, batches
 from bench.runtimes.stepping import Stepping
 
 MOST_TOKENS, MOST_ROWS = 1024, 64
@@ -44,7 +44,7 @@ class LlamaCpp(Stepping):
         self._context = self._contexts[rows, one_cache]
         llama.llama_memory_clear(llama.llama_get_memory(self._context), False)
 
-    def _decode(self, rows: Rows, past: int, every_row: bool) -> np.ndarray:
+    def _decode(self, rows: TokenRows, past: int, every_row: bool) -> np.ndarray:
         batch, at = self._batch, 0
         for sequence, row in enumerate(rows):
             for position, token in enumerate(row, past):
@@ -61,7 +61,7 @@ class LlamaCpp(Stepping):
     def forward(self, ids: np.ndarray, past: int, every_row: bool) -> np.ndarray:
         return self._decode(ids.tolist(), past, every_row).reshape(len(ids), -1, self._vocabulary)
 
-    def score(self, rows: Rows) -> list[np.ndarray]:
+    def score(self, rows: TokenRows) -> list[np.ndarray]:
         """Rows lie end to end in one cache: llama.cpp needs no padding."""
         scores = {}
         for indices, _ in batches(rows, BATCH_TOKENS, most_padding=BATCH_TOKENS):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from bench.runtimes import Rows, Runtime, batches
+from bench.runtimes import Runtime, TokenRows, batches
 
 BATCH_TOKENS = 384
 
@@ -32,7 +32,7 @@ class Stepping(Runtime):
     def forward(self, ids: np.ndarray, past: int, every_row: bool) -> np.ndarray:
         """Logits (rows, tokens or 1, vocabulary), which the next call may overwrite."""
 
-    def generate(self, rows: Rows, new_tokens: int) -> Rows:
+    def generate(self, rows: TokenRows, new_tokens: int) -> TokenRows:
         ids, past, picked = np.array(rows), 0, []
         self.reset(len(rows), ids.shape[1] + new_tokens - 1, scoring=False)
         for _ in range(new_tokens):
@@ -40,7 +40,7 @@ class Stepping(Runtime):
             ids, past = picked[-1], past + ids.shape[1]
         return np.hstack(picked).tolist()
 
-    def score(self, rows: Rows) -> list[np.ndarray]:
+    def score(self, rows: TokenRows) -> list[np.ndarray]:
         scores = {}
         for indices, padded in batches(rows, BATCH_TOKENS):
             fed, targets = padded[:, :-1], padded[:, 1:]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 
-from bench.runtimes import Rows, Runtime, batches
+from bench.runtimes import Runtime, TokenRows, batches
 
 BATCH_TOKENS = 384
 
@@ -21,7 +21,7 @@ class Transformers(Runtime):
         self.model.generation_config.eos_token_id = None
 
     @torch.inference_mode()
-    def generate(self, rows: Rows, new_tokens: int, **options: Any) -> Rows:
+    def generate(self, rows: TokenRows, new_tokens: int, **options: Any) -> TokenRows:
         ids = torch.tensor(rows)
         continued = self.model.generate(
             ids,
@@ -33,7 +33,7 @@ class Transformers(Runtime):
         return continued[:, ids.shape[1] :].tolist()
 
     @torch.inference_mode()
-    def score(self, rows: Rows) -> list[np.ndarray]:
+    def score(self, rows: TokenRows) -> list[np.ndarray]:
         scores = {}
         for indices, padded in batches(rows, BATCH_TOKENS):
             # Causal attention never looks at the padding, so no mask is needed.

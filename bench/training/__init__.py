@@ -1,1 +1,1 @@
-"""Training: its speed beside PyTorch's, and two published runs."""
+"""A training step's speed and memory, beside PyTorch's."""

@@ -1,12 +1,14 @@
 """The training jobs, and the roof of a step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench import roof
-from gptkern import Config, LoRA
+from bench.timing import fastest_call
+from gptkern import AdamW, Config, LoRA, Trainer
 
 # The update reads a weight, its gradient and two moments, and writes three of them.
 UPDATE_BYTES = 28
@@ -14,7 +16,7 @@ CHARACTER_MODEL = Config(65, 64, 128, 4, 4, qkv_bias=True, tie_weights=True, bos
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     rows: int
     length: int
     lora: LoRA | None = None
@@ -42,8 +44,21 @@ class Job:
 
 
 JOBS = {
-    "short": Job(4, 64),
-    "long": Job(2, 1024),
-    "lora": Job(4, 256, LoRA()),
-    "characters": Job(12, 64, new_model=CHARACTER_MODEL),
+    "short": TrainingJob(4, 64),
+    "long": TrainingJob(2, 1024),
+    "lora": TrainingJob(4, 256, LoRA()),
+    "characters": TrainingJob(12, 64, new_model=CHARACTER_MODEL),
 }
+
+
+def stepper(name: str, source: str | None, dtype: str, threads: int) -> Callable[[], float]:
+    """gptkern's step, which returns its loss. Without a source, on the job's new model."""
+    job = JOBS[name]
+    options = {"lora": job.lora, "dtype": dtype, "threads": threads}
+    trainer = Trainer(source or job.new_model, optimizer=AdamW(1e-4, clip=1.0), **options)
+    batch = job.batch(trainer.config.vocab_size)
+    return lambda: trainer.step(*batch).loss
+
+
+def fastest_step(step: Callable[[], float], seconds: float) -> float:
+    return fastest_call(step, seconds, least_calls=1)

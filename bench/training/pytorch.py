@@ -5,10 +5,12 @@ from collections.abc import Callable
 import torch
 import transformers
 
-from bench.training.jobs import Job
+from bench.training.jobs import TrainingJob
 
 
-def stepper(job: Job, source: str, dtype: str, threads: int, compiled: str) -> Callable[[], float]:
+def stepper(
+    job: TrainingJob, source: str, dtype: str, threads: int, compiled: str
+) -> Callable[[], float]:
     """`compiled` is "whole", "blocks" or "nothing"."""
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from bench.report import SHARE, Figure, Row
-from bench.training_runs.setting import TEMPLATE, THREADS, Setting, command
+from bench.report import progress
+from bench.tables import SHARE, Figure, Row
+from bench.training_runs.workspace import TEMPLATE, THREADS, Workspace, command
 from gptkern import GPT2
-from gptkern._training_runs import record
 
 SECONDS, LOSS, ACCURACY = "{:,.1f} s", "{:.3f}", "{:.2%}"
 _BOOK_EPOCHS = 5
 
 
 def plan_of(folder: Path) -> Any:
-    return json.loads((folder / record.NAME).read_bytes())["plan"]
+    return json.loads((folder / "run.json").read_bytes())["plan"]
 
 
 def last_tenth_loss(folder: Path, text: Path, context: int) -> float:
@@ -32,11 +32,11 @@ def last_tenth_loss(folder: Path, text: Path, context: int) -> float:
     return -float(np.concatenate([one.logprobs for one in model.score_ids(rows)]).mean())
 
 
-def characters(setting: Setting) -> Row:
-    text = setting.data / "tinyshakespeare.txt"
-    folder, seconds = setting.train("characters", text, "--new", "--characters")
+def characters(workspace: Workspace) -> Row:
+    text = workspace.data / "tinyshakespeare.txt"
+    folder, seconds = workspace.train("characters", text, "--new", "--characters")
     plan = plan_of(folder)
-    theirs = plan["steps"] * median(setting.pytorch("characters", 30, steps=300))
+    theirs = plan["steps"] * median(workspace.pytorch("characters", 30, steps=300))
     return {
         "Steps": Figure(plan["steps"]),
         "Loss on the last tenth": Figure(
@@ -48,12 +48,12 @@ def characters(setting: Setting) -> Row:
     }
 
 
-def spam(setting: Setting) -> Row:
-    table, valid, test = (setting.data / f"spam-{n}.csv" for n in ("train", "validation", "test"))
-    folder, seconds = setting.train(
+def spam(workspace: Workspace) -> Row:
+    table, valid, test = (workspace.data / f"spam-{n}.csv" for n in ("train", "validation", "test"))
+    folder, seconds = workspace.train(
         "spam", table, "--column=Text", "--label=Label", "--valid", valid
     )
-    epoch = sum(setting.pytorch("book", 3, table=table))
+    epoch = sum(workspace.pytorch("book", 3, table=table))
     theirs = _BOOK_EPOCHS * epoch
     rows = json.loads(
         subprocess.check_output(command("classify", test, "--model", folder, "--json"))
@@ -75,29 +75,30 @@ def spam(setting: Setting) -> Row:
     }
 
 
-def instructions(setting: Setting) -> Row:
-    rows = json.loads((setting.data / "instructions.json").read_bytes())
-    (table := setting.work / "instructions.json").write_text(json.dumps(rows[:-50]))
-    folder, seconds = setting.train(
+def instructions(workspace: Workspace) -> Row:
+    rows = json.loads((workspace.data / "instructions.json").read_bytes())
+    (table := workspace.work / "instructions.json").write_text(json.dumps(rows[:-50]))
+    folder, seconds = workspace.train(
         "instructions", table, "--prompt", TEMPLATE, "--response=output", "--lora=8"
     )
     prompts = [TEMPLATE.format(**row) for row in rows[-50:]]
     answers = GPT2.from_pretrained(folder, threads=THREADS).generate(prompts, 100, details=True)
+    for prompt, answer in zip(prompts[:3], answers, strict=False):
+        progress(ascii(prompt + answer.text))  # not stored, since the data is not the project's
     ended = sum(answer.finish_reason == "eos" for answer in answers)
     return {
         "Of 50 held-out prompts, those that end": Figure(ended, at_least=45),
         "The command": Figure(seconds, SECONDS),
-        **{prompt: one.text for prompt, one in zip(prompts[:3], answers, strict=False)},
     }
 
 
-def fine_tuning(setting: Setting) -> Row:
-    text, other = setting.data / "tinyshakespeare.txt", setting.work / "pytorch"
-    folder, seconds = setting.train("fine-tuning", text)
+def fine_tuning(workspace: Workspace) -> Row:
+    text, other = workspace.data / "tinyshakespeare.txt", workspace.work / "pytorch"
+    folder, seconds = workspace.train("fine-tuning", text)
     plan = plan_of(folder)
     rows = {name: plan[name] for name in ("batch", "context")}
-    steps = setting.pytorch(
-        "gpt2", 2, model=setting.model, text=text, **rows, seconds=seconds, folder=other
+    steps = workspace.pytorch(
+        "gpt2", 2, model=workspace.model, text=text, **rows, seconds=seconds, folder=other
     )
     ours, theirs = (last_tenth_loss(one, text, plan["context"]) for one in (folder, other))
     return {

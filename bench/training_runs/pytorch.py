@@ -1,8 +1,6 @@
-"""PyTorch's side, in a process of its own: `JOB OPTIONS` prints the seconds of each step."""
+"""PyTorch's side, in a process of its own."""
 
-import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, repeat
@@ -13,7 +11,7 @@ import torch
 import transformers
 
 from bench.timing import seconds_of
-from bench.training_runs.setting import THREADS
+from bench.training_runs.workspace import THREADS
 from gptkern import load_tokenizer
 
 _QUICKEST = {
@@ -24,7 +22,7 @@ _QUICKEST = {
 }
 
 
-class Job(NamedTuple):
+class Learner(NamedTuple):
     net: Any
     optimizer: Any
     batches: Iterable[Any]
@@ -36,24 +34,24 @@ class Job(NamedTuple):
         self.optimizer.step()
 
 
-def _language_model(net: Any, batches: Iterable[Any]) -> Job:
+def _language_model(net: Any, batches: Iterable[Any]) -> Learner:
     def backward(ids: Any) -> None:
         logits = net(input_ids=ids[:, :-1], use_cache=False).logits
         torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten()).backward()
         torch.nn.utils.clip_grad_norm_(net.parameters(), 1.0)
 
     optimizer = torch.optim.AdamW(net.train().parameters(), 1e-4, weight_decay=0, fused=True)
-    return Job(net, optimizer, batches, backward)
+    return Learner(net, optimizer, batches, backward)
 
 
-def characters() -> Job:
+def characters() -> Learner:
     shape = {"vocab_size": 65, "n_positions": 64, "n_embd": 128, "n_layer": 4, "n_head": 4}
     config = transformers.GPT2Config(**shape, **_QUICKEST, bos_token_id=0, eos_token_id=0)
     batches = map(partial(torch.randint, 65), repeat((12, 65)))
     return _language_model(transformers.GPT2LMHeadModel(config), batches)
 
 
-def gpt2(model: str, text: str, batch: int, context: int) -> Job:
+def gpt2(model: str, text: str, batch: int, context: int) -> Learner:
     """At llm.c's constant rate, on shuffled windows of the first nine tenths."""
     ids = torch.tensor(load_tokenizer(model).encode(Path(text).read_text()))
     windows = ids[: len(ids) * 9 // 10].unfold(0, context + 1, context)
@@ -62,7 +60,7 @@ def gpt2(model: str, text: str, batch: int, context: int) -> Job:
     return _language_model(net, chain.from_iterable(epochs))
 
 
-def book(table: str) -> Job:
+def book(table: str) -> Learner:
     """One epoch of chapter 6's code. Untrained weights take the same time."""
     from llms_from_scratch.ch04 import GPTModel
     from llms_from_scratch.ch06 import SpamDataset, calc_loss_batch
@@ -74,7 +72,7 @@ def book(table: str) -> Job:
     net.trf_blocks[-1].requires_grad_(True)
     net.final_norm.requires_grad_(True)
     rows = SpamDataset(table, load_tokenizer())
-    return Job(
+    return Learner(
         net,
         torch.optim.AdamW(net.parameters(), 5e-5, weight_decay=0.1),
         torch.utils.data.DataLoader(rows, 8, shuffle=True, drop_last=True),
@@ -99,7 +97,7 @@ def timed_steps(
         transformers.AutoTokenizer.from_pretrained(options["model"]).save_pretrained(folder)
 
 
-if __name__ == "__main__":
+def step_seconds(name: str, **options: Any) -> list[float]:
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    print(list(timed_steps(sys.argv[1], **json.loads(sys.argv[2]))))
+    return list(timed_steps(name, **options))

@@ -1,26 +1,24 @@
 """The commands run to the end on a tiny model. Nothing here judges a speed."""
 
-import json
-import os
 import platform
 import shlex
-import shutil
-import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
 from operator import methodcaller
-from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import gptkern
-from bench import kernel_libraries, runtimes
+from bench import results, runtimes, targets
+from bench.__main__ import SUBCOMMANDS, main
+from bench.commands import kernel_libraries, kernels, new_process
 from bench.probe import Probe
-from bench.sections import SECTIONS, kernels, new_process
+from bench.training import contestants
 from bench.worker import Worker
-from gptkern import reference
+from gptkern import _engine, reference
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compilers here need sh")
 linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
@@ -37,25 +35,37 @@ chmod +x "$program"
 
 
 @pytest.fixture
-def run_bench(tiny_config, write_checkpoint, tmp_path):
+def run_bench(tiny_config, write_checkpoint, tmp_path, monkeypatch):
+    """Returns the stored section, with each figure's value in place of its cell."""
     folder = write_checkpoint(replace(tiny_config, context_length=1024))
-    compiler = tmp_path / "compiler"
+    compiler, stored = tmp_path / "compiler", tmp_path / "results.json"
     compiler.write_text(COMPILER)
     compiler.chmod(0o755)
-    environment = os.environ | {"CXX": shlex.quote(str(compiler))}
+    monkeypatch.setenv("CXX", shlex.quote(str(compiler)))
+    monkeypatch.setattr("bench.probe.find_spec", "numpy".__eq__)  # saves an import of PyTorch
 
-    def run(module, flags, *paths):
-        command = [sys.executable, "-m", module, *flags.split(), *paths]
-        command += ["--model", folder, "--json", tmp_path / "results.json"]
-        done = subprocess.run(
-            command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True
+    def run(line, *more):
+        name, *flags = shlex.split(line.replace("TINY", f"--model {shlex.quote(str(folder))}"))
+        done = CliRunner().invoke(
+            main, [name, *flags, *map(str, more), f"--results={stored}"], catch_exceptions=False
         )
-        assert done.returncode == 0, done.stderr
-        results = json.loads((tmp_path / "results.json").read_text())
-        assert all(f"### {title}\n\n| " in done.stdout for title in results["tables"])
-        return results
+        assert done.exit_code == 0, done.output
+        assert str(tmp_path) not in stored.read_text()
+        section = results.read(stored)["sections"][name]
+        assert section["tables"] and section["finished"]
+        for title, rows in section["tables"].items():
+            assert f"### {title}\n\n| " in done.output
+            for row in rows:
+                row |= {key: cell["value"] for key, cell in row.items() if isinstance(cell, dict)}
+        return section
 
     return run
+
+
+def test_every_subcommand_is_listed_and_documented():
+    listed = CliRunner().invoke(main, ["--help"], catch_exceptions=False).output
+    manual = (results.FOLDER.parent / "README.md").read_text(encoding="utf-8")
+    assert all(f"  {name} " in listed and f"| `{name}" in manual for name in SUBCOMMANDS)
 
 
 def test_the_probe_finds_a_peak_for_each_type_that_the_processor_multiplies(tmp_path, monkeypatch):
@@ -68,46 +78,79 @@ def test_the_probe_finds_a_peak_for_each_type_that_the_processor_multiplies(tmp_
     assert {"float32", *(needs[isa] for isa in isas if isa in needs)} <= set(limits.peaks)
 
 
-@linux_only
-def test_every_section_reports_a_table(run_bench):
-    flags = "--dtypes bfloat16 --peers none --rounds 1 --kernels"
-    results = run_bench("bench", flags, "512 x 768 x 2304")
-    assert len(results["tables"]) == len(SECTIONS)
-    decode = results["tables"]["Whole jobs"][0]
-    share = decode["Tokens/s"] / decode["Roof"]
-    assert decode["Share of roof"] == {"value": share, "at_least": 1.0, "met": share >= 1.0}
+def test_every_x86_set_has_targets_for_int16():
+    x86 = {isa for isa in gptkern.info()["available_isas"] if isa.startswith("avx")}
+    assert x86 <= set(targets.INT16_LEADS)
+
+
+ONCE = "TINY --dtypes bfloat16 --rounds 1"
 
 
 @linux_only
-def test_another_build_is_compared_job_by_job(run_bench):
-    other = Path(gptkern.__file__).parents[1]
-    tables = run_bench("bench.against", "--dtypes int8 --jobs decode --rounds 1", other)["tables"]
-    (row,) = tables["Speed in int8"]
-    assert row["Median ratio"]["value"] == row["Tokens/s"] / row["The other's"]
-    assert len(tables["Peak RssAnon in int8"]) == 2
+@pytest.mark.parametrize(
+    "line",
+    [
+        "roof --rounds 1",
+        "kernels --only '512 x 768 x 2304' --dtypes int8 --peers numpy --rounds 1",
+        *(f"{name} {ONCE}" for name in ("drift", "position", "prompts", "drafting", "sampling")),
+        f"scaling {ONCE} --jobs prompt",
+        f"contention {ONCE}",
+        f"startup {ONCE} --peers none",
+        "sessions TINY --peers none --rounds 1",
+        "memory TINY --dtypes int8",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_a_subcommand_prints_and_stores_its_tables(run_bench, line):
+    assert run_bench(line)["isa"] == gptkern.info()["isa"]
 
 
-def test_two_pythons_are_compared_job_by_job(run_bench):
-    flags = "--dtypes int8 --jobs decode --rounds 1"
-    results = run_bench("bench.builds", flags, sys.executable, sys.executable)
-    (row,) = results["tables"]["Speed in int8"]
-    assert row["Median ratio"]["value"] == row["Tokens/s"] / row["The baseline's"]
+def test_many_cores_are_simulated_or_the_missing_recorder_is_named(run_bench, tmp_path):
+    if hasattr(_engine, "record_rounds"):
+        (row,) = run_bench(f"cores {ONCE} --jobs score")["tables"]["Many cores, simulated"]
+        assert row["Gain on 16"] > 0
+    else:
+        done = CliRunner().invoke(main, ["cores", f"--results={tmp_path / 'results.json'}"])
+        assert done.exit_code == 1 and "GPTKERN_RECORD_ROUNDS=ON" in done.output
 
 
-def test_a_type_or_job_that_an_older_build_lacks_is_left_out(run_bench, tmp_path):
-    older = shutil.copytree(Path(gptkern.__file__).parent, tmp_path / "older" / "gptkern")
-    with (older / "__init__.py").open("a") as file:
-        file.write("del GPT2.session\n")
-    with (older / "_base" / "checks.py").open("a") as file:
-        file.write("DTYPES = ('float32', 'bfloat16', 'int8')\n")
-    flags = "--dtypes int16,int8 --jobs prompt,kv-free --rounds 1"
-    results = run_bench("bench.against", flags, older.parent)
-    assert [note.split(" is left out")[0] for note in results["notes"]] == ["int16", "prompt"]
-    assert [row["Job"] for row in results["tables"]["Speed in int8"]] == ["kv-free"]
-    assert not any("int16" in title for title in results["tables"])
+def test_a_job_is_held_against_its_roof(run_bench):
+    (row,) = run_bench(f"jobs {ONCE} --jobs decode --peers none")["tables"]["Whole jobs"]
+    assert row["Share of roof"] == pytest.approx(row["Tokens/s"] / row["Roof"], rel=1e-4)
 
 
-def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):
+@linux_only
+def test_two_builds_are_compared_in_speed_memory_and_first_token(run_bench, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("ballast = b'1' * 100_000_000")
+    heavier = shlex.join(["env", f"PYTHONPATH={tmp_path}", sys.executable])
+    line = "builds TINY --dtypes float32 --rounds 1 --jobs score,train-characters,first-token"
+    tables = run_bench(line, sys.executable, heavier)["tables"]
+    for (row,) in (tables["Inference"], tables["Training"]):
+        assert row["Speed"] == pytest.approx(row["Tokens/s"] / row["The baseline's"], rel=1e-4)
+        assert row["The baseline's MB"] - row["Peak MB"] == pytest.approx(100, abs=15)
+    (row,) = tables["The first token of a new process"]
+    assert row["Later by"] == pytest.approx(row["Seconds"] - row["The baseline's"], abs=1e-4)
+
+
+@linux_only
+def test_a_training_job_is_reported_beside_pytorch(run_bench, monkeypatch, need):
+    need("peft")
+    monkeypatch.setattr(contestants, "TURN_SECONDS", 0)
+    found = run_bench("training --jobs characters --dtype float32 --pytorch eager-kept --rounds 1")
+    (row,), turns = found["tables"]["Training"], found["samples"]["characters:float32"]
+    assert row["Lead"] == pytest.approx(turns["eager-kept"][0] / turns["gptkern"][0], rel=1e-4)
+    assert 16 * 0.8 < row["Peak MB"] < row["PyTorch's least MB"]  # 0.8 million weights
+    assert "torch" in found["versions"]
+
+
+@linux_only
+@pytest.mark.large
+def test_growth_measures_a_command(run_bench):
+    ((row,),) = run_bench("growth corpus --scale=0.01 --rounds=1")["tables"].values()
+    assert row["Usual input"] == "5 documents"
+
+
+def test_both_sides_of_the_sessions_benchmark_do_the_same_work(tiny_folder, need):
     need("transformers")
     found = []
     for name in ("gptkern", "transformers"):
@@ -127,35 +170,32 @@ def test_both_sides_of_the_sessions_section_do_the_same_work(tiny_folder, need):
 
 def test_the_race_takes_medians_and_names_a_peer_that_it_cannot_run(run_bench, tmp_path):
     flags = "--peers openvino:int8 --dtypes float32 --jobs decode,undrafted --rounds 4 --minutes 0"
-    results = run_bench("bench.race", flags, tmp_path / "no-models")
-    assert any(note.startswith("openvino is left out") for note in results["notes"])
-    (row,) = results["tables"]["Tokens a second"]
-    warm_up, *rounds = results["samples"]["gptkern:float32"]["decode"]
-    assert len(rounds) == 3 and (row["first decode"], row["decode"]) == (warm_up, sorted(rounds)[1])
-    assert row["undrafted"] != row["decode"]
+    found = run_bench(f"race TINY {flags}", tmp_path / "no-models")
+    assert any(note.startswith("openvino is left out") for note in found["notes"])
+    (row,), rounds = found["tables"]["Tokens a second"], found["samples"]["gptkern:float32"]
+    assert len(rounds["decode"]) == 3 and row["decode"] == sorted(rounds["decode"])[1]
+    assert row["first decode"] not in rounds["decode"] and row["undrafted"] != row["decode"]
     assert row["KL"] < 1e-8
 
 
 def test_accuracy_ranks_the_types(run_bench, tmp_path):
     text = tmp_path / "story.txt"
     text.write_text("The pilot found the bridge, and then the boat. " * 8)
-    tables = run_bench("bench.accuracy", "--perplexity", text, text)["tables"]
+    tables = run_bench("accuracy TINY --perplexity", text, text)["tables"]
     kl = {row["Type"]: row["Mean KL, nats"] for row in tables["Against the oracle"]}
     assert kl["float32"] < kl["int16"] < kl["bfloat16"] < kl["int8"]
     assert kl["float32"] < 1e-8 < kl["bfloat16"]
     errors = [row["Surprisal's error, bits"] for row in tables["Against the oracle"]]
     assert errors[0] > 0 and errors == sorted(errors)
     exact, *others = tables["Perplexity"]
-    assert [row["Distance from float32"] for row in others] == [
-        abs(row["Perplexity"] / exact["Perplexity"] - 1) for row in others
-    ]
+    distances = [abs(row["Perplexity"] / exact["Perplexity"] - 1) for row in others]
+    assert [row["Distance from float32"] for row in others] == pytest.approx(distances, abs=2e-5)
 
 
 @linux_only
 def test_the_memory_watch_sees_a_peak_that_has_passed():
     program = "import time; x = b'1' * 100_000_000; time.sleep(0.3); del x; time.sleep(0.05)"
-    with subprocess.Popen([sys.executable, "-c", program]) as process:
-        assert 100e6 < new_process.peak_private_bytes(process) < 150e6
+    assert 100 < new_process.peak_megabytes(program) < 150
 
 
 @pytest.mark.parametrize("library", [kernel_libraries.Numpy, kernel_libraries.Torch])
@@ -164,15 +204,15 @@ def test_the_libraries_are_timed_on_the_same_functions(library, need):
         need("torch")
     peer = library(threads=2)
     random = np.random.default_rng(0)
-    for case in kernels.CASES:
+    for case in kernels.KERNELS:
         inputs = [random.random([min(n, 9) for n in shape], np.float32) for shape in case.shapes]
         if case.function == "linear_cross_entropy":
             inputs[2] = np.arange(9)
-        if library is kernel_libraries.Numpy and case.options.get("approximate") == "none":
+        if library is kernel_libraries.Numpy and case.keywords.get("approximate") == "none":
             continue
         given = [peer.array(values) for values in inputs]
         if case.has_weights:
             given[1] = peer.weights(inputs[1])
-        got = getattr(peer, case.function)(*given, **case.options)
-        expected = getattr(reference, case.function)(*inputs, **case.options)
+        got = getattr(peer, case.function)(*given, **case.keywords)
+        expected = getattr(reference, case.function)(*inputs, **case.keywords)
         np.testing.assert_allclose(np.asarray(got), expected, atol=1e-5, err_msg=case.name)

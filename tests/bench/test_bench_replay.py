@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.replay import Replay, Round, round_cost, schedule
+from bench.commands.replay import PoolRound, Replay, round_cost, schedule
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,11 @@ def test_a_round_lasts_until_its_last_task_ends(tasks, threads, seconds):
 
 
 def test_gaps_rounds_and_bytes_are_all_charged():
-    rounds = [Round(5, 0, 80, [2] * 4, []), Round(1, 0, 999, [3], []), Round(7, 0, 0, [], [])]
+    rounds = [
+        PoolRound(5, 0, 80, [2] * 4, []),
+        PoolRound(1, 0, 999, [3], []),
+        PoolRound(7, 0, 0, [], []),
+    ]
     replay = Replay(rounds, 8, cost=0.5, thread_bandwidth=10)
     assert replay.seconds() == replay.seconds(40) == 5 + 2 + 0.5 + 1 + 3 + 7
     # Four threads would read the 80 bytes in 2 seconds, and the machine takes 8.
@@ -29,4 +33,6 @@ def test_gaps_rounds_and_bytes_are_all_charged():
 
 
 def test_a_round_costs_what_its_busiest_thread_does_not_explain():
-    assert round_cost([Round(0, 10, 0, [4, 3, 5], [0, 0, 1]), Round(0, 99, 0, [1], [0])]) == 3
+    assert (
+        round_cost([PoolRound(0, 10, 0, [4, 3, 5], [0, 0, 1]), PoolRound(0, 99, 0, [1], [0])]) == 3
+    )

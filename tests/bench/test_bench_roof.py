@@ -43,8 +43,8 @@ def test_a_ragged_pass_has_the_arithmetic_of_its_tokens_one_by_one(lengths, past
 
 
 def test_each_step_takes_the_longer_of_its_two_limits():
-    reading = roof.Step(weights=25e9, matmul_flops=200e9)
-    computing = roof.Step(weights=1e9, matmul_flops=600e9)
+    reading = roof.Pass(weights=25e9, matmul_flops=200e9)
+    computing = roof.Pass(weights=1e9, matmul_flops=600e9)
     assert MACHINE.seconds([reading, computing], "float32") == pytest.approx(2 + 3)
 
 
@@ -52,11 +52,11 @@ def test_each_step_takes_the_longer_of_its_two_limits():
     ("dtype", "seconds"), [("float32", 5), ("int16", 5), ("bfloat16", 2), ("int8", 2)]
 )
 def test_attention_counts_at_the_peak_of_the_type_that_it_runs_in(dtype, seconds):
-    assert MACHINE.seconds([roof.Step(attention_flops=1000e9)], dtype) == pytest.approx(seconds)
+    assert MACHINE.seconds([roof.Pass(attention_flops=1000e9)], dtype) == pytest.approx(seconds)
 
 
 def test_widened_types_count_at_the_float32_peak():
-    step = roof.Step(matmul_flops=800e9, attention_flops=200e9)
+    step = roof.Pass(matmul_flops=800e9, attention_flops=200e9)
     assert MACHINE.seconds([step], "int8") == pytest.approx(1 + 0.4)
     assert NO_LOW_PRECISION.seconds([step], "int8") == pytest.approx(4 + 1)
 
@@ -68,7 +68,7 @@ def test_the_libraries_cap_only_a_float32_peak_far_above_them():
 
 def test_jobs_count_the_tokens_that_they_write_read_or_score():
     standard = jobs.standard(GPT2, list(range(2000)), [[0, 1, 2], [0, 1]])
-    assert {name: (job.tokens, len(job.steps)) for name, job in standard.items()} == {
+    assert {name: (job.tokens, len(job.passes)) for name, job in standard.items()} == {
         "decode": (128, 128),
         "undrafted": (128, 128),
         "batch": (512, 32),

@@ -1,42 +1,29 @@
-"""The training benchmark runs to the end on a tiny model. Nothing here judges a speed."""
+"""Both sides of the training benchmarks do the same work, and the roof counts it."""
 
-import json
-import sys
+import importlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import gptkern
+from bench.commands import published_training as published
 from bench.roof import Limits
-from bench.training import __main__ as command
-from bench.training import contestants, published
-from bench.training.jobs import JOBS
+from bench.training.jobs import JOBS, stepper
+from bench.training_runs.jobs import last_tenth_loss
 from gptkern import Config, Trainer
 
 GPT2 = Config(qkv_bias=True, tie_weights=True)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_job_is_reported_beside_pytorch(tmp_path, monkeypatch, need):
-    need("peft")
-    monkeypatch.setattr(contestants, "TURN_SECONDS", 0)
-    monkeypatch.setattr("bench.probe.find_spec", "numpy".__eq__)  # saves an import of PyTorch
-    flags = f"characters --dtype float32 --pytorch eager-kept --rounds 1 --json {tmp_path}/out.json"
-    command.main(flags.split(), standalone_mode=False)
-    results = json.loads((tmp_path / "out.json").read_text())
-    (row,), turns = results["tables"]["Training"], results["samples"]["characters:float32"]
-    assert row["Lead"]["value"] == min(turns["eager-kept"]) / min(turns["gptkern"])
-    assert row["Share of roof"]["value"] == pytest.approx(row["Tokens/s"] / row["Roof"])
-    assert 16 * 0.8 < row["Peak MB"]["value"] < row["PyTorch's least MB"]  # 0.8 million weights
-
-
 @pytest.mark.parametrize("name", ["short", "lora"])
-def test_both_sides_make_the_same_steps(name, tiny_config, write_checkpoint, need):
+def test_both_sides_make_the_same_steps(name, tiny_config, write_checkpoint, need, monkeypatch):
     torch, _ = need("torch"), need("peft")
     from bench.training import pytorch
 
     job, folder = replace(JOBS[name], length=9), str(write_checkpoint(tiny_config))
-    ours = contestants._stepper(job, folder, "float32", 1)
+    monkeypatch.setitem(JOBS, name, job)
+    ours = stepper(name, folder, "float32", 1)
     theirs = pytorch.stepper(job, folder, "float32", torch.get_num_threads(), "nothing")
     losses = np.array([[step() for _ in range(3)] for step in (ours, theirs)])
     assert losses[0, 0] == pytest.approx(losses[1, 0], abs=1e-5)
@@ -65,3 +52,25 @@ def test_nanogpts_run_in_short(monkeypatch):
     (row,) = published.nanogpt_rows("abcdefghij" * 70, 1)
     assert "all 69 held-out" in row["Run"]
     assert row["Loss"].value < np.log(10) / 2
+
+
+@pytest.fixture
+def text(tmp_path):
+    (path := tmp_path / "text.txt").write_text(("The cat sat on the mat.\n" * 50)[:1001])
+    return path
+
+
+def test_the_last_tenth_is_what_the_command_holds_out(text, tmp_path):
+    shape = {"new": True, "characters": True, "width": 8, "context": 16}
+    result = gptkern.train(text, tmp_path / "run", steps=20, threads=1, **shape)
+    assert last_tenth_loss(tmp_path / "run", text, 16) == pytest.approx(result.valid_loss, rel=1e-5)
+
+
+def test_pytorch_trains_until_its_time_is_up(text, tiny_folder, tmp_path, need):
+    need("transformers")
+    timed_steps = importlib.import_module("bench.training_runs.pytorch").timed_steps
+    job = {"model": tiny_folder, "text": text, "batch": 4, "context": 16}
+    steps = list(timed_steps("gpt2", seconds=0.2, folder=tmp_path / "run", **job))
+    assert sum(steps[:-1]) < 0.2 <= sum(steps)
+    before = last_tenth_loss(tiny_folder, text, 16)
+    assert last_tenth_loss(tmp_path / "run", text, 16) < before

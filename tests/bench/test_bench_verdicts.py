@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import gptkern
-from bench import jobs, rivals, texts
+from bench import jobs, texts
 from bench.agreement import agreement
-from bench.report import SHARE, Figure, markdown
+from bench.race import rivals
 from bench.runtimes import batches
 from gptkern import Config
 
@@ -47,7 +47,7 @@ def test_a_lead_beyond_the_roof_is_not_required():
 
 
 @pytest.mark.parametrize(
-    ("isa", "lead"), [("avx512_bf16", 2), ("avx2_vnni", 2), ("avx512", 1.5), ("neon", None)]
+    ("isa", "lead"), [("avx512_bf16", 2), ("avx512_paired", 2), ("avx512", 1.5), ("neon", None)]
 )
 def test_int16_must_lead_by_what_its_instructions_allow(monkeypatch, isa, lead):
     monkeypatch.setattr(gptkern, "info", lambda: {"isa": isa})
@@ -61,17 +61,6 @@ def test_agreement_is_the_kl_from_the_exact_distribution_and_ignores_shifts():
         (0.75 * math.log(0.75 / 0.4) + 0.25 * math.log(0.25 / 0.6)) / 2
     )
     assert found.same_top == 0.5
-
-
-def test_a_figure_is_judged_before_it_is_rounded():
-    assert str(Figure(0.799, SHARE, at_least=0.8)) == "80% (MISSED: >= 80%)"
-    assert str(Figure(400, at_most=400)) == "400 (met: <= 400)"
-    assert Figure(math.nan, at_most=1).met is False
-
-
-def test_a_file_name_stays_text_in_a_table():
-    table = markdown([{"Text": "a|<b>\x1b", "Unused": None}])
-    assert table.splitlines()[2] == r"| a\|\<b>\x1b |"
 
 
 def test_a_runtime_that_stops_early_gets_no_rate():

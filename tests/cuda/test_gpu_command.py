@@ -1,4 +1,4 @@
-"""bench.gpu, as far as it goes without a GPU."""
+"""python -m bench gpu, as far as it goes without a GPU."""
 
 import json
 import os
@@ -12,17 +12,18 @@ import pytest
 
 from bench.gpu import accuracy, generation, tables
 from bench.gpu.random_weights import random_weights
-from bench.gpu.runner import CHECKOUT, Runner
+from bench.gpu.runner import Runner
 from bench.gpu.setting import Weights
+from bench.worker import CHECKOUT
 from gptkern import GPT2, Config, info
 
 
 def run_command(out, *arguments, **variables):
-    command = [sys.executable, "-m", "bench.gpu", "--out", out, *arguments]
+    command = [sys.executable, "-m", "bench", "gpu", "--out", out, *arguments]
     done = subprocess.run(
         command, cwd=CHECKOUT, env=os.environ | variables, capture_output=True, text=True
     )
-    return done, json.loads((out / "results.json").read_text())
+    return done, json.loads((out / "results.json").read_text())["sections"]["gpu"]
 
 
 def test_without_a_gpu_it_names_the_cause_and_measures_nothing(tmp_path):

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds gptkern with sanitizers, in build/sanitizers, and runs a command with that build:
 #   bash tests/sanitizers/under.sh address python -m pytest tests/kernels
-#   bash tests/sanitizers/under.sh thread python -m bench.soak --minutes 1
+#   bash tests/sanitizers/under.sh thread python -m bench soak --minutes 1
 # "address" includes undefined behaviour. GPTKERN_ISAS names the sets to build; the default is all.
 # Needs Linux, g++, CMake, Ninja and pybind11.
 set -euo pipefail

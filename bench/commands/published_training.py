@@ -1,18 +1,12 @@
-"""Repeats llm.c's and nanoGPT's published training runs, from a copy of Tiny Shakespeare.
-
-python -m bench.training.published tinyshakespeare.txt [llm.c] [nanoGPT]
-"""
+"""llm.c's and nanoGPT's published training runs, on Tiny Shakespeare."""
 
 import math
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-import click
 import numpy as np
 
-from bench import options, targets, texts
-from bench.report import Figure, Row, markdown
+from bench import targets
+from bench.tables import Figure, Row
 from gptkern import AdamW, Config, Trainer, windows
 
 LLMC_LOSSES = (
@@ -23,7 +17,7 @@ NANOGPT_LOSS = 1.88  # its own estimate, from 20 batches
 STEPS, WARM_UP = 2000, 100
 
 
-def llmc_rows(text: str, threads: int | None) -> Iterator[Row]:
+def llmc_rows(text: str, threads: int) -> Iterator[Row]:
     """GPT-2 124M on one batch of 4 x 64, ten times."""
     optimizer = AdamW(1e-4, weight_decay=0.01, decay_vectors=True)
     for dtype, tolerance in targets.LLMC_DISTANCE.items():
@@ -50,7 +44,7 @@ def nanogpt_rate(step: int) -> float:
     return 1e-4 + 9e-4 * (1 + math.cos(math.pi * (step - WARM_UP) / (STEPS - WARM_UP))) / 2
 
 
-def nanogpt_rows(text: str, threads: int | None) -> Iterator[Row]:
+def nanogpt_rows(text: str, threads: int) -> Iterator[Row]:
     """The run on a CPU in its README: a new model of characters."""
     characters, ids = np.unique(list(text), return_inverse=True)
     training, held_out = np.split(ids, [int(0.9 * len(ids))])
@@ -74,19 +68,3 @@ def nanogpt_rows(text: str, threads: int | None) -> Iterator[Row]:
 
 
 RUNS = {"llm.c": llmc_rows, "nanoGPT": nanogpt_rows}
-
-
-@click.command(help=__doc__)
-@click.argument("text", type=options.FILE)
-@click.argument("runs", nargs=-1, type=click.Choice(list(RUNS)))
-@click.option("--threads", type=click.IntRange(1))
-def main(text: Path, runs: tuple[str, ...], threads: int | None) -> None:
-    with options.one_line_errors():
-        rows = [row for name in runs or RUNS for row in RUNS[name](texts.read(text), threads)]
-    click.echo(markdown(rows))
-    figures = [cell for row in rows for cell in row.values() if isinstance(cell, Figure)]
-    sys.exit(not all(figure.met for figure in figures))
-
-
-if __name__ == "__main__":
-    main()

@@ -26,12 +26,15 @@ from statistics import median_low
 import click
 import numpy as np
 
+from bench import options
+from bench.commands.soak_calls import CALLS
+from bench.options import DTYPES
 from bench.random_checkpoint import write_checkpoint
-from bench.soak_calls import CALLS
+from bench.report import Report
+from bench.tables import Figure
 from gptkern import GPT2, Config, Tokenizer, load_tokenizer, ops
 
 SMALL = Config(context_length=160, emb_dim=72, n_heads=3, n_layers=2, tie_weights=True)
-DTYPES = ("float32", "int16", "bfloat16", "int8")
 SEEDS = 16  # for each call and type
 ROUNDS = 40  # each has new threads, and ends with a reading of what the process holds
 RELOAD_SHARE = 0.02
@@ -182,11 +185,16 @@ def holdings() -> dict[str, int]:
     }
 
 
-@click.command(help=__doc__)
-@click.option("--minutes", default=10.0, type=click.FloatRange(0), show_default=True)
-@click.option("--workers", default=3, type=click.IntRange(1), help="Threads beside the main one.")
-@click.option("--model", help="In place of a small random model with GPT-2's tokenizer.")
-def main(minutes: float, workers: int, model: str | None) -> None:
+@options.subcommand(
+    click.option("--minutes", default=10.0, type=click.FloatRange(0)),
+    click.option(
+        "--workers", default=3, type=click.IntRange(1), help="Threads beside the main one."
+    ),
+    click.option("--model", help="In place of a small random model with GPT-2's tokenizer."),
+    fails_on_a_miss=True,
+)
+def soak(report: Report, minutes: float, workers: int, model: str | None) -> None:
+    """Results and memory over minutes of mixed calls from several threads."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)  # malloc_trim leaves what is free at the top of a thread's arena
@@ -194,26 +202,27 @@ def main(minutes: float, workers: int, model: str | None) -> None:
     readings = []
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer = load_tokenizer(model) if model else load_tokenizer()
-        soak = Soak(model or write_checkpoint(Path(scratch), SMALL), tokenizer)
+        load = Soak(model or write_checkpoint(Path(scratch), SMALL), tokenizer)
         for number in range(ROUNDS):
-            counts += soak.one_round(number, 60 * minutes / ROUNDS, workers)
+            counts += load.one_round(number, 60 * minutes / ROUNDS, workers)
             readings.append(holdings())
 
-    for name, count in sorted(counts.items()):
-        click.echo(f"{name:18}{count:>9,}")
+    report.table(
+        "Calls", [{"Call": name, "Times": Figure(counts[name])} for name in sorted(counts)]
+    )
     compared = sum(counts[call.__name__] for call in CALLS)
-    click.echo(f"\n{compared:,} results, each with the bits of one thread working alone")
-    click.echo(f"slowest interrupt: {soak.slowest_interrupt:.3f} s")
-    quarter, grown = ROUNDS // 4, []
+    report.note(f"{compared:,} results, each with the bits of one thread working alone.")
+    report.note(f"The slowest interrupt took {load.slowest_interrupt:.3f} s.")
+    quarter, rows = ROUNDS // 4, []
     for name, allowed in GROWTH_ALLOWED.items():
         values = [reading[name] for reading in readings]
         early, late = median_low(values[quarter : 2 * quarter]), median_low(values[-quarter:])
-        click.echo(f"{name}: {early:,} in the second quarter, {late:,} in the last")
-        if late - early > allowed:
-            grown.append(name)
-    if grown:
-        raise click.ClickException(f"not flat: {', '.join(grown)}")
-
-
-if __name__ == "__main__":
-    main()
+        rows.append(
+            {
+                "Held": name,
+                "Second quarter": Figure(early),
+                "Last quarter": Figure(late),
+                "Growth": Figure(late - early, at_most=allowed),
+            }
+        )
+    report.table("What the process holds", rows)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bench.jobs import Job, Results
-from bench.runtimes import Rows, Runtime
+from bench.runtimes import Runtime, TokenRows
 from bench.worker import Worker
 
 # Its own distance from the float64 oracle is measured in every race, and the oracle is too slow.
@@ -27,7 +27,7 @@ def _shortfall(runtime: Runtime, prompt: list[int], reply: list[int]) -> np.ndar
     return logits.max(-1) - logits[np.arange(len(reply)), reply]
 
 
-def _scores(runtime: Runtime, rows: Rows) -> np.ndarray:
+def _scores(runtime: Runtime, rows: TokenRows) -> np.ndarray:
     return np.concatenate(runtime.score(rows))
 
 

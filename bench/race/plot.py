@@ -1,16 +1,12 @@
-"""python -m bench.race_plot: draws a race's speed against its KL, one panel for each job."""
+"""Draws a race's speed against its KL, one panel for each job."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
 
-import click
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-
-from bench import options
 
 TITLES = {
     "decode": "Decode 128 tokens",
@@ -77,8 +73,11 @@ def _key(figure: Figure, rows: list[dict[str, Any]]) -> None:
     )
 
 
-def draw(results: dict[str, Any], path: Path) -> None:
-    rows, setup = results["tables"]["Tokens a second"], results["setup"]
+def draw(section: dict[str, Any], processor: str, path: Path) -> None:
+    rows = [
+        {name: cell["value"] if isinstance(cell, dict) else cell for name, cell in row.items()}
+        for row in section["tables"]["Tokens a second"]
+    ]
     jobs = [job for job in TITLES if any(job in row for row in rows)]
     columns = min(3, len(jobs))
     lines = math.ceil(len(jobs) / columns)
@@ -86,18 +85,6 @@ def draw(results: dict[str, Any], path: Path) -> None:
     for place, job in enumerate(jobs, 1):
         _panel(figure.add_subplot(lines, columns, place), job, rows)
     _key(figure, rows)
-    title = "{model} on {threads} threads of {processor}: up is faster, left is more exact"
-    figure.suptitle(title.format(**setup), parse_math=False)
+    title = "{model} on {threads} threads of {processor}\nUp is faster, left is more exact"
+    figure.suptitle(title.format(processor=processor, **section["settings"]), parse_math=False)
     figure.savefig(path, dpi=130, facecolor="white")
-
-
-@click.command()
-@click.argument("results", type=options.FILE)
-@click.argument("picture", type=options.NEW_FILE)
-def main(results: Path, picture: Path) -> None:
-    """Draw the race that RESULTS (JSON) records into PICTURE (.svg, .png or .pdf)."""
-    draw(json.loads(results.read_bytes()), picture)
-
-
-if __name__ == "__main__":
-    main(prog_name="python -m bench.race_plot")

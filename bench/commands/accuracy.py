@@ -1,4 +1,4 @@
-"""python -m bench.accuracy: how far each type's answers are from the float64 oracle's."""
+"""How far each type's answers are from the float64 oracle's."""
 
 from pathlib import Path
 
@@ -6,7 +6,8 @@ import click
 
 from bench import options, targets, texts
 from bench.agreement import agreement, surprisal_errors
-from bench.report import Figure, Report, Row, progress
+from bench.report import Report, progress
+from bench.tables import Figure, Row
 from gptkern import GPT2, reference
 
 COMPARED_TOKENS = 1024
@@ -74,37 +75,30 @@ def _perplexities(source: str, models: dict[str, GPT2], path: Path, count: int) 
     return rows
 
 
-@click.command()
-@click.argument("files", nargs=-1, type=options.FILE)
-@click.option("--perplexity", type=options.FILE, help="Also compare this file's perplexity.")
-@click.option("--perplexity-tokens", type=click.IntRange(2), default=50_000, show_default=True)
-@options.dtypes
-@options.threads
-@options.model
-@options.json_path
-def main(
+@options.subcommand(
+    click.argument("files", nargs=-1, type=options.FILE),
+    click.option("--perplexity", type=options.FILE, help="Also compare this file's perplexity."),
+    click.option("--perplexity-tokens", type=click.IntRange(2), default=50_000),
+    options.dtypes,
+    options.threads,
+    options.model,
+)
+def accuracy(
+    report: Report,
     files: tuple[Path, ...],
     perplexity: Path | None,
     perplexity_tokens: int,
     dtypes: list[str],
     threads: int,
     model: str,
-    json_path: Path | None,
 ) -> None:
     """Compare each type with the oracle over the first 1,024 tokens of each of FILES."""
-    if not dtypes or not (files or perplexity):
-        raise click.UsageError("name at least one type, and a file or --perplexity FILE")
-    report = Report(json_path, options.setup(model=model))
-    with options.one_line_errors():
-        needed = dict.fromkeys(["float32", *dtypes] if perplexity else dtypes)
-        models = {name: GPT2.from_pretrained(model, dtype=name, threads=threads) for name in needed}
+    if not files and not perplexity:
+        raise click.UsageError("name a file, or --perplexity FILE")
+    needed = dict.fromkeys(["float32", *dtypes] if perplexity else dtypes)
+    models = {name: GPT2.from_pretrained(model, dtype=name, threads=threads) for name in needed}
     if files:
         rows = _against_oracle(model, {dtype: models[dtype] for dtype in dtypes}, files)
         report.table("Against the oracle", rows)
     if perplexity:
         report.table("Perplexity", _perplexities(model, models, perplexity, perplexity_tokens))
-    report.finish()
-
-
-if __name__ == "__main__":
-    main(prog_name="python -m bench.accuracy")

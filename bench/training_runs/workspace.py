@@ -1,27 +1,24 @@
 """Where the data and the runs are, and how both sides are started."""
 
-import json
-import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
+from operator import methodcaller
 from pathlib import Path
 
 import click
 
+from bench.runtimes import PEER_ALLOCATOR
 from bench.timing import seconds_of
+from bench.worker import Worker
 
 THREADS = 2
 TEMPLATE = "Instruction: {instruction}\nInput: {input}\nResponse:"
-# PyTorch is often faster when glibc's allocator keeps its memory.
-_KEEP_MEMORY = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=100000000000:"
-    "glibc.malloc.hugetlb=1"
-}
 
 
 @dataclass(frozen=True)
-class Setting:
+class Workspace:
     data: Path
     work: Path
     model: str
@@ -40,13 +37,13 @@ class Setting:
         """Each step's seconds, with the allocator that a trial of so many steps finds faster."""
 
         def run(allocator: dict[str, str], **limits: object) -> list[float]:
-            arguments = json.dumps(options | limits, default=str)
-            line = [sys.executable, "-m", "bench.training_runs.pytorch", job, arguments]
-            return json.loads(subprocess.check_output(line, env=os.environ | allocator))
+            module = "bench.training_runs.pytorch"
+            with Worker(THREADS, import_module, module, environment=allocator) as worker:
+                return worker.call(methodcaller("step_seconds", job, **options | limits))
 
         if self.steps:
-            return run(_KEEP_MEMORY, steps=self.steps)
-        return run(min({}, _KEEP_MEMORY, key=lambda one: min(run(one, steps=trial, folder=None))))
+            return run(PEER_ALLOCATOR, steps=self.steps)
+        return run(min({}, PEER_ALLOCATOR, key=lambda a: min(run(a, steps=trial, folder=None))))
 
 
 def command(*arguments: object) -> list[str]:

@@ -1,4 +1,4 @@
-"""python -m bench.peer_models: converts the model for each peer in the race."""
+"""Converts the model for each peer in the race."""
 
 import os
 from importlib import import_module
@@ -19,10 +19,10 @@ FILES = ["config.json", "vocab.json", "merges.txt", "tokenizer*.json", "model.sa
 
 
 @click.command()
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=options.FOLDER)
 @options.some_of("--peers", CONVERTED, "Whose models to write")
 @options.model
-def main(folder: Path, peers: list[str], model: str) -> None:
+def peer_models(folder: Path, peers: list[str], model: str) -> None:
     """Write each installed peer's models into a subfolder of FOLDER, replacing earlier ones."""
     os.environ.update(NO_TELEMETRY)
     with options.one_line_errors():
@@ -41,7 +41,3 @@ def main(folder: Path, peers: list[str], model: str) -> None:
         (folder / name / SOURCE_FILE).unlink(missing_ok=True)
         import_module(f"bench.peer_models.{PEERS[name].driver}").write(source, folder / name)
         (folder / name / SOURCE_FILE).write_text(model, encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main(prog_name="python -m bench.peer_models")

@@ -11,12 +11,13 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+import click
 import numpy as np
 
 from gptkern import _engine
 
 
-class Round(NamedTuple):
+class PoolRound(NamedTuple):
     gap: float  # seconds of serial work before it
     seconds: float
     bytes: int  # of weights, keys and values
@@ -24,12 +25,20 @@ class Round(NamedTuple):
     task_threads: list[int]
 
 
-def record(call: Callable[[], object], *, alone: bool) -> list[Round]:
+def require_recorder() -> None:
+    if not hasattr(_engine, "record_rounds"):
+        raise click.ClickException(
+            "this needs an engine that records its tasks: "
+            "pip install . -Ccmake.define.GPTKERN_RECORD_ROUNDS=ON"
+        )
+
+
+def record(call: Callable[[], object], *, alone: bool) -> list[PoolRound]:
     """With `alone`, one thread runs every task, cut as it would be for all the model's threads."""
-    return [Round(*fields) for fields in _engine.record_rounds(call, alone)]
+    return [PoolRound(*fields) for fields in _engine.record_rounds(call, alone)]
 
 
-def round_cost(rounds: Sequence[Round]) -> float:
+def round_cost(rounds: Sequence[PoolRound]) -> float:
     """What a real round takes beyond its busiest thread's tasks: inviting, waiting and stealing."""
     costs = [
         one.seconds - np.bincount(one.task_threads, one.task_seconds).max()
@@ -67,7 +76,7 @@ class Replay:
     """
 
     def __init__(
-        self, rounds: Sequence[Round], threads: int, cost: float, thread_bandwidth: float
+        self, rounds: Sequence[PoolRound], threads: int, cost: float, thread_bandwidth: float
     ) -> None:
         self._cost = cost
         self._work = sum(one.gap + schedule(one.task_seconds, threads) for one in rounds)

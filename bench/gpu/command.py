@@ -1,17 +1,20 @@
-"""python -m bench.gpu: everything that needs a GPU, offline, within ten minutes."""
+"""Everything that needs a GPU, offline, within ten minutes."""
 
 import json
 import os
 import shutil
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
+from bench import results
 from bench.gpu import tables
-from bench.gpu.runner import CHECKOUT, Runner
+from bench.gpu.runner import Runner
 from bench.report import Report
+from bench.worker import CHECKOUT
 
 SANITIZER_TOOLS = ("memcheck", "synccheck", "initcheck", "racecheck")
 # Each stage's share of the time. What one leaves unused goes to the next.
@@ -66,13 +69,13 @@ def sanitize(runner: Runner, tool: str, deadline: float) -> None:
 
 def measure(runner: Runner, report: Report, stage: str, model: str, deadline: float) -> None:
     lines = runner.run(stage, deadline, sys.executable, "-m", f"bench.gpu.{stage}", model)
-    results = [json.loads(line) for line in lines if line.startswith('{"') and line.endswith("}")]
-    report.samples[stage], rows = results, []
-    for result in results:
+    emitted = [json.loads(line) for line in lines if line.startswith('{"') and line.endswith("}")]
+    report.samples[stage], rows = emitted, []
+    for result in emitted:
         if "note" in result:
             report.note(result["note"])
         else:
-            rows.append(getattr(tables, stage)(result, "H100" in report.setup["gpu"]))
+            rows.append(getattr(tables, stage)(result, "H100" in report.settings["gpu"]))
     report.table(stage.capitalize(), rows)
 
 
@@ -81,18 +84,17 @@ def measure(runner: Runner, report: Report, stage: str, model: str, deadline: fl
 @click.option(
     "--model",
     default="openai-community/gpt2",
-    show_default=True,
     help="A cached hub name or a folder. If it cannot be read, random weights stand in.",
 )
 @click.option(
     "--out",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default="build/gpu/results",
-    show_default=True,
-    help="A folder for results.json and logs.zip.",
+    help="A folder for logs.zip, and for the results of a run without a real GPU.",
 )
-@click.option("--seconds", type=click.IntRange(1), default=570, show_default=True, help="In all.")
-def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
+@click.option("--seconds", type=click.IntRange(1), default=570, help="In all.")
+@results.option
+def gpu(stages: tuple[str, ...], model: str, out: Path, seconds: int, results_file: Path) -> None:
     """Build, test and time the CUDA back end. With no stage named, run them all.
 
     "sanitizer" stands for all four of compute-sanitizer's tools. Without the build stage, the
@@ -110,10 +112,14 @@ def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
     if "build" in deadlines:
         build(runner, CHECKOUT / "build/gpu", deadlines.pop("build"))
     found = runner.run("gpu", deadline, sys.executable, "-c", FIND_GPU) if runner.all_passed else []
-    report = Report(out / "results.json", {"gpu": found[-1] if runner.all_passed else "none"})
+    settings = {"gpu": found[-1] if runner.all_passed else "none", "model": model}
+    # Without a real GPU there is nothing that should replace the machine's results.
+    real = runner.all_passed and "Emulated" not in settings["gpu"]
+    report = Report(results_file if real else out / "results.json", "gpu", "cuda", settings)
+    report.uses(*filter(find_spec, ["torch"]))
     if os.environ.get("GPTKERN_CUDA_EARLY_STARTS") == "0":
         report.note("Early starts are switched off.")
-    if "Emulated" in report.setup["gpu"]:
+    if "Emulated" in report.settings["gpu"]:
         report.note("This is a rehearsal on the emulator: its times say nothing about a GPU.")
 
     for stage, deadline in deadlines.items() if runner.all_passed else ():
@@ -128,7 +134,3 @@ def main(stages: tuple[str, ...], model: str, out: Path, seconds: int) -> None:
     report.finish()
     if not runner.all_passed:
         raise click.ClickException(f"a step failed; its log is in {runner.archive}")
-
-
-if __name__ == "__main__":
-    main(prog_name="python -m bench.gpu")

@@ -11,31 +11,30 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import click
 
-from bench import texts
-from bench.random_checkpoint import write_checkpoint
-from bench.report import Figure, Report, Row
-from gptkern import Config, info
-from gptkern._text.recipe import END_OF_TEXT
-from gptkern._text.vocabulary import BYTE_ALPHABET
+from bench import options, targets, texts
+from bench.random_checkpoint import write_byte_tokenizer, write_checkpoint
+from bench.report import Report, progress
+from bench.tables import Figure, Row
+from bench.timing import Contestant, take_turns
+from gptkern import Config
 
 TINY = Config(vocab_size=257, emb_dim=16, n_heads=1, n_layers=1, bos_id=256, eos_id=256)
-MOST_GROWTH = 11
 
 # The process reports on itself, since the peak that its parent is told includes the parent's own.
 _MEASURED_COMMAND = r"""
-import atexit, pathlib, re, time
-from gptkern._cli import main
+import atexit, pathlib, re, runpy, time
 
 @atexit.register
 def report():
     peak = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
     pathlib.Path("cost").write_text(f"{time.process_time()} {int(peak) * 1024 / 1e6}")
 
-main()
+runpy.run_module("gptkern", run_name="__main__")
 """
 
 
@@ -124,7 +123,7 @@ def checkpoint(folder: Path, size: int) -> None:
     write_checkpoint(folder / "deep", replace(TINY, emb_dim=256, n_layers=size))
 
 
-class Case(NamedTuple):
+class Workload(NamedTuple):
     command: str  # and its options, as the table shows them
     arguments: str
     usual: int
@@ -134,98 +133,102 @@ class Case(NamedTuple):
 
 _MODEL = "--model=../model --threads=1"
 _ENDLESS = f"--ignore-eos --keep=512 --temperature=1 --seed=0 {_MODEL}"
-CASES = [
-    Case("generate", f"a -n {{size}} --ignore-eos {_MODEL}", 100, "new tokens"),
-    Case("generate --interactive", f"-n 4 {_ENDLESS}", 1000, "turns of a session", turns),
-    Case(
+WORKLOADS = [
+    Workload("generate", f"a -n {{size}} --ignore-eos {_MODEL}", 100, "new tokens"),
+    Workload("generate --interactive", f"-n 4 {_ENDLESS}", 1000, "turns of a session", turns),
+    Workload(
         "generate --no-repeat-ngram-size",
         f"3 a -n {{size}} --json {_ENDLESS}",
         20_000,
         "new tokens",
     ),
-    Case(
+    Workload(
         "generate --repetition-penalty",
         f"1.2 a -n {{size}} --json {_ENDLESS}",
         20_000,
         "new tokens",
     ),
-    Case("next", f"- {_MODEL}", 100_000, "bytes", prose),
-    Case("score", f"- {_MODEL}", 20_000, "bytes", prose),
-    Case("score --json", f"- {_MODEL}", 20_000, "bytes", prose),
-    Case("perplexity", f"input {_MODEL}", 200_000, "bytes", prose),
-    Case("surprisal", f"input --column=sentence {_MODEL}", 2000, "sentences", stimuli),
-    Case(
+    Workload("next", f"- {_MODEL}", 100_000, "bytes", prose),
+    Workload("score", f"- {_MODEL}", 20_000, "bytes", prose),
+    Workload("score --json", f"- {_MODEL}", 20_000, "bytes", prose),
+    Workload("perplexity", f"input {_MODEL}", 200_000, "bytes", prose),
+    Workload("surprisal", f"input --column=sentence {_MODEL}", 2000, "sentences", stimuli),
+    Workload(
         "surprisal --group",
         f"story input --column=word --order=zone {_MODEL}",
         20_000,
         "words",
         words,
     ),
-    Case("surprisal --shade --html", f"page input {_MODEL}", 20_000, "bytes in one text", prose),
-    Case(
+    Workload(
+        "surprisal --shade --html", f"page input {_MODEL}", 20_000, "bytes in one text", prose
+    ),
+    Workload(
         "surprisal words.xlsx",
         f"--column=input_word --group=story -o out.xlsx {_MODEL}",
         2000,
         "words",
         workbook,
     ),
-    Case("pairs", f"input --good=good --bad=bad {_MODEL}", 1000, "pairs", pairs),
-    Case("cloze", f"input --context=frame --target=word {_MODEL}", 2000, "blanks", frames),
-    Case("corpus", f"input -o scores {_MODEL}", 500, "documents", documents),
-    Case("filter", "scores -o kept.gz", 5000, "documents", scores),
-    Case("train", f"input -o run --steps=4 {_MODEL}", 1_000_000, "bytes", prose),
-    Case("train --label", f"label input -o run --epochs=1 {_MODEL}", 1000, "rows", labelled),
-    Case(
+    Workload("pairs", f"input --good=good --bad=bad {_MODEL}", 1000, "pairs", pairs),
+    Workload("cloze", f"input --context=frame --target=word {_MODEL}", 2000, "blanks", frames),
+    Workload("corpus", f"input -o scores {_MODEL}", 500, "documents", documents),
+    Workload("filter", "scores -o kept.gz", 5000, "documents", scores),
+    Workload("train", f"input -o run --steps=4 {_MODEL}", 1_000_000, "bytes", prose),
+    Workload("train --label", f"label input -o run --epochs=1 {_MODEL}", 1000, "rows", labelled),
+    Workload(
         "classify", "input --label=label --model=classifier --threads=1", 2000, "rows", classifier
     ),
-    Case("info --model", "deep", 12, "layers", checkpoint),
-    Case("convert", "deep converted --tokenizer=../model", 12, "layers", checkpoint),
+    Workload("info --model", "deep", 12, "layers", checkpoint),
+    Workload("convert", "deep converted --tokenizer=../model", 12, "layers", checkpoint),
 ]
 
 
-def measure(case: Case, scratch: Path, size: int) -> Cost:
+def measure(workload: Workload, scratch: Path, size: int) -> Cost:
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         (folder := Path(name)).joinpath("input").touch()
-        case.prepare(folder, size)
-        return run(folder, f"{case.command} {case.arguments.format(size=size)}")
+        workload.prepare(folder, size)
+        return run(folder, f"{workload.command} {workload.arguments.format(size=size)}")
 
 
-def growth_of(case: Case, scratch: Path, scale: float, rounds: int) -> Row:
-    usual = max(round(case.usual * scale), 1)
-    runs = [
-        [measure(case, scratch, size) for size in (1, usual, 10 * usual)] for _ in range(rounds)
-    ]
-    least, small, large = map(min, zip(*runs, strict=True))
-    row: Row = {"Command": case.command, "Usual input": f"{usual:,} {case.unit}"}
+def median_costs(contestants: dict[str, Contestant], rounds: int) -> list[Cost]:
+    found = take_turns(contestants, rounds=rounds, warm_up=False).rounds
+    return [Cost(*map(median, zip(*found[name], strict=True))) for name in contestants]
+
+
+def growth_of(workload: Workload, scratch: Path, scale: float, rounds: int) -> Row:
+    progress(f"Measuring: {workload.command}")
+    usual = max(round(workload.usual * scale), 1)
+    sizes = {"least": 1, "usual": usual, "large": 10 * usual}
+    least, small, large = median_costs(
+        {name: lambda _, n=size: measure(workload, scratch, n) for name, size in sizes.items()},
+        rounds,
+    )
+    row: Row = {"Command": workload.command, "Usual input": f"{usual:,} {workload.unit}"}
     for index, (name, form, noise) in enumerate([("Seconds", ".2f", 0.2), ("MB", ",.0f", 2)]):
         row[name] = " / ".join(f"{cost[index]:{form}}" for cost in (least, small, large))
         # Start-up would hide any growth. Where the rest is too little to measure, noise stands in.
-        growth = (large[index] - least[index]) / max(small[index] - least[index], noise)
-        row[f"{name}, growth"] = Figure(max(growth, 0), "{:.1f}x", at_most=MOST_GROWTH)
+        ratio = (large[index] - least[index]) / max(small[index] - least[index], noise)
+        row[f"{name}, growth"] = Figure(max(ratio, 0), "{:.1f}x", at_most=targets.GROWTH)
     return row
 
 
-@click.command(help=__doc__)
-@click.argument(
-    "commands", nargs=-1, type=click.Choice(sorted({case.command.split()[0] for case in CASES}))
+@options.subcommand(
+    click.argument(
+        "commands", nargs=-1, type=click.Choice(sorted({c.command.split()[0] for c in WORKLOADS}))
+    ),
+    options.rounds(),
+    click.option("--scale", default=1.0, type=click.FloatRange(0), help="Of the usual inputs."),
 )
-@click.option("--rounds", default=3, type=click.IntRange(1), help="The fastest counts.")
-@click.option("--scale", default=1.0, type=click.FloatRange(0), help="Multiplies the usual inputs.")
-@click.option(
-    "--json", "path", type=click.Path(path_type=Path), help="Also write the results here."
-)
-def main(commands: tuple[str, ...], scale: float, rounds: int, path: Path | None) -> None:
-    report = Report(path, {"isa": info()["isa"], "threads": 1})
-    cases = [case for case in CASES if not commands or case.command.split()[0] in commands]
+def growth(report: Report, commands: tuple[str, ...], scale: float, rounds: int) -> None:
+    """Each command's time and memory at ten times the input: all, or the COMMANDS named."""
+    report.settings["threads"] = 1
+    workloads = [
+        workload
+        for workload in WORKLOADS
+        if not commands or workload.command.split()[0] in commands
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        model = write_checkpoint(Path(scratch, "model"), TINY)
-        ids = {token: id_ for id_, token in enumerate([*BYTE_ALPHABET, END_OF_TEXT])}
-        (model / "vocab.json").write_text(json.dumps(ids))
-        (model / "merges.txt").write_text("#version: 0.2\n")
-        rows = [growth_of(case, Path(scratch), scale, rounds) for case in cases]
+        write_byte_tokenizer(write_checkpoint(Path(scratch, "model"), TINY))
+        rows = [growth_of(workload, Path(scratch), scale, rounds) for workload in workloads]
     report.table("The least input / the usual / ten times that", rows)
-    report.finish()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""gptkern and other runtimes on the same jobs, with accuracy beside speed."""
