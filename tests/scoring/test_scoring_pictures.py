@@ -60,6 +60,15 @@ def test_the_page_is_text_and_stands_alone(draw, tmp_path, tiny_model):
     assert shading.colour(first) in source
 
 
+def test_the_page_holds_no_absolute_path(run_cli, tiny_folder, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text("The cat")
+    model = ["--model", tiny_folder, "--tokenizer", tiny_folder]
+    run_cli("surprisal", tmp_path, *model, "--html", path := tmp_path / "page.html")
+    text = Page(path.read_text("utf-8")).text
+    assert tiny_folder.name in text and "a.txt" in text and tmp_path.parent.name not in text
+
+
 def test_a_notebook_shows_a_score_as_shaded_text(tiny_model):
     source = tiny_model.score(AWKWARD)._repr_html_()
     assert SHOWN in Page(source).text

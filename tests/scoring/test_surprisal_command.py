@@ -157,9 +157,7 @@ def test_words_without_a_group_get_a_hint(surprisal):
     [
         ("1,1,It\n1,2,didn\u2019t", "1 row with curly quotes"),
         ("1,1,It\n1,2,co\xadop\n1,3,\u200bis", "2 rows with an invisible character"),
-        ('1,1,It\n1,2,"\n1,3,Go\n1,4,"', "1 row with a line break"),
         ("1,1,It\n1,3,a\n1,4,cat", "1 row after a gap in 'zone'"),
-        ("1,1,It\n1,2,#NAME?", "1 row with a spreadsheet's error value"),
     ],
 )
 def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
@@ -168,6 +166,11 @@ def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
     assert done.code == 0
     assert found.startswith(caution)
     assert found.endswith("the first being row 3")
+
+
+def test_two_lone_quotes_are_pointed_out_once(surprisal):
+    done = surprisal('item,zone,word\n1,1,It\n1,2,"\n1,3,Go\n1,4,"\n', "--column=word")
+    assert done.err.count("1 row with a line break") == 1
 
 
 def test_a_header_that_comes_again_is_pointed_out(surprisal):

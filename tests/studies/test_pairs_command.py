@@ -132,3 +132,17 @@ def test_half_an_emoji_matters_only_in_a_text_that_is_scored(study, name):
         assert r"x\ud83d" in Path(name).read_text()
     done = study("pairs t.csv --good good --bad user --format jsonl")
     assert (done.code, r"row 1: 'user' is text with '\ud83d'" in done.err) == (1, True)
+
+
+def test_a_header_that_comes_again_is_no_pair(study):
+    done = study(f"{COMMAND} --json", "good,bad\nThe cat,cat The\n" * 2)
+    assert json.loads(done.out)["n_pairs"] == 2
+    assert "1 row left out for repeating the header" in done.err
+
+
+@pytest.mark.parametrize(
+    "line", [COMMAND, "surprisal t.csv --column bad", "cloze t.csv --context good --target bad"]
+)
+def test_a_spreadsheets_error_value_is_no_word(study, line):
+    done = study(line, "good,bad\nThe cat,#NAME?\n")
+    assert (done.code, "row 2: 'bad' is a spreadsheet's error value" in done.err) == (1, True)

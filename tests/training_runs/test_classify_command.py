@@ -94,7 +94,7 @@ def test_gaps_unknown_labels_and_formulas(cli, classifier):
 
 def test_labels_are_compared_as_in_training(cli):
     gptkern.Trainer("model", labels=["0", "1"]).save("numbered")
-    Path("new.csv").write_text("kind,text\n0.0,The cat\n1.0,The cat\n#N/A,The owl\n")
+    Path("new.csv").write_text("kind,text\n0.0,The cat\n1.0,The cat\n#N/A,The owl\nkind,text\n")
     done = cli("classify new.csv --label kind --model numbered --json")
     assert json.loads(done.out) == {"n_rows": 2, "accuracy": 0.5}
 

@@ -8,7 +8,7 @@ from gptkern._base.files import check_destinations
 from gptkern._cli.options import ModelSource, json_option, model_options
 from gptkern._cli.output import counted, note, print_facts, print_json, progress
 from gptkern._cli.table_files import Writer, output_option, reading_options, verbatim_option
-from gptkern._tables.documents import read_table, text_column
+from gptkern._tables.documents import read_table, text_column, without_repeated_headers
 from gptkern._tables.reader import Reader
 from gptkern._tables.table import carried_names, fold
 from gptkern._training_runs import classification
@@ -51,6 +51,7 @@ def classify(
         raise click.UsageError("--json and -o - both want standard output; give -o a file")
     check_destinations([writer.path], [Path(file)])
     table = read_table(file, [name for name in (column, label) if name is not None], reader)
+    table = table if label is None else without_repeated_headers(table)
     answers_column = None if label is None else table.find(label)
     if column is not None:  # a mistake costs no loading
         text_column(table, column, answers_column)

@@ -22,6 +22,7 @@ from gptkern._scoring.sentences import sentence_bits
 from gptkern._studies import methods as describe
 from gptkern._studies.pairs import Accuracy, accuracy, accuracy_by, pair_cautions, read_pairs
 from gptkern._studies.results import bits_cell
+from gptkern._tables.documents import without_repeated_headers
 from gptkern._tables.reader import Reader
 from gptkern._tables.table import carried_names
 
@@ -69,7 +70,7 @@ def pairs(
     if output and not writer.path and as_json:
         raise click.UsageError("--json and -o - both want standard output; give -o a file")
     check_destinations([writer.path], [Path(file)])
-    table = reader.read(file, [good, bad, *by])
+    table = without_repeated_headers(reader.read(file, [good, bad, *by]))
     scored, conditions = [table.find(good), table.find(bad)], [table.find(name) for name in by]
     if scored[0] == scored[1]:
         raise click.UsageError("--good and --bad name the same column")

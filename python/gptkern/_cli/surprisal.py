@@ -155,9 +155,8 @@ def surprisal(
     slips.note_special_in_stimuli(model, map("".join, texts))
     with progress("Scoring", sum(map(len, texts))) as advance:
         scores = spelled_surprisal(*parts(model), texts, conventions, advance)
-    description = describe.surprisal(model, source.tokenizer, conventions, join)
     if methods:
-        note(description)
+        note(describe.surprisal(model, source.tokenizer, conventions, join))
 
     model_name = describe.short_name(model)
     labels = list(conditions.labels(sheets, design)) if html or plot or shade else []
@@ -165,6 +164,9 @@ def surprisal(
         writer.write("surprisal", result.columns, result.rows(scores))
     if html:
         title = f"Word surprisal from {model_name}: {pictures.name_of(sheets)}"
+        description = describe.surprisal(
+            model, source.tokenizer, conventions, join, describe.shareable
+        )
         pictures.write_page(html, title, description, labels, pictures.shaded(texts, scores))
     if plot:
         pictures.write_plot(

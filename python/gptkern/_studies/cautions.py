@@ -18,10 +18,6 @@ _SUSPECT = {
     re.compile("[\0-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]"): (
         "an invisible character, which is scored like any other"
     ),
-    re.compile(r"\S[^\S\n]*\n\s*\S"): "a line break in a cell, read as a space",
-    re.compile(r"\A#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A)\Z"): (
-        "a spreadsheet's error value, scored as a word"
-    ),
     re.compile(r"\A(TRUE|FALSE)\Z"): (
         "TRUE or FALSE, scored in capitals (a spreadsheet makes a Boolean of the word)"
     ),

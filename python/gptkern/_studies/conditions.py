@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gptkern._scoring.words import Word
+from gptkern._studies.methods import shareable
 from gptkern._studies.texts import Design, Sheet, Stimulus, label_of
 
 MAX_CONDITIONS = 20  # in a plot, which has to tell them apart
@@ -36,7 +37,8 @@ def labels(sheets: Sequence[Sheet], design: Design) -> Iterator[str]:
     """What to call each text: its file, if there are several, and its conditions."""
     for sheet, stimulus in _texts(sheets):
         conditions = "; ".join(conditions_of(sheet, stimulus, design))
-        yield ": ".join(filter(None, [sheet.file if len(sheets) > 1 else "", conditions]))
+        file = shareable(sheet.file) if len(sheets) > 1 else ""
+        yield ": ".join(filter(None, [file, conditions]))
 
 
 def check_plottable(sheets: Sequence[Sheet], design: Design) -> None:

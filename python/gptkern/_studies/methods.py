@@ -1,5 +1,6 @@
 """What a run did, in sentences for a paper's methods section."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from gptkern import GPT2, __version__
@@ -17,20 +18,30 @@ _JOINS = {
 }
 
 
-def short_name(model: GPT2) -> str:
-    """For a heading, where a whole path would not fit."""
-    source = origin(model)
-    name = source.adapter or source.source
+def shareable(name: str) -> str:
+    """For a page or a plot, which others will see. An absolute path often names its owner."""
     return Path(name).name if Path(name).is_absolute() else name
 
 
-def surprisal(model: GPT2, tokenizer: str | None, conventions: Conventions, join: str) -> str:
+def short_name(model: GPT2) -> str:
+    source = origin(model)
+    return shareable(source.adapter or source.source)
+
+
+def surprisal(
+    model: GPT2,
+    tokenizer: str | None,
+    conventions: Conventions,
+    join: str,
+    shown: Callable[[str], str] = str,
+) -> str:
     space = "a space" if conventions.leading_space else "no space"
     correction = _correction(model) if conventions.corrected else _NO_CORRECTION
+    windows = _windows(*conventions.windows(model.config.context_length))
     return (
-        f"Word surprisal, in bits, was computed {_means(model, tokenizer)}. Each text was scored "
-        f"alone, {_start(conventions.bos)} and with {space} before its first word; {_JOINS[join]}. "
-        f"{_windows(*conventions.windows(model.config.context_length))} {correction}"
+        f"Word surprisal, in bits, was computed {_means(model, tokenizer, shown)}. Each text was "
+        f"scored alone, {_start(conventions.bos)} and with {space} before its first word; "
+        f"{_JOINS[join]}. {windows} {correction}"
     )
 
 
@@ -61,16 +72,16 @@ def cloze(model: GPT2, tokenizer: str | None) -> str:
     )
 
 
-def _means(model: GPT2, tokenizer: str | None) -> str:
+def _means(model: GPT2, tokenizer: str | None, shown: Callable[[str], str] = str) -> str:
     source = origin(model)
     facts = [f"commit {source.commit}"] if source.commit else []
     if source.adapter:
         commit = f" at commit {source.adapter_commit}" if source.adapter_commit else ""
-        facts.append(f"adapter {source.adapter}{commit}")
+        facts.append(f"adapter {shown(source.adapter)}{commit}")
     if tokenizer:
-        facts.append(f"tokenizer {tokenizer}")
+        facts.append(f"tokenizer {shown(tokenizer)}")
     facts += [f"{model.config.num_parameters:,} parameters", model.dtype]
-    return f"with gptkern {__version__} from {source.source} ({'; '.join(facts)})"
+    return f"with gptkern {__version__} from {shown(source.source)} ({'; '.join(facts)})"
 
 
 def _correction(model: GPT2) -> str:

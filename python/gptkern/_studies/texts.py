@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate, groupby
 from typing import NamedTuple, TypeAlias
 
-from gptkern._tables.cells import fault, text_of
+from gptkern._tables.cells import ERROR_VALUE, fault, text_of
 from gptkern._tables.table import (
     USUAL_TEXT_COLUMNS,
     Row,
@@ -145,7 +145,10 @@ def label_of(row: Row, columns: Sequence[int]) -> tuple[str, ...]:
 
 
 def words_of(table: Table, row: Row, column: int) -> list[str]:
-    return text_of(table, row, column).split()
+    if ERROR_VALUE.fullmatch(text := text_of(table, row, column)):
+        problem = f"a spreadsheet's error value, {text}; format the cell as text, and retype it"
+        raise fault(table, row, column, problem)
+    return text.split()
 
 
 def _region(table: Table, rows: Sequence[Row], column: int, order: int | None) -> Region:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from gptkern._tables.table import Formula, Row, Table, cell_text, composed
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# What a spreadsheet shows where a formula found no value.
+ERROR_VALUE = re.compile(r"#(n/a|name\?|(div/0|null|num|ref|value|spill|calc|error)!)", re.I)
 
 
 def text_of(table: Table, row: Row, column: int) -> str:

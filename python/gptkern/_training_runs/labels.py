@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gptkern._base.notes import note
+from gptkern._tables.cells import ERROR_VALUE
 from gptkern._tables.table import fold, listing
 
 MAX_CLASSES = 10_000
 _MOST_FRACTIONS = 10  # so that half stars, or tenths up to 1, can be classes
 
-# What a spreadsheet shows where a formula found no value.
-_NO_VALUE = re.compile(r"#(n/a|name\?|(div/0|null|num|ref|value|spill|calc|error)!)")
 _WHOLE = re.compile(r"(-?\d+)(\.0+|,0)")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?")
 
@@ -22,7 +21,7 @@ def class_key(label: str) -> str:
     key = fold(label)
     if whole := _WHOLE.fullmatch(key):  # pandas writes 1.0 for 1 in a column that has a gap
         return whole[1]
-    return "" if _NO_VALUE.fullmatch(key) else key
+    return "" if ERROR_VALUE.fullmatch(key) else key
 
 
 def labels_among(typed: Iterable[str]) -> list[str]:
