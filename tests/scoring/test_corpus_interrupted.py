@@ -11,7 +11,7 @@ from pathlib import Path
 import distributed
 import pytest
 
-from gptkern._corpus import cluster, job
+from gptkern._corpus import cluster, job, workers
 
 PRIVATE = {
     "host": "127.0.0.1",
@@ -26,6 +26,20 @@ from gptkern._cli import main
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), {KILL})
 main()
+"""
+# Makes a process of Dask's report other packages than it has.
+WITH_VERSIONS = """
+import distributed.versions as versions
+versions.get_package_info = lambda names, real=versions.get_package_info: real(names) | {}
+"""
+SCHEDULER = """
+import asyncio, distributed
+async def serve():
+    private = dict(host="127.0.0.1", dashboard=False, dashboard_address="127.0.0.1:0")
+    async with distributed.Scheduler(port=0, **private) as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
+asyncio.run(serve())
 """
 
 
@@ -131,6 +145,59 @@ def test_a_workers_error_is_one_line(run_cli, command, client):
     done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address, "--model=empty")
     assert done.code == 1
     assert done.err.splitlines()[-1].startswith(f"gptkern: error: {Path('empty').absolute()}: ")
+
+
+def test_a_worker_that_lacks_gptkern_is_named_before_any_task(run_cli, command):
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **PRIVATE) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        (worker,) = client.run(exec, WITH_VERSIONS.format({"gptkern": None}), {})
+        done = run_cli(*command, "-o", "out", "--scheduler", local.scheduler_address)
+        assert done.code == 1 and f"the Dask worker {worker} lacks gptkern" in done.err
+        assert not local.scheduler.transition_counter
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"gptkern": None}, "lacks gptkern"),
+        ({"distributed": "2020.1"}, "has distributed 2020.1"),
+    ],
+)
+def test_a_scheduler_with_other_packages_is_named(run_cli, command, change, cause):
+    script = [sys.executable, "-c", WITH_VERSIONS.format(change) + SCHEDULER]
+    with subprocess.Popen(script, stdout=subprocess.PIPE, text=True) as scheduler:
+        try:
+            address = scheduler.stdout.readline().strip()
+            done = run_cli(*command, "-o", "out", "--scheduler", address)
+        finally:
+            scheduler.kill()
+    assert done.code == 1 and f"the Dask scheduler {cause}" in done.err
+
+
+def test_a_job_without_workers_says_so_and_waits(run_cli, command, undisturbed, monkeypatch):
+    options = {"n_workers": 0, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
+    notes, atomic = [], job.atomic
+    with distributed.LocalCluster(**options, **PRIVATE) as local:
+
+        def lose_the_worker_once(path):
+            if len(notes) == 1:
+                local.sync(local.workers[0].close)
+            return atomic(path)
+
+        def add_a_worker(message):
+            notes.append(message)
+            local.scale(len(notes))
+
+        monkeypatch.setattr(job, "atomic", lose_the_worker_once)
+        monkeypatch.setattr(workers, "note", add_a_worker)
+        done = run_cli(*command, "-o", "out", "--scheduler", local.scheduler_address)
+    assert [message.split(" at ")[0] for message in notes] == [
+        "no worker has joined",
+        "no worker is left",
+    ]
+    assert done.code == 0 and content_of("out") == undisturbed
 
 
 def test_a_scheduler_that_does_not_answer_is_named(run_cli, command, monkeypatch):

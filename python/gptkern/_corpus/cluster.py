@@ -4,11 +4,12 @@ The command reads the inputs and writes the parts, so workers need no shared fil
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -17,12 +18,15 @@ from gptkern._base.notes import collecting_notes, note
 from gptkern._corpus import manifest
 from gptkern._corpus.local import LocalRunner
 from gptkern._corpus.rows import Part, score_part
+from gptkern._corpus.workers import Workers
 
 with extra("dask", "--scheduler"):
     import distributed
 
 _Result = TypeVar("_Result")
 _CONNECT_SECONDS = 10
+_LOOK_SECONDS = 0.5  # between questions to the scheduler about its workers
+_GLANCES_PER_LOOK = 100  # at the results, which are in this process
 _PARTS_PER_WORKER = 2  # one being scored, and one at hand for when that is done
 
 # A worker process holds one model, which its threads take turns with.
@@ -33,9 +37,13 @@ _held: list[tuple[Mapping[str, Any], LocalRunner]] = []
 class ClusterRunner:
     def __init__(self, client: distributed.Client, source: Mapping[str, Any]) -> None:
         self._client, self._source = client, source
-        self._description: tuple[manifest.Model, int] = _received(
-            client.submit(_with_notes, _describe, source, pure=False)
-        )
+        self._workers = Workers(client)
+        # Results are fetched in the background, since one may be lost with the last worker.
+        self._finished = distributed.as_completed(loop=client.loop, with_results=True)
+        while not self._workers.count():
+            time.sleep(_LOOK_SECONDS)
+        self._submit(_describe, source)
+        self._description: tuple[manifest.Model, int] = self._next()[1]
 
     def describe(self) -> tuple[manifest.Model, int]:
         return self._description
@@ -44,24 +52,40 @@ class ClusterRunner:
         self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
         waiting = iter(parts)
-        running: dict[distributed.Future[tuple[bytes, list[str]]], Part] = {}
-        finished = distributed.as_completed(loop=self._client.loop)
+        running: dict[str, Part] = {}
         model = self.describe()[0]
         while True:
-            # Counted anew each time, since workers come and go.
-            limit = _PARTS_PER_WORKER * max(1, len(self._client.nthreads()))
+            limit = _PARTS_PER_WORKER * max(1, self._workers.count())
             for part in islice(waiting, max(0, limit - len(running))):
-                # Dask looks inside its arguments for futures, but not inside a partial.
-                task = partial(_with_notes, _score, self._source, model, part, options)
-                future = self._client.submit(task, key=f"gptkern-{uuid4().hex}")
-                running[future] = part
-                finished.add(future)
+                running[self._submit(_score, self._source, model, part, options)] = part
             if not running:
                 return
-            future = next(finished)
-            part = running.pop(future)
-            yield part.name, _received(future)
+            key, content = self._next()
+            part = running.pop(key)
+            yield part.name, content
             advance(sum(map(len, part.lines)))
+
+    def _submit(self, *call: Any) -> str:
+        key = f"gptkern-{uuid4().hex}"
+        # Dask looks inside its arguments for futures, but not inside a partial.
+        self._finished.add(self._client.submit(partial(_with_notes, *call), key=key))
+        return key
+
+    def _next(self) -> tuple[str, Any]:
+        """The key and the result of the next task to end. Meanwhile it watches the workers."""
+        for glance in count(1):
+            if self._finished.has_ready():
+                break
+            time.sleep(_LOOK_SECONDS / _GLANCES_PER_LOOK)
+            if glance % _GLANCES_PER_LOOK == 0:
+                self._workers.count()
+        future, outcome = next(self._finished)
+        if isinstance(outcome, CancelledError):
+            raise outcome
+        result, notes = outcome
+        for message in notes:
+            note(message)
+        return future.key, result
 
 
 @contextmanager
@@ -72,8 +96,6 @@ def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
     except (OSError, ValueError) as error:
         raise OSError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
-        if not client.nthreads():
-            note(f"waiting for a worker to join {address}")
         try:
             yield ClusterRunner(client, source)
         except Exception as error:
@@ -89,13 +111,6 @@ def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
 def _with_notes(task: Callable[..., _Result], *arguments: Any) -> tuple[_Result, list[str]]:
     with collecting_notes() as notes:
         return task(*arguments), notes
-
-
-def _received(future: "distributed.Future[tuple[_Result, list[str]]]") -> _Result:
-    result, notes = future.result()
-    for message in notes:
-        note(message)
-    return result
 
 
 def _runner(source: Mapping[str, Any], sha256: str | None) -> LocalRunner:
