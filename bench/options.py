@@ -1,5 +1,6 @@
 """Flags that the subcommands share, and the report that each is given."""
 
+import filecmp
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ import click
 import gptkern
 from bench import results
 from bench.report import Report
+from bench.worker import CHECKOUT
 
 DTYPES = ("float32", "int16", "bfloat16", "int8")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -60,6 +62,13 @@ def one_line_errors() -> Iterator[None]:
         raise click.ClickException(str(error)) from error
 
 
+def _is_the_checkouts() -> bool:
+    """Whether the installed gptkern has the checkout's Python source."""
+    source = CHECKOUT / "python/gptkern"
+    names = [path.relative_to(source) for path in source.rglob("*.py")]
+    return len(filecmp.cmpfiles(source, Path(gptkern.__file__).parent, names)[0]) == len(names)
+
+
 def subcommand(*flags: Decorator, fails_on_a_miss: bool = False) -> Decorator:
     """Makes a subcommand of function(report, **choices). The choices are stored as its settings."""
 
@@ -71,6 +80,8 @@ def subcommand(*flags: Decorator, fails_on_a_miss: bool = False) -> Decorator:
                 settings["model"] = Path(settings["model"])  # of which only the name is stored
             report = Report(results_file, name, gptkern.info()["isa"], settings)
             report.versions["gptkern"] = gptkern.__version__
+            if not _is_the_checkouts():
+                report.note("The installed gptkern is not this checkout's, so not this commit's.")
             with one_line_errors():
                 function(report, **choices)
             if not report.finish() and fails_on_a_miss:

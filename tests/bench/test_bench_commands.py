@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from operator import methodcaller
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,7 +91,6 @@ ONCE = "TINY --dtypes bfloat16 --rounds 1"
 @pytest.mark.parametrize(
     "line",
     [
-        "roof --rounds 1",
         "kernels --only '512 x 768 x 2304' --dtypes int8 --peers numpy --rounds 1",
         *(f"{name} {ONCE}" for name in ("drift", "position", "prompts", "drafting", "sampling")),
         f"scaling {ONCE} --jobs prompt",
@@ -112,6 +112,14 @@ def test_many_cores_are_simulated_or_the_missing_recorder_is_named(run_bench, tm
     else:
         done = CliRunner().invoke(main, ["cores", f"--results={tmp_path / 'results.json'}"])
         assert done.exit_code == 1 and "GPTKERN_RECORD_ROUNDS=ON" in done.output
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_another_gptkern_than_the_checkouts_is_named(run_bench, tmp_path, monkeypatch, changed):
+    (source := tmp_path / "python/gptkern").mkdir(parents=True)
+    (source / "__init__.py").write_bytes(Path(gptkern.__file__).read_bytes() + b"\n" * changed)
+    monkeypatch.setattr("bench.options.CHECKOUT", tmp_path)
+    assert len(run_bench("roof --rounds 1")["notes"]) == changed
 
 
 def test_a_job_is_held_against_its_roof(run_bench):
