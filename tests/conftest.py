@@ -15,8 +15,8 @@ from safetensors.numpy import save_file
 from gptkern import GPT2, Config, info
 from gptkern._checkpoints.huggingface import settings_for
 from gptkern._checkpoints.shapes import tensor_shapes
-from gptkern._cli import main
 from gptkern._text.vocabulary import BYTE_ALPHABET
+from gptkern._tools.cli import main
 
 # With the 256 bytes and end-of-text, these 43 make 300 tokens. "Ġ" is how the files spell a space.
 MERGES = (

@@ -5,9 +5,9 @@ import sys
 
 def main() -> None:
     try:
-        from gptkern import _cli
+        from gptkern._tools import cli
     except ImportError as error:  # such as a GPTKERN_ISA that the processor lacks
         sys.exit(f"gptkern: error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    _cli.main()
+    cli.main()

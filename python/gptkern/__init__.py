@@ -9,18 +9,18 @@ from gptkern import ops, reference
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints import convert, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
-from gptkern._generation.job import Completion
-from gptkern._generation.prediction import Candidate
-from gptkern._generation.session import Session
-from gptkern._inspection.trace import Trace
-from gptkern._runtime.info import info
-from gptkern._scoring.score import Score
-from gptkern._scoring.words import Word
+from gptkern._inference.generation.batch import Completion
+from gptkern._inference.generation.prediction import Candidate
+from gptkern._inference.generation.session import Session
+from gptkern._inference.info import info
+from gptkern._inference.inspection.trace import Trace
+from gptkern._inference.scoring.score import Score
+from gptkern._inference.scoring.words import Word
+from gptkern._tools.train.record import TrainingResult
+from gptkern._tools.train.run import train
 from gptkern._training.options import AdamW, LoRA
-from gptkern._training.pairs import windows
-from gptkern._training.run import Step
-from gptkern._training_runs.record import TrainingResult
-from gptkern._training_runs.run import train
+from gptkern._training.train_state import Step
+from gptkern._training.windows import windows
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer

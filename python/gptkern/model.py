@@ -11,25 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
+from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
-from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.untrained import untrained
-from gptkern._generation import loops, prediction
-from gptkern._generation.foreign_names import explain_foreign_names
-from gptkern._generation.prediction import Candidate
-from gptkern._generation.request import Request, Seed, Stop
-from gptkern._generation.session import Session, feed_sessions, new_session
-from gptkern._inspection import activations, embeddings, trace
-from gptkern._inspection.trace import Trace
-from gptkern._runtime import loaded
-from gptkern._runtime.hooks import Hook
-from gptkern._runtime.loaded import LoadedModel
-from gptkern._scoring.cloze import cloze
-from gptkern._scoring.conventions import Conventions
-from gptkern._scoring.likelihood import loglikelihood
-from gptkern._scoring.next_words import next_words
-from gptkern._scoring.score import Score, score_ids, score_texts
-from gptkern._scoring.words import Word, word_surprisal
+from gptkern._inference import loaded
+from gptkern._inference.generation import loops, prediction
+from gptkern._inference.generation.foreign_names import explain_foreign_names
+from gptkern._inference.generation.prediction import Candidate
+from gptkern._inference.generation.request import Request, Seed, Stop
+from gptkern._inference.generation.session import Session, feed_sessions, new_session
+from gptkern._inference.hooks import Hook
+from gptkern._inference.inspection import activations, embeddings, trace
+from gptkern._inference.inspection.trace import Trace
+from gptkern._inference.loaded import LoadedModel
+from gptkern._inference.scoring.cloze import cloze
+from gptkern._inference.scoring.conventions import Conventions
+from gptkern._inference.scoring.likelihood import loglikelihood
+from gptkern._inference.scoring.next_words import next_words
+from gptkern._inference.scoring.score import Score, score_ids, score_texts
+from gptkern._inference.scoring.words import Word, word_surprisal
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 

@@ -9,8 +9,8 @@ from gptkern import ops
 from gptkern._base import checks
 from gptkern._base.extras import extra
 from gptkern._base.printable import shortened
-from gptkern._inspection.trace import Trace
-from gptkern._runtime.loaded import parts
+from gptkern._inference.inspection.trace import Trace
+from gptkern._inference.loaded import parts
 from gptkern.model import GPT2
 
 with extra("plots", "a plot"):

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
-from gptkern._text.byte_pairs import BytePairs
-from gptkern._text.pipeline import Pipeline
-from gptkern._text.recipe import Recipe
-from gptkern._text.splitter import checked_text
+from gptkern._text.backend import checked_text
+from gptkern._text.huggingface_backend import HuggingFaceBackend
+from gptkern._text.spec import TokenizerSpec
+from gptkern._text.tiktoken_backend import TiktokenBackend
 from gptkern._text.vocabulary import read_vocabulary
 
 __all__ = ["Tokenizer"]
@@ -18,12 +18,12 @@ __all__ = ["Tokenizer"]
 class Tokenizer:
     """A checkpoint's tokenizer. Get one from `model.tokenizer` or `gptkern.load_tokenizer`."""
 
-    def __init__(self, recipe: Recipe, files: Mapping[str, bytes] = {}, /) -> None:
-        if not isinstance(recipe, Recipe):
+    def __init__(self, spec: TokenizerSpec, files: Mapping[str, bytes] = {}, /) -> None:
+        if not isinstance(spec, TokenizerSpec):
             raise TypeError("use gptkern.load_tokenizer or a model's tokenizer")
-        vocabulary = read_vocabulary(recipe)
-        self._splitter = BytePairs(vocabulary) if vocabulary else Pipeline(recipe)
-        self._marks = recipe.marks
+        vocabulary = read_vocabulary(spec)
+        self._backend = TiktokenBackend(vocabulary) if vocabulary else HuggingFaceBackend(spec)
+        self._specials = spec.specials
         self._files = files  # what it was read from, to be written again
 
     def __repr__(self) -> str:
@@ -32,18 +32,16 @@ class Tokenizer:
     @property
     def vocab_size(self) -> int:
         """The number of tokens, with the added ones. A model's vocabulary may be padded past it."""
-        return len(self._splitter.token_bytes)
+        return len(self._backend.token_bytes)
 
     @property
     def eot_id(self) -> int | None:
         """The id of "<|endoftext|>", if there is one."""
-        return self._marks.end_of_text
+        return self._specials.end_of_text
 
     def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
         """A text's ids. Special tokens, such as "<|endoftext|>", need `allow_special`."""
-        return self._splitter.encode(
-            checked_text(text), checks.flag("allow_special", allow_special)
-        )
+        return self._backend.encode(checked_text(text), checks.flag("allow_special", allow_special))
 
     def encode_with_offsets(
         self, text: str, *, allow_special: bool = False
@@ -53,18 +51,18 @@ class Tokenizer:
         Tokens that hold parts of one character each span all of it.
         """
         allow_special = checks.flag("allow_special", allow_special)
-        return self._splitter.encode_with_offsets(checked_text(text), allow_special)
+        return self._backend.encode_with_offsets(checked_text(text), allow_special)
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of a row of ids. Bytes that make no whole character become U+FFFD."""
         row = checks.token_ids("ids", ids, self.vocab_size)
         if row.ndim > 1:
             raise ValueError(f"ids must be one row of token ids, not of shape {row.shape}")
-        return self._splitter.spell(row.ravel().tolist(), None).decode(errors="replace")
+        return self._backend.spell(row.ravel().tolist(), None).decode(errors="replace")
 
     def token_bytes(self, id: int) -> bytes:
         """One token's bytes, as it reads in the middle of a text."""
-        return self._splitter.token_bytes[checks.integer("id", id, 0, self.vocab_size - 1)]
+        return self._backend.token_bytes[checks.integer("id", id, 0, self.vocab_size - 1)]
 
     def token_text(self, id: int) -> str:
         r"""One token's text. Part of a character shows as \xNN."""

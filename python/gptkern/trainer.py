@@ -10,16 +10,16 @@ from typing import Any
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.examples import Rows
+from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.checkpoint import Weights
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.untrained import untrained
 from gptkern._training import export, saving, setup
 from gptkern._training.options import AdamW, LoRA
-from gptkern._training.run import Run, Step
-from gptkern._training.state import resume
+from gptkern._training.state_files import resume
+from gptkern._training.train_state import Step, TrainState
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer
@@ -93,16 +93,16 @@ class Trainer:
                 "checkpoint; a Config describes a new model by itself"
             )
         # An adapter names its base and nothing else, so a base that needs options goes with it.
-        base = setup.Base.of(model) if lora and not any(picked.values()) else None
+        base = setup.AdapterBase.of(model) if lora and not any(picked.values()) else None
         learnt_classes = None if isinstance(source, Config) else model.config.n_classes
         model = setup.with_class_head(model, n_classes, labels, seed)
         names = setup.choose_trainable(trainable, model.config, lora)
         setup.check_head(model.config, names, is_new=model.config.n_classes != learnt_classes)
         bare = dataclasses.replace(model, tensors={})
         fixed = setup.Setup(bare, base, optimizer, lora, names, dropout, seed, dtype)
-        self._run = Run(fixed, threads)
-        self._run.set_weights(model.tensors)
-        self._run.set_weights(setup.new_adapters(model.config, lora, seed))
+        self._state = TrainState(fixed, threads)
+        self._state.set_weights(model.tensors)
+        self._state.set_weights(setup.new_adapters(model.config, lora, seed))
 
     @classmethod
     def resume(
@@ -110,7 +110,7 @@ class Trainer:
     ) -> Trainer:
         """The trainer that was saved there. `base` says where an adapter's base has moved to."""
         trainer = cls.__new__(cls)
-        trainer._run = resume(folder, checks.threads(threads), base)
+        trainer._state = resume(folder, checks.threads(threads), base)
         return trainer
 
     def __repr__(self) -> str:
@@ -123,28 +123,28 @@ class Trainer:
 
         If the loss or a gradient is not finite, raises `FloatingPointError` and changes nothing.
         """
-        return self._run.step(inputs, targets, lr)
+        return self._state.step(inputs, targets, lr)
 
     def gradients(self, inputs: Rows, targets: Rows) -> tuple[float, dict[str, Floats]]:
         """The loss and gradients that `step` would find, before clipping. Changes nothing."""
-        return self._run.gradients(inputs, targets)
+        return self._state.gradients(inputs, targets)
 
     def loss(self, inputs: Rows, targets: Rows) -> float:
         """The mean cross-entropy of the targets, in nats, without dropout."""
-        return self._run.loss(inputs, targets)
+        return self._state.loss(inputs, targets)
 
     def weights(self) -> dict[str, Floats]:
         """Copies, named and laid out as `load_weights` gives them. Adapters are not merged."""
-        return Weights(self._run.copies(self._run.weights), self._run.setup.model)
+        return Weights(self._state.copies(self._state.weights), self._state.setup.model)
 
     def model(
         self, *, dtype: str = "float32", device: str = "cpu", threads: int | None = None
     ) -> GPT2:
         """A model with the present weights, adapters merged, which later steps leave alone."""
         threads = self.threads if threads is None else checks.threads(threads)
-        with self._run.turn:
+        with self._state.turn:
             return GPT2(
-                export.merged(self._run), checks.dtype(dtype), checks.device(device), threads
+                export.merged(self._state), checks.dtype(dtype), checks.device(device), threads
             )
 
     def save(self, folder: Source, *, overwrite: bool = False) -> Path:
@@ -161,65 +161,65 @@ class Trainer:
         extra: object = None,
     ) -> Path:
         """The model and the state can be saved apart. `extra` is JSON to keep with the state."""
-        return saving.save(self._run, folder, overwrite, model, state, extra)
+        return saving.save(self._state, folder, overwrite, model, state, extra)
 
     def _set_text_rule(self, rule: TextRule) -> None:
         """Says how a classifier's texts became its rows. Every later save stores that."""
-        model = self._run.setup.model
+        model = self._state.setup.model
         model = dataclasses.replace(model, settings={**model.settings, **rule.settings()})
-        self._run.setup = dataclasses.replace(self._run.setup, model=model)
+        self._state.setup = dataclasses.replace(self._state.setup, model=model)
 
     @property
     def steps(self) -> int:
         """How many updates have been made, also before a resume."""
-        return self._run.engine.steps
+        return self._state.engine.steps
 
     @property
     def config(self) -> Config:
         """The model's sizes and options."""
-        return self._run.setup.model.config
+        return self._state.setup.model.config
 
     @property
     def tokenizer(self) -> Tokenizer:
         """Built, and downloaded if need be, when first asked for."""
-        return self._run.setup.model.tokenizer.load_for(self.config)
+        return self._state.setup.model.tokenizer.load_for(self.config)
 
     @property
     def labels(self) -> list[str] | None:
         """A class head's names for its classes, if it has any."""
-        return labels_in(self._run.setup.model.settings, self.config)
+        return labels_in(self._state.setup.model.settings, self.config)
 
     @property
     def optimizer(self) -> AdamW:
         """The optimizer's settings."""
-        return self._run.setup.optimizer
+        return self._state.setup.optimizer
 
     @property
     def lora(self) -> LoRA | None:
         """The adapters' settings."""
-        return self._run.setup.lora
+        return self._state.setup.lora
 
     @property
     def trainable(self) -> tuple[str, ...]:
         """The names of the weights that steps change."""
-        return self._run.setup.trainable
+        return self._state.setup.trainable
 
     @property
     def num_trainable(self) -> int:
         """How many numbers those weights hold."""
-        return sum(self._run.weights[name].size for name in self.trainable)
+        return sum(self._state.weights[name].size for name in self.trainable)
 
     @property
     def num_bytes(self) -> int:
         """The memory that a step of any size needs at most, with the weights and the optimizer."""
-        return self._run.num_bytes
+        return self._state.num_bytes
 
     @property
     def dtype(self) -> str:
         """The type of the products."""
-        return self._run.setup.dtype
+        return self._state.setup.dtype
 
     @property
     def threads(self) -> int:
         """How many threads a call runs on."""
-        return self._run.threads
+        return self._state.threads

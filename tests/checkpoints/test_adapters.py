@@ -15,7 +15,7 @@ import gptkern
 from gptkern import GPT2, CheckpointError, Config
 from gptkern._checkpoints import adapter_settings
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._runtime.loaded import origin
+from gptkern._inference.loaded import origin
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 

@@ -11,7 +11,7 @@ import pytest
 
 import gptkern
 from gptkern import GPT2, Config, LoRA, Trainer, reference
-from gptkern._runtime.loaded import parts
+from gptkern._inference.loaded import parts
 
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 PROMPT = [1, 2, 3]

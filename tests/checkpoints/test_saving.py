@@ -15,7 +15,7 @@ import pytest
 import gptkern
 from gptkern import GPT2, Config
 from gptkern._checkpoints import conversion
-from gptkern._runtime.loaded import parts
+from gptkern._inference.loaded import parts
 
 IDS = np.arange(12)
 

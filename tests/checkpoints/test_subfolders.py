@@ -12,7 +12,7 @@ from test_hub import COMMIT, assert_served_from_the_cache, hub, set_offline  # n
 import gptkern
 from gptkern import GPT2, CheckpointError
 from gptkern._checkpoints.checkpoint import Origin
-from gptkern._runtime.loaded import origin
+from gptkern._inference.loaded import origin
 
 
 @pytest.fixture(params=["folder", "hub", "mirror"])

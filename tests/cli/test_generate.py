@@ -9,7 +9,7 @@ from dataclasses import asdict
 import pytest
 
 from gptkern._base.printable import printable
-from gptkern._cli import interactive, main
+from gptkern._tools.cli import interactive, main
 
 EOS = 299
 SAMPLED = {"temperature": 1.0, "seed": 3}

@@ -13,14 +13,14 @@ import pytest
 
 import gptkern
 from gptkern._base.files import atomic
-from gptkern._system import system
+from gptkern._base.system import system
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="is about Windows")
 
 # In a console of its own, since Ctrl-C reaches every process that shares one.
 CTRL_C_ON_A_LINE_OF_INPUT = """
 import ctypes, os, threading
-from gptkern._cli import main
+from gptkern._tools.cli import main
 console = ctypes.windll.kernel32
 console.SetConsoleCtrlHandler(None, False)  # a parent may have had it ignored
 threading.Thread(target=lambda: os.read(0, 1) and console.GenerateConsoleCtrlEvent(0, 0)).start()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gptkern._base.files import atomic, check_destination, check_destinations
 from gptkern._base.printable import printable
-from gptkern._system import system
+from gptkern._base.system import system
 
 NOBODY = 65534
 

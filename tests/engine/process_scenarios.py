@@ -186,7 +186,7 @@ def fork_mid_step():
         else:
             raise AssertionError("the child used weights that may be half updated")
 
-    inside, forked, engine = threading.Event(), threading.Event(), trainer._run.engine
+    inside, forked, engine = threading.Event(), threading.Event(), trainer._state.engine
 
     class Waiting:
         def __getattr__(self, name):
@@ -195,7 +195,7 @@ def fork_mid_step():
                 forked.wait()
             return getattr(engine, name)
 
-    trainer._run.engine = Waiting()
+    trainer._state.engine = Waiting()
     for call, in_child in [
         (trainer.step, is_refused),
         (trainer.loss, lambda: trainer.step(rows, rows)),

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gptkern import GPT2
-from gptkern._system import control_groups
+from gptkern._base.system import control_groups
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 

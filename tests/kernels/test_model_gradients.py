@@ -17,7 +17,7 @@ both_types = pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def stirred(config, **options):
     """A trainer whose every weight matters: no bias or adapter is 0, and no scale is 1."""
     trainer, random = Trainer(config, **options), np.random.default_rng(0)
-    for name, weight in trainer._run.weights.items():
+    for name, weight in trainer._state.weights.items():
         values = random.standard_normal(weight.shape)
         if weight.ndim == 1:
             weight[...] = 0.2 * values + name.endswith(".weight")
@@ -94,8 +94,8 @@ def test_logits_are_the_oracles_without_dropout(kind, precision):
     expected = np.concatenate([oracle(row) for row in rows])
     every = np.empty(expected.shape, np.float32)
     last = np.empty((len(rows), expected.shape[1]), np.float32)
-    trainer._run.engine.logits(ids, lengths, every, last_only=False)
-    trainer._run.engine.logits(ids, lengths, last, last_only=True)
+    trainer._state.engine.logits(ids, lengths, every, last_only=False)
+    trainer._state.engine.logits(ids, lengths, last, last_only=True)
     # The typical error may be 8 of bfloat16's steps, as in inference.
     share = 1e-5 if precision == "float32" else 8 / 256
     for ours, exact in (every, expected), (last, expected[np.cumsum(lengths) - 1]):

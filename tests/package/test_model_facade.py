@@ -29,7 +29,9 @@ def test_importing_ops_loads_neither_tokenizer_nor_hub_client():
 
 
 def test_a_cached_model_generates_without_the_hub_client(real_model):
-    modules = imported_after("import gptkern._cli; gptkern.GPT2.from_pretrained().generate('a', 1)")
+    modules = imported_after(
+        "import gptkern._tools.cli; gptkern.GPT2.from_pretrained().generate('a', 1)"
+    )
     assert not {"huggingface_hub.file_download", "rich", "torch"} & modules
 
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from gptkern._base.options import Option, Wording, checked, given, takes
-from gptkern._cli.flags import flags
+from gptkern._tools.cli.flags import flags
 
 
 class Baking(TypedDict, total=False):

@@ -14,10 +14,10 @@ import click
 import pytest
 
 import gptkern
-from gptkern._cli import commands
-from gptkern._generation.job import FinishReason
-from gptkern._generation.request import OPTION_NAMES, Request
-from gptkern._runtime import hooks
+from gptkern._inference import hooks
+from gptkern._inference.generation.batch import FinishReason
+from gptkern._inference.generation.request import OPTION_NAMES, Request
+from gptkern._tools.cli import commands
 
 ROOT = Path(__file__).parents[2]
 MADE_BY_FUNCTIONS = (

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gptkern import reference
-from gptkern._scoring.windows import plan_windows
+from gptkern._inference.scoring.windows import plan_windows
 
 LONG = "The cat sat on the mat, and the dog sat on the cat. " * 5
 

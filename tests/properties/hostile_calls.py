@@ -201,7 +201,7 @@ def training(_):
         "targets": ids.astype(np.int32),
         "lengths": np.ones(2, int),
     }
-    spoil(trainer._run.engine.gradients, batch, Exception)
+    spoil(trainer._state.engine.gradients, batch, Exception)
 
 
 def engine_kernels(_):

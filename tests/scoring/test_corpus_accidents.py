@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gptkern._corpus import checked_input, folder, job, shards
-from gptkern._corpus.checked_input import CheckedInput
+from gptkern._tools.corpus import checked_input, folder, job, shards
+from gptkern._tools.corpus.checked_input import CheckedInput
 
 LINES = [json.dumps({"id": n, "text": f"The cat sat {n}"}).encode() + b"\n" for n in range(6)]
 N_PAIRS = 40
@@ -20,8 +20,8 @@ N_PAIRS = 40
 STARTED_TOGETHER = """
 import json, multiprocessing, sys
 import filelock
-from gptkern._cli import main
-from gptkern._corpus.job import Job
+from gptkern._tools.cli import main
+from gptkern._tools.corpus.job import Job
 
 processes = multiprocessing.get_context("fork")
 together, open_job = processes.Barrier(2, timeout=60), Job.open
@@ -36,8 +36,8 @@ for pair in range(int(sys.argv[1])):
     print(json.dumps([job.exitcode for job in jobs]), flush=True)
 """
 HELD_UNTIL_KILLED = """
-from gptkern._cli import main
-from gptkern._corpus.job import Job
+from gptkern._tools.cli import main
+from gptkern._tools.corpus.job import Job
 Job.run = lambda *_: print("running", flush=True) or input()
 main()
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gptkern._corpus import job, local, shards
+from gptkern._tools.corpus import job, local, shards
 
 TEXTS = [f"The cat sat {'on the mat ' * n}{n} times, café." for n in range(12)]
 LINES = [json.dumps({"id": n, "text": text}).encode() + b"\n" for n, text in enumerate(TEXTS)]
@@ -79,7 +79,7 @@ BAD_LINES = {
 
 def test_a_bad_line_gets_an_error_and_the_job_goes_on(corpus, run_cli, monkeypatch):
     for module in ("shards", "rows"):
-        monkeypatch.setattr(f"gptkern._corpus.{module}.MAX_LINE_BYTES", 200_000)
+        monkeypatch.setattr(f"gptkern._tools.corpus.{module}.MAX_LINE_BYTES", 200_000)
     Path("a.jsonl").write_bytes(b"".join(line + b"\n" + LINES[0] for line in BAD_LINES))
     done = corpus("a.jsonl")
     assert done.code == 0

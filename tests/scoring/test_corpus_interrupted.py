@@ -11,7 +11,7 @@ from pathlib import Path
 import distributed
 import pytest
 
-from gptkern._corpus import cluster, job, workers
+from gptkern._tools.corpus import cluster, job, workers
 
 PRIVATE = {
     "host": "127.0.0.1",
@@ -22,7 +22,7 @@ KILL = 9  # SIGKILL, and on Windows the status of a process that os.kill has end
 # Dies when its third part is written but not yet named. The first write is the manifest.
 KILLED_WHILE_WRITING = f"""
 import itertools, os
-from gptkern._cli import main
+from gptkern._tools.cli import main
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), {KILL})
 main()
@@ -88,7 +88,7 @@ def test_a_cluster_gives_the_same_files_with_one_model_a_worker(
     run_cli, command, undisturbed, client
 ):
     def count_loads():
-        from gptkern._corpus import cluster
+        from gptkern._tools.corpus import cluster
 
         load, cluster.loads = cluster.LocalRunner, []
         cluster.LocalRunner = lambda **source: (
@@ -99,7 +99,7 @@ def test_a_cluster_gives_the_same_files_with_one_model_a_worker(
     done = run_cli(*command, "-o", "out", "--scheduler", client.scheduler.address)
     assert done.code == 0, done.err
     assert content_of("out") == undisturbed
-    loads = client.run(lambda: sys.modules["gptkern._corpus.cluster"].loads)
+    loads = client.run(lambda: sys.modules["gptkern._tools.corpus.cluster"].loads)
     assert list(loads.values()) == [[2], [2]]
 
 
@@ -110,7 +110,7 @@ def test_a_job_that_loses_a_worker_gives_each_row_once(
     fatal = Path("fatal").absolute()
 
     def die_in_the_next_part():
-        from gptkern._corpus import cluster
+        from gptkern._tools.corpus import cluster
 
         cluster.score_part = lambda *_: fatal.touch() or os.kill(pid, KILL)
 

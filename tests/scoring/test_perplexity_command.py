@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gptkern._scoring import perplexity
+from gptkern._inference.scoring import perplexity
 from gptkern._text import long_texts
 
 TEXT = "The cat sat on the mat.\n\n  It's café   猫 time, = = 12,5 \n" * 12

@@ -8,10 +8,10 @@ import matplotlib
 import pytest
 
 from gptkern import Word
-from gptkern._cli import plot_file
-from gptkern._corpus.histogram import histogram
-from gptkern._scoring import shading
-from gptkern._studies import plot
+from gptkern._base import shading
+from gptkern._tools.cli import plot_file
+from gptkern._tools.corpus.histogram import histogram
+from gptkern._tools.studies import plot
 
 AWKWARD = "<script>alert(1)</script> $x$ $\\frac{$ \x1b[2J [red]a[/red] &amp;"
 SHOWN = AWKWARD.replace("\x1b", r"\x1b")

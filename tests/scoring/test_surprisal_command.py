@@ -10,7 +10,7 @@ import unicodedata
 import openpyxl
 import pytest
 
-from gptkern._cli.options import ModelSource
+from gptkern._tools.cli.options import ModelSource
 
 MEASURES = ["word", "n_tokens", "surprisal", "surprisal_uncorrected", "entropy_bits"]
 FIRST, SECOND = "The cat sat on the mat.", "A café, he said"
@@ -330,8 +330,8 @@ def test_a_failed_write_leaves_the_old_file(surprisal, tmp_path, monkeypatch):
 
 def test_a_missing_extra_says_what_to_install(surprisal, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    monkeypatch.delitem(sys.modules, "gptkern._tables.workbook", raising=False)
-    monkeypatch.delattr("gptkern._tables.workbook", raising=False)
+    monkeypatch.delitem(sys.modules, "gptkern._tools.inputs.workbook", raising=False)
+    monkeypatch.delattr("gptkern._tools.inputs.workbook", raising=False)
     assert 'pip install "gptkern[xlsx]"' in surprisal(SHEET, "-o", tmp_path / "out.xlsx").err
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from gptkern import GPT2, reference
-from gptkern._scoring import next_words
+from gptkern._inference.scoring import next_words
 
 
 def begins_a_word(token):

@@ -6,8 +6,8 @@ import matplotlib
 import numpy as np
 import pytest
 
-from gptkern._cli import plot_file
-from gptkern._corpus.histogram import histogram
+from gptkern._tools.cli import plot_file
+from gptkern._tools.corpus.histogram import histogram
 
 ITEMS = [
     ("_short", "The cat", "", "sat."),

@@ -14,12 +14,12 @@ import gptkern
 from gptkern import GPT2
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.text_rule import TextRule
-from gptkern._runtime.loaded import parts
-from gptkern._scoring import perplexity
+from gptkern._inference.loaded import parts
+from gptkern._inference.scoring import perplexity
 from gptkern._text import long_texts
-from gptkern._text.byte_pairs import BytePairs
 from gptkern._text.classifier_rows import ClassifierRows
 from gptkern._text.codec import TextCodec
+from gptkern._text.tiktoken_backend import TiktokenBackend
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:the tokenizer has no token", "ignore:the tokenizer asks for"
@@ -40,7 +40,9 @@ def start_of(tokenizer):
 def test_ids_offsets_and_decoded_text_are_those_of_transformers(saved, their_tokenizer, kind):
     ours, theirs = gptkern.load_tokenizer(saved(kind)), their_tokenizer(saved(kind))
     assert ours.vocab_size == len(theirs)
-    assert isinstance(ours._splitter, BytePairs) == (kind in ("byte-level", "prefixed", "Roberta"))
+    assert isinstance(ours._backend, TiktokenBackend) == (
+        kind in ("byte-level", "prefixed", "Roberta")
+    )
     for text in ["", " ", *random_texts(300)]:
         expected = theirs(text, add_special_tokens=False, return_offsets_mapping=True)
         ids, offsets = ours.encode_with_offsets(text)
@@ -260,7 +262,7 @@ def test_a_session_holds_the_text_that_it_gave_when_a_stop_cuts_a_token(saved, k
     codec = parts(model)[1]
     prompt = codec.encode_prompt("It was")
     # The vocabulary may lack the characters of a special token's name.
-    bans = {token.id: -math.inf for token in codec.splitter.added.values()}
+    bans = {token.id: -math.inf for token in codec.backend.added.values()}
     for seed in range(30):
         options = {"seed": seed, "logit_bias": bans, **SAMPLED}
         whole = model.generate("It was", **options)
@@ -277,4 +279,4 @@ def test_a_session_holds_the_text_that_it_gave_when_a_stop_cuts_a_token(saved, k
 def test_only_the_variants_that_differ_are_held(saved, kind, count):
     model = GPT2.from_pretrained(saved(kind))
     model.session("It was").feed("ted the end")
-    assert len(model.tokenizer._splitter._variants) == count
+    assert len(model.tokenizer._backend._variants) == count

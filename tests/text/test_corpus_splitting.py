@@ -8,7 +8,7 @@ import pytest
 from tokenizer_kinds import edit
 
 from gptkern import load_tokenizer
-from gptkern._corpus import manifest
+from gptkern._tools.corpus import manifest
 
 STORED = Path(__file__).parents[1] / "scoring/corpus_v1"
 COMMAND = ["corpus", "a.jsonl", "b.jsonl.gz", "-o", "scores", "--model=model", "--part-bytes=80"]
@@ -97,6 +97,6 @@ def test_stored_fingerprints_stay_valid(run_cli):
     run_cli(*COMMAND)
     assert manifest.load(Path("scores")).model.splitting.startswith("ede341490239de68")
     Path("vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\na\n##b\n")
-    assert load_tokenizer("vocab.txt")._splitter.fingerprint().startswith("6086559f3d0d8bc6")
+    assert load_tokenizer("vocab.txt")._backend.fingerprint().startswith("6086559f3d0d8bc6")
     stored = json.loads(Path("scores/manifest.json").read_text())["model"]
     assert list(stored) == ["source", "revision", "sha256", "dtype", "device", "splitting"]

@@ -13,7 +13,7 @@ from tokenizer_kinds import ANGLED, LINES, edit, random_texts
 import gptkern
 from gptkern import GPT2, CheckpointError, Config, load_tokenizer
 from gptkern._text import vocabulary
-from gptkern._text.byte_pairs import BytePairs
+from gptkern._text.tiktoken_backend import TiktokenBackend
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:the tokenizer has no token")
 
@@ -117,9 +117,9 @@ def test_tiktoken_follows_any_list_of_merges(need, tmp_path, tidy):
         (tmp_path / "vocab.json").write_text(json.dumps(ids))
         (tmp_path / "merges.txt").write_text("\n".join(map(" ".join, merges)))
         ours = load_tokenizer(tmp_path)
-        assert isinstance(ours._splitter, BytePairs)
+        assert isinstance(ours._backend, TiktokenBackend)
         verdicts.append(all(theirs.encode(token).tokens == [token] for token in tokens))
-        assert not tidy or ours._splitter.merges_as_listed == verdicts[-1]
+        assert not tidy or ours._backend.merges_as_listed == verdicts[-1]
         for text in [*tokens, *("".join(generator.choices("ab", k=12)) for _ in range(20))]:
             assert ours.encode(text) == theirs.encode(text).ids
     assert 0 < sum(verdicts) < 270
@@ -133,7 +133,7 @@ def test_an_unknown_token_for_missing_bytes_needs_no_extra(need, tmp_path):
     theirs.train_from_iterator(LINES, trainer)
     theirs.save(str(tmp_path / "tokenizer.json"))
     ours = load_tokenizer(tmp_path)
-    assert isinstance(ours._splitter, BytePairs)
+    assert isinstance(ours._backend, TiktokenBackend)
     with pytest.warns(UserWarning, match="they become <unk>"):
         for text in random_texts(200):
             ids, offsets = ours.encode_with_offsets(text)

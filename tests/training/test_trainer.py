@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from trainer_tools import KINDS, batch, bits, train
 
 from gptkern import GPT2, AdamW, Config, LoRA, Trainer, load_weights, reference, windows
-from gptkern._runtime import memory
+from gptkern._base import memory
 
 FAST = AdamW(0.01, weight_decay=0.1, clip=1.0)
 
@@ -188,7 +188,7 @@ def test_tied_weights_stay_one_tensor(tiny_config, lora, tmp_path):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_loss_that_is_not_finite_changes_nothing(tiny_folder, dtype, value):
     trainer, undisturbed = (train(Trainer(tiny_folder, dtype=dtype), 1) for _ in range(2))
-    positions = trainer._run.weights["wpe.weight"]
+    positions = trainer._state.weights["wpe.weight"]
     good, positions[3, 5] = positions[3, 5], value
     with pytest.raises(FloatingPointError, match=r"step 2 .* not made"):
         trainer.step(*batch(trainer))
@@ -199,7 +199,7 @@ def test_a_loss_that_is_not_finite_changes_nothing(tiny_folder, dtype, value):
 
 def test_a_finite_loss_with_a_gradient_that_is_not_changes_nothing(tiny_folder):
     trainer = Trainer(tiny_folder, trainable=["ln_f.*"])
-    weights = trainer._run.weights
+    weights = trainer._state.weights
     weights["ln_f.weight"][0] = weights["ln_f.bias"][0] = 0  # hides that column from the loss
     weights["lm_head.weight"][:2, 0] = 3e38, -3e38
     weights["wpe.weight"][0, 0] = 100
@@ -215,8 +215,8 @@ def test_an_interrupted_step_is_made_whole_or_not_at_all(tiny_folder):
         raise KeyboardInterrupt
 
     trainer = Trainer(tiny_folder, dropout=0.1, threads=2)
-    rows, engine = batch(trainer, 0, [32] * 8), trainer._run.engine
-    endless = [np.tile(part, 2000) for part in trainer._run._batch(*rows)]
+    rows, engine = batch(trainer, 0, [32] * 8), trainer._state.engine
+    endless = [np.tile(part, 2000) for part in trainer._state._batch(*rows)]
     options = {"lr": 0.1, "beta1": 0.9, "beta2": 0.9, "eps": 1, "weight_decay": 0, "clip": 1}
     earlier = signal.signal(signal.SIGVTALRM, interrupt)
     try:

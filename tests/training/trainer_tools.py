@@ -30,7 +30,7 @@ def train(trainer, until, **options):
 
 def bits(trainer):
     """All that a step changes."""
-    run = trainer._run
+    run = trainer._state
     groups = (run.weights, run.first_moments, run.second_moments)
     return trainer.steps, [{name: each[name].tobytes() for name in each} for each in groups]
 

@@ -15,8 +15,8 @@ import pytest
 
 import gptkern
 from gptkern import GPT2, Config, load_weights
-from gptkern._cli import commands
-from gptkern._training_runs.datasets import shuffled
+from gptkern._tools.cli import commands
+from gptkern._tools.train.datasets import shuffled
 
 NEW = "--new --characters --layers 1 --heads 2 --width 32 --context 32"
 MOODS = "train moods.csv --column line --label mood --model model -o out"

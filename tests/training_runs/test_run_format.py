@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from gptkern import GPT2, Trainer
-from gptkern._training_runs.token_files import TokenFile
+from gptkern._tools.train.token_files import TokenFile
 
 COMMANDS = {
     "text": "train a.txt a.bin --model base --context 4 --batch 2 --steps 12 --seed 7",

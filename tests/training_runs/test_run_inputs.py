@@ -52,8 +52,8 @@ def test_a_bad_token_file_is_refused_with_the_place(refused, content, cause):
 
 
 def test_a_bad_id_that_the_start_did_not_see_stops_the_step_that_reads_it(cli, monkeypatch):
-    monkeypatch.setattr("gptkern._training_runs.token_files._PIECES", 2)
-    monkeypatch.setattr("gptkern._training_runs.token_files._PIECE_TOKENS", 4)
+    monkeypatch.setattr("gptkern._tools.train.token_files._PIECES", 2)
+    monkeypatch.setattr("gptkern._tools.train.token_files._PIECE_TOKENS", 4)
     Path("ids.bin").write_bytes(np.insert(IDS, 777, 300).tobytes())
     done = cli(f"{TRAIN} ids.bin --steps 30 --batch 1", code=1)
     assert "step 0 of 30" in done.err and "the id 300 at token 777" in done.err

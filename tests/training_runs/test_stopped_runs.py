@@ -15,7 +15,7 @@ import pytest
 import gptkern
 from gptkern import GPT2, Trainer
 from gptkern._base.lock import locked
-from gptkern._training import state
+from gptkern._training import state_files
 
 STORY = "train story.txt --model model --steps 12 --batch 2 --dropout 0.1 --json"
 IN_PYTHON = {"model": "model", "steps": 12, "batch": 2, "dropout": 0.1, "threads": 1}
@@ -216,7 +216,9 @@ def test_a_finished_run_without_its_weights_is_an_error(cli, refused, more, name
     assert f"its {name}.safetensors is gone" in refused(f"{STORY} -o out {more}")
 
 
-@pytest.mark.parametrize("lost", [["model.safetensors"], ["model.safetensors", state.MANIFEST]])
+@pytest.mark.parametrize(
+    "lost", [["model.safetensors"], ["model.safetensors", state_files.MANIFEST]]
+)
 def test_a_stopped_run_whose_best_weights_are_gone_ends_with_those_that_it_reports(cli, lost):
     Path("valid.txt").write_text("QZX!?")  # on which training only does harm
     options = {"valid": "valid.txt", "lr": 0.03}
@@ -230,7 +232,7 @@ def test_a_stopped_run_whose_best_weights_are_gone_ends_with_those_that_it_repor
     for name in lost:
         Path("out", name).unlink()
     done = cli(f"{STORY} -o out --valid valid.txt --lr 0.03")
-    assert ("is gone" in done.err) == (state.MANIFEST not in lost)
+    assert ("is gone" in done.err) == (state_files.MANIFEST not in lost)
     kept = GPT2.from_pretrained("out").score("QZX!?<|endoftext|>", allow_special=True)
     assert kept.loss == pytest.approx(json.loads(done.out)["valid_loss"], rel=1e-5)
 
@@ -300,7 +302,7 @@ def test_too_little_memory_is_an_error_before_the_first_step(cli, fed, monkeypat
     needed = Trainer("model", threads=1).num_bytes
     for limit, advice in [(needed - 1, "--lora 8), in "), (needed, "--lora or --last-blocks")]:
         with monkeypatch.context() as patch:
-            patch.setattr("gptkern._system.system.memory_limits", lambda limit=limit: [limit])
+            patch.setattr("gptkern._base.system.system.memory_limits", lambda limit=limit: [limit])
             error = cli(f"{STORY} -o out", code=1).err
         assert " MB in float32, but" in error and advice in error and not fed
     cli(f"{STORY} -o out --lora 8")

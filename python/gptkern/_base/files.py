@@ -10,8 +10,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
 
+from gptkern._base.system import system
 from gptkern._base.termination import unwinding_on_termination
-from gptkern._system import system
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNFINISHED = ".unfinished-"

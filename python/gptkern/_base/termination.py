@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gptkern._system import system
+from gptkern._base.system import system
 
 
 @contextmanager

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
+from gptkern._base.paths import Source, as_path
 from gptkern._checkpoints import formats, lora, text_rule
 from gptkern._checkpoints.adapter_settings import AdapterSettings
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.files import read_json_object, reading
 from gptkern._checkpoints.huggingface import label_settings
-from gptkern._checkpoints.places import Folder, Place, Source, as_path, locate, subfolder_advice
+from gptkern._checkpoints.places import Folder, Place, locate, subfolder_advice
 from gptkern._checkpoints.safetensors_files import read_metadata
 
 SETTINGS_FILE = "adapter_config.json"

@@ -14,11 +14,11 @@ from gptkern._base import checks
 from gptkern._base.arrays import Shape
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, check_folder, write_error
+from gptkern._base.paths import Source, as_path
 from gptkern._checkpoints import adapters, generation_config, huggingface, saved_tokenizer
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
 from gptkern._checkpoints.files import Pieces
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._checkpoints.places import Source, as_path
 from gptkern._checkpoints.safetensors_files import safetensors_pieces
 from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern._checkpoints.tokenizer_files import FILE_NAMES as TOKENIZER_NAMES

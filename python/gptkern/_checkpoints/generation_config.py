@@ -39,7 +39,7 @@ def end_ids(model: Checkpoint) -> tuple[int, ...]:
     others = [
         id_
         for id_ in listed
-        if id_ != first and (id_ not in doubtful or id_ in model.tokenizer.marks().added)
+        if id_ != first and (id_ not in doubtful or id_ in model.tokenizer.specials().added)
     ]
     return tuple(dict.fromkeys(others if first is None else [first, *others]))
 

@@ -70,9 +70,9 @@ class HubRepository:
         for name in names:
             if os.path.isfile(path := self._folder / "snapshots" / commit / name):
                 return path
-        marks = self._folder / ".no_exist" / commit
+        specials = self._folder / ".no_exist" / commit
         for name in names if download else ():
-            known_absent = name in self._absent or os.path.isfile(marks / name)
+            known_absent = name in self._absent or os.path.isfile(specials / name)
             if not known_absent and (downloaded := self._download(name)):
                 return downloaded
         return None

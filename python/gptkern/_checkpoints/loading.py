@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._base.notes import note
+from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints import formats, generation_config, huggingface
 from gptkern._checkpoints.adapters import Adapter
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin, Tensor, source_of
-from gptkern._checkpoints.deduction import infer_config
+from gptkern._checkpoints.config_inference import infer_config
 from gptkern._checkpoints.files import read_json_object, reading
 from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.layout import Layout, Stored
-from gptkern._checkpoints.places import DEFAULT_MODEL, Place, Source
-from gptkern._checkpoints.site import WEIGHT_FILES, Site
+from gptkern._checkpoints.location import WEIGHT_FILES, Location
+from gptkern._checkpoints.places import Place
 from gptkern._checkpoints.tensors import gather, weights_only
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
@@ -65,10 +66,10 @@ def open_checkpoint(
     activation: str | None = None,
 ) -> Checkpoint:
     stated = _Stated.checked(n_heads, activation)
-    site = Site.of(source, revision, subfolder, filename)
+    location = Location.of(source, revision, subfolder, filename)
     tokens = None if tokenizer is None else TokenizerSource.given(tokenizer)
     given = None if adapter is None else Adapter.given(adapter)
-    checkpoint = _open_with_adapter(site, given, stated, tokens)
+    checkpoint = _open_with_adapter(location, given, stated, tokens)
     # Last, since the start and end tokens may be ones that an adapter added.
     chosen = huggingface.has_chosen_ids(checkpoint.settings, checkpoint.config)
     config, ends = checkpoint.config, checkpoint.settings.get("eos_token_id")
@@ -125,44 +126,48 @@ class _Stated:
 
 
 def _open_with_adapter(
-    site: Site, given: Adapter | None, stated: _Stated, tokens: TokenizerSource | None
+    location: Location, given: Adapter | None, stated: _Stated, tokens: TokenizerSource | None
 ) -> Checkpoint:
-    own = site.own_adapter(note_unused=given is None)
+    own = location.own_adapter(note_unused=given is None)
     if own and given and not own.is_at(given.place):
         raise CheckpointError(
-            f"{site.place} has an adapter of its own; to add another, `gptkern convert` it first"
+            f"{location.place} has an adapter of its own; to add one, `gptkern convert` it first"
         )
-    if own and not site.has_model():
-        tokens = tokens or _tokenizer_in(filter(None, [site.place, site.root]))
+    if own and not location.has_model():
+        tokens = tokens or _tokenizer_in(filter(None, [location.place, location.root]))
         return own.applied_to(_open_base(own, stated, tokens))
     if given:
-        return given.applied_to(_open_model(site, stated, tokens or _tokenizer_in([given.place])))
-    model = _open_model(site, stated, tokens)
+        return given.applied_to(
+            _open_model(location, stated, tokens or _tokenizer_in([given.place]))
+        )
+    model = _open_model(location, stated, tokens)
     return own.applied_to(model) if own else model
 
 
-def _open_model(site: Site, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
-    place = site.place
-    if isinstance(place, HubRepository) and not site.filename:
+def _open_model(location: Location, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
+    place = location.place
+    if isinstance(place, HubRepository) and not location.filename:
         _read_settings(place)  # refuses another architecture before its weights are downloaded
-    path = site.weights()
+    path = location.weights()
     stored, layout = formats.read_model(place, path)
 
     # Other formats speak for themselves, so a config.json beside one of their files is not theirs.
     settings = None
     if (not layout.stated or path.name in WEIGHT_FILES) and (declared := _read_settings(place)):
         settings, layout = declared
-    config, tensors = _check(site if place.commit else path, stored, layout, stated)
+    config, tensors = _check(location if place.commit else path, stored, layout, stated)
 
-    if tokens is None and site.root:  # the steps of one training run often share a tokenizer
-        tokens = _tokenizer_in([place, site.root])
-    own = tokens or TokenizerSource(site, None if site.is_file and settings is None else place)
+    if tokens is None and location.root:  # the steps of one training run often share a tokenizer
+        tokens = _tokenizer_in([place, location.root])
+    own = tokens or TokenizerSource(
+        location, None if location.is_file and settings is None else place
+    )
     if isinstance(place, HubRepository) and place.went_online:
         own.files()  # so that the next run needs no network
     if settings is None and not own.at_hand:
-        own = TokenizerSource.alone(site, config)
+        own = TokenizerSource.alone(location, config)
     generation = generation_config.read(place, config) if settings else {}
-    origin = Origin(str(site), place.commit)
+    origin = Origin(str(location), place.commit)
     return Checkpoint(config, tensors, own, settings or {}, origin, generation)
 
 
@@ -172,10 +177,10 @@ def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None
         raise CheckpointError(f"{adapter.place}: this adapter names no base model; {advice}")
     digest = adapter.base_digest()
     try:
-        site = Site.of(*adapter.base())
-        if site.own_adapter(note_unused=False):
-            raise CheckpointError(f"{site} holds an adapter too")
-        base = _open_model(site, stated, tokens)
+        location = Location.of(*adapter.base())
+        if location.own_adapter(note_unused=False):
+            raise CheckpointError(f"{location} holds an adapter too")
+        base = _open_model(location, stated, tokens)
     except CheckpointError as error:
         raise type(error)(
             f"{adapter.place}: this adapter's base model cannot be opened ({error}). An adapter "
@@ -183,8 +188,8 @@ def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None
         ) from error
     if digest and digest != base.digest(""):
         raise CheckpointError(
-            f"{adapter.place}: the weights in {site} are not those that this adapter was trained "
-            f"on. If its base is elsewhere, or to use these all the same, {advice}"
+            f"{adapter.place}: the weights in {location} are not those that this adapter was "
+            f"trained on. If its base is elsewhere, or to use these all the same, {advice}"
         )
     return base
 

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
+from gptkern._base.paths import DEFAULT_MODEL, Source, as_path
 from gptkern._checkpoints.hub import HubRepository
 
-DEFAULT_MODEL = "openai-community/gpt2"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-
-Source = str | os.PathLike[str]
 
 # The hub allows no "--" in a name, since its cache writes that for the slash.
 _HUB_NAME = re.compile(r"(?!.*--)(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -48,15 +46,6 @@ def subfolder_advice(place: Place) -> str:
     ordered = sorted(names, key=lambda name: (len(name), name))  # 500 before 1000
     listed = ", ".join(ordered if len(ordered) <= 8 else [*ordered[:2], "...", *ordered[-5:]])
     return f"; give one of its folders ({listed}), such as {place.path / ordered[-1]}"
-
-
-def as_path(name: str, value: object, allowed: str) -> Path:
-    """Refuses "", as from an unset shell variable, which Path would take for the current folder."""
-    if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be {allowed}, not {checks.describe(value)}")
-    if value == "":
-        raise ValueError(f"{name} must be {allowed}, not an empty string")
-    return Path(os.path.expanduser(value))
 
 
 def inner_path(name: str, value: object) -> str:

@@ -33,21 +33,25 @@ def pad_id(model: Checkpoint) -> int | None:
     """
     if isinstance(stated := model.settings.get("pad_token_id"), int):
         return stated
-    marks, rule = model.tokenizer.marks(), TextRule.stored_in(model.settings)
+    specials, rule = model.tokenizer.specials(), TextRule.stored_in(model.settings)
     if rule.max_tokens is None or rule.allow_special:
         return None
-    ids = (id_ for id_ in (marks.pad, marks.end, marks.end_of_text) if id_ not in marks.after)
+    ids = (
+        id_
+        for id_ in (specials.pad, specials.end, specials.end_of_text)
+        if id_ not in specials.after
+    )
     return next((id_ for id_ in ids if id_ is not None and id_ < model.config.vocab_size), None)
 
 
 def _for_model(model: Checkpoint) -> dict[str, Any]:
-    marks, context = model.tokenizer.marks(), model.config.context_length
+    specials, context = model.tokenizer.specials(), model.config.context_length
     # Version 4 would also return token_type_ids, whose embeddings GPT-2 adds to the tokens'.
     settings: dict[str, Any] = {"model_input_names": ["input_ids", "attention_mask"]}
-    length = marks.max_tokens
+    length = specials.max_tokens
     if model.config.n_classes:
         rule = TextRule.stored_in(model.settings)
         length = rule.max_tokens or (None if rule.plain else length)
-        if (pad := pad_id(model)) is not None and pad in marks.added:
-            settings |= {"pad_token": marks.added[pad], "padding_side": "right"}
+        if (pad := pad_id(model)) is not None and pad in specials.added:
+            settings |= {"pad_token": specials.added[pad], "padding_side": "right"}
     return settings | {"model_max_length": min(length or context, context)}

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from gptkern._base.errors import CheckpointError, NotInCheckpointError
 from gptkern._base.notes import note
+from gptkern._base.paths import DEFAULT_MODEL, Source, as_path
+from gptkern._base.text import END_OF_TEXT
 from gptkern._checkpoints.characters import files_for_characters, files_for_meta
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
-from gptkern._checkpoints.places import DEFAULT_MODEL, Folder, Place, Source, as_path, locate
+from gptkern._checkpoints.places import Folder, Place, locate
 from gptkern._checkpoints.tokenizer_files import (
     FILE_NAMES,
     SENTENCEPIECE_NAMES,
@@ -19,8 +21,8 @@ from gptkern._checkpoints.tokenizer_files import (
     read_files,
 )
 from gptkern._text import classes
-from gptkern._text.recipe import END_OF_TEXT, Marks, Recipe, read_recipe
 from gptkern._text.settings import named_tokens, read_settings, with_class
+from gptkern._text.spec import SpecialTokens, TokenizerSpec, read_spec
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -37,13 +39,13 @@ class TokenizerSource:
         self._name = str(name)
         self._place = place
         self._tokenizer: Tokenizer | None = None
-        self._recipe: Recipe | None = None  # kept until the tokenizer is built from it
-        self._marks: Marks | None = None
+        self._spec: TokenizerSpec | None = None  # kept until the tokenizer is built from it
+        self._specials: SpecialTokens | None = None
         self._fits = False
         self._files = {} if place is None else read_files(place, download=False)
         self._may_lack_files = isinstance(place, HubRepository)
         if isinstance(place, HubRepository) and place.is_openais:  # either form of theirs is whole
-            self._marks = Marks(end_of_text=GPT2_EOT_ID)
+            self._specials = SpecialTokens(end_of_text=GPT2_EOT_ID)
             self._may_lack_files = not self._files
 
     @classmethod
@@ -55,7 +57,7 @@ class TokenizerSource:
             tokenizer = load_tokenizer(tokenizer)
         source = cls(name, None)
         source._tokenizer, source._files = tokenizer, tokenizer._files
-        source._marks = tokenizer._marks
+        source._specials = tokenizer._specials
         return source
 
     @classmethod
@@ -99,7 +101,7 @@ class TokenizerSource:
         """`preferred`, with notes, for a config from a file. Ids that a caller chose stay."""
         if self._tokenizer is not None:
             self.load_for(config)
-        if chosen or (config.bos_id == config.eos_id == GPT2_EOT_ID and self._has_gpt2s_marks()):
+        if chosen or (config.bos_id == config.eos_id == GPT2_EOT_ID and self._has_gpt2s_specials()):
             return config
         settled = self.preferred(config)
         pairs = {"start": (config.bos_id, settled.bos_id), "end": (config.eos_id, settled.eos_id)}
@@ -132,7 +134,7 @@ class TokenizerSource:
         # default, or one ordinary token in both roles.
         leftovers: set[int | None] = {GPT2_EOT_ID}
         if config.bos_id == config.eos_id and end_of_text is not None:
-            leftovers |= {config.eos_id}.difference(self.marks().added)
+            leftovers |= {config.eos_id}.difference(self.specials().added)
         meant_start, meant_end = (
             None if id_ in leftovers else id_ for id_ in (config.bos_id, config.eos_id)
         )
@@ -153,15 +155,15 @@ class TokenizerSource:
             return config.bos_id
         return _first(self._ids(config)[0], self.eos_id(config))
 
-    def marks(self) -> Marks:
+    def specials(self) -> SpecialTokens:
         """Never fails, and builds no tokenizer, since work on ids needs these too."""
-        if self._marks is None:
+        if self._specials is None:
             try:
-                self._marks = self._read().marks if self.files() else Marks()
+                self._specials = self._read().specials if self.files() else SpecialTokens()
             except CheckpointError as error:
                 note(f"only the config gives the start and end tokens, because of this: {error}")
-                self._marks = Marks()
-        return self._marks
+                self._specials = SpecialTokens()
+        return self._specials
 
     def load(self) -> Tokenizer:
         if self._tokenizer is None:
@@ -172,7 +174,7 @@ class TokenizerSource:
                     f"folder, nanoGPT's meta.pkl, or a hub name such as {DEFAULT_MODEL}"
                 )
             self._tokenizer = _build(self._name, self._files, self._read())
-            self._recipe, self._marks = None, self._tokenizer._marks
+            self._spec, self._specials = None, self._tokenizer._specials
         return self._tokenizer
 
     def load_for(self, config: Config) -> Tokenizer:
@@ -193,17 +195,17 @@ class TokenizerSource:
 
     def _ids(self, config: Config) -> list[int | None]:
         """Start, end and end-of-text, where the model has them."""
-        marks = self.marks()
-        ids = marks.start, marks.end, marks.end_of_text
+        specials = self.specials()
+        ids = specials.start, specials.end, specials.end_of_text
         return [id_ if type(id_) is int and 0 <= id_ < config.vocab_size else None for id_ in ids]
 
-    def _read(self) -> Recipe:
-        recipe = self._recipe = self._recipe or _read_recipe(self._name, self._files)
-        return recipe
+    def _read(self) -> TokenizerSpec:
+        spec = self._spec = self._spec or _read_spec(self._name, self._files)
+        return spec
 
-    def _has_gpt2s_marks(self) -> bool:
+    def _has_gpt2s_specials(self) -> bool:
         """Tells without parsing the vocabulary, which would slow the loading of every GPT-2."""
-        if self._marks is None:
+        if self._specials is None:
             with suppress(CheckpointError), _understanding(self._name):
                 files = self.files()
                 named = {token["content"] for token in named_tokens(read_settings(files))}
@@ -233,21 +235,21 @@ def load_tokenizer(
             paths = filter(Path.is_file, map(place.with_name, beside))
             files = {path.name: read_text_file(path) for path in paths}
             files = with_class({**files, "tokenizer.json": content}, classes.AS_WRITTEN)
-    return _build(place, files, _read_recipe(place, files))
+    return _build(place, files, _read_spec(place, files))
 
 
 def character_tokenizer(characters: Iterable[str], end_of_text: bool = False) -> Tokenizer:
     """A token for each of these different characters, in order, and maybe one to end texts."""
     tokens = [*characters, *[END_OF_TEXT] * end_of_text]
     files = files_for_characters({text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT)
-    return _build("the characters", files, _read_recipe("the characters", files))
+    return _build("the characters", files, _read_spec("the characters", files))
 
 
 def _first(*ids: int | None) -> int | None:
     return next((id_ for id_ in ids if id_ is not None), None)
 
 
-def _read_recipe(name: object, files: Mapping[str, bytes]) -> Recipe:
+def _read_spec(name: object, files: Mapping[str, bytes]) -> TokenizerSpec:
     if not {"tokenizer.json", "vocab.json", "vocab.txt"} & set(files):
         model = next(file for file in SENTENCEPIECE_NAMES if file in files)
         with _understanding(name):
@@ -262,14 +264,14 @@ def _read_recipe(name: object, files: Mapping[str, bytes]) -> Recipe:
             ".save_pretrained('tokenizer')`. Then pass tokenizer='tokenizer' (--tokenizer)"
         )
     with _understanding(name):
-        return read_recipe(files)
+        return read_spec(files)
 
 
-def _build(name: object, files: Mapping[str, bytes], recipe: Recipe) -> Tokenizer:
+def _build(name: object, files: Mapping[str, bytes], spec: TokenizerSpec) -> Tokenizer:
     with _understanding(name):
-        tokenizer = Tokenizer(recipe, files)
-    if recipe.caution:
-        note(f"{name}: {recipe.caution}")
+        tokenizer = Tokenizer(spec, files)
+    if spec.caution:
+        note(f"{name}: {spec.caution}")
     return tokenizer
 
 

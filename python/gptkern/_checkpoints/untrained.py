@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.paths import Source
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin, source_of
-from gptkern._checkpoints.places import Source
 from gptkern._checkpoints.shapes import block_shapes, outer_shapes, tensor_shapes
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config

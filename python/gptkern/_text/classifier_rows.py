@@ -3,25 +3,25 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.text import composed
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
-from gptkern._tables.table import composed
 from gptkern._text.codec import TextCodec
 from gptkern._text.long_texts import encode_in_pieces
-from gptkern._text.recipe import Marks
+from gptkern._text.spec import SpecialTokens
 
 
 class ClassifierRows:
     def __init__(self, model: Checkpoint, rule: TextRule) -> None:
         self._codec, self._rule = TextCodec.of(model), rule
-        self._marks = marks = Marks() if rule.plain else model.tokenizer.marks()
+        self._specials = specials = SpecialTokens() if rule.plain else model.tokenizer.specials()
         self._pad_id = None if rule.plain else model.settings.get("pad_token_id")
         self._before, self._after = (
-            self._codec.checked(list(ids)) for ids in (marks.before, marks.after)
+            self._codec.checked(list(ids)) for ids in (specials.before, specials.after)
         )
         context = model.config.context_length
-        self.max_tokens = min(rule.max_tokens or marks.max_tokens or context, context)
-        self._room = self.max_tokens - len(marks.before) - len(marks.after)
+        self.max_tokens = min(rule.max_tokens or specials.max_tokens or context, context)
+        self._room = self.max_tokens - len(specials.before) - len(specials.after)
         if self._room < 1:
             raise ValueError(
                 f"a context of {self.max_tokens} leaves no room for text beside the tokens that "
@@ -34,7 +34,7 @@ class ClassifierRows:
             text = composed(text).strip()
         pieces = encode_in_pieces(self._codec, text, self._rule.allow_special)
         ids = np.concatenate([piece for _, piece in pieces])
-        kept = ids[-self._room :] if self._marks.cuts_start else ids[: self._room]
+        kept = ids[-self._room :] if self._specials.cuts_start else ids[: self._room]
         row = self._codec.or_start(np.concatenate([self._before, kept, self._after]))
         # transformers reads at the last id that is not its pad token, even if that is an added end.
         last = np.flatnonzero(row != self._pad_id).max(initial=0)

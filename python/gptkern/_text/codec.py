@@ -14,9 +14,9 @@ from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._text.byte_pairs import any_of
+from gptkern._text.backend import TokenizerBackend, checked_text
 from gptkern._text.continuation import last_id
-from gptkern._text.splitter import Splitter, checked_text
+from gptkern._text.tiktoken_backend import any_of
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -37,8 +37,8 @@ class TextCodec:
         return self._source.load_for(self._config)
 
     @property
-    def splitter(self) -> Splitter:
-        return self.tokenizer._splitter
+    def backend(self) -> TokenizerBackend:
+        return self.tokenizer._backend
 
     @property
     def eos_id(self) -> int | None:
@@ -52,7 +52,7 @@ class TextCodec:
     @property
     def prompt_start(self) -> tuple[int, ...]:
         """What transformers' tokenizer puts before every text."""
-        return self._source.marks().before
+        return self._source.specials().before
 
     @property
     def n_choices(self) -> int:
@@ -75,7 +75,7 @@ class TextCodec:
     def encode_after(self, text: str, allow_special: bool = False) -> NDArray[np.int32]:
         """For text that follows other tokens: no space is put before it that it does not have."""
         allow_special = checks.flag("allow_special", allow_special)
-        return self.checked(self.splitter.encode_after(checked_text(text), allow_special))
+        return self.checked(self.backend.encode_after(checked_text(text), allow_special))
 
     def encode_cut(self, before: Sequence[int], text: str) -> NDArray[np.int32]:
         """Ids that add this text, which is what a stop string left of a token, to `before`.
@@ -86,11 +86,9 @@ class TextCodec:
         row = self.encode_after(text)
         if self.continuation(before, row) == text:
             return row
-        id_of = {
-            token: id_ for id_, token in enumerate(self.splitter.token_bytes[: self.n_choices])
-        }
+        id_of = {token: id_ for id_, token in enumerate(self.backend.token_bytes[: self.n_choices])}
         ids, rest = [], text.encode()
-        if self.splitter.token_bytes[before[-1]].endswith(b" "):  # which it held back
+        if self.backend.token_bytes[before[-1]].endswith(b" "):  # which it held back
             rest = rest.removeprefix(b" ")
         while end := next((n for n in range(len(rest), 0, -1) if rest[:n] in id_of), 0):
             ids.append(id_of[rest[:end]])
@@ -104,11 +102,11 @@ class TextCodec:
 
     @cached_property
     def _special(self) -> re.Pattern[str] | None:
-        return any_of(text for text, token in self.splitter.added.items() if token.special)
+        return any_of(text for text, token in self.backend.added.items() if token.special)
 
     def continuation(self, prompt_ids: ArrayLike, new_ids: ArrayLike) -> str:
         """The text that new ids add to a prompt's."""
-        data = self.splitter.spell(np.asarray(new_ids).tolist(), last_id(prompt_ids))
+        data = self.backend.spell(np.asarray(new_ids).tolist(), last_id(prompt_ids))
         return data.decode(errors="replace")
 
     def continuation_at_hand(self, prompt_ids: ArrayLike, new_ids: list[int]) -> str | None:

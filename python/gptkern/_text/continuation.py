@@ -19,7 +19,7 @@ class Continuation:
 
     def __init__(self, tokenizer: Tokenizer, prompt_ids: ArrayLike, stops: Sequence[str]) -> None:
         self.stopped = False
-        self._splitter = tokenizer._splitter
+        self._backend = tokenizer._backend
         self._previous = last_id(prompt_ids)
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -27,7 +27,7 @@ class Continuation:
 
     def add(self, token_id: int) -> str:
         """Returns the text that is now certain: whole characters that no stop can take back."""
-        data = self._splitter.spell([token_id], self._previous)
+        data = self._backend.spell([token_id], self._previous)
         self._previous = token_id
         return self._release(data, last=False)
 

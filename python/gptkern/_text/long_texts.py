@@ -39,7 +39,7 @@ def _pieces(codec: TextCodec, text: str, allow_special: bool) -> Iterator[str]:
 def _is_edge(codec: TextCodec, text: str, edge: int, allow_special: bool) -> bool:
     """Whether a cut there leaves the ids around it as they are."""
     before, after = text[max(edge - _MARGIN, 0) : edge], text[edge : edge + _MARGIN]
-    encode, encode_after = codec.splitter.encode, codec.splitter.encode_after
+    encode, encode_after = codec.backend.encode, codec.backend.encode_after
     try:
         apart = encode(before, allow_special) + encode_after(after, allow_special)
         return apart == encode(before + after, allow_special)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gptkern._text.classes import Json, steps
-from gptkern._text.recipe import AddedToken
+from gptkern._text.spec import AddedToken
 from gptkern._text.vocabulary import spelled_bytes
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")

@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gptkern._text.recipe import AddedToken, Recipe, is_gpt2s_kind
+from gptkern._text.spec import AddedToken, TokenizerSpec, is_gpt2s_kind
 
 # The files spell each byte as a visible character: itself if it is one, or else one from U+0100 on.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -29,14 +29,14 @@ class Vocabulary:
     as_listed: bool  # whether each merge's token has a rank, in the order in which they first come
 
 
-def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
+def read_vocabulary(spec: TokenizerSpec) -> Vocabulary | None:
     """None if tiktoken might give other ids than the recipe does."""
-    if not is_gpt2s_kind(recipe.steps):
+    if not is_gpt2s_kind(spec.steps):
         return None
-    model = recipe.steps["model"]
+    model = spec.steps["model"]
     ids = model["vocab"]
     by_id = {id_: spelled_bytes(token) for token, id_ in ids.items()}
-    with_added = by_id | {token.id: text.encode() for text, token in recipe.added.items()}
+    with_added = by_id | {token.id: text.encode() for text, token in spec.added.items()}
     try:
         token_bytes = [with_added[id_] for id_ in range(len(with_added))]
     except KeyError as gap:
@@ -65,8 +65,8 @@ def read_vocabulary(recipe: Recipe) -> Vocabulary | None:
     if lacks_bytes and (model.get("fuse_unk") or model.get("byte_fallback")):
         return None
     unknown_id = ids.get(model.get("unk_token")) if lacks_bytes else None
-    prefix = bool(recipe.steps["pre_tokenizer"].get("add_prefix_space"))
-    return Vocabulary(token_bytes, ranks, id_of_rank, recipe.added, prefix, unknown_id, as_listed)
+    prefix = bool(spec.steps["pre_tokenizer"].get("add_prefix_space"))
+    return Vocabulary(token_bytes, ranks, id_of_rank, spec.added, prefix, unknown_id, as_listed)
 
 
 def _merges_in_use(merges: list[str], tokens: list[str]) -> list[str]:

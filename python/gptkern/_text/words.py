@@ -17,7 +17,7 @@ def word_starts(codec: TextCodec, vocab_size: int) -> NDArray[np.bool_] | None:
     Those are the tokens that begin with a space or its mark, or that lack WordPiece's "##". Where
     a word's last token is marked instead, any token may begin one.
     """
-    starts = codec.splitter.word_starts()
+    starts = codec.backend.word_starts()
     if starts is None:
         return None
     marked = np.zeros(vocab_size, bool)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gptkern import _engine
 from gptkern._base.arrays import Floats, Shape
-from gptkern._runtime.memory import memory_limit, readable_size, require_memory
+from gptkern._base.memory import memory_limit, readable_size, require_memory
 from gptkern._training.options import LoRA
 from gptkern._training.setup import Setup, choose_trainable, weight_shapes
 from gptkern.config import Config

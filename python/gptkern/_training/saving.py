@@ -10,47 +10,57 @@ import numpy as np
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, sole_writer
 from gptkern._base.notes import note
+from gptkern._base.paths import Source
 from gptkern._checkpoints import conversion
-from gptkern._checkpoints.places import Source
-from gptkern._checkpoints.site import WEIGHT_FILES
+from gptkern._checkpoints.location import WEIGHT_FILES
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._training import export, state
-from gptkern._training.run import Run
-from gptkern._training.setup import Base
+from gptkern._training import export, state_files
+from gptkern._training.setup import AdapterBase
+from gptkern._training.train_state import TrainState
 
 
 def check_target(folder: Source, overwrite: bool) -> Path:
-    names = (*WEIGHT_FILES, *export.FILE_NAMES, state.MANIFEST)
+    names = (*WEIGHT_FILES, *export.FILE_NAMES, state_files.MANIFEST)
     return conversion.check_vacant(folder, overwrite, names)
 
 
 def save(
-    run: Run, folder: Source, overwrite: bool, with_model: bool, with_state: bool, extra: object
+    state: TrainState,
+    folder: Source,
+    overwrite: bool,
+    with_model: bool,
+    with_state: bool,
+    extra: object,
 ) -> Path:
     """Nothing is replaced until all is on disk, and the manifest goes last."""
     target = check_target(folder, overwrite)
-    with run.turn, sole_writer(target):
+    with state.turn, sole_writer(target):
         check_target(target, overwrite)  # another writer may have had its turn meanwhile
-        _require_finite(run)
-        if run.setup.base and not _outlasts_save(run.setup.base, target):
-            run.setup = dataclasses.replace(run.setup, base=None)  # each save must now hold it
-        if run.setup.base:
+        _require_finite(state)
+        if state.setup.base and not _outlasts_save(state.setup.base, target):
+            state.setup = dataclasses.replace(state.setup, base=None)  # each save must now hold it
+        if state.setup.base:
             _require_no_other_base(target)
-        run = _with_available_tokenizer(run)
-        contents = export.files(run, target) if with_model else export.renamed_base(run, target)
-        names = [*(export.FILE_NAMES if with_model else contents), *[state.MANIFEST] * with_state]
-        state.remove_unused(target)
+        state = _with_available_tokenizer(state)
+        contents = export.files(state, target) if with_model else export.renamed_base(state, target)
+        names = [
+            *(export.FILE_NAMES if with_model else contents),
+            *[state_files.MANIFEST] * with_state,
+        ]
+        state_files.remove_unused(target)
         try:
             with atomic_files(target, names, None) as drafts:
                 if with_state:
-                    contents[state.MANIFEST] = [state.write_tensors(run, target, extra)]
+                    contents[state_files.MANIFEST] = [
+                        state_files.write_tensors(state, target, extra)
+                    ]
                 conversion.write_files(contents, drafts, target)
         finally:
-            state.remove_unused(target)
+            state_files.remove_unused(target)
     return target
 
 
-def _outlasts_save(base: Base, target: Path) -> bool:
+def _outlasts_save(base: AdapterBase, target: Path) -> bool:
     """A folder may be about to be replaced, or have changed or gone since the run began."""
     if not os.path.isabs(base.source):
         return True
@@ -69,23 +79,23 @@ def _require_no_other_base(target: Path) -> None:
             )
 
 
-def _with_available_tokenizer(run: Run) -> Run:
+def _with_available_tokenizer(state: TrainState) -> TrainState:
     """A download that fails must not cost the training. The next save tries again."""
-    model = run.setup.model
+    model = state.setup.model
     try:
         model.tokenizer.files()
     except CheckpointError as error:
         note(f"this save has no tokenizer, because of this: {error}")
         model = dataclasses.replace(model, tokenizer=TokenizerSource(model.origin.source, None))
-        run = copy.copy(run)
-        run.setup = dataclasses.replace(run.setup, model=model)
-    return run
+        state = copy.copy(state)
+        state.setup = dataclasses.replace(state.setup, model=model)
+    return state
 
 
-def _require_finite(run: Run) -> None:
+def _require_finite(state: TrainState) -> None:
     """A finite gradient can still overflow in the update. Such a save could not be opened."""
-    for arrays in (run.weights, run.first_moments, run.second_moments):
-        for name in run.setup.trainable:
+    for arrays in (state.weights, state.first_moments, state.second_moments):
+        for name in state.setup.trainable:
             if not np.isfinite([arrays[name].min(), arrays[name].max()]).all():
                 raise FloatingPointError(
                     f"training has overflowed in {name!r}, so nothing was saved; "

@@ -28,7 +28,7 @@ _MAX_CLASSES = 1_000_000  # each gets a name in config.json
 
 
 @dataclass(frozen=True)
-class Base:
+class AdapterBase:
     """A model that PEFT can open by name, so that an adapter's folder need not hold it."""
 
     source: str  # a hub name, or a folder's absolute path
@@ -37,7 +37,7 @@ class Base:
     written: tuple[int, ...] = ()  # when those were
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Base | None":
+    def of(cls, checkpoint: Checkpoint) -> "AdapterBase | None":
         origin = checkpoint.origin
         if not checkpoint.settings or origin.adapter or checkpoint.config.head_bias:
             return None
@@ -65,7 +65,7 @@ class Base:
 @dataclass(frozen=True)
 class Setup:
     model: Checkpoint  # without its tensors
-    base: Base | None  # only with `lora`
+    base: AdapterBase | None  # only with `lora`
     optimizer: AdamW
     lora: LoRA | None
     trainable: tuple[str, ...]  # names, in the order of `shapes`

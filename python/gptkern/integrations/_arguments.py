@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gptkern._base.notes import note
-from gptkern._runtime.info import info
+from gptkern._inference.info import info
 from gptkern.model import GPT2
 
 # Options of decoding, each with the value at which it does nothing.

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
-from gptkern._generation.loops import start
-from gptkern._generation.plan import plan
-from gptkern._generation.request import Request
-from gptkern._runtime.loaded import parts
+from gptkern._inference.generation.loops import start
+from gptkern._inference.generation.plan import plan
+from gptkern._inference.generation.request import Request
+from gptkern._inference.loaded import parts
 from gptkern._text.codec import TextCodec
 from gptkern.integrations._arguments import DECODING
 from gptkern.model import GPT2
@@ -69,8 +69,8 @@ def _continue(
     request = Request(n_new, seed=seeds, stop=None if "num_beams" in options else stops, **options)
     checked = plan(network, codec, request, len(rows), codec.n_choices)
     # The harness decodes the new ids by themselves, with nothing before them.
-    job = start(network, codec, checked, rows, [[]] * len(rows))
-    return [_trimmed(codec, one.text or "", stops) for one in job.completions()]
+    batch = start(network, codec, checked, rows, [[]] * len(rows))
+    return [_trimmed(codec, one.text or "", stops) for one in batch.completions()]
 
 
 def _trimmed(codec: TextCodec, text: str, stops: list[str]) -> str:

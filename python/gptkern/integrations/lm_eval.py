@@ -15,13 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.batches import BATCH_CHARACTERS, by_size
 from gptkern._base.extras import extra
 from gptkern._base.notes import note
+from gptkern._base.system import system
 from gptkern._engine import version
-from gptkern._runtime.loaded import origin, parts
-from gptkern._scoring.batches import BATCH_CHARACTERS, by_size
-from gptkern._scoring.likelihood import EncodedPair, encode_pair, loglikelihood_ids, note_splits
-from gptkern._system import system
+from gptkern._inference.loaded import origin, parts
+from gptkern._inference.scoring.likelihood import (
+    EncodedPair,
+    encode_pair,
+    loglikelihood_ids,
+    note_splits,
+)
 from gptkern.integrations._arguments import DECODING, loading_options
 from gptkern.integrations._until import generate_until
 from gptkern.model import GPT2

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from gptkern._base import checks
 from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._checkpoints.places import DEFAULT_MODEL, Source
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
 from gptkern.reference._kernels import Array

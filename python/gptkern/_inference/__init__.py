@@ -1,0 +1,1 @@
+"""A model in the engine, and what it is asked: to generate, to score, or to show its inside."""

@@ -1,0 +1,93 @@
+"""What a `GPT2` holds."""
+
+import dataclasses
+from pathlib import Path
+
+from gptkern._base.notes import note
+from gptkern._base.paths import Source
+from gptkern._checkpoints.checkpoint import Checkpoint, Origin
+from gptkern._checkpoints.conversion import check_target, model_files, write_folder
+from gptkern._checkpoints.huggingface import labels_in
+from gptkern._inference.network import Network
+from gptkern._text.codec import TextCodec
+from gptkern.config import Config
+from gptkern.tokenizer import Tokenizer
+
+
+class LoadedModel:
+    """The state of a `GPT2`, without its methods."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint | None = None,
+        dtype: str = "float32",
+        device: str = "cpu",
+        threads: int = 1,
+        /,
+    ) -> None:
+        if not isinstance(checkpoint, Checkpoint):
+            raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
+        self._codec = TextCodec.of(checkpoint)
+        self._network = Network.load(checkpoint, dtype, device, threads)
+        self._without_weights = dataclasses.replace(checkpoint, tensors={})
+
+    @property
+    def config(self) -> Config:
+        """Its sizes and options."""
+        return self._network.config
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Built, and downloaded if need be, when first asked for."""
+        return self._codec.tokenizer
+
+    @property
+    def dtype(self) -> str:
+        """The precision of its weights."""
+        return self._network.dtype
+
+    @property
+    def device(self) -> str:
+        """Where it runs."""
+        return self._network.device
+
+    @property
+    def threads(self) -> int:
+        """How many threads a call runs on."""
+        return self._network.threads
+
+
+def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
+    """What the package's functions take, for code that is handed a whole model."""
+    return model._network, model._codec
+
+
+def description(model: LoadedModel) -> Checkpoint:
+    """Its checkpoint, without the tensors."""
+    return model._without_weights
+
+
+def origin(model: LoadedModel) -> Origin:
+    """Where its weights came from."""
+    return model._without_weights.origin
+
+
+def labels(model: LoadedModel) -> list[str] | None:
+    """The names of its classes, if its checkpoint had them."""
+    return labels_in(model._without_weights.settings, model.config)
+
+
+def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
+    """The weights are read back from the engine, so their source may have changed or gone."""
+    if model.dtype != "float32":
+        raise ValueError(
+            f"this model's weights were rounded to {model.dtype}, so it cannot be saved; "
+            "load it with dtype='float32', or use gptkern.convert on its source"
+        )
+    target = check_target(folder, overwrite)
+    if model._network.hook_table is not None:
+        note("only the weights are saved; the saved model will run without this one's hooks")
+    tensors = model._network.tensors()
+    checkpoint = dataclasses.replace(model._without_weights, tensors=tensors)
+    write_folder(model_files(checkpoint), target, overwrite)
+    return target

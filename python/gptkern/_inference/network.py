@@ -1,0 +1,93 @@
+"""A checkpoint's weights in the engine: what generation, scoring and inspection run."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern import _engine
+from gptkern._base.memory import require_memory
+from gptkern._checkpoints.checkpoint import Checkpoint, Deferred
+from gptkern._checkpoints.shapes import attention_scales, tensor_shapes
+from gptkern._inference.hooks import Hook, HookTable, Site
+from gptkern.config import Config
+
+_CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The half of a model that works on ids. `TextCodec` is the other half."""
+
+    config: Config
+    dtype: str
+    device: str
+    threads: int
+    engine: _engine.Model
+    hook_table: HookTable | None = None
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> "Network":
+        engine = _pack(checkpoint, dtype, device, threads)
+        return cls(checkpoint.config, dtype, device, threads, engine)
+
+    def with_hooks(self, hooks: Iterable[tuple[Site, Hook]]) -> "Network":
+        """A view of the same weights, which runs these hooks after any that this one has."""
+        table = HookTable(
+            self.config, [*(self.hook_table.hooks if self.hook_table else ()), *hooks]
+        )
+        if not table.hooks:
+            return self
+        # The garbage collector cannot see into the engine, and a hook may well refer to its model.
+        engine = self.engine.with_hooks(weakref.proxy(table), table.watched)
+        return replace(self, engine=engine, hook_table=table)
+
+    def tensors(self) -> dict[str, Deferred]:
+        """A float32 model's weights as a checkpoint has them, each read back when asked for."""
+        engine_names = {own: name for name, own in _CLASS_HEAD.items()}
+
+        def read(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+            values = self.engine.tensor(engine_names.get(name, name))
+            return values.reshape(shape, order="F" if name.startswith("h.") else "C")
+
+        shapes = tensor_shapes(self.config)
+        return {name: Deferred(partial(read, name, shape)) for name, shape in shapes}
+
+    def require_language_head(self, action: str) -> None:
+        if self.config.n_classes is not None:
+            raise ValueError(f"this model has a class head, so it cannot {action}; use classify")
+
+
+def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _engine.Model:
+    """Hands the engine one tensor at a time."""
+    config = checkpoint.config
+    if device == "cpu":
+        require_memory(config.num_bytes(dtype), "the model's weights", dtype)
+
+    def fetch(name: str) -> NDArray[np.float32] | None:
+        if config.n_classes is not None:
+            name = _CLASS_HEAD.get(name, name)
+        if (stored := checkpoint.tensors.get(name)) is None:
+            return None
+        tensor = np.asarray(stored, np.float32)  # a view, if stored as float32
+        return np.require(tensor, requirements=["C", "A"]) if tensor.ndim == 1 else tensor
+
+    return _engine.Model(fetch, **architecture(config), dtype=dtype, device=device, threads=threads)
+
+
+def architecture(config: Config) -> dict[str, Any]:
+    """The arguments that the engine's models and trainers share."""
+    return {
+        "vocab_size": config.vocab_size,
+        "context_length": config.context_length,
+        "emb_dim": config.emb_dim,
+        "n_heads": config.n_heads,
+        "hidden_dim": config.feed_forward_dim,
+        "eps": config.eps,
+        "activation": config.activation,
+        "attention_scales": attention_scales(config),
+    }

@@ -1,1 +1,0 @@
-"""A model in the engine, and what the engine found on this machine."""

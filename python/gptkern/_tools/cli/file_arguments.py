@@ -1,0 +1,67 @@
+"""Arguments that name files, folders of them, or standard input."""
+
+import os
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gptkern._base.system import system
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_Name = TypeVar("_Name", str, Path)
+
+
+def with_wildcards(
+    _: click.Context, __: click.Parameter, names: Iterable[_Name]
+) -> tuple[_Name, ...]:
+    """The callback of an argument that names files. click's own way would also expand a text."""
+    return tuple(type(name)(file) for name in names for file in system.expand_wildcards(str(name)))
+
+
+def files_argument(name: str) -> Callable[[_Command], _Command]:
+    """Files, folders of them or "-", for a command that is easily given the text itself."""
+
+    def listed(
+        context: click.Context, argument: click.Parameter, given: Iterable[str]
+    ) -> list[str]:
+        words = with_wildcards(context, argument, given)
+        if len(words) > 1 and not any(word == "-" or os.path.exists(word) for word in words):
+            _require_file(" ".join(words))
+            raise click.UsageError(f"put the name in quotes: {system.quote(' '.join(words))}")
+        return [file for word in words for file in _files_of(word)]
+
+    return click.argument(name, nargs=-1, required=True, callback=listed)
+
+
+def _files_of(path: str) -> list[str]:
+    _require_file(path)
+    if path == "-" or not os.path.isdir(path):
+        return [path]
+    files = list(_files_under(path, set()))
+    if not files:
+        raise FileNotFoundError(f"the folder {path} holds no files")
+    return files
+
+
+def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
+    """At any depth, but for hidden ones. A folder that links lead to twice is read once."""
+    seen.add(os.path.realpath(folder))
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        if name.startswith("."):
+            continue
+        if os.path.isfile(path):
+            yield path
+        elif os.path.isdir(path) and os.path.realpath(path) not in seen:
+            yield from _files_under(path, seen)
+
+
+def _require_file(path: str) -> None:
+    if path != "-" and not os.path.exists(path):
+        shown = repr(path) if len(path) < 256 else reprlib.repr(path)
+        raise FileNotFoundError(
+            f"No such file: {shown}; to score a text that you type, use `gptkern score`"
+        )

@@ -1,0 +1,147 @@
+"""A corpus job: which parts there are, which are missing, and writing each once it is scored."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from gptkern._base.files import atomic, check_folder
+from gptkern._base.lock import locked
+from gptkern._tools.corpus import manifest, shards
+from gptkern._tools.corpus.manifest import Input, Manifest, Model, Options
+from gptkern._tools.corpus.rows import Part, noting_end_of_text
+
+
+class Runner(Protocol):
+    """Where the model runs: in this process, or on a cluster."""
+
+    def describe(self) -> tuple[Model, int]:
+        """The model, and the length of its context."""
+
+    def score(
+        self, parts: Iterable[Part], options: Options, advance: Callable[[int], None]
+    ) -> Iterator[tuple[str, bytes]]:
+        """Each part's name and content, in any order, holding only a few parts at a time."""
+
+
+class Shard(NamedTuple):
+    path: Path
+    stamp: tuple[int, int]
+    survey: shards.Survey
+
+
+def survey_input(path: Path, part_bytes: int) -> Shard:
+    if str(path) == "-" or (path.exists() and not path.is_file()):
+        raise ValueError(f"{path} is not a file; a job reads its inputs more than once")
+    return Shard(path, _stamp(path), shards.survey(path, part_bytes))
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    manifest: Manifest
+    shards: Sequence[Shard]
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options
+    ) -> Iterator["Job"]:
+        """Starts a job in a new folder, or takes up the same job in an old one, and locks it."""
+        seen: set[Path] = set()
+        records = []
+        for shard in inputs:
+            if (path := shard.path.resolve()) in seen:
+                raise ValueError(f"{shard.path} is given twice")
+            seen.add(path)
+            records.append(Input(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
+        wanted = Manifest(model, options, records)
+        # Looking first leaves no lock file in a folder that is refused, and lets a finished job
+        # be read-only.
+        stored = _stored(folder)
+        if stored and stored == _agreed(folder, stored, wanted) and _is_done(folder, stored):
+            yield cls(folder, stored, inputs)
+            return
+        check_folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            stored = _stored(folder)  # another job may have come and gone since
+            if (agreed := _agreed(folder, stored, wanted)) != stored:
+                manifest.save(folder, agreed)
+            for draft in _drafts(folder):
+                draft.unlink()
+            yield cls(folder, agreed, inputs)
+
+    def run(self, runner: Runner, advance: Callable[[int], None]) -> int:
+        """Writes the missing parts and returns their number. `advance` hears of bytes done."""
+        written = 0
+        parts = noting_end_of_text(self._missing(advance), self.manifest.options.field)
+        for name, content in runner.score(parts, self.manifest.options, advance):
+            with atomic(self.folder / name) as file:
+                file.write(content)
+            written += 1
+        return written
+
+    def _missing(self, advance: Callable[[int], None]) -> Iterator[Part]:
+        for index, (shard, record) in enumerate(
+            zip(self.shards, self.manifest.inputs, strict=True)
+        ):
+            names = [manifest.part_name(index, part) for part in range(record.n_parts)]
+            if all((self.folder / name).exists() for name in names):
+                advance(record.n_bytes)
+                continue
+            first_line = 1
+            parts = shards.read_parts(shard.path, self.manifest.options.part_bytes)
+            for name in names:
+                lines = next(parts, [])
+                if _stamp(shard.path) != shard.stamp:
+                    raise ValueError(f"the input {shard.path} changed while it was being scored")
+                if (self.folder / name).exists():
+                    advance(sum(map(len, lines)))
+                else:
+                    yield Part(name, record.file, first_line, lines)
+                first_line += len(lines)
+
+
+def _way_to(path: Path, folder: Path) -> str:
+    """With slashes, which every system reads."""
+    with suppress(ValueError):  # on Windows, no relative path leads to another drive
+        path = Path(os.path.relpath(path, folder.resolve()))
+    return path.as_posix()
+
+
+def _stored(folder: Path) -> Manifest | None:
+    """The job that a folder holds, or None if it is new."""
+    names = os.listdir(folder) if folder.exists() else []
+    if manifest.NAME in names:
+        return manifest.load(folder)
+    if any(not name.startswith(".") for name in names):
+        raise ValueError(f"{folder} has other files in it; give a new or empty folder")
+    return None
+
+
+def _agreed(folder: Path, stored: Manifest | None, wanted: Manifest) -> Manifest:
+    """The manifest to go on with: the stored one, with the places where its inputs now are."""
+    if stored is None:
+        return wanted
+    if differences := list(islice(stored.differences(wanted), 3)):
+        raise ValueError(f"{folder} holds another job: {'; '.join(differences)}. Give a new folder")
+    pairs = zip(stored.inputs, wanted.inputs, strict=True)
+    return replace(stored, inputs=[replace(old, path=new.path) for old, new in pairs])
+
+
+def _is_done(folder: Path, job: Manifest) -> bool:
+    return all((folder / name).exists() for name in job.part_names()) and not _drafts(folder)
+
+
+def _drafts(folder: Path) -> list[Path]:
+    """What a run that was killed may have left."""
+    return [*folder.glob(".part-*.draft"), *folder.glob(f".{manifest.NAME}.*.draft")]

@@ -1,0 +1,155 @@
+"""Scoring the lines of one part. This is all that a worker does."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gptkern._base.batches import BATCH_TOKENS, by_size
+from gptkern._base.notes import note
+from gptkern._base.text import END_OF_TEXT
+from gptkern._inference.network import Network
+from gptkern._inference.scoring import perplexity
+from gptkern._inference.scoring.windows import score_rows
+from gptkern._text.codec import TextCodec
+from gptkern._tools.corpus.manifest import Options
+from gptkern._tools.corpus.shards import MAX_LINE_BYTES, read_lines
+from gptkern._tools.inputs import typed_json
+from gptkern._tools.inputs.table import fold, listing
+
+MAX_ID_DIGITS = 4300  # Python's `json` refuses a longer integer, and with it the whole part
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    file: str
+    first_line: int
+    lines: list[bytes]
+
+
+class _Document(NamedTuple):
+    line: int
+    id: object
+    row: perplexity.Row
+    error: str | None
+
+
+def score_part(
+    network: Network,
+    codec: TextCodec,
+    part: Part,
+    options: Options,
+    advance: Callable[[int], None] = lambda _: None,
+) -> bytes:
+    """The content of the part's file. `advance` hears how many bytes of input are done."""
+    numbered = enumerate(part.lines, part.first_line)
+    documents = (_read(codec, number, line, options) for number, line in numbered)
+    output = []
+    for batch in by_size(documents, lambda document: len(document.row) + 1, BATCH_TOKENS):
+        scores = score_rows(network, [document.row.ids for document in batch], options.stride)
+        for document, score in zip(batch, scores, strict=True):
+            nats = -float(score.logprobs.sum(dtype=np.float64))
+            totals = perplexity.totals([document.row], nats)._asdict()
+            if document.error:
+                totals = dict.fromkeys(totals)
+            place = {"file": part.file, "line": document.line, "id": document.id}
+            row = {**place, **totals, "error": document.error}
+            # The row around the id does not count towards the id's depth.
+            output.append(typed_json.dumps(row, ensure_ascii=True, depth=-1) + "\n")
+            advance(len(part.lines[document.line - part.first_line]))
+    return "".join(output).encode()
+
+
+def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
+    """The first line with a text. Refuses a job in which every line would fail."""
+    first_fault = None
+    for path in paths:
+        for number, line in enumerate(read_lines(path), 1):
+            try:
+                _text_of(record := _parse(line), field)
+                return record
+            except ValueError as error:
+                if line.strip():
+                    is_json = line.lstrip().startswith((b"{", b"["))
+                    cause = error if is_json else "it looks like CSV or plain text"
+                    first_fault = first_fault or f"{path}:{number}: {cause}"
+    if first_fault:
+        raise ValueError(
+            f"no line is a JSON object with a text in --field; {first_fault}. `corpus` reads "
+            f"JSON Lines: one object on each line, such as {typed_json.dumps({field: 'A text.'})}"
+        )
+    return None
+
+
+def noting_end_of_text(parts: Iterable[Part], field: str) -> Iterator[Part]:
+    """Passes the parts on, with a note on the first text that spells the end-of-text token."""
+    noted, marker = False, END_OF_TEXT.encode()
+    for part in parts:
+        for number, line in enumerate(part.lines, part.first_line):
+            with suppress(ValueError):
+                if not noted and marker in line and END_OF_TEXT in _text_of(_parse(line), field):
+                    noted = True
+                    note(
+                        f"{part.file}:{number}: {END_OF_TEXT} is read as plain text, here and in "
+                        "any later line; give each document a line of its own"
+                    )
+        yield part
+
+
+def _check_id(value: object, depth: int = 0) -> None:
+    if isinstance(value, list | dict):
+        if depth == typed_json.MAX_DEPTH:
+            raise ValueError(f"the id is nested more than {typed_json.MAX_DEPTH} levels deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_id(item, depth + 1)
+    elif isinstance(value, typed_json.Number):
+        digits = value.removeprefix("-")
+        if len(digits) > MAX_ID_DIGITS and digits.isdecimal():
+            raise ValueError(f"the id has more than {MAX_ID_DIGITS:,} digits; make it a string")
+
+
+def key_of(record: dict[str, object], field: str) -> str:
+    """The record's own spelling of a field's name, whatever its case."""
+    if field in record:
+        return field
+    return next((key for key in record if fold(key) == fold(field)), field)
+
+
+def _text_of(record: dict[str, object], field: str) -> str:
+    if (field := key_of(record, field)) not in record:
+        raise ValueError(f"no field {field!r} among {listing(list(record))}")
+    text = record[field]
+    if type(text) is not str:
+        raise ValueError(f"the field {field!r} is not a string")
+    return text
+
+
+def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Document:
+    identifier = None
+    try:
+        record = _parse(line)
+        _check_id(given := record.get(key_of(record, options.id_field)))
+        identifier = given
+        text = _text_of(record, options.field)
+        row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
+    except ValueError as error:
+        return _Document(number, identifier, perplexity.Row(np.zeros(0, np.int32), 0), str(error))
+    return _Document(number, identifier, row, None)
+
+
+def _parse(line: bytes) -> dict[str, object]:
+    if len(line) > MAX_LINE_BYTES:
+        raise ValueError(f"the line is longer than {MAX_LINE_BYTES:,} bytes")
+    if not line.strip():
+        raise ValueError("the line is blank")
+    try:
+        record = typed_json.loads(line.rstrip().decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"not UTF-8 ({error.reason}: byte {error.start + 1})") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    return record

@@ -1,0 +1,183 @@
+"""CSV and TSV."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from gptkern._tools.inputs.cells import about
+from gptkern._tools.inputs.table import (
+    HEAD_ROWS,
+    MAX_CELLS,
+    Row,
+    Table,
+    cell_text,
+    check_count,
+    filled_rows,
+    find_header,
+    from_grid,
+    is_blank,
+    named_header,
+)
+from gptkern._tools.inputs.text_files import MAX_BYTES, split_lines
+
+_SEPARATORS = ",;\t"
+_SPEECH = re.compile('"[^"]*[,;]"')
+_INNER_FORMULA = re.compile(r"[,;\t] *[=+@-]")
+_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)
+
+
+def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table:
+    """Reads a table; `separator` is the one that the file's name suggests."""
+    check_count(source, max(map(text.count, _SEPARATORS)), MAX_CELLS, "cells")
+    csv.field_size_limit(MAX_BYTES)
+    try:
+        separators = dict.fromkeys(separator + _SEPARATORS)
+        separator = max(separators, key=lambda candidate: _fit(text, candidate, wanted))
+        if separator == "\t":
+            rows, unquoted = _tab_rows(text)
+        else:
+            rows, unquoted = _quoted_rows(text, separator, wanted), None
+    except csv.Error as error:
+        hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
+        raise ValueError(f"{source}, {error}{hint}") from None
+    joined = []
+    if rows:
+        header, *body = rows[find_header(rows, wanted) :]
+        joined = _joined_rows(body, separator, len(header.cells))
+        for row in body:
+            if not all(map(is_blank, row.cells[len(header.cells) :])):
+                raise ValueError(
+                    f"{source}, row {row.number} has {len(row.cells)} cells but the header (row "
+                    f"{header.number}) has {len(header.cells)}; name every column, and put a cell "
+                    f"that holds {separator!r} in double quotes"
+                )
+    table = from_grid(source, rows, wanted)
+    if unquoted:
+        table.notes.append(
+            f"double quotes around cells, first in row {unquoted}, are read as a spreadsheet's "
+            "quoting; if they are part of the text, save the table as xlsx or JSON Lines"
+        )
+    finding = "with a line break in a cell, whose lines look like rows of their own"
+    advice = 'if two lone " have joined them, remove those, or quote their cells and write ""'
+    table.notes.extend(about(joined, finding, advice))
+    return table
+
+
+def _joined_rows(body: Sequence[Row], separator: str, width: int) -> list[int]:
+    """A cell that begins with a lone quote takes in every row up to the next, and is valid CSV."""
+
+    def holds_rows(cell: str) -> bool:
+        first, *inner, last = cell.split("\n")
+        ends = (first + last).count(separator)  # these are the two halves of a row
+        counts = [line.count(separator) for line in inner if line.strip()] or [ends]
+        return '"' not in cell and ends >= width - 1 and 2 * counts.count(width - 1) > len(counts)
+
+    broken = [(row.number, str(cell)) for row in body for cell in row.cells if "\n" in str(cell)]
+    if width == 1 and len(broken) > max(1, len(body) / 2):
+        return []  # any line fits one column, but here texts of several lines are the rule
+    return [number for number, cell in broken if holds_rows(cell)]
+
+
+def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:
+    grid = csv.reader(split_lines(text), delimiter=separator, skipinitialspace=skip_spaces)
+    return list(islice(filled_rows(grid), HEAD_ROWS))
+
+
+def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[bool, bool, float, int, int]:
+    """How well a separator explains the top of the file; the larger, the better."""
+    try:
+        rows = _head(text, separator, skip_spaces=True)
+    except csv.Error:
+        rows = []
+    if not rows:
+        return False, False, 0.0, 0, 0
+    start = find_header(rows, wanted)
+    width = len(rows[start].cells)
+    even = sum(len(row.cells) == width for row in rows[start:]) / len(rows[start:])
+    return named_header(rows, wanted) is not None, width > 1, even, -start, width
+
+
+def _quoted_rows(text: str, separator: str, wanted: Sequence[str]) -> list[Row]:
+    # A space after a separator belongs to the cell, unless the header shows it to be a habit.
+    head = _head(text, separator, skip_spaces=False)
+    names = head[find_header(head, wanted)].cells[1:] if head else []
+    spaced = bool(names) and all(cell_text(name).startswith(" ") for name in names)
+    return list(filled_rows(_parse(text, separator, skip_spaces=spaced)))
+
+
+def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> Iterator[list[str]]:
+    reader = csv.reader(
+        split_lines(text), delimiter=separator, skipinitialspace=skip_spaces, strict=True
+    )
+    number = 1
+    try:
+        for row in reader:
+            yield row
+            number += 1
+    except csv.Error as error:
+        raise csv.Error(
+            f"row {number}: {error}; a cell that begins with a double quote must end with "
+            "one, and have any others doubled"
+        ) from None
+
+
+def _tab_rows(text: str) -> tuple[list[Row], int | None]:
+    """Also gives the first row that lost quotes around a word such as "Well,": perhaps speech."""
+    plain = list(filled_rows(line.split("\t") for line in text.split("\n")))
+    try:
+        quoted = list(filled_rows(_parse(text, "\t"))) if '"' in text else None
+    except csv.Error:
+        quoted = None
+    if quoted is None or not _is_quoted(plain, quoted):
+        return plain, None
+    speech = (row.number for row in plain for cell in row.cells if _SPEECH.fullmatch(str(cell)))
+    return quoted, next(speech, None)
+
+
+def _is_quoted(plain: Sequence[Row], quoted: Sequence[Row]) -> bool:
+    """Spreadsheets quote cells in a TSV; in one from a corpus or an editor, a quote is text."""
+    plain_widths, quoted_widths = ([len(row.cells) for row in rows] for rows in (plain, quoted))
+    if plain_widths != quoted_widths:
+        # Quotes enclose tabs or line ends, rightly so if that makes the rows more even.
+        return _uneven(quoted_widths) < _uneven(plain_widths)
+    with_quotes = [str(cell) for row in plain for cell in row.cells if '"' in str(cell)]
+    if not all(cell.startswith('"') for cell in with_quotes):
+        return False
+    # A program quotes the header too, or else only the cells that need it.
+    in_header = any('"' in str(cell) for cell in plain[0].cells)
+    return in_header or all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
+
+
+def _uneven(widths: list[int]) -> int:
+    return len(widths) - max(Counter(widths).values(), default=0)
+
+
+def lines(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], separator: str, *, verbatim: bool
+) -> Iterator[str]:
+    buffer = io.StringIO()
+    # A writer quotes the cells that hold any character of its line end. The wary one is for
+    # a;=1+1, which a spreadsheet that also splits at semicolons would run. From Python 3.13 on,
+    # a line end must not hold the writer's own separator.
+    plain, wary = (
+        csv.writer(buffer, delimiter=separator, lineterminator=end)
+        for end in ("\r\n", "\r\n" + _SEPARATORS.replace(separator, ""))
+    )
+    for row in chain([columns], rows):
+        cells = list(map(cell_text, row))
+        writer = wary if _INNER_FORMULA.search("\n".join(cells)) else plain
+        writer.writerow(cells if verbatim else map(_defuse, cells))
+        yield buffer.getvalue().removesuffix(writer.dialect.lineterminator) + "\n"
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _defuse(cell: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would run as a formula."""
+    content = cell.strip()
+    if len(content) > 1 and content[0] in "=+-@" and not _NUMBER.fullmatch(content):
+        return "'" + cell
+    return cell

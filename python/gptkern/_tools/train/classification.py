@@ -1,0 +1,105 @@
+"""Applies a classifier to a table, and reads the table as training did."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._base.batches import BATCH_TOKENS, by_size
+from gptkern._checkpoints.text_rule import TextRule
+from gptkern._inference import loaded
+from gptkern._inference.generation.prediction import class_probabilities
+from gptkern._text.classifier_rows import ClassifierRows
+from gptkern._tools.inputs.cells import text_of
+from gptkern._tools.inputs.documents import note_rows
+from gptkern._tools.inputs.table import Row, Table, cell_text, listing
+from gptkern._tools.train.labels import class_key
+from gptkern.model import GPT2
+
+
+class Prediction(NamedTuple):
+    predicted: str
+    probability: float
+
+
+class Accuracy(NamedTuple):
+    n_rows: int
+    accuracy: float | None  # None without rows
+
+
+def rule_of(model: GPT2) -> TextRule:
+    return TextRule.stored_in(loaded.description(model).settings)
+
+
+def labels_of(model: GPT2) -> list[str]:
+    config = model.config
+    if (config.n_classes or 0) < 2:
+        raise ValueError(
+            f"{loaded.origin(model).source} is not a classifier; give --model a folder from "
+            "`gptkern train --label`"
+        )
+    if config.classify_padded:
+        raise ValueError(
+            "this class head was trained on texts padded to one length, so it needs "
+            "model.classify(texts, pad_to=...) in Python"
+        )
+    return loaded.labels(model) or [str(number) for number in range(config.n_classes or 0)]
+
+
+def rows_with_text(table: Table, column: int) -> list[Row]:
+    empty = {row.number for row in table.rows if not text_of(table, row, column)}
+    note_rows(table.source, empty, "with an empty text, and so no prediction")
+    return [row for row in table.rows if row.number not in empty]
+
+
+def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, str]:
+    """The key of the label of each row that has one."""
+    cells = ((row.number, class_key(text_of(table, row, column))) for row in table.rows)
+    answers = {number: label for number, label in cells if label}
+    known = set(map(class_key, labels))
+    unknown = [number for number, label in answers.items() if label not in known]
+    if answers and len(unknown) == len(answers):
+        raise ValueError(
+            f"no label in {table.source}'s column {table.columns[column]!r} is among the model's, "
+            f"{listing(labels)}"
+        )
+    unlabelled = {row.number for row in table.rows} - answers.keys()
+    note_rows(table.source, unlabelled, "with an empty label, left out of the accuracy")
+    note_rows(table.source, unknown, "with a label that the model lacks, counted as wrong")
+    return answers
+
+
+def predict(
+    model: GPT2, table: Table, rows: Sequence[Row], column: int, advance: Callable[[int], None]
+) -> dict[int, Prediction]:
+    """By the row's number."""
+    network, labels = loaded.parts(model)[0], labels_of(model)
+    encoder = ClassifierRows(loaded.description(model), rule_of(model))
+    cut = []
+
+    def encode(row: Row) -> NDArray[np.int32]:
+        try:
+            ids, was_cut = encoder.encode(cell_text(row.cells[column]))
+        except ValueError as error:
+            raise ValueError(f"{table.source}, row {row.number}: {error}") from error
+        if was_cut:
+            cut.append(row.number)
+        return ids
+
+    predictions = []
+    for batch in by_size([encode(row) for row in rows], len, BATCH_TOKENS):
+        for found in class_probabilities(network, batch):
+            predictions.append(Prediction(labels[found.argmax()], round(float(found.max()), 6)))
+        advance(len(batch))
+    note_rows(table.source, cut, f"cut short to the model's {encoder.max_tokens:,} tokens")
+    return {row.number: found for row, found in zip(rows, predictions, strict=True)}
+
+
+def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> Accuracy:
+    right = [
+        class_key(predictions[row].predicted) == label
+        for row, label in answers.items()
+        if row in predictions
+    ]
+    return Accuracy(len(right), sum(right) / len(right) if right else None)

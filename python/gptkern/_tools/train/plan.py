@@ -1,0 +1,163 @@
+"""What a run will do: the user's options, with defaults for the rest (docs/training.md)."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gptkern._tools.train.datasets import Dataset, Windows
+from gptkern._tools.train.options import Options
+from gptkern.config import Config
+
+NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processor
+_NEW_CONTEXT, _NEW_BATCH = 64, 12
+_TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
+_EXAMPLES_BATCH = 8
+_CLASSIFIER_BLOCKS = 4
+_NEW_RATE_BY_WIDTH = 0.384  # 3e-3 at a width of 128, and 5e-4 at GPT-2's
+_RATES = {
+    "text": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
+    "classes": {"full": 5e-5, "blocks": 2e-4, "lora": 5e-4},
+    "responses": {"full": 1e-4, "blocks": 3e-4, "lora": 3e-3},
+}
+
+
+class _Length(NamedTuple):
+    """So many steps, unless that is too few or too many passes over the data."""
+
+    steps: int
+    least_epochs: int
+    most_epochs: int
+
+
+_LENGTHS = {
+    "new": _Length(2000, 0, 30),
+    "text": _Length(100, 0, 5),
+    "classes": _Length(150, 1, 10),
+    "responses": _Length(120, 1, 5),
+}
+
+_LEAST_VALIDATIONS, _MOST_EXTRA_VALIDATIONS, _MOST_STEPS_BETWEEN = 4, 10, 500
+# Tokens to validate on for each one trained on. They cost a third as much: 5% of the run.
+_VALID_SHARE = 0.15
+_LEAST_VALID_TOKENS = 4096
+
+_GPT2_SHA256 = "20894ed67f35427714aec1690ff5a35f9637fec7d9073aa4131519591be2ccc1"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run stores this, and so goes on as it began under a release with other defaults."""
+
+    context: int
+    batch: int
+    steps: int
+    lr: float
+    warmup: int
+    final_lr: float
+    betas: list[float]
+    weight_decay: float
+    clip: float
+    trainable: list[str] | None
+    validate_every: int
+    valid_rows: int
+    order: str = ""  # with the seed, it decides the order of the rows
+
+    def rate(self, step: int) -> float:
+        """For a step counted from 1: up in a line, then down half a cosine."""
+        if step <= self.warmup:
+            return self.lr * step / self.warmup
+        done = (step - self.warmup) / (self.steps - self.warmup)
+        return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * done)) / 2
+
+
+def context_for(options: Options, limit: int | None) -> int:
+    """`limit` is the context of the model to start from, if there is one."""
+    if limit is None:
+        return options.context or (_NEW_CONTEXT if options.kind == "text" else _TEXT_CONTEXT)
+    if options.context and options.context > limit:
+        raise ValueError(f"--context must be at most the model's, {limit}, not {options.context}")
+    return options.context or (min(limit, _TEXT_CONTEXT) if options.kind == "text" else limit)
+
+
+def plan_for(
+    options: Options, config: Config, digest: str, context: int, train: Dataset, valid: Dataset
+) -> Plan:
+    """`digest` is that of the model to start from."""
+    batch = min(options.batch or _batch(options, context), len(train))
+    steps = options.steps or _steps(options, len(train) / batch)
+    blocks = _blocks(options, config)
+    tuning = "lora" if options.lora else "blocks" if blocks else "full"
+    lr = options.lr or (
+        _NEW_RATE_BY_WIDTH / config.emb_dim if options.new else _RATES[options.kind][tuning]
+    )
+    n_validations, valid_rows = _validation(
+        steps, steps * batch / len(train) * train.n_tokens, valid
+    )
+    return Plan(
+        context=context,
+        batch=batch,
+        steps=steps,
+        lr=lr,
+        warmup=math.ceil(steps / 20),
+        final_lr=lr / 10,
+        betas=[0.9, 0.99],
+        weight_decay=0.1 if options.new else 0.0,
+        clip=1.0,
+        trainable=_patterns(options, config, blocks) if blocks else None,
+        validate_every=math.ceil(steps / n_validations),
+        valid_rows=valid_rows,
+        order=_order(options, digest),
+    )
+
+
+def _order(options: Options, digest: str) -> str:
+    """A model that an earlier run made must not be shown the same rows again.
+
+    Any weights may be such, even converted or on the hub, but for new ones and GPT-2's own.
+    """
+    return "" if options.new or digest == _GPT2_SHA256 else digest[:16]
+
+
+def _batch(options: Options, context: int) -> int:
+    if options.new:
+        return _NEW_BATCH
+    return max(_TEXT_BATCH_TOKENS // context, 1) if options.kind == "text" else _EXAMPLES_BATCH
+
+
+def _steps(options: Options, per_epoch: float) -> int:
+    length = _LENGTHS["new" if options.new else options.kind]
+    usual = min(max(length.steps, length.least_epochs * per_epoch), length.most_epochs * per_epoch)
+    return max(math.ceil(round(options.epochs * per_epoch if options.epochs else usual, 6)), 1)
+
+
+def _blocks(options: Options, config: Config) -> int | None:
+    """How many of the last blocks learn; None is the whole model."""
+    if options.last_blocks and options.last_blocks > config.n_layers:
+        raise ValueError(
+            f"--last-blocks must be at most the model's {config.n_layers}, not "
+            f"{options.last_blocks}"
+        )
+    chosen = options.last_blocks or options.lora or options.full or options.new
+    if options.kind == "classes" and not chosen:
+        return min(_CLASSIFIER_BLOCKS, config.n_layers)
+    return options.last_blocks
+
+
+def _patterns(options: Options, config: Config, blocks: int) -> list[str]:
+    layers = range(config.n_layers - blocks, config.n_layers)
+    head = ["score.*"] if options.kind == "classes" else []
+    if options.lora:
+        return [*(f"h.{layer}.*.lora_*" for layer in layers), *head]
+    return [*(f"h.{layer}.*" for layer in layers), "ln_f.*", *head]
+
+
+def _validation(steps: int, trained_tokens: float, valid: Dataset) -> tuple[int, int]:
+    """How often, and on how many rows. Only running text is sampled: a table's rows all count."""
+    budget = _VALID_SHARE * trained_tokens
+    count = max(_LEAST_VALIDATIONS, steps // _MOST_STEPS_BETWEEN)
+    if not len(valid):
+        return count, 0
+    share = max(budget / count, _LEAST_VALID_TOKENS) / valid.n_tokens
+    if share < 1 and isinstance(valid, Windows):
+        return count, math.ceil(share * len(valid))
+    return max(count, min(int(budget / valid.n_tokens), _MOST_EXTRA_VALIDATIONS)), len(valid)
