@@ -161,12 +161,14 @@ def test_a_worker_that_lacks_gptkern_is_named_before_any_task(run_cli, command):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"gptkern": None}, "lacks gptkern"),
-        ({"distributed": "2020.1"}, "has distributed 2020.1"),
+        (WITH_VERSIONS.format({"gptkern": None}), "lacks gptkern"),
+        (WITH_VERSIONS.format({"distributed": "2020.1"}), "has distributed 2020.1"),
+        ("import distributed as d; d.Scheduler.identity = lambda: 0", "has another version"),
     ],
+    ids=["gptkern", "version", "calls"],
 )
 def test_a_scheduler_with_other_packages_is_named(run_cli, command, change, cause):
-    script = [sys.executable, "-c", WITH_VERSIONS.format(change) + SCHEDULER]
+    script = [sys.executable, "-c", change + SCHEDULER]
     with subprocess.Popen(script, stdout=subprocess.PIPE, text=True) as scheduler:
         try:
             address = scheduler.stdout.readline().strip()

@@ -95,6 +95,11 @@ def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OSError(f"no Dask scheduler answers at {address}: {error}") from None
+    except TypeError as error:  # its first calls fail before versions can be compared
+        raise ImportError(
+            f"the Dask scheduler has another version of Dask than this command's "
+            f"{distributed.__version__} ({error}); install that there, and start it again"
+        ) from None
     with client:
         try:
             yield ClusterRunner(client, source)
