@@ -163,7 +163,7 @@ def test_a_worker_that_lacks_gptkern_is_named_before_any_task(run_cli, command):
     [
         (WITH_VERSIONS.format({"gptkern": None}), "lacks gptkern"),
         (WITH_VERSIONS.format({"distributed": "2020.1"}), "has distributed 2020.1"),
-        ("import distributed as d; d.Scheduler.identity = lambda: 0", "has another version"),
+        ("import distributed as d; d.Scheduler.identity = lambda _: 0", "has another version"),
     ],
     ids=["gptkern", "version", "calls"],
 )
