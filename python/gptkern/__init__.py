@@ -7,19 +7,22 @@
 
 from gptkern import ops, reference
 from gptkern._base.errors import CheckpointError
-from gptkern._checkpoints import convert, load_tokenizer, load_weights
+from gptkern._checkpoints.checkpoint import Origin
+from gptkern._checkpoints.conversion import convert
+from gptkern._checkpoints.loading import load_config, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
 from gptkern._inference.generation.batch import Completion
 from gptkern._inference.generation.prediction import Candidate
 from gptkern._inference.generation.session import Session
 from gptkern._inference.info import info
 from gptkern._inference.inspection.trace import Trace
+from gptkern._inference.scoring.perplexity import Perplexity
 from gptkern._inference.scoring.score import Score
 from gptkern._inference.scoring.words import Word
 from gptkern._tools.train.record import TrainingResult
 from gptkern._tools.train.run import train
 from gptkern._training.options import AdamW, LoRA
-from gptkern._training.train_state import Step
+from gptkern._training.train_state import Evaluation, Step
 from gptkern._training.windows import windows
 from gptkern.config import Config
 from gptkern.model import GPT2
@@ -33,7 +36,10 @@ __all__ = [
     "CheckpointError",
     "Completion",
     "Config",
+    "Evaluation",
     "LoRA",
+    "Origin",
+    "Perplexity",
     "Score",
     "Session",
     "Step",
@@ -45,6 +51,7 @@ __all__ = [
     "__version__",
     "convert",
     "info",
+    "load_config",
     "load_tokenizer",
     "load_weights",
     "ops",
@@ -59,7 +66,10 @@ for _class in (
     Candidate,
     CheckpointError,
     Completion,
+    Evaluation,
     LoRA,
+    Origin,
+    Perplexity,
     Score,
     Step,
     Trace,

@@ -9,109 +9,109 @@ from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Unpack
 
 from gptkern._base import checks
+from gptkern._base.options import among, takes
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
+from gptkern._checkpoints.options import Architecture, Loading, Tokenizing
 from gptkern._checkpoints.untrained import untrained
 from gptkern._inference import loaded
 from gptkern._inference.generation import loops, prediction
-from gptkern._inference.generation.foreign_names import explain_foreign_names
 from gptkern._inference.generation.prediction import Candidate
-from gptkern._inference.generation.request import Request, Seed, Stop
 from gptkern._inference.generation.session import Session, feed_sessions, new_session
 from gptkern._inference.hooks import Hook
 from gptkern._inference.inspection import activations, embeddings, trace
 from gptkern._inference.inspection.trace import Trace
 from gptkern._inference.loaded import LoadedModel
+from gptkern._inference.options import (
+    MAX_NEW_TOKENS,
+    Beams,
+    Decoding,
+    Generation,
+    Placement,
+    Prompting,
+    Results,
+    Scoring,
+    Special,
+    Stride,
+    TextDecoding,
+    Totalling,
+    Window,
+    WordScoring,
+)
 from gptkern._inference.scoring.cloze import cloze
 from gptkern._inference.scoring.conventions import Conventions
 from gptkern._inference.scoring.likelihood import loglikelihood
 from gptkern._inference.scoring.next_words import next_words
+from gptkern._inference.scoring.perplexity import Perplexity, perplexities
 from gptkern._inference.scoring.score import Score, score_ids, score_texts
 from gptkern._inference.scoring.words import Word, word_surprisal
 from gptkern.config import Config
-from gptkern.tokenizer import Tokenizer
 
 __all__ = ["GPT2"]
+
+
+class _FromPretrained(Loading, Placement):
+    pass
+
+
+class _Random(Tokenizing, Placement):
+    pass
+
+
+class _FromStateDict(Architecture, _Random):
+    pass
+
+
+class _Stream(TextDecoding, Prompting):
+    pass
+
+
+class _Generate(_Stream, Beams):
+    """Without `Results`, which the overloads name."""
+
+
+class _GenerateIds(Decoding, Window, Beams, Results):
+    pass
+
+
+class _Score(Scoring, Special):
+    pass
 
 
 class GPT2(LoadedModel):
     """A GPT-2, ready to run. Make one with `from_pretrained`, `from_state_dict` or `random`.
 
-    Each of those takes `dtype` ("float32", "int16", "bfloat16" or "int8"), `device` ("cpu" or
-    "cuda"), `threads` (None is the cores that this process may use) and `tokenizer` (a Tokenizer,
-    or a hub name, folder or file to read one from, in place of the checkpoint's own).
-
     Methods that take text read "<|endoftext|>" in it as that token only with `allow_special=True`.
     """
 
     @classmethod
+    @takes(_FromPretrained)
     def from_pretrained(
-        cls,
-        source: Source = DEFAULT_MODEL,
-        *,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int | None = None,
-        revision: str | None = None,
-        n_heads: int | None = None,
-        tokenizer: Tokenizer | Source | None = None,
-        subfolder: Source | None = None,
-        filename: Source | None = None,
-        adapter: Source | None = None,
-        activation: str | None = None,
+        cls, source: Source = DEFAULT_MODEL, **options: Unpack[_FromPretrained]
     ) -> GPT2:
-        """Loads a hub model, a folder or a file.
-
-        `subfolder` and `filename` pick a folder or a file of weights inside it. `adapter` is a PEFT
-        LoRA folder or hub name to merge; a source that is an adapter finds its own base model.
-        `n_heads` and `activation` ("gelu" or "gelu_tanh") are for files that do not store them.
-        """
-        placement = _check_placement(dtype, device, threads)
-        checkpoint = open_checkpoint(
-            source,
-            revision=revision,
-            n_heads=n_heads,
-            tokenizer=tokenizer,
-            subfolder=subfolder,
-            filename=filename,
-            adapter=adapter,
-            activation=activation,
-        )
-        return cls(checkpoint, *placement)
+        """Loads a hub model, a folder or a file. An adapter finds its own base model."""
+        return cls(open_checkpoint(source, **among(Loading, options)), options)
 
     @classmethod
+    @takes(_FromStateDict)
     def from_state_dict(
         cls,
         mapping: Mapping[str, Any],
         *,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int | None = None,
-        n_heads: int | None = None,
-        tokenizer: Tokenizer | Source | None = None,
         config: Config | None = None,
-        activation: str | None = None,
+        **options: Unpack[_FromStateDict],
     ) -> GPT2:
         """Copies NumPy arrays or PyTorch tensors. A `config` states what their shapes cannot."""
-        placement = _check_placement(dtype, device, threads)
-        return cls(open_state_dict(mapping, config, n_heads, tokenizer, activation), *placement)
+        return cls(open_state_dict(mapping, config, options, options["tokenizer"]), options)
 
     @classmethod
-    def random(
-        cls,
-        config: Config,
-        *,
-        seed: int = 0,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int | None = None,
-        tokenizer: Tokenizer | Source | None = None,
-    ) -> GPT2:
+    @takes(_Random)
+    def random(cls, config: Config, *, seed: int = 0, **options: Unpack[_Random]) -> GPT2:
         """An untrained model, initialised as GPT-2 was."""
-        placement = _check_placement(dtype, device, threads)
-        return cls(untrained(config, seed, tokenizer), *placement)
+        return cls(untrained(config, seed, options["tokenizer"]), options)
 
     def save(self, folder: Source, *, overwrite: bool = False) -> Path:
         """Writes the folder that `gptkern.convert` would, and returns its path. Needs float32."""
@@ -126,130 +126,71 @@ class GPT2(LoadedModel):
         return prediction.logits(self._network, ids)
 
     @overload
-    def generate(
-        self, prompt: str | Iterable[str], max_new_tokens: int = 50, *, n: int, **options: Any
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        prompt: str | Iterable[str],
+        max_new_tokens: int = ...,
+        *,
+        n: int,
+        details: bool = ...,
+        **options: Unpack[_Generate],
     ) -> list[Any]: ...
     @overload
     def generate(
         self,
         prompt: str | Iterable[str],
-        max_new_tokens: int = 50,
+        max_new_tokens: int = ...,
         *,
+        n: int | None = ...,
         details: Literal[True],
-        **options: Any,
+        **options: Unpack[_Generate],
     ) -> Any: ...
     @overload
-    def generate(self, prompt: str, max_new_tokens: int = 50, **options: Any) -> str: ...
+    def generate(  # type: ignore[overload-overlap]
+        self, prompt: str, max_new_tokens: int = ..., **options: Unpack[Generation]
+    ) -> str: ...
     @overload
     def generate(
-        self, prompt: Iterable[str], max_new_tokens: int = 50, **options: Any
+        self, prompt: Iterable[str], max_new_tokens: int = ..., **options: Unpack[Generation]
     ) -> list[str]: ...
-    @explain_foreign_names  # type: ignore[misc]  # the overloads do not repeat the options
+    @takes(Generation)
     def generate(
-        self,
-        prompt: str | Iterable[str],
-        max_new_tokens: int = 50,
-        *,
-        use_cache: bool = True,
-        stop_at_eos: bool = True,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: Seed = None,
-        stop: Stop = None,
-        allow_special: bool = False,
-        min_p: float | None = None,
-        logit_bias: Mapping[int, float] | None = None,
-        repetition_penalty: float = 1.0,
-        no_repeat_ngram_size: int = 0,
-        min_new_tokens: int = 0,
-        keep: int | None = None,
-        num_beams: int = 1,
-        length_penalty: float = 1.0,
-        n: int | None = None,
-        details: bool = False,
+        self, prompt: str | Iterable[str], max_new_tokens: int = MAX_NEW_TOKENS, **options: Any
     ) -> Any:
         """Continues a prompt, or each of a list, and returns only what is new.
 
-        Temperature 0 is greedy. Otherwise `temperature`, `top_k`, `top_p` and `min_p` apply in that
-        order, and `seed` is one integer for every prompt or one for each. The earliest of the
-        `stop` strings ends a text and is cut off. `use_cache=False` runs the whole window at every
-        step.
-
-        Args:
-            logit_bias: {id: number}, added to the logits first; -inf bans a token.
-            repetition_penalty: Above 1, lowers the logit of each token in the prompt or after it.
-            no_repeat_ngram_size: No run of this many tokens comes twice, counting the prompt.
-            min_new_tokens: End-of-text is banned until there are this many.
-            keep: When the context is full, go on from its last `keep` tokens, not from all.
-            num_beams: Above 1, searches for the likeliest text, with this many at a time.
-            length_penalty: A beam's log-probability is divided by its length to this power.
-            n: A list of this many results for each prompt: samples, or the best beams.
-            details: Each result is a `Completion`, with ids and log-probabilities.
+        `temperature`, `top_k`, `top_p` and `min_p` apply in that order, after the bias and the
+        penalties. `seed` is one integer for every prompt, or one for each.
         """
-        request = Request.among(locals())
-        return loops.generate_texts(self._network, self._codec, prompt, request, allow_special)
+        request = {**options, "max_new_tokens": max_new_tokens}
+        return loops.generate_texts(self._network, self._codec, prompt, request)
 
-    @explain_foreign_names
+    @takes(_Stream)
     def stream(
-        self,
-        prompt: str,
-        max_new_tokens: int = 50,
-        *,
-        use_cache: bool = True,
-        stop_at_eos: bool = True,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: Seed = None,
-        stop: Stop = None,
-        allow_special: bool = False,
-        min_p: float | None = None,
-        logit_bias: Mapping[int, float] | None = None,
-        repetition_penalty: float = 1.0,
-        no_repeat_ngram_size: int = 0,
-        min_new_tokens: int = 0,
-        keep: int | None = None,
+        self, prompt: str, max_new_tokens: int = MAX_NEW_TOKENS, **options: Unpack[_Stream]
     ) -> Iterator[str]:
         """What `generate` returns, in pieces of whole characters as they are made."""
-        request = Request.among(locals())
-        return loops.stream(self._network, self._codec, prompt, request, allow_special)
+        request = {**options, "max_new_tokens": max_new_tokens}
+        return loops.stream(self._network, self._codec, prompt, request)
 
-    @explain_foreign_names
+    @takes(_GenerateIds)
     def generate_ids(
         self,
         rows: Iterable[ArrayLike],
-        max_new_tokens: int = 50,
-        *,
-        use_cache: bool = True,
-        stop_at_eos: bool = True,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: Seed = None,
-        min_p: float | None = None,
-        logit_bias: Mapping[int, float] | None = None,
-        repetition_penalty: float = 1.0,
-        no_repeat_ngram_size: int = 0,
-        min_new_tokens: int = 0,
-        keep: int | None = None,
-        num_beams: int = 1,
-        length_penalty: float = 1.0,
-        n: int | None = None,
-        details: bool = False,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        **options: Unpack[_GenerateIds],
     ) -> list[Any]:
         """`generate` for rows of ids, of any lengths. A result is a list of the new ids."""
-        request = Request.among(locals())
+        request = {**options, "max_new_tokens": max_new_tokens}
         return loops.generate_ids(self._network, self._codec, rows, request)
 
-    def session(
-        self, prompt: str | ArrayLike = (), *, keep: int | None = None, allow_special: bool = False
-    ) -> Session:
+    @takes(Prompting)
+    def session(self, prompt: str | ArrayLike = (), **options: Unpack[Prompting]) -> Session:
         """A text or ids that can be fed, rewound and forked without running its past again.
 
-        Its first text gets a start token, and `keep` acts, as in `generate`.
+        Its first text gets a start token as in `generate`.
         """
-        return new_session(self._network, self._codec, prompt, keep, allow_special)
+        return new_session(self._network, self._codec, prompt, options)
 
     def feed(
         self,
@@ -268,66 +209,58 @@ class GPT2(LoadedModel):
         return prediction.next_tokens(self._network, self._codec, prompt, k, allow_special)
 
     @overload
-    def score(  # type: ignore[overload-overlap]
-        self, text: str, *, bos: bool = True, stride: int | None = None, allow_special: bool = False
-    ) -> Score: ...
+    def score(self, text: str, **options: Unpack[_Score]) -> Score: ...  # type: ignore[overload-overlap]
     @overload
-    def score(
-        self,
-        text: Iterable[str],
-        *,
-        bos: bool = True,
-        stride: int | None = None,
-        allow_special: bool = False,
-    ) -> list[Score]: ...
-    def score(
-        self,
-        text: str | Iterable[str],
-        *,
-        bos: bool = True,
-        stride: int | None = None,
-        allow_special: bool = False,
-    ) -> Score | list[Score]:
-        """Scores each token of a text, or of each of a list.
-
-        With `bos=False` no start token is put in front, so the first token is context only. A text
-        longer than the context is read in windows `stride` tokens apart (default: half a window).
-        """
-        scores = score_texts(
-            self._network, self._codec, checks.texts("text", text), bos, stride, allow_special
-        )
+    def score(self, text: Iterable[str], **options: Unpack[_Score]) -> list[Score]: ...
+    @takes(_Score)
+    def score(self, text: str | Iterable[str], **options: Unpack[_Score]) -> Score | list[Score]:
+        """Scores each token of a text, or of each of a list."""
+        scores = score_texts(self._network, self._codec, checks.texts("text", text), **options)
         return scores[0] if isinstance(text, str) else scores
 
-    def score_ids(self, rows: Iterable[ArrayLike], *, stride: int | None = None) -> list[Score]:
+    @takes(Stride)
+    def score_ids(self, rows: Iterable[ArrayLike], **options: Unpack[Stride]) -> list[Score]:
         """`score` for rows of ids, of any lengths. A row's first id is context only."""
-        return score_ids(self._network, self._codec, rows, stride)
+        return score_ids(self._network, self._codec, rows, **options)
 
     @overload
-    def word_surprisal(self, text: str, **options: Any) -> list[Word]: ...
+    def perplexity(self, text: str, **options: Unpack[Totalling]) -> Perplexity: ...  # type: ignore[overload-overlap]
     @overload
-    def word_surprisal(self, text: Iterable[str], **options: Any) -> list[list[Word]]: ...
-    def word_surprisal(  # type: ignore[misc]  # the overloads do not repeat the options
-        self,
-        text: str | Iterable[str],
-        *,
-        bos: bool = True,
-        leading_space: bool = False,
-        stride: int | None = None,
-        window: int | None = None,
+    def perplexity(self, text: Iterable[str], **options: Unpack[Totalling]) -> list[Perplexity]: ...
+    @takes(Totalling)
+    def perplexity(
+        self, text: str | Iterable[str], **options: Unpack[Totalling]
+    ) -> Perplexity | list[Perplexity]:
+        """Only the totals of `score`, in four bytes of memory for each token."""
+        totals = perplexities(self._network, self._codec, checks.texts("text", text), options)
+        return totals[0] if isinstance(text, str) else totals
+
+    @overload
+    def word_surprisal(self, text: str, **options: Unpack[WordScoring]) -> list[Word]: ...  # type: ignore[overload-overlap]
+    @overload
+    def word_surprisal(
+        self, text: Iterable[str | tuple[str, ...]], **options: Unpack[WordScoring]
+    ) -> list[list[Word]]: ...
+    @takes(WordScoring)
+    def word_surprisal(
+        self, text: str | Iterable[str | tuple[str, ...]], **options: Unpack[WordScoring]
     ) -> list[Word] | list[list[Word]]:
         """The surprisal of each word of a text, or of each of a list, in bits.
 
-        With `bos=False` there is no start token, and the first word has NaN. `leading_space` puts a
-        space before that word. The model sees at most `window` tokens at once (default: its
-        context), in windows `stride` apart (default: half a window).
+        White space parts the words. In a list, a text may instead be a tuple of its words, each
+        with the space before it if it has one.
         """
-        conventions = Conventions(bos, leading_space, stride, window)
-        words = word_surprisal(self._network, self._codec, checks.texts("text", text), conventions)
-        return words[0] if isinstance(text, str) else words
+        one = isinstance(text, str)
+        texts = [text] if one else checks.items("text", text, "a string or a list of them")
+        words = word_surprisal(self._network, self._codec, texts, Conventions(**options))
+        return words[0] if one else words
 
-    def cloze(self, pairs: Iterable[tuple[str, str]]) -> list[float]:
-        """For each (context, word), the probability that this word and no longer one comes next."""
-        return cloze(self._network, self._codec, pairs)
+    def cloze(self, pairs: Iterable[tuple[str, str]], *, log: bool = False) -> list[float]:
+        """For each (context, word), the probability that this word and no longer one comes next.
+
+        With `log`, its natural logarithm.
+        """
+        return cloze(self._network, self._codec, pairs, checks.flag("log", log))
 
     def next_words(self, context: str, k: int = 10) -> list[tuple[str, float]]:
         """The `k` likeliest words of letters and digits, with the probabilities of `cloze`."""
@@ -411,8 +344,3 @@ class GPT2(LoadedModel):
         """
         checked = checks.texts("texts", texts)
         return embeddings.embed(self._network, self._codec, checked, layer, pool, allow_special)
-
-
-def _check_placement(dtype: str, device: str, threads: int | None) -> tuple[str, str, int]:
-    """Runs before a checkpoint is opened, so that a mistake costs no download."""
-    return checks.dtype(dtype), checks.device(device), checks.threads(threads)

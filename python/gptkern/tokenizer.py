@@ -9,7 +9,7 @@ from gptkern._base import checks
 from gptkern._text.backend import checked_text
 from gptkern._text.huggingface_backend import HuggingFaceBackend
 from gptkern._text.spec import TokenizerSpec
-from gptkern._text.tiktoken_backend import TiktokenBackend
+from gptkern._text.tiktoken_backend import TiktokenBackend, any_of
 from gptkern._text.vocabulary import read_vocabulary
 
 __all__ = ["Tokenizer"]
@@ -24,6 +24,9 @@ class Tokenizer:
         vocabulary = read_vocabulary(spec)
         self._backend = TiktokenBackend(vocabulary) if vocabulary else HuggingFaceBackend(spec)
         self._specials = spec.specials
+        self._special_pattern = any_of(
+            text for text, token in self._backend.added.items() if token.special
+        )
         self._files = files  # what it was read from, to be written again
 
     def __repr__(self) -> str:
@@ -52,6 +55,12 @@ class Tokenizer:
         """
         allow_special = checks.flag("allow_special", allow_special)
         return self._backend.encode_with_offsets(checked_text(text), allow_special)
+
+    def special_in(self, text: str) -> str | None:
+        """The first special token in a text, which without `allow_special` is read as text."""
+        checks.text("text", text)
+        match = self._special_pattern.search(text) if self._special_pattern else None
+        return match.group() if match else None
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of a row of ids. Bytes that make no whole character become U+FFFD."""

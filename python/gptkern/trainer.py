@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from typing_extensions import Unpack
 
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.examples import Rows
+from gptkern._base.options import among, given, takes
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.checkpoint import Weights
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.options import Loading, Reading
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.untrained import untrained
+from gptkern._inference.options import Placement, Threads
 from gptkern._training import export, saving, setup
-from gptkern._training.options import AdamW, LoRA
+from gptkern._training.options import AdamW, LoRA, Stepping, Training
 from gptkern._training.state_files import resume
-from gptkern._training.train_state import Step, TrainState
+from gptkern._training.train_state import Evaluation, Step, TrainState
 from gptkern.config import Config
 from gptkern.model import GPT2
 from gptkern.tokenizer import Tokenizer
 
 __all__ = ["Trainer"]
-
-_DEFAULT_OPTIMIZER = AdamW()
 
 
 class Trainer:
@@ -34,83 +36,44 @@ class Trainer:
 
     `inputs` and `targets` are rows of ids of any lengths. Each target is the token that follows its
     input, or -100 to count for nothing. With a class head, `targets` has one class for each row.
-
-    Args:
-        source: What `GPT2.from_pretrained` opens, with the same options; or a `Config`, for a new
-            model.
-        trainable: Shell patterns over weight names. None is every weight or, with `lora`, the
-            adapters and any class head.
-        n_classes: Puts a new class head on the model.
-        labels: The classes' names, which are saved with the model. They imply `n_classes`.
-        dropout: The share of activations that each step zeroes at random.
-        seed: Decides new weights and dropout.
-        dtype: "float32" or "bfloat16": the type of the products. The weights stay float32.
     """
 
+    @takes(Training)
     def __init__(
-        self,
-        source: Source | Config = DEFAULT_MODEL,
-        *,
-        optimizer: AdamW = _DEFAULT_OPTIMIZER,
-        trainable: Iterable[str] | None = None,
-        lora: LoRA | None = None,
-        n_classes: int | None = None,
-        labels: Iterable[str] | None = None,
-        dropout: float = 0.0,
-        seed: int = 0,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int | None = None,
-        revision: str | None = None,
-        n_heads: int | None = None,
-        tokenizer: Tokenizer | Source | None = None,
-        subfolder: Source | None = None,
-        filename: Source | None = None,
-        adapter: Source | None = None,
-        activation: str | None = None,
+        self, source: Source | Config = DEFAULT_MODEL, **options: Unpack[Training]
     ) -> None:
-        checks.training_device(device)
-        dtype, threads = checks.training_dtype(dtype), checks.threads(threads)
-        dropout, seed = checks.fraction("dropout", dropout), checks.seed("seed", seed)
-        checks.instance("optimizer", optimizer, AdamW)
-        if lora is not None:
-            checks.instance("lora", lora, LoRA)
-
-        picked: dict[str, Any] = {
-            "n_heads": n_heads,
-            "subfolder": subfolder,
-            "filename": filename,
-            "adapter": adapter,
-            "activation": activation,
-        }
+        """`source` is what `GPT2.from_pretrained` opens, or a `Config` for a new model."""
+        lora, seed = options["lora"], options["seed"]
+        reading = given(Reading, options)
         if not isinstance(source, Config):
-            model = open_checkpoint(source, revision=revision, tokenizer=tokenizer, **picked)
-        elif all(option is None for option in (revision, *picked.values())):
-            model = untrained(source, seed, tokenizer)
-        else:
+            model = open_checkpoint(source, **among(Loading, options))
+        elif reading:
             raise ValueError(
-                "revision, n_heads, subfolder, filename, adapter and activation are for a "
-                "checkpoint; a Config describes a new model by itself"
+                f"{next(iter(reading))} is for a checkpoint; a Config describes a new model"
             )
+        else:
+            model = untrained(source, seed, options["tokenizer"])
         # An adapter names its base and nothing else, so a base that needs options goes with it.
-        base = setup.AdapterBase.of(model) if lora and not any(picked.values()) else None
+        is_nameable = not any(value for name, value in reading.items() if name != "revision")
+        base = setup.AdapterBase.of(model) if lora and is_nameable else None
         learnt_classes = None if isinstance(source, Config) else model.config.n_classes
-        model = setup.with_class_head(model, n_classes, labels, seed)
-        names = setup.choose_trainable(trainable, model.config, lora)
+        model = setup.with_class_head(model, options["n_classes"], options["labels"], seed)
+        names = setup.choose_trainable(options["trainable"], model.config, lora)
         setup.check_head(model.config, names, is_new=model.config.n_classes != learnt_classes)
         bare = dataclasses.replace(model, tensors={})
-        fixed = setup.Setup(bare, base, optimizer, lora, names, dropout, seed, dtype)
-        self._state = TrainState(fixed, threads)
+        fixed = setup.Setup(bare, base, options["optimizer"], lora, names, among(Stepping, options))
+        self._state = TrainState(fixed, checks.threads(options["threads"]))
         self._state.set_weights(model.tensors)
         self._state.set_weights(setup.new_adapters(model.config, lora, seed))
 
     @classmethod
+    @takes(Threads)
     def resume(
-        cls, folder: Source, *, threads: int | None = None, base: Source | None = None
+        cls, folder: Source, *, base: Source | None = None, **options: Unpack[Threads]
     ) -> Trainer:
         """The trainer that was saved there. `base` says where an adapter's base has moved to."""
         trainer = cls.__new__(cls)
-        trainer._state = resume(folder, checks.threads(threads), base)
+        trainer._state = resume(folder, checks.threads(options["threads"]), base)
         return trainer
 
     def __repr__(self) -> str:
@@ -133,35 +96,42 @@ class Trainer:
         """The mean cross-entropy of the targets, in nats, without dropout."""
         return self._state.loss(inputs, targets)
 
+    def evaluate(self, inputs: Rows, targets: Rows) -> Evaluation:
+        """`loss`, with the number of targets and a classifier's accuracy."""
+        return self._state.evaluate(inputs, targets)
+
     def weights(self) -> dict[str, Floats]:
         """Copies, named and laid out as `load_weights` gives them. Adapters are not merged."""
         return Weights(self._state.copies(self._state.weights), self._state.setup.model)
 
-    def model(
-        self, *, dtype: str = "float32", device: str = "cpu", threads: int | None = None
-    ) -> GPT2:
-        """A model with the present weights, adapters merged, which later steps leave alone."""
-        threads = self.threads if threads is None else checks.threads(threads)
+    @takes(Placement)
+    def model(self, **options: Unpack[Placement]) -> GPT2:
+        """A model with the present weights, adapters merged, which later steps leave alone.
+
+        It has the trainer's threads, unless others are asked for.
+        """
         with self._state.turn:
-            return GPT2(
-                export.merged(self._state), checks.dtype(dtype), checks.device(device), threads
-            )
+            threads = options["threads"] or self.threads
+            return GPT2(export.merged(self._state), {**options, "threads": threads})
 
-    def save(self, folder: Source, *, overwrite: bool = False) -> Path:
-        """Writes a Hugging Face or PEFT folder with the state to resume, and returns its path."""
-        return self._save(folder, overwrite=overwrite)
-
-    def _save(
+    def save(
         self,
         folder: Source,
         *,
-        overwrite: bool,
+        overwrite: bool = False,
         model: bool = True,
         state: bool = True,
         extra: object = None,
     ) -> Path:
-        """The model and the state can be saved apart. `extra` is JSON to keep with the state."""
-        return saving.save(self._state, folder, overwrite, model, state, extra)
+        """Writes a Hugging Face or PEFT folder with the state to resume, and returns its path.
+
+        `model=False` or `state=False` leaves that part of the folder as it is. `extra` is anything
+        that JSON can hold, such as your place in the data; a resumed trainer has it as `extra`.
+        """
+        parts = checks.flag("model", model), checks.flag("state", state)
+        return saving.save(self._state, folder, overwrite, *parts, extra)
+
+    _save = save
 
     def _set_text_rule(self, rule: TextRule) -> None:
         """Says how a classifier's texts became its rows. Every later save stores that."""
@@ -173,6 +143,11 @@ class Trainer:
     def steps(self) -> int:
         """How many updates have been made, also before a resume."""
         return self._state.engine.steps
+
+    @property
+    def extra(self) -> Any:
+        """What was saved with the state that it resumed from, or None."""
+        return self._state.extra
 
     @property
     def config(self) -> Config:
@@ -217,7 +192,7 @@ class Trainer:
     @property
     def dtype(self) -> str:
         """The type of the products."""
-        return self._state.setup.dtype
+        return self._state.setup.stepping["dtype"]
 
     @property
     def threads(self) -> int:

@@ -11,7 +11,6 @@ import pytest
 
 import gptkern
 from gptkern import GPT2, Config, LoRA, Trainer, reference
-from gptkern._inference.loaded import parts
 
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 PROMPT = [1, 2, 3]
@@ -85,9 +84,9 @@ def test_the_end_of_a_text_still_ends_a_model_that_has_an_end_of_turns(source, t
         gptkern.convert(source, tmp_path / "copy")
     assert len(notes) == (listed == 299)
     config, weights = gptkern.load_weights(tmp_path / "copy")
-    assert parts(GPT2.from_state_dict(weights, config=config))[1].end_ids == (7, 299)
+    assert GPT2.from_state_dict(weights, config=config).end_ids == (7, 299)
     chosen = dataclasses.replace(config, eos_id=5)
-    assert parts(GPT2.from_state_dict(weights, config=chosen))[1].end_ids == (5,)
+    assert GPT2.from_state_dict(weights, config=chosen).end_ids == (5,)
 
 
 @pytest.mark.parametrize("copy", COPIES)

@@ -12,7 +12,6 @@ from test_hub import COMMIT, assert_served_from_the_cache, hub, set_offline  # n
 import gptkern
 from gptkern import GPT2, CheckpointError
 from gptkern._checkpoints.checkpoint import Origin
-from gptkern._inference.loaded import origin
 
 
 @pytest.fixture(params=["folder", "hub", "mirror"])
@@ -40,7 +39,7 @@ def test_a_subfolder_with_its_own_tokenizer_or_the_roots(repository, tiny_model,
         Origin(str(folder / "runs/step-5"), None),
         Origin(f"{source}/runs/step-5", COMMIT),
     )
-    assert origin(model) == (local if source == folder else on_hub)
+    assert model.origin == (local if source == folder else on_hub)
     server.requests.clear()
     again = GPT2.from_pretrained(source, subfolder="runs", filename="step-5/model.safetensors")
     assert again.generate("cat") == tiny_model.generate("cat")
@@ -108,8 +107,8 @@ def test_a_repository_that_is_an_adapter(repository, tiny_folder, tiny_model):
     server.requests.clear()
     model = GPT2.from_pretrained(tiny_folder, adapter=source)
     assert model.tokenizer.encode("cat") == tiny_model.tokenizer.encode("cat")
-    assert origin(model).adapter_commit == (None if source == folder else COMMIT)
-    assert origin(GPT2.from_pretrained(source)) == origin(model)
+    assert model.origin.adapter_commit == (None if source == folder else COMMIT)
+    assert GPT2.from_pretrained(source).origin == model.origin
     assert_served_from_the_cache(server)
 
     for path in tiny_folder.iterdir():

@@ -156,7 +156,7 @@ def exit_before_callback(kind):
         checkpoint = untrained(SMALL, 0, None)
         tensors = {**checkpoint.tensors, "lm_head.weight": Embedding(), "wte.weight": Embedding()}
         config = replace(SMALL, vocab_size=2_000_000)
-        GPT2(replace(checkpoint, config=config, tensors=tensors), "int8")
+        GPT2(replace(checkpoint, config=config, tensors=tensors), {"dtype": "int8"})
 
     def hook():
         hooks = {"blocks.0.resid_pre": lambda *_: inside.set(), "final_norm": lambda *_: None}

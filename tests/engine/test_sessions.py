@@ -165,7 +165,7 @@ MISTAKES = {
         logit_bias=dict.fromkeys(range(2, 211), -np.inf), no_repeat_ngram_size=1
     ),
     "only one result": lambda model, session: session.generate(n=2, temperature=1),
-    "option of the session": lambda model, session: session.generate(keep=5),
+    "no option keep": lambda model, session: session.generate(keep=5),
     "no option colour": lambda model, session: session.stream(colour=5),
     "keep must be from 1 to 140": lambda model, session: model.session(keep=141),
     "nothing to continue": lambda model, session: model.session().generate(),

@@ -68,8 +68,8 @@ def test_classes_are_read_at_the_last_position(classifier):
     padded = reference.softmax([oracle((row + [299] * 4)[:4])[-1] for row in rows])
     assert model.classify(texts, pad_to=4) == pytest.approx(padded, abs=1e-5)
     assert model.classify("cat").shape == (1, 3) and model.classify([]).shape == (0, 3)
-    with pytest.raises(ValueError, match=r"texts\[1\] has 40 tokens"):
-        model.classify(["a", "z" * 40])
+    with pytest.warns(UserWarning, match="cut to the 32 tokens"):
+        assert model.classify("z" * 40).tolist() == model.classify("z" * 32).tolist()
 
 
 def test_each_head_refuses_the_work_of_the_other(classifier, tiny_model):

@@ -28,11 +28,12 @@ def test_importing_ops_loads_neither_tokenizer_nor_hub_client():
     assert not heavy & imported_after("import gptkern.ops")
 
 
-def test_a_cached_model_generates_without_the_hub_client(real_model):
+def test_a_local_model_generates_without_the_hub_client(tiny_folder):
     modules = imported_after(
-        "import gptkern._tools.cli; gptkern.GPT2.from_pretrained().generate('a', 1)"
+        "import gptkern._tools.cli; "
+        f"gptkern.GPT2.from_pretrained({str(tiny_folder)!r}).generate('a')"
     )
-    assert not {"huggingface_hub.file_download", "rich", "torch"} & modules
+    assert not {"huggingface_hub", "msgspec", "rich", "torch"} & modules
 
 
 def test_an_unknown_instruction_set_is_an_error_at_import():
@@ -200,3 +201,12 @@ def test_loaded_weights_can_be_changed_and_run(tiny_folder, tiny_model):
     assert np.array_equal(GPT2.from_state_dict(weights, config=config)([1]), tiny_model([1]))
     weights["h.1.mlp.c_proj.weight"][:] = 0
     assert not np.allclose(GPT2.from_state_dict(weights, config=config)([1]), tiny_model([1]))
+
+
+def test_a_model_says_where_it_came_from_and_how_its_texts_start_and_end(tiny_model, tiny_folder):
+    assert tiny_model.origin == gptkern.Origin(str(tiny_folder))
+    assert (tiny_model.start_id, tiny_model.end_ids, tiny_model.labels) == (299, (299,), None)
+    assert gptkern.load_config(tiny_folder) == tiny_model.config
+    assert gptkern.Trainer(tiny_folder, labels=["a", "b"]).model().labels == ["a", "b"]
+    texts = ["a<|endoftext|>", "<|end"]
+    assert list(map(tiny_model.tokenizer.special_in, texts)) == ["<|endoftext|>", None]

@@ -16,7 +16,6 @@ import pytest
 import gptkern
 from gptkern._inference import hooks
 from gptkern._inference.generation.batch import FinishReason
-from gptkern._inference.generation.request import OPTION_NAMES, Request
 from gptkern._tools.cli import commands
 
 ROOT = Path(__file__).parents[2]
@@ -103,16 +102,8 @@ def test_a_public_module_exports_all_that_it_defines_without_an_underscore(modul
         assert public <= set(getattr(module, "__all__", [])), module.__name__
 
 
-def test_names_that_no_signature_shows(tiny_model):
-    def is_taken(option):
-        try:
-            tiny_model.session("a").generate(0, **{option: getattr(Request, option)})
-        except TypeError:
-            return False
-        return True
-
+def test_names_that_no_signature_shows():
     names = {
-        "Session.generate options": filter(is_taken, OPTION_NAMES),
         "finish_reason": typing.get_args(FinishReason),
         "sites": hooks._KINDS,
     }

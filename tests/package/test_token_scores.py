@@ -90,6 +90,26 @@ def test_a_stride_outside_the_context_is_refused(tiny_model, stride):
         tiny_model.score("cat", stride=stride)
 
 
-def test_a_mapping_is_not_taken_for_its_keys(tiny_model):
-    with pytest.raises(TypeError, match="a string or a list"):
-        tiny_model.score({"text": "hello"})
+@pytest.mark.parametrize("options", [{}, {"bos": False, "stride": 5}], ids=str)
+def test_perplexity_has_the_totals_of_score(tiny_model, options):
+    texts, heard = [LONG * 60, "", "Thé cat"], []
+    totals = tiny_model.perplexity(texts, progress=lambda *call: heard.append(call), **options)
+    for found, score in zip(totals, tiny_model.score(texts, **options), strict=True):
+        n_bytes = sum(len(tiny_model.tokenizer.token_bytes(id_)) for id_ in score.ids)
+        assert (found.n_tokens, found.n_bytes) == (len(score.ids), n_bytes)
+        per_byte = score.bits.sum(dtype=float) / n_bytes if n_bytes else math.nan
+        expected = pytest.approx([score.loss, score.perplexity, per_byte], nan_ok=True)
+        assert [found.loss, found.perplexity, found.bits_per_byte] == expected
+    assert len(heard) > 1 and heard[-1] == (sum(one.n_tokens for one in totals),) * 2
+    assert tiny_model.perplexity("The cat sat", max_tokens=2) == tiny_model.perplexity("The cat")
+
+
+def test_words_may_come_parted_and_a_cloze_as_its_logarithm(tiny_model):
+    whole, parted = tiny_model.word_surprisal(["The cat", ("The", " cat")])
+    assert whole == parted
+    (words,) = tiny_model.word_surprisal([("a", "b")], corrected=False)
+    assert [word.surprisal for word in words] == pytest.approx(tiny_model.score("ab").bits)
+    with pytest.raises(ValueError, match="empty word"):
+        tiny_model.word_surprisal([("a", " ")])
+    pairs = [("The", "cat")]
+    assert np.exp(tiny_model.cloze(pairs, log=True)).tolist() == tiny_model.cloze(pairs)

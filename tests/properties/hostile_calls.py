@@ -148,6 +148,7 @@ def model_methods(folder):
     spoil_public(model.embed, texts=["a"])
     spoil_public(model.next_tokens, prompt="a")
     spoil_public(model.score, text="a b")
+    spoil_public(model.perplexity, text="a b")
     spoil_public(model.score_ids, rows=ids)
     spoil_public(model.word_surprisal, text="a b")
     spoil_public(model.cloze, pairs=[("a", "b")])
@@ -173,6 +174,7 @@ def loading_and_text(folder):
     spoil_public(config.num_bytes)
     spoil_public(gptkern.windows, ids=np.arange(9), context_length=2)
     spoil_public(tokenizer.encode, text="a")
+    spoil_public(tokenizer.special_in, text="a")
     spoil_public(tokenizer.encode_with_offsets, text="a")
     spoil_public(tokenizer.decode, ids=np.arange(3))
     spoil_public(tokenizer.token_bytes, id=1)
@@ -196,6 +198,7 @@ def training(_):
     spoil_public(Trainer, source=config, threads=1)
     trainer = Trainer(config, lora=LoRA(2), dropout=0.1)
     spoil_public(trainer.gradients, inputs=rows, targets=rows)
+    spoil_public(trainer.evaluate, inputs=rows, targets=rows)
     batch = {
         "ids": ids.astype(np.int32),
         "targets": ids.astype(np.int32),

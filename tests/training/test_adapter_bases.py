@@ -50,7 +50,7 @@ def test_an_adapter_that_moves_alone_must_be_given_its_base(project, tmp_path):
     adapter = (project / "runs/adapter").rename(tmp_path / "alone")
     with pytest.raises(CheckpointError, match="moved without its base must be given it"):
         GPT2.from_pretrained(adapter)
-    Trainer.resume(adapter, base=project / "base")._save(adapter, overwrite=True, model=False)
+    Trainer.resume(adapter, base=project / "base").save(adapter, overwrite=True, model=False)
     np.testing.assert_array_equal(GPT2.from_pretrained(adapter)(IDS), before)
 
 

@@ -293,3 +293,17 @@ def test_wrong_rows_are_named_and_change_nothing(tiny_config, n_classes, inputs,
         with pytest.raises(ValueError, match=message):
             call(inputs, targets)
     assert bits(trainer) == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_evaluate_gives_the_loss_and_a_classifiers_accuracy(tiny_folder, kind):
+    trainer = train(Trainer(tiny_folder, dropout=0.5, **KINDS[kind]), 2)
+    inputs, targets = batch(trainer, lengths=range(1, 20))
+    n_targets, accuracy = 190, None
+    if trainer.labels:
+        targets[3], model = -100, trainer.model()
+        right = [model(row)[-1].argmax() == one for row, one in zip(inputs, targets, strict=True)]
+        n_targets, accuracy = 18, sum(right) / 18
+    found = trainer.evaluate(inputs, targets)
+    assert (found.n_targets, found.accuracy) == (n_targets, accuracy)
+    assert found.loss == pytest.approx(trainer.loss(inputs, targets), rel=1e-5)

@@ -229,3 +229,11 @@ def test_a_damaged_state_is_refused(tiny_folder, tmp_path):
             refused(path, json.dumps(damaged).encode(), path.name)
     refused(path, json.dumps(manifest | {"version": 3}).encode(), "needs a newer gptkern")
     assert Trainer.resume(tmp_path).steps == 0
+
+
+def test_a_resumed_trainer_has_the_extra_that_was_saved(tiny_folder, tmp_path):
+    trainer = Trainer(tiny_folder)
+    trainer.save(tmp_path, extra={"row": 7})
+    with pytest.raises(TypeError, match="JSON"):
+        trainer.save(tmp_path, overwrite=True, extra={7})
+    assert (trainer.extra, Trainer.resume(tmp_path).extra) == (None, {"row": 7})

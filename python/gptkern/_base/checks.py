@@ -3,7 +3,7 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ DTYPES = ("float32", "int16", "bfloat16", "int8")
 DEVICES = ("cpu", "cuda")
 
 _Choice = TypeVar("_Choice", bound="str | None")
-_Structure = TypeVar("_Structure")
+_Kind = TypeVar("_Kind")
 _INT64_MAX = 2**63 - 1
 _TABLE_MARKS = ("columns", "column_names")  # of pandas, Polars and Dask; of Arrow and datasets
 
@@ -89,10 +89,17 @@ def choice(name: str, value: object, allowed: Sequence[_Choice]) -> _Choice:
     raise TypeError(f"{name} must be {listed}, not {describe(value)}")
 
 
-def instance(name: str, value: object, kind: type) -> None:
+def function(name: str, value: object) -> Callable[..., Any]:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {describe(value)}")
+    return value
+
+
+def instance(name: str, value: object, kind: type[_Kind]) -> _Kind:
     """An object of one of the package's classes."""
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a gptkern.{kind.__name__}, not {describe(value)}")
+    return value
 
 
 def dtype(value: object) -> str:
@@ -104,11 +111,12 @@ def device(value: object) -> str:
     return choice("device", value, DEVICES)
 
 
-def training_device(value: object) -> None:
+def training_device(value: object) -> str:
     if device(value) != "cpu":
         raise ValueError(
             "training has no CUDA kernels and runs on the CPU; leave out device='cuda'"
         )
+    return "cpu"
 
 
 def training_dtype(value: object) -> str:
@@ -216,7 +224,7 @@ def items(name: str, value: object, wanted: str, advice: str = "pick a column") 
     return list(value)
 
 
-def structure(content: object, kind: type[_Structure]) -> _Structure:
+def structure(content: object, kind: type[_Kind]) -> _Kind:
     """Stored JSON as a dataclass or a TypedDict. A `ValueError` names the place of any fault."""
     import msgspec  # most processes read nothing that gptkern stored
 

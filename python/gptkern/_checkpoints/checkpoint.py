@@ -27,10 +27,16 @@ Tensor = NDArray[Any] | Deferred
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a model came from, for a record that lets others load the same one."""
+    """Where a model came from, for a record that lets others load the same one.
 
-    source: str  # a hub name or a path, down to any subfolder or file; or "a random model"
-    commit: str | None = None  # of a hub model
+    Attributes:
+        source: A hub name or a path, down to any subfolder or file; or such as "a random model".
+        commit: That of a hub model.
+        adapter: The hub name or folder of an adapter that was merged.
+    """
+
+    source: str
+    commit: str | None = None
     adapter: str | None = None
     adapter_commit: str | None = None
 

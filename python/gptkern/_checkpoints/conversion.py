@@ -9,37 +9,30 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from gptkern._base import checks
 from gptkern._base.arrays import Shape
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic_files, check_folder, write_error
+from gptkern._base.options import takes
 from gptkern._base.paths import Source, as_path
 from gptkern._checkpoints import adapters, generation_config, huggingface, saved_tokenizer
 from gptkern._checkpoints.checkpoint import Checkpoint, Tensor
 from gptkern._checkpoints.files import Pieces
 from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.options import Loading
 from gptkern._checkpoints.safetensors_files import safetensors_pieces
 from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern._checkpoints.tokenizer_files import FILE_NAMES as TOKENIZER_NAMES
-from gptkern.tokenizer import Tokenizer
 
 # In the order written.
 FILE_NAMES = (*TOKENIZER_NAMES, generation_config.NAME, "config.json", "model.safetensors")
 
 
+@takes(Loading)
 def convert(
-    source: Source,
-    folder: Source,
-    *,
-    n_heads: int | None = None,
-    tokenizer: Tokenizer | Source | None = None,
-    overwrite: bool = False,
-    revision: str | None = None,
-    subfolder: Source | None = None,
-    filename: Source | None = None,
-    adapter: Source | None = None,
-    activation: str | None = None,
+    source: Source, folder: Source, *, overwrite: bool = False, **options: Unpack[Loading]
 ) -> Path:
     """Writes a folder that transformers opens, and gptkern without PyTorch; returns its path.
 
@@ -47,16 +40,7 @@ def convert(
     replaced only with `overwrite`.
     """
     target = check_target(folder, overwrite)
-    checkpoint = open_checkpoint(
-        source,
-        revision=revision,
-        n_heads=n_heads,
-        tokenizer=tokenizer,
-        subfolder=subfolder,
-        filename=filename,
-        adapter=adapter,
-        activation=activation,
-    )
+    checkpoint = open_checkpoint(source, **options)
     contents = model_files(checkpoint)
     del checkpoint  # the source may be the target, and Windows replaces no file that is mapped
     write_folder(contents, target, overwrite)

@@ -1,11 +1,11 @@
 """Files from the Hugging Face hub, one at a time: a repository holds gigabytes of other formats.
 
-The cache is read by its documented layout. Importing the hub's client takes longer than loading a
-model, so that happens only for a download. Only the client writes to the cache.
+Only the hub's client reads and writes the cache. It is imported late, since that is slow.
 """
 
-import os
+import copy
 import re
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,18 +21,27 @@ _USE_A_FOLDER = (
 )
 
 
-class HubRepository:
-    def __init__(self, name: str, revision: str | None, subfolder: str = "") -> None:
-        from huggingface_hub import constants
+@dataclass
+class _Known:
+    """What has been learnt of a repository, for all of its folders."""
 
+    snapshot: str | None = None  # the commit of the first file found, from which all must come
+    answered: bool = False
+    unreachable: CheckpointError | None = None
+    absent: set[str] = field(default_factory=set)  # the client notes these only under a commit
+
+
+class HubRepository:
+    def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
         self.revision = revision or "main"
-        self.subfolder = subfolder
-        self.went_online = False
-        self._unreachable: CheckpointError | None = None
-        self._absent: set[str] = set()  # the client records these only if the hub names a commit
-        self._cache = Path(constants.HF_HUB_CACHE)
-        self._folder = self._cache / f"models--{name.replace('/', '--')}"
+        self.subfolder = ""
+        self._known = _Known()
+
+    def inside(self, subfolder: str) -> "HubRepository":
+        inner = copy.copy(self)
+        inner.subfolder = subfolder
+        return inner
 
     def __str__(self) -> str:
         return f"{self.name}/{self.subfolder}" if self.subfolder else self.name
@@ -40,8 +49,12 @@ class HubRepository:
     @property
     def commit(self) -> str | None:
         """The commit that its files come from, once one of them is cached."""
-        commit = self._commit()
-        return commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None
+        snapshot = self._known.snapshot
+        return snapshot if re.fullmatch(r"[0-9a-f]{40}", snapshot or "") else None
+
+    @property
+    def went_online(self) -> bool:
+        return self._known.answered
 
     @property
     def is_openais(self) -> bool:
@@ -57,7 +70,7 @@ class HubRepository:
             self.find(*names, download=not self.is_openais)
         except CheckpointError as error:
             if not self.went_online:  # so that the tokenizer's files do not wait for it again
-                self._unreachable = error
+                self._known.unreachable = error
             note(
                 f"{self}: the hub could not be asked whether it has {names[0]}, which would "
                 "change the model; run once with a network"
@@ -65,35 +78,49 @@ class HubRepository:
 
     def find(self, *names: str, download: bool = True) -> Path | None:
         """The first of these files that is cached, or else the first that the hub has."""
-        commit = self._commit()
         names = tuple(str(PurePosixPath(self.subfolder, name)) for name in names)
         for name in names:
-            if os.path.isfile(path := self._folder / "snapshots" / commit / name):
+            if path := self._cached(name):
                 return path
-        specials = self._folder / ".no_exist" / commit
         for name in names if download else ():
-            known_absent = name in self._absent or os.path.isfile(specials / name)
-            if not known_absent and (downloaded := self._download(name)):
-                return downloaded
+            if name not in self._known.absent and (path := self._download(name)):
+                return path
         return None
 
     def _commit(self) -> str:
-        """The cached commit of the revision, so that all files come from the same one."""
-        reference = self._folder / "refs" / self.revision
-        return reference.read_text().strip() if os.path.isfile(reference) else self.revision
+        """Once any file is cached, a download must not move the revision on to another commit."""
+        for folder in (self.subfolder, ""):
+            if not self._known.snapshot:
+                self._cached(str(PurePosixPath(folder, "config.json")))
+        return self._known.snapshot or self.revision
+
+    def _cached(self, name: str) -> Path | None:
+        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+        revision = self._known.snapshot or self.revision
+        try:
+            found = try_to_load_from_cache(self.name, name, revision=revision)
+        except ValueError as error:  # a name that the hub does not allow
+            raise CheckpointError(f"{self.name}: {self._explain(error, name)}") from error
+        if found is _CACHED_NO_EXIST:
+            self._known.absent.add(name)
+        return self._pinned(found, name) if isinstance(found, str) else None
+
+    def _pinned(self, path: str, name: str) -> Path:
+        """The client gives a file within the folder of its commit."""
+        self._known.snapshot = Path(path).parents[name.count("/")].name
+        return Path(path)
 
     def _download(self, name: str) -> Path | None:
         from huggingface_hub import hf_hub_download
 
-        if self._unreachable:
-            raise self._unreachable
+        if self._known.unreachable:
+            raise self._known.unreachable
         try:
             if not self.went_online:
                 self._require_answer(name)
-                self.went_online = True
-            return Path(
-                hf_hub_download(self.name, name, revision=self._commit(), cache_dir=self._cache)
-            )
+                self._known.answered = True
+            return self._pinned(hf_hub_download(self.name, name, revision=self._commit()), name)
         except Exception as error:  # the classes depend on which HTTP library the client uses
             # The repository has answered, so it is the file that is absent. The status decides,
             # since a mirror may leave out the header by which the client names the error.
@@ -103,7 +130,7 @@ class HubRepository:
                 and _status(error) == 404
                 and _response(error).request.method == "HEAD"
             ):
-                self._absent.add(name)
+                self._known.absent.add(name)
                 return None
             cause = self._explain(error, name)
             raise CheckpointError(f"{self.name}: {cause}; {_USE_A_FOLDER}") from error
@@ -111,12 +138,11 @@ class HubRepository:
     def _require_answer(self, wanted: str) -> None:
         """With no network, fails at once where a download would retry for half a minute."""
         # A mirror answers alike for a missing file and a missing repository, so any file will do.
-        is_known = os.path.isdir(self._folder / "snapshots" / self._commit())
         for name in dict.fromkeys([str(PurePosixPath(self.subfolder, "config.json")), wanted]):
             try:
                 return self._ask_for(name)
             except Exception as error:
-                if _status(error) != 404 or (name == wanted and not is_known):
+                if _status(error) != 404 or (name == wanted and not self._known.snapshot):
                     raise
 
     def _ask_for(self, name: str) -> None:

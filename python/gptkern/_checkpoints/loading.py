@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._base.notes import note
+from gptkern._base.options import takes
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints import formats, generation_config, huggingface
 from gptkern._checkpoints.adapters import Adapter
@@ -19,57 +21,49 @@ from gptkern._checkpoints.files import read_json_object, reading
 from gptkern._checkpoints.hub import HubRepository
 from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._checkpoints.location import WEIGHT_FILES, Location
-from gptkern._checkpoints.places import Place
+from gptkern._checkpoints.options import Architecture, Loading, Locating, Reading
+from gptkern._checkpoints.places import Place, locate
 from gptkern._checkpoints.tensors import gather, weights_only
-from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern._checkpoints.tokenizers import TokenizerSource, read_tokenizer
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
 
+@takes(Reading)
 def load_weights(
-    source: Source = DEFAULT_MODEL,
-    *,
-    n_heads: int | None = None,
-    revision: str | None = None,
-    subfolder: Source | None = None,
-    filename: Source | None = None,
-    adapter: Source | None = None,
-    activation: str | None = None,
+    source: Source = DEFAULT_MODEL, **options: Unpack[Reading]
 ) -> tuple[Config, dict[str, NDArray[np.float32]]]:
     """Any checkpoint's config, and its float32 tensors under Hugging Face's names.
 
     Block matrices are (in, out). A tied head, and biases that the model lacks, are left out.
     `GPT2.from_state_dict` gives a model made of either the checkpoint's tokenizer.
     """
-    checkpoint = open_checkpoint(
-        source,
-        revision=revision,
-        n_heads=n_heads,
-        subfolder=subfolder,
-        filename=filename,
-        adapter=adapter,
-        activation=activation,
-    )
+    checkpoint = open_checkpoint(source, **options)
     weights = checkpoint.weights()
     return dataclasses.replace(checkpoint.config, _source=weights.source), weights
 
 
-def open_checkpoint(
-    source: Source,
-    *,
-    revision: str | None = None,
-    n_heads: int | None = None,
-    tokenizer: Tokenizer | Source | None = None,
-    subfolder: Source | None = None,
-    filename: Source | None = None,
-    adapter: Source | None = None,
-    activation: str | None = None,
-) -> Checkpoint:
-    stated = _Stated.checked(n_heads, activation)
-    location = Location.of(source, revision, subfolder, filename)
-    tokens = None if tokenizer is None else TokenizerSource.given(tokenizer)
-    given = None if adapter is None else Adapter.given(adapter)
-    checkpoint = _open_with_adapter(location, given, stated, tokens)
+@takes(Loading)
+def load_config(source: Source = DEFAULT_MODEL, **options: Unpack[Loading]) -> Config:
+    """Any checkpoint's config. Its files are fetched and checked, but no model is made of them."""
+    return open_checkpoint(source, **options).config
+
+
+@takes(Locating)
+def load_tokenizer(source: Source = DEFAULT_MODEL, **options: Unpack[Locating]) -> Tokenizer:
+    """The tokenizer of a hub model or a folder, or that in a tokenizer.json or a meta.pkl.
+
+    A tokenizer.json that is named itself is followed as written, whatever its class would ignore.
+    """
+    return read_tokenizer(locate(source, **options))
+
+
+@takes(Loading)
+def open_checkpoint(source: Source, **options: Unpack[Loading]) -> Checkpoint:
+    location = Location.of(source, options["revision"], options["subfolder"], options["filename"])
+    tokens = None if options["tokenizer"] is None else TokenizerSource.given(options["tokenizer"])
+    given = None if options["adapter"] is None else Adapter.given(options["adapter"])
+    checkpoint = _open_with_adapter(location, given, options, tokens)
     # Last, since the start and end tokens may be ones that an adapter added.
     chosen = huggingface.has_chosen_ids(checkpoint.settings, checkpoint.config)
     config, ends = checkpoint.config, checkpoint.settings.get("eos_token_id")
@@ -83,9 +77,8 @@ def open_checkpoint(
 def open_state_dict(
     mapping: Mapping[str, Any],
     config: Config | None,
-    n_heads: int | None,
+    stated: Architecture,
     tokenizer: Tokenizer | Source | None,
-    activation: str | None = None,
 ) -> Checkpoint:
     if not isinstance(mapping, Mapping):
         raise TypeError(f"mapping must map names to tensors, not be {checks.describe(mapping)}")
@@ -96,7 +89,7 @@ def open_state_dict(
         stored, layout = formats.recognise(mapping)
     if config is not None:
         layout = dataclasses.replace(layout, stated=dataclasses.asdict(config), guess=None)
-    found, tensors = _check(name, stored, layout, _Stated.checked(n_heads, activation))
+    found, tensors = _check(name, stored, layout, stated)
     if not (source := source_of(config or found, mapping)):
         return Checkpoint(found, tensors, TokenizerSource.alone(name, found, tokenizer))
     tokens = (
@@ -107,26 +100,8 @@ def open_state_dict(
     return Checkpoint(found, tensors, tokens, source.settings, generation=source.generation)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Stated:
-    """What the caller says of the model, since a file may not."""
-
-    n_heads: int | None
-    activation: str | None
-
-    @classmethod
-    def checked(cls, n_heads: int | None, activation: str | None) -> "_Stated":
-        spellings = {"gelu_tanh": "gelu_tanh", **huggingface.ACTIVATIONS}
-        return cls(
-            None if n_heads is None else checks.integer("n_heads", n_heads, 1),
-            None
-            if activation is None
-            else spellings[checks.choice("activation", activation, list(spellings))],
-        )
-
-
 def _open_with_adapter(
-    location: Location, given: Adapter | None, stated: _Stated, tokens: TokenizerSource | None
+    location: Location, given: Adapter | None, stated: Architecture, tokens: TokenizerSource | None
 ) -> Checkpoint:
     own = location.own_adapter(note_unused=given is None)
     if own and given and not own.is_at(given.place):
@@ -144,7 +119,9 @@ def _open_with_adapter(
     return own.applied_to(model) if own else model
 
 
-def _open_model(location: Location, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
+def _open_model(
+    location: Location, stated: Architecture, tokens: TokenizerSource | None
+) -> Checkpoint:
     place = location.place
     if isinstance(place, HubRepository) and not location.filename:
         _read_settings(place)  # refuses another architecture before its weights are downloaded
@@ -171,7 +148,9 @@ def _open_model(location: Location, stated: _Stated, tokens: TokenizerSource | N
     return Checkpoint(config, tensors, own, settings or {}, origin, generation)
 
 
-def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None) -> Checkpoint:
+def _open_base(
+    adapter: Adapter, stated: Architecture, tokens: TokenizerSource | None
+) -> Checkpoint:
     advice = "give the base model as the source, and this as adapter= (--adapter)"
     if not adapter.settings.base:
         raise CheckpointError(f"{adapter.place}: this adapter names no base model; {advice}")
@@ -196,10 +175,7 @@ def _open_base(adapter: Adapter, stated: _Stated, tokens: TokenizerSource | None
 
 def _tokenizer_in(places: Iterable[Place]) -> TokenizerSource | None:
     """The first that these folders of one source have. With no network, the cache decides."""
-    answered = False
     for place in places:
-        if isinstance(place, HubRepository):
-            place.went_online |= answered
         tokens = TokenizerSource(place, place)
         try:
             tokens.files()
@@ -209,19 +185,18 @@ def _tokenizer_in(places: Iterable[Place]) -> TokenizerSource | None:
             note(f"the hub could not be asked whether {place} has a tokenizer; none is cached")
         if tokens.at_hand:
             return tokens
-        answered = isinstance(place, HubRepository) and place.went_online
     return None
 
 
 def _check(
-    source: object, stored: Stored, layout: Layout, stated: _Stated
+    source: object, stored: Stored, layout: Layout, stated: Architecture
 ) -> tuple[Config, dict[str, Tensor]]:
     with reading(source):
         weights = weights_only(stored, layout)
-        config = infer_config(source, weights, layout, stated.n_heads)
+        config = infer_config(source, weights, layout, stated["n_heads"])
         tensors = gather(weights, layout, config)
-    if stated.activation:
-        return dataclasses.replace(config, activation=stated.activation), tensors
+    if stated["activation"]:
+        return dataclasses.replace(config, activation=stated["activation"]), tensors
     if layout.guess:
         note(f"{source} {layout.guess}")
     return config, tensors

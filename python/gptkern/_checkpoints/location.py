@@ -58,7 +58,9 @@ class Location:
         name = "" if name in adapters.FILE_NAMES else name
         if not folder:
             return cls(root, None, name)
-        inner = locate(source, revision, folder)
+        inner = (
+            root.inside(folder) if isinstance(root, HubRepository) else locate(source, None, folder)
+        )
         assert not isinstance(inner, Path)
         return cls(inner, root, name)
 

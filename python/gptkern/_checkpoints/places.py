@@ -83,7 +83,7 @@ def locate(
         and _HUB_NAME.fullmatch(source)
         and path.suffix not in WEIGHT_SUFFIXES
     ):
-        return HubRepository(source, revision, subfolder)
+        return HubRepository(source, revision).inside(subfolder)
     raise CheckpointError(
         f"{path}: no such file or folder; give the path of a checkpoint or of a local folder, "
         f"or a hub name such as {DEFAULT_MODEL}"

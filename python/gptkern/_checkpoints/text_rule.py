@@ -27,17 +27,15 @@ class TextRule:
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
             checks.integer("max_tokens", self.max_tokens, 1)
-        if self.column is not None:
-            checks.text("column", self.column)
-        for name in ("trim", "allow_special", "plain"):
-            checks.flag(name, getattr(self, name))
 
     @classmethod
     def stored_in(cls, settings: Mapping[str, Any]) -> "TextRule":
-        fields = dict(settings.get(KEY, {}))
+        if KEY not in settings:
+            return cls()
+        fields = dict(settings[KEY])
         if (version := fields.pop("version", _VERSION)) != _VERSION:
             raise ValueError(f"its {KEY} is version {version!r}, which needs a newer gptkern")
-        return cls(**fields)
+        return checks.structure(fields, cls)
 
     def settings(self) -> dict[str, Any]:
         return {KEY: {"version": _VERSION, **asdict(self)}}

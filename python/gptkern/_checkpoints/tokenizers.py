@@ -54,7 +54,7 @@ class TokenizerSource:
         name = "the given tokenizer" if isinstance(tokenizer, Tokenizer) else tokenizer
         if not isinstance(tokenizer, Tokenizer):
             as_path("tokenizer", tokenizer, "a Tokenizer, a hub name, a folder or a file")
-            tokenizer = load_tokenizer(tokenizer)
+            tokenizer = read_tokenizer(locate(tokenizer))
         source = cls(name, None)
         source._tokenizer, source._files = tokenizer, tokenizer._files
         source._specials = tokenizer._specials
@@ -214,14 +214,7 @@ class TokenizerSource:
         return False
 
 
-def load_tokenizer(
-    source: Source = DEFAULT_MODEL, *, revision: str | None = None, subfolder: Source | None = None
-) -> Tokenizer:
-    """The tokenizer of a hub model or a folder, or that in a tokenizer.json or a meta.pkl.
-
-    A tokenizer.json that is named itself is followed as written, whatever its class would ignore.
-    """
-    place = locate(source, revision, subfolder)
+def read_tokenizer(place: Place | Path) -> Tokenizer:
     if isinstance(place, Path) and place.name in FILE_NAMES and place.name != "tokenizer.json":
         place = Folder(place.parent)
     if not isinstance(place, Path):

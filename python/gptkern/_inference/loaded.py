@@ -1,14 +1,17 @@
 """What a `GPT2` holds."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 from gptkern._base.notes import note
+from gptkern._base.options import checked
 from gptkern._base.paths import Source
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.conversion import check_target, model_files, write_folder
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._inference.network import Network
+from gptkern._inference.options import Placement
 from gptkern._text.codec import TextCodec
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
@@ -18,17 +21,12 @@ class LoadedModel:
     """The state of a `GPT2`, without its methods."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint | None = None,
-        dtype: str = "float32",
-        device: str = "cpu",
-        threads: int = 1,
-        /,
+        self, checkpoint: Checkpoint | None = None, placement: Mapping[str, object] = {}, /
     ) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
         self._codec = TextCodec.of(checkpoint)
-        self._network = Network.load(checkpoint, dtype, device, threads)
+        self._network = Network.load(checkpoint, **checked(Placement, placement))
         self._without_weights = dataclasses.replace(checkpoint, tensors={})
 
     @property
@@ -55,6 +53,26 @@ class LoadedModel:
     def threads(self) -> int:
         """How many threads a call runs on."""
         return self._network.threads
+
+    @property
+    def origin(self) -> Origin:
+        """Where its weights came from."""
+        return self._without_weights.origin
+
+    @property
+    def labels(self) -> list[str] | None:
+        """A classifier's names for its classes, if its checkpoint has them."""
+        return labels_in(self._without_weights.settings, self.config)
+
+    @property
+    def start_id(self) -> int | None:
+        """The token that scoring puts before a text, if it has one."""
+        return self._codec.bos_id
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Every token at which generation stops, with the end token first."""
+        return self._codec.end_ids
 
 
 def parts(model: LoadedModel) -> tuple[Network, TextCodec]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _engine
+from gptkern._base import checks
 from gptkern._base.memory import require_memory
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred
 from gptkern._checkpoints.shapes import attention_scales, tensor_shapes
@@ -31,7 +32,10 @@ class Network:
     hook_table: HookTable | None = None
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> "Network":
+    def load(
+        cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int | None
+    ) -> "Network":
+        threads = checks.threads(threads)
         engine = _pack(checkpoint, dtype, device, threads)
         return cls(checkpoint.config, dtype, device, threads, engine)
 

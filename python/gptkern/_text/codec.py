@@ -1,6 +1,5 @@
 """A model's use of its tokenizer, which is built only when text first needs it."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +15,6 @@ from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern._text.backend import TokenizerBackend, checked_text
 from gptkern._text.continuation import last_id
-from gptkern._text.tiktoken_backend import any_of
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 
@@ -44,6 +42,10 @@ class TextCodec:
     def eos_id(self) -> int | None:
         return self._source.eos_id(self._config)
 
+    @property
+    def bos_id(self) -> int | None:
+        return self._source.bos_id(self._config)
+
     @cached_property
     def end_ids(self) -> tuple[int, ...]:
         """Every id at which generation stops, with `eos_id` first."""
@@ -60,7 +62,7 @@ class TextCodec:
         return min(self.tokenizer.vocab_size, self._config.vocab_size)
 
     def start_id(self, otherwise: str = "give it a text that is not empty") -> int:
-        if (bos_id := self._source.bos_id(self._config)) is None:
+        if (bos_id := self.bos_id) is None:
             raise ValueError(f"this model has no start token; {otherwise}")
         return bos_id
 
@@ -94,15 +96,6 @@ class TextCodec:
             ids.append(id_of[rest[:end]])
             rest = rest[end:]
         return row if rest.strip() else self.checked(ids)
-
-    def special_in(self, text: str) -> str | None:
-        """The first special token in a text, which without `allow_special` is read as text."""
-        match = self._special.search(text) if self._special else None
-        return match.group() if match else None
-
-    @cached_property
-    def _special(self) -> re.Pattern[str] | None:
-        return any_of(text for text, token in self.backend.added.items() if token.special)
 
     def continuation(self, prompt_ids: ArrayLike, new_ids: ArrayLike) -> str:
         """The text that new ids add to a prompt's."""

@@ -1,8 +1,14 @@
-"""How to train: the optimizer and the adapters."""
+"""How to train: the optimizer, the adapters, and the options of a `Trainer`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, TypedDict
 
 from gptkern._base import checks
+from gptkern._base.options import Option
+from gptkern._checkpoints.options import Loading
+from gptkern._inference.options import Threads
 
 LORA_TARGETS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
 
@@ -77,3 +83,58 @@ class LoRA:
 def _replace(options: object, **checked: object) -> None:
     for name, value in checked.items():
         object.__setattr__(options, name, value)
+
+
+class Stepping(TypedDict, total=False):
+    """Plain values that decide a step. A save stores them; any that it lacks has its default."""
+
+    dropout: Annotated[
+        float,
+        Option(
+            0.0,
+            "The share of activations that each step zeroes at random.",
+            check=checks.fraction,
+            metavar="X",
+        ),
+    ]
+    seed: Annotated[
+        int, Option(0, "Decides new weights and dropout.", check=checks.seed, metavar="N")
+    ]
+    dtype: Annotated[
+        str,
+        Option(
+            "float32",
+            "The type of the products, float32 or bfloat16. The weights stay float32.",
+            check=lambda _, value: checks.training_dtype(value),
+        ),
+    ]
+
+
+class Training(Stepping, Threads, Loading, total=False):
+    optimizer: Annotated[
+        AdamW,
+        Option(
+            AdamW(), "How a step moves the weights.", check=partial(checks.instance, kind=AdamW)
+        ),
+    ]
+    trainable: Annotated[
+        Iterable[str] | None,
+        Option(
+            None,
+            "Shell patterns over the names of the weights to train.",
+            shown="every weight or, with lora, the adapters and any class head",
+        ),
+    ]
+    lora: Annotated[
+        LoRA | None,
+        Option(None, "Trains adapters.", check=partial(checks.instance, kind=LoRA)),
+    ]
+    n_classes: Annotated[int | None, Option(None, "Puts a new class head on the model.")]
+    labels: Annotated[
+        Iterable[str] | None,
+        Option(None, "The classes' names, which are saved with the model. They imply n_classes."),
+    ]
+    device: Annotated[
+        str,
+        Option("cpu", "Only the CPU trains.", check=lambda _, value: checks.training_device(value)),
+    ]

@@ -1,4 +1,4 @@
-"""All that is fixed when a run starts, and the weights that it starts from."""
+"""All that is fixed when a trainer is made, and the weights that it starts from."""
 
 import dataclasses
 import math
@@ -21,7 +21,7 @@ from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.places import WEIGHT_SUFFIXES
 from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
-from gptkern._training.options import AdamW, LoRA
+from gptkern._training.options import AdamW, LoRA, Stepping
 from gptkern.config import Config
 
 _MAX_CLASSES = 1_000_000  # each gets a name in config.json
@@ -69,9 +69,7 @@ class Setup:
     optimizer: AdamW
     lora: LoRA | None
     trainable: tuple[str, ...]  # names, in the order of `shapes`
-    dropout: float
-    seed: int
-    dtype: str
+    stepping: Stepping
 
     @property
     def shapes(self) -> dict[str, Shape]:

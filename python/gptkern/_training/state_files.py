@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gptkern._base import checks
 from gptkern._base.arrays import Floats
 from gptkern._base.errors import CheckpointError
 from gptkern._base.files import atomic
+from gptkern._base.options import checked
 from gptkern._base.paths import Source, as_path
 from gptkern._base.system import system
 from gptkern._checkpoints import conversion, huggingface, text_rule
@@ -27,7 +28,7 @@ from gptkern._checkpoints.places import Folder
 from gptkern._checkpoints.safetensors_files import read_safetensors, safetensors_pieces
 from gptkern._checkpoints.tensors import require_finite, require_floats, take
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._training.options import AdamW, LoRA
+from gptkern._training.options import AdamW, LoRA, Stepping
 from gptkern._training.setup import AdapterBase, Setup, choose_trainable
 from gptkern._training.train_state import TrainState
 from gptkern.config import Config
@@ -37,6 +38,30 @@ _TENSORS = "training_state"
 _VERSION = 2
 _STEP_FOLDER = r"step-\d+-[0-9a-f]{8}"
 _OWN_ENTRY = re.compile(rf"{_STEP_FOLDER}|frozen-[0-9a-f]+\.safetensors|\.frozen-.*\.draft")
+
+
+class _StoredBase(TypedDict):
+    source: str
+    revision: str | None
+
+
+class _Manifest(TypedDict):
+    """What every state must have. It may also have `extra`, and later options of `Stepping`."""
+
+    version: int
+    steps: int
+    tensors: str
+    frozen_sha256: str
+    base: _StoredBase | None
+    config: dict[str, Any]
+    transformers_config: dict[str, Any]
+    generation_config: dict[str, Any]
+    optimizer: dict[str, Any]
+    lora: dict[str, Any] | None
+    trainable: list[str]
+    dropout: float
+    seed: int
+    dtype: str
 
 
 def write_tensors(state: TrainState, folder: Path, extra: object) -> bytes:
@@ -54,9 +79,7 @@ def write_tensors(state: TrainState, folder: Path, extra: object) -> bytes:
         "optimizer": dataclasses.asdict(setup.optimizer),
         "lora": setup.lora and dataclasses.asdict(setup.lora),
         "trainable": setup.trainable,
-        "dropout": setup.dropout,
-        "seed": setup.seed,
-        "dtype": setup.dtype,
+        **setup.stepping,
         "extra": extra,
     }
     text = json.dumps(manifest, indent=2) + "\n"
@@ -115,9 +138,9 @@ def resume(source: Source, threads: int, base: Source | None) -> TrainState:
         step = folder / _TENSORS / manifest["tensors"]
         with reading(folder / MANIFEST):
             setup = _setup(manifest, folder, TokenizerSource(folder, Folder(step)), base)
-            steps = checks.integer("steps", manifest.get("steps"), 0, 2**53)
+            steps = checks.integer("steps", manifest["steps"], 0, 2**53)
         state = TrainState(setup, threads)
-        state.engine.steps = steps
+        state.engine.steps, state.extra = steps, manifest.get("extra")
         _load(step / "weights.safetensors", state.weights, setup.own)
         _load(step / "first_moments.safetensors", state.first_moments, setup.trainable)
         _load(step / "second_moments.safetensors", state.second_moments, setup.trainable)
@@ -132,46 +155,41 @@ def resume(source: Source, threads: int, base: Source | None) -> TrainState:
     return state
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = read_json_object(folder / MANIFEST)
+def _read_manifest(folder: Path) -> _Manifest:
+    stored = read_json_object(folder / MANIFEST)
     with reading(folder / MANIFEST):
-        if (version := checks.integer("version", manifest.get("version"), 1)) > _VERSION:
+        if (version := checks.integer("version", stored.get("version"), 1)) > _VERSION:
             raise ValueError(f"its format is version {version}, which needs a newer gptkern")
+        if version == 1:
+            stored["generation_config"] = {}
+        checks.structure(stored, _Manifest)
         for key, pattern in (("tensors", _STEP_FOLDER), ("frozen_sha256", "[0-9a-f]{64}")):
-            if not re.fullmatch(pattern, checks.text(key, manifest.get(key))):
-                raise ValueError(f"{key} is damaged: {checks.describe(manifest[key])}")
-    return manifest
+            if not re.fullmatch(pattern, stored[key]):
+                raise ValueError(f"{key} is damaged: {checks.describe(stored[key])}")
+    return cast(_Manifest, stored)
 
 
 def _setup(
-    manifest: Mapping[str, Any], folder: Path, tokens: TokenizerSource, moved: Source | None
+    manifest: _Manifest, folder: Path, tokens: TokenizerSource, moved: Source | None
 ) -> Setup:
-    try:
-        config = Config(**manifest["config"])
-        lora = None if manifest["lora"] is None else LoRA(**manifest["lora"])
-        base = None if manifest["base"] is None else AdapterBase(**manifest["base"])
-        if base and moved is not None:
-            base = AdapterBase(
-                os.path.abspath(moved) if os.path.exists(moved) else str(moved), None
-            )
-        elif base and checks.text("source", base.source).startswith("."):
-            base = AdapterBase(os.path.normpath(folder.resolve() / base.source), None)
-        settings = huggingface.carried(dict(manifest["transformers_config"]), Folder(folder))
-        if manifest["version"] == 1 and config.n_classes and not config.classify_padded:
-            settings |= text_rule.unstored(Folder(folder)).settings()
-        generation = dict(manifest["generation_config"]) if manifest["version"] > 1 else {}
-        return Setup(
-            Checkpoint(config, {}, tokens, settings, generation=generation),
-            base,
-            AdamW(**manifest["optimizer"]),
-            lora,
-            choose_trainable(checks.texts("trainable", manifest["trainable"]), config, lora),
-            checks.fraction("dropout", manifest["dropout"]),
-            checks.seed("seed", manifest["seed"]),
-            checks.training_dtype(manifest["dtype"]),
-        )
-    except KeyError as error:
-        raise ValueError(f"{error} is missing") from None
+    config = Config(**manifest["config"])
+    lora = None if manifest["lora"] is None else LoRA(**manifest["lora"])
+    base = None if manifest["base"] is None else AdapterBase(**manifest["base"])
+    if base and moved is not None:
+        base = AdapterBase(os.path.abspath(moved) if os.path.exists(moved) else str(moved), None)
+    elif base and base.source.startswith("."):
+        base = AdapterBase(os.path.normpath(folder.resolve() / base.source), None)
+    settings = huggingface.carried(manifest["transformers_config"], Folder(folder))
+    if manifest["version"] == 1 and config.n_classes and not config.classify_padded:
+        settings |= text_rule.unstored(Folder(folder)).settings()
+    return Setup(
+        Checkpoint(config, {}, tokens, settings, generation=manifest["generation_config"]),
+        base,
+        AdamW(**manifest["optimizer"]),
+        lora,
+        choose_trainable(manifest["trainable"], config, lora),
+        checked(Stepping, manifest),
+    )
 
 
 def _frozen_path(folder: Path, manifest: Mapping[str, Any]) -> Path:

@@ -39,12 +39,28 @@ class Step:
     n_targets: int
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """How well the present weights predict some targets, without dropout.
+
+    Attributes:
+        loss: Their mean cross-entropy, in nats.
+        accuracy: The share that a classifier finds likeliest. None without a class head.
+        n_targets: How many targets both are over.
+    """
+
+    loss: float
+    accuracy: float | None
+    n_targets: int
+
+
 class TrainState:
     """Hold `turn` to read the arrays, so that no other thread's step is half done."""
 
     def __init__(self, setup: Setup, threads: int) -> None:
         """All arrays start as zeros, which take no memory until they are written."""
         self.setup, self.threads = setup, threads
+        self.extra: object = None
         self._turns = Turns()
         self._stepping_process: int | None = None
         self._inherited_digest = ""
@@ -67,9 +83,9 @@ class TrainState:
             ],
             **architecture(config),
             lora_scale=setup.lora.scale if setup.lora else 0.0,
-            dropout=setup.dropout,
-            seed=setup.seed,
-            dtype=setup.dtype,
+            dropout=setup.stepping["dropout"],
+            seed=setup.stepping["seed"],
+            dtype=setup.stepping["dtype"],
             threads=threads,
         )
 
@@ -132,6 +148,22 @@ class TrainState:
         batch = self._batch(inputs, targets)
         with self.turn:
             return self.engine.loss(*batch)
+
+    def evaluate(self, inputs: Rows, targets: Rows) -> Evaluation:
+        ids, wanted, lengths = self._batch(inputs, targets)
+        n_targets, n_classes = int(np.sum(wanted != IGNORED)), self.setup.model.config.n_classes
+        with self.turn:
+            if n_classes is None:
+                return Evaluation(self.engine.loss(ids, wanted, lengths), None, n_targets)
+            out = np.empty((len(lengths), n_classes), np.float32)
+            self.engine.logits(ids, lengths, out, last_only=True)
+        classes = wanted[np.cumsum(lengths) - 1]
+        logits, classes = out[classes != IGNORED].astype(np.float64), classes[classes != IGNORED]
+        if not np.isfinite(logits).all():
+            return Evaluation(math.nan, math.nan, n_targets)
+        losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(n_targets), classes]
+        accuracy = np.mean(logits.argmax(axis=1) == classes)
+        return Evaluation(float(losses.mean()), float(accuracy), n_targets)
 
     def copies(self, arrays: Mapping[str, Floats]) -> dict[str, Floats]:
         with self.turn:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._inference.generation.loops import start
-from gptkern._inference.generation.plan import plan
-from gptkern._inference.generation.request import Request
+from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.loaded import parts
 from gptkern._text.codec import TextCodec
 from gptkern.integrations._arguments import DECODING
@@ -66,15 +65,16 @@ def _continue(
 ) -> list[str]:
     network, codec = parts(model)
     seeds = np.random.randint(2**31, size=len(rows)) if "temperature" in options else None
-    request = Request(n_new, seed=seeds, stop=None if "num_beams" in options else stops, **options)
-    checked = plan(network, codec, request, len(rows), codec.n_choices)
+    stop = None if "num_beams" in options else stops
+    request = {**options, "max_new_tokens": n_new, "seed": seeds, "stop": stop}
+    plan = plan_decoding(network, codec, request, len(rows), codec.n_choices)
     # The harness decodes the new ids by themselves, with nothing before them.
-    batch = start(network, codec, checked, rows, [[]] * len(rows))
+    batch = start(network, codec, plan, rows, [[]] * len(rows))
     return [_trimmed(codec, one.text or "", stops) for one in batch.completions()]
 
 
 def _trimmed(codec: TextCodec, text: str, stops: list[str]) -> str:
-    while special := codec.special_in(text):
+    while special := codec.tokenizer.special_in(text):
         text = text.replace(special, "")
     for stop in stops:
         text = text.partition(stop)[0]

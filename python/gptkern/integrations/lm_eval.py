@@ -20,7 +20,7 @@ from gptkern._base.extras import extra
 from gptkern._base.notes import note
 from gptkern._base.system import system
 from gptkern._engine import version
-from gptkern._inference.loaded import origin, parts
+from gptkern._inference.loaded import parts
 from gptkern._inference.scoring.likelihood import (
     EncodedPair,
     encode_pair,
@@ -104,7 +104,7 @@ class GptkernLM(LM):  # type: ignore[misc]  # the harness ships no types
 
     def get_model_info(self) -> dict[str, Any]:
         """What the harness records beside the results."""
-        source = origin(self.model)
+        source = self.model.origin
         return {
             "model_num_parameters": self.model.config.num_parameters,
             "model_dtype": self.model.dtype,

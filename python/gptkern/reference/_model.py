@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from gptkern._base import checks
 from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._base.options import takes
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.options import Reading
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
 from gptkern.reference._kernels import Array
@@ -36,27 +39,10 @@ class GPT2:
         self._source = Checkpoint(config, {}, TokenizerSource("the weights", None))
 
     @classmethod
-    def from_pretrained(
-        cls,
-        source: Source = DEFAULT_MODEL,
-        *,
-        n_heads: int | None = None,
-        revision: str | None = None,
-        subfolder: Source | None = None,
-        filename: Source | None = None,
-        adapter: Source | None = None,
-        activation: str | None = None,
-    ) -> "GPT2":
+    @takes(Reading)
+    def from_pretrained(cls, source: Source = DEFAULT_MODEL, **options: Unpack[Reading]) -> "GPT2":
         """Opens whatever `gptkern.load_weights` does."""
-        checkpoint = open_checkpoint(
-            source,
-            revision=revision,
-            n_heads=n_heads,
-            subfolder=subfolder,
-            filename=filename,
-            adapter=adapter,
-            activation=activation,
-        )
+        checkpoint = open_checkpoint(source, **options)
         model = cls(checkpoint.config, checkpoint.weights())
         model._source = replace(checkpoint, tensors={})
         return model

@@ -96,10 +96,12 @@ def copy_permissions(old: Path, new: Path) -> None:
 @contextmanager
 def turn_in(folder: Path) -> Iterator[None]:
     """Waits for a lock on the folder itself, since a lock file would stay among the results."""
+    from filelock import lock_descriptor  # slow to import, and most commands do not need it
+
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            lock_descriptor(descriptor)
         yield
     finally:
         os.close(descriptor)

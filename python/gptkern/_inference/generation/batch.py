@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from gptkern import _engine
-from gptkern._inference.generation.plan import Plan
+from gptkern._inference.generation.plan import DecodingPlan
 from gptkern._inference.network import Network
 from gptkern._text.codec import TextCodec
 from gptkern._text.continuation import Continuation
@@ -34,23 +34,23 @@ class Completion:
 
 
 class Batch:
-    """Its results come in the order of the prompts, `n` for each."""
+    """The prompts of one call, being continued. Results come in their order, `n` for each."""
 
     def __init__(
         self,
         network: Network,
         codec: TextCodec,
-        plan: Plan,
+        plan: DecodingPlan,
         prompts: Sequence[_engine.Session],
         prompt_ids: Sequence[ArrayLike],
     ) -> None:
         # The network is kept for its hooks, which the engine does not keep alive.
         self._network, self._codec, self._plan = network, codec, plan
         self._prompts = tuple(prompts)
-        self._before = [ids for ids in prompt_ids for _ in range(plan.n or 1)]
+        self._before = [ids for ids in prompt_ids for _ in range(plan.request["n"] or 1)]
         self._stopped: set[int] = set()
         self._generation: _engine.Generation | None = None
-        if plan.num_beams == 1:
+        if not plan.searches_beams:
             self._generation = network.engine.generate(
                 self._prompts, plan.seeds, plan.engine_options
             )
@@ -59,15 +59,15 @@ class Batch:
         """Runs to the end without the tokenizer."""
         if self._generation is not None:
             return self._generation.finish()
-        plan = self._plan
+        options, request = self._plan.engine_options, self._plan.request
         return self._network.engine.beam_search(
-            self._prompts, plan.engine_options, plan.num_beams, plan.length_penalty
+            self._prompts, options, request["num_beams"], request["length_penalty"]
         )
 
     def pieces(self) -> Iterator[tuple[int, list[int], str]]:
         """Which result, its next token if there is one, and the text that is now certain."""
         assert self._generation is not None, "beams do not stream"
-        tokenizer, stops = self._codec.tokenizer, self._plan.stops
+        tokenizer, stops = self._codec.tokenizer, list(self._plan.request["stop"] or ())
         texts = [Continuation(tokenizer, before, stops) for before in self._before]
         while not self._generation.done:
             for row, token in self._generation.advance():
@@ -81,7 +81,7 @@ class Batch:
     def completions(self) -> list[Completion]:
         """Runs to the end."""
         pieces: list[list[str]] = [[] for _ in self._before]
-        for row, _, piece in self.pieces() if self._plan.stops else ():
+        for row, _, piece in self.pieces() if self._plan.request["stop"] else ():
             pieces[row].append(piece)
         results = []
         for row, (ids, logprobs, reason) in enumerate(self.tokens()):

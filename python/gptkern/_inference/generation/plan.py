@@ -1,6 +1,7 @@
-"""A request of generation, as the engine takes it."""
+"""The options of one generation: their checks against each other, and their form for the engine."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,79 +9,104 @@ from numpy.typing import NDArray
 
 from gptkern import _engine
 from gptkern._base import checks
-from gptkern._inference.generation.request import (
-    SMALLEST_FLOAT32,
-    Request,
-    Seed,
-    Wording,
-    checked_request,
-)
+from gptkern._base.options import Wording, checked
 from gptkern._inference.network import Network
+from gptkern._inference.options import Request
 from gptkern._text.codec import TextCodec
+from gptkern.config import Config
 
 
 @dataclass(frozen=True)
-class Plan:
+class DecodingPlan:
+    request: Request
     engine_options: _engine.Options
-    seeds: NDArray[np.uint64]
-    stops: list[str]
-    num_beams: int
-    length_penalty: float
-    n: int | None
-    keep: int
-    details: bool
-    one_seed: bool  # whether every prompt is sampled with the same
+    seeds: NDArray[np.uint64]  # for each prompt
+
+    @property
+    def searches_beams(self) -> bool:
+        return self.request["num_beams"] > 1 and self.request["max_new_tokens"] > 0
 
 
-def plan(
+def plan_decoding(
     network: Network,
     codec: TextCodec,
-    request: Request,
+    options: Mapping[str, object],
     n_prompts: int,
     n_choices: int,
     *,
     keep_cache: bool = False,
-) -> Plan:
-    """Checks the request. Only ids below `n_choices` are picked."""
+) -> DecodingPlan:
+    """Only ids below `n_choices` are picked."""
     network.require_language_head("generate")
-    request = checked_request(request, Wording(), network.config)
-    options = _engine.Options(
-        max_new_tokens=request.max_new_tokens,
-        n_choices=n_choices,
-        use_cache=request.use_cache,
-        end_ids=codec.end_ids if request.stop_at_eos else (),
-        per_prompt=request.n or 1,
-        logprobs=request.details,
-        keep_cache=keep_cache,
-        temperature=request.temperature,
-        # For the engine, top_k=0, top_p=1 and min_p=0 keep every token.
-        top_k=min(request.top_k or 0, n_choices),
-        top_p=max(request.top_p or 1.0, SMALLEST_FLOAT32),
-        min_p=request.min_p or 0.0,
-        logit_bias=list((request.logit_bias or {}).items()),
-        repetition_penalty=request.repetition_penalty,
-        no_repeat_ngram_size=request.no_repeat_ngram_size,
-        min_new_tokens=request.min_new_tokens,
-    )
-    return Plan(
-        options,
-        _seeds(request.seed, n_prompts),
-        list(request.stop or ()),
-        request.num_beams if request.max_new_tokens else 1,  # or there is nothing to search
-        request.length_penalty,
-        request.n,
-        request.keep or network.config.context_length,
-        request.details,
-        request.temperature > 0 and request.seed is not None and not np.iterable(request.seed),
-    )
+    request = checked_request(options, Wording(Request), network.config)
+    derived = {
+        "n_choices": n_choices,
+        "end_ids": codec.end_ids if request["stop_at_eos"] else (),
+        "per_prompt": request["n"],
+        "logprobs": request["details"],
+        "keep_cache": keep_cache,
+        "top_k": min(request["top_k"] or 0, n_choices),
+        "logit_bias": list((request["logit_bias"] or {}).items()),
+    }
+    engine_options = _engine.Options(**{**request, **derived})
+    return DecodingPlan(request, engine_options, _seeds(request["seed"], n_prompts))
 
 
-def _seeds(seed: Seed, n_rows: int) -> NDArray[np.uint64]:
+def checked_request(
+    options: Mapping[str, object], wording: Wording, config: Config | None
+) -> Request:
+    """Without a config, the bounds that only the model knows are left out."""
+    request = checked(Request, options, wording)
+    if config:
+        checks.integer(wording.name("keep"), request["keep"] or 1, 1, config.context_length)
+        last = max(request["logit_bias"] or [0])
+        checks.integer(f"an id in {wording.name('logit_bias')}", last, 0, config.vocab_size - 1)
+    _check_sampling(request, wording)
+    _check_beams(request, wording)
+    return request
+
+
+def _check_sampling(request: Request, wording: Wording) -> None:
+    if request["temperature"] != 0:
+        return
+    remedy = f"a temperature, such as {wording.given('temperature', 1.0)}"
+    limits = {option: request.get(option) for option in ("top_k", "top_p", "min_p")}
+    if given := [wording.given(*limit) for limit in limits.items() if limit[1] is not None]:
+        raise ValueError(
+            f"{' and '.join(given)} {'have' if given[1:] else 'has'} no effect at temperature 0, "
+            f"which always takes the likeliest token; set {remedy}"
+        )
+    if (n := request["n"] or 1) > request["num_beams"]:
+        raise ValueError(
+            f"{wording.given('n', n)} asks for different results, which need {remedy}, or "
+            f"{wording.name('num_beams')} of at least {n}"
+        )
+
+
+def _check_beams(request: Request, wording: Wording) -> None:
+    name, num_beams = wording.name, request["num_beams"]
+    if num_beams == 1 and request["length_penalty"] != 1:
+        raise ValueError(
+            f"{name('length_penalty')} ranks beams, so it needs {name('num_beams')} above 1"
+        )
+    conflicts = {
+        f"a {name('temperature')}": request["temperature"] != 0,
+        name("stop"): bool(request["stop"]),
+        wording.given("stop_at_eos", False): not request["stop_at_eos"],
+    }
+    for other, given in conflicts.items():
+        if given and num_beams > 1:
+            raise ValueError(
+                f"{wording.given('num_beams', num_beams)} cannot go with {other}: beam search "
+                "looks for the likeliest texts, which end at end-of-text or at "
+                f"{name('max_new_tokens')}"
+            )
+
+
+def _seeds(seed: int | Iterable[int] | None, n_rows: int) -> NDArray[np.uint64]:
     if seed is None:
         return np.frombuffer(os.urandom(8 * n_rows), np.uint64).copy()
-    if isinstance(seed, str | bytes) or not np.iterable(seed):
-        return np.full(n_rows, checks.seed("seed", seed), np.uint64)
-    seeds = [checks.seed(f"seed[{row}]", one) for row, one in enumerate(seed)]
+    seeds = [seed] * n_rows if isinstance(seed, int) else list(seed)
     if len(seeds) != n_rows:
         raise ValueError(
             f"seed must be one integer, or one for each of the {n_rows} rows, not {len(seeds)}"

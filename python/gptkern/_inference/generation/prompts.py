@@ -26,7 +26,8 @@ def encode_prompts(
 
 def note_special(codec: TextCodec, texts: Iterable[str], allow_special: bool) -> None:
     """One note, however many of the texts hold a special token."""
-    if not allow_special and (token := next(filter(None, map(codec.special_in, texts)), None)):
+    found = (codec.tokenizer.special_in(text) for text in texts)
+    if not allow_special and (token := next(filter(None, found), None)):
         note(
             f"{token} was read as plain text; with allow_special=True (--allow-special) it is the "
             "model's own token"

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Unpack
 
 from gptkern import _engine
 from gptkern._base import checks
+from gptkern._base.options import takes
 from gptkern._base.turns import Turns
 from gptkern._inference.generation.batch import Batch, FinishReason
-from gptkern._inference.generation.foreign_names import explain_foreign_names
-from gptkern._inference.generation.plan import Plan, plan
+from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.generation.prompts import encode_prompts
-from gptkern._inference.generation.request import OPTION_NAMES, Request
 from gptkern._inference.network import Network
+from gptkern._inference.options import MAX_NEW_TOKENS, Beams, Prompting, Results, TextDecoding
 from gptkern._inference.rows import end_to_end
 from gptkern._text.codec import TextCodec
 
 _NO_IDS = np.empty(0, np.int32)
+
+
+class _Turn(TextDecoding, Beams, Results):
+    pass
 
 
 class Session:
@@ -93,13 +98,15 @@ class Session:
         with self._turns.lock:
             return Session(self._network, self._codec, self._state.fork(), self._allow_special)
 
-    @explain_foreign_names
-    def generate(self, max_new_tokens: int = 50, **options: Any) -> Any:
-        """Continues it with the options of `GPT2.generate`, and keeps the new text's tokens."""
+    @takes(_Turn)
+    def generate(self, max_new_tokens: int = MAX_NEW_TOKENS, **options: Unpack[_Turn]) -> Any:
+        """Continues it as `GPT2.generate` would, and keeps the new text's tokens."""
         with self._turns.lock:
             changes, size, previous = self._changes, self._state.size(), self._last_id()
-            checked, batch = self._start(max_new_tokens, options)
-            if checked.num_beams > 1:
+            if (options["n"] or 1) > 1:
+                raise ValueError("a session can keep only one result; for several, fork it first")
+            batch = self._start(max_new_tokens, options)
+            if options["num_beams"] > 1:
                 self.feed(_NO_IDS)  # beams leave no cache, so it fills its own
             (completion,) = batch.completions()
             kept = self._ids_for(completion.text or "", previous, completion.ids)
@@ -110,19 +117,19 @@ class Session:
             except BaseException:
                 self._state.truncate(size)
                 raise
-        result = completion if checked.details else completion.text
-        return result if checked.n is None else [result]
+        result = completion if options["details"] else completion.text
+        return result if options["n"] is None else [result]
 
-    @explain_foreign_names
+    @takes(TextDecoding)
     def stream(
-        self, max_new_tokens: int = 50, **options: Any
+        self, max_new_tokens: int = MAX_NEW_TOKENS, **options: Unpack[TextDecoding]
     ) -> Generator[str, None, FinishReason]:
         """`generate` in pieces. If it is left early, the session keeps the pieces given so far.
 
         The generator's return value is the `finish_reason`.
         """
         with self._turns.lock:
-            _, batch = self._start(max_new_tokens, options)
+            batch = self._start(max_new_tokens, options)
             return self._in_turns(batch, self._pieces(batch, self._changes))
 
     def _row(self, name: str, given: object, allow_special: bool | None) -> NDArray[np.int32]:
@@ -138,20 +145,13 @@ class Session:
             raise ValueError(f"{name} must be a text or one row of ids, not of shape {row.shape}")
         return row.ravel()
 
-    def _start(self, max_new_tokens: int, options: dict[str, Any]) -> tuple[Plan, Batch]:
-        for name in options:
-            if name in ("keep", "allow_special"):
-                raise TypeError(f"{name} is an option of the session: model.session({name}=...)")
-            if name not in OPTION_NAMES:
-                raise TypeError(f"generation has no option {name}")
+    def _start(self, max_new_tokens: int, options: Mapping[str, object]) -> Batch:
         network, codec = self._network, self._codec
-        request = Request(max_new_tokens, **options)
-        checked = plan(network, codec, request, 1, codec.n_choices, keep_cache=True)
-        if (checked.n or 1) > 1:
-            raise ValueError("a session can keep only one result; for several, fork it first")
+        options = {**options, "max_new_tokens": max_new_tokens}
+        plan = plan_decoding(network, codec, options, 1, codec.n_choices, keep_cache=True)
         if not (previous := self._last_id()):
             raise ValueError("an empty session has nothing to continue; feed it first")
-        return checked, Batch(network, codec, checked, [self._state], [previous])
+        return Batch(network, codec, plan, [self._state], [previous])
 
     def _last_id(self) -> list[int]:
         return self._state.ids(self._state.size() - 1)
@@ -209,14 +209,12 @@ class Session:
         self._state.append(np.array(ids, np.int32))
 
 
-def new_session(
-    network: Network, codec: TextCodec, prompt: object, keep: int | None, allow_special: bool
-) -> Session:
+def new_session(network: Network, codec: TextCodec, prompt: object, options: Prompting) -> Session:
     network.require_language_head("run a session")
     length = network.config.context_length
-    keep = length if keep is None else checks.integer("keep", keep, 1, length)
+    keep = checks.integer("keep", options.get("keep") or length, 1, length)
     state = network.engine.session(_NO_IDS, keep)
-    session = Session(network, codec, state, checks.flag("allow_special", allow_special))
+    session = Session(network, codec, state, options.get("allow_special", False))
     if len(row := session._row("prompt", prompt, None)):
         _feed(network, [session], [row])
     return session

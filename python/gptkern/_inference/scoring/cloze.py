@@ -58,7 +58,9 @@ def context_ids(codec: TextCodec, context: str) -> NDArray[np.int32]:
     return np.concatenate([start, codec.encode(context.rstrip())])
 
 
-def cloze(network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]]) -> list[float]:
+def cloze(
+    network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]], log: bool
+) -> list[float]:
     checked = [
         (context, word.strip())
         for context, word in checks.text_pairs("pairs", pairs, "(context, word)")
@@ -68,8 +70,8 @@ def cloze(network: Network, codec: TextCodec, pairs: Iterable[tuple[str, str]]) 
             raise ValueError(
                 f"the word of pairs[{index}] is empty; for the likeliest words, use next_words"
             )
-    probabilities: list[float] = np.exp(cloze_logprobs(network, codec, checked)).tolist()
-    return probabilities
+    logprobs = cloze_logprobs(network, codec, checked)
+    return logprobs if log else np.exp(logprobs).tolist()
 
 
 def cloze_logprobs(

@@ -32,7 +32,7 @@ def next_words(network: Network, codec: TextCodec, context: str, k: int) -> list
     context, k = checks.text("context", context), checks.integer("k", k, 1, MAX_WORDS)
     kinds, first = token_kinds(network, codec), not context.strip()
     softmax = partial(ops.softmax, threads=network.threads)
-    session = new_session(network, codec, (), None, False)
+    session = new_session(network, codec, (), {})
     opening = softmax(session.feed(context_ids(codec, context)[-network.config.context_length :]))
     waiting = _Beginnings()
     # A text's first word has no space, unless the tokenizer puts one there.

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base.batches import BATCH_TOKENS, by_size
+from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.network import Network
+from gptkern._inference.options import Totalling
 from gptkern._inference.scoring.conventions import WITHOUT_START
-from gptkern._inference.scoring.windows import plan_windows, score_windows
+from gptkern._inference.scoring.windows import check_stride, plan_windows, score_windows
 from gptkern._text.codec import TextCodec
 from gptkern._text.long_texts import encode_in_pieces
 
@@ -25,6 +27,65 @@ class Row:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    """The totals of a text. Those of several add up. Without tokens, the three means are NaN.
+
+    Attributes:
+        n_tokens: How many were scored.
+        n_bytes: The length in UTF-8 of the text that those stand for.
+        nats: The sum of their surprisals.
+    """
+
+    n_tokens: int
+    n_bytes: int
+    nats: float
+
+    @property
+    def loss(self) -> float:
+        """Nats for each token."""
+        return self.nats / self.n_tokens if self.n_tokens else math.nan
+
+    @property
+    def perplexity(self) -> float:
+        """exp(loss)."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.loss))
+
+    @property
+    def bits_per_byte(self) -> float:
+        """Unlike the other two, it compares across tokenizers."""
+        return (
+            self.nats / math.log(2) / self.n_bytes if self.n_tokens and self.n_bytes else math.nan
+        )
+
+
+def perplexities(
+    network: Network, codec: TextCodec, texts: list[str], options: Totalling
+) -> list[Perplexity]:
+    network.require_language_head("score")
+    context_length, special = network.config.context_length, options["allow_special"]
+    stride = check_stride(options["stride"], context_length)
+    bos, most, progress = options["bos"], options["max_tokens"], options["progress"]
+    rows = [encode(codec, text, bos=bos, max_tokens=most, allow_special=special) for text in texts]
+    note_special(codec, texts, special)
+    pieces = (
+        (index, *piece)
+        for index, row in enumerate(rows)
+        for piece in _pieces(row, context_length, stride)
+    )
+    counts = [max(len(row) - 1, 0) for row in rows]
+    nats, done, total = [0.0] * len(rows), 0, sum(counts)
+    for batch in by_size(pieces, lambda piece: int(piece[2][:, 1].sum()), BATCH_TOKENS):
+        owners, ids, plans = zip(*batch, strict=True)
+        for index, scores in zip(owners, score_windows(network, ids, plans), strict=True):
+            nats[index] -= float(scores.logprobs.sum(dtype=np.float64))
+            done += len(scores.logprobs)
+        if progress:
+            progress(done, total)
+    return list(map(Perplexity, counts, (row.n_bytes for row in rows), nats))
 
 
 class Totals(NamedTuple):

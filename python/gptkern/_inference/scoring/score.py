@@ -58,7 +58,7 @@ def score_texts(
     stride: int | None,
     allow_special: bool,
 ) -> list[Score]:
-    start = [codec.start_id(WITHOUT_START)] if checks.flag("bos", bos) else []
+    start = [codec.start_id(WITHOUT_START)] if bos else []
     encoded = [
         codec.tokenizer.encode_with_offsets(text, allow_special=allow_special) for text in texts
     ]

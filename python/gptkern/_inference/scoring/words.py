@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base import checks
 from gptkern._base.batches import BATCH_CHARACTERS, by_size
 from gptkern._base.notes import note
 from gptkern._inference.network import Network
@@ -39,14 +40,20 @@ _openings: WeakKeyDictionary[Network, float] = WeakKeyDictionary()
 
 
 def word_surprisal(
-    network: Network, codec: TextCodec, texts: Sequence[str], conventions: Conventions
+    network: Network, codec: TextCodec, texts: Sequence[object], conventions: Conventions
 ) -> list[list[Word]]:
-    """Each text's words, which white space parts."""
-    spelled = [
-        tuple(f" {word}" if index else word for index, word in enumerate(text.split()))
-        for text in texts
-    ]
+    spelled = [_words_of(f"text[{index}]", text) for index, text in enumerate(texts)]
     return spelled_surprisal(network, codec, spelled, conventions)
+
+
+def _words_of(name: str, text: object) -> tuple[str, ...]:
+    """Each with the space before it, if it has one."""
+    if not isinstance(text, tuple):
+        words = checks.text(name, text).split()
+        return tuple(f" {word}" if index else word for index, word in enumerate(words))
+    if not all(map(str.strip, words := checks.texts(name, text))):
+        raise ValueError(f"{name} has an empty word")
+    return tuple(words)
 
 
 def spelled_surprisal(

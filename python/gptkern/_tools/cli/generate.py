@@ -25,7 +25,6 @@ _BETWEEN_SAMPLES = "-" * 20 + "\n"
     help="Read lines, add each to one growing text, and continue that. PROMPT is optional.",
 )
 @json_option
-@slips.allow_special_option
 @model_options
 def generate(
     prompt: str | None,

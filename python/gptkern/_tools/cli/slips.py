@@ -56,5 +56,5 @@ def with_wildcards(
 def note_special_in_stimuli(model: GPT2, texts: Iterable[str]) -> None:
     """Studies count words, which a special token is not, so they have no --allow-special."""
     _, codec = parts(model)
-    if token := next(filter(None, map(codec.special_in, texts)), None):
+    if token := next(filter(None, map(codec.tokenizer.special_in, texts)), None):
         note(f"{token} in a text was read as plain text, not as the model's own token; remove it")

@@ -176,7 +176,7 @@ class Encoder(NamedTuple):
         texts = [entry.text for entry in file.entries]
         texts += [entry.answer for entry in file.entries if with_answers]
         if not self.allow_special and (
-            token := next(filter(None, map(self.codec.special_in, texts)), None)
+            token := next(filter(None, map(self.codec.tokenizer.special_in, texts)), None)
         ):
             note(
                 f"{file.name}: {token} was read as plain text; with --allow-special it is the "

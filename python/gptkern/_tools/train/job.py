@@ -12,9 +12,9 @@ from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._base.text import END_OF_TEXT
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.huggingface import labels_in
-from gptkern._checkpoints.loading import open_checkpoint
+from gptkern._checkpoints.loading import load_tokenizer, open_checkpoint
 from gptkern._checkpoints.text_rule import TextRule
-from gptkern._checkpoints.tokenizers import character_tokenizer, load_tokenizer
+from gptkern._checkpoints.tokenizers import character_tokenizer
 from gptkern._checkpoints.untrained import untrained
 from gptkern._text.classifier_rows import ClassifierRows
 from gptkern._text.codec import TextCodec
