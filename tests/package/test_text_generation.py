@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gptkern import GPT2
-from gptkern._text.continuation import Continuation
+from gptkern._inference.generation.continuation import Continuation
 
 PROMPT = "Every effort moves you"
 SENTENCE = " forward.\n\nThe first step is to understand the importance of your work"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from gptkern._inference import long_texts
 from gptkern._inference.scoring import perplexity
-from gptkern._text import long_texts
 
 TEXT = "The cat sat on the mat.\n\n  It's café   猫 time, = = 12,5 \n" * 12
 

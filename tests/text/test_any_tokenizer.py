@@ -14,11 +14,11 @@ import gptkern
 from gptkern import GPT2
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.text_rule import TextRule
+from gptkern._inference import long_texts
+from gptkern._inference.classifier_rows import ClassifierRows
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.loaded import parts
 from gptkern._inference.scoring import perplexity
-from gptkern._text import long_texts
-from gptkern._text.classifier_rows import ClassifierRows
-from gptkern._text.codec import TextCodec
 from gptkern._text.tiktoken_backend import TiktokenBackend
 
 pytestmark = pytest.mark.filterwarnings(

@@ -10,9 +10,9 @@ from gptkern._base.paths import Source
 from gptkern._checkpoints.checkpoint import Checkpoint, Origin
 from gptkern._checkpoints.conversion import check_target, model_files, write_folder
 from gptkern._checkpoints.huggingface import labels_in
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.options import Placement
-from gptkern._text.codec import TextCodec
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 

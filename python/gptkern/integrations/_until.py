@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.loops import start
 from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.loaded import parts
-from gptkern._text.codec import TextCodec
 from gptkern.integrations._arguments import DECODING
 from gptkern.model import GPT2
 

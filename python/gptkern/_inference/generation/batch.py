@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from gptkern import _engine
+from gptkern._inference.codec import TextCodec
+from gptkern._inference.generation.continuation import Continuation
 from gptkern._inference.generation.plan import DecodingPlan
 from gptkern._inference.network import Network
-from gptkern._text.codec import TextCodec
-from gptkern._text.continuation import Continuation
 
 FinishReason: TypeAlias = Literal["eos", "stop", "length"]
 

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
 from gptkern._base.notes import note
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.batch import Batch, Completion
 from gptkern._inference.generation.plan import DecodingPlan, plan_decoding
 from gptkern._inference.generation.prompts import encode_prompts
 from gptkern._inference.network import Network
-from gptkern._text.codec import TextCodec
 
 
 def generate_ids(

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.options import Wording, checked
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.options import Request
-from gptkern._text.codec import TextCodec
 from gptkern.config import Config
 
 

@@ -11,11 +11,11 @@ from gptkern._base import checks
 from gptkern._base.notes import note
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
+from gptkern._inference.classifier_rows import ClassifierRows
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import encode_prompts, note_special
 from gptkern._inference.network import Network
 from gptkern._inference.rows import end_to_end
-from gptkern._text.classifier_rows import ClassifierRows
-from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True)

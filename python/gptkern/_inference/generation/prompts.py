@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base.notes import note
-from gptkern._text.codec import TextCodec
+from gptkern._inference.codec import TextCodec
 
 
 def encode_prompts(

@@ -14,13 +14,13 @@ from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.options import takes
 from gptkern._base.turns import Turns
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.batch import Batch, FinishReason
 from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.generation.prompts import encode_prompts
 from gptkern._inference.network import Network
 from gptkern._inference.options import MAX_NEW_TOKENS, Beams, Prompting, Results, TextDecoding
 from gptkern._inference.rows import end_to_end
-from gptkern._text.codec import TextCodec
 
 _NO_IDS = np.empty(0, np.int32)
 

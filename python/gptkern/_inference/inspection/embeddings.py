@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.hooks import FINAL_NORM, Site
 from gptkern._inference.inspection.activations import watch
 from gptkern._inference.network import Network
-from gptkern._text.codec import TextCodec
 
 
 def embed(

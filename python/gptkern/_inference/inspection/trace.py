@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from gptkern import ops
 from gptkern._base import arrays
 from gptkern._checkpoints.shapes import attention_scales
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.hooks import Site
 from gptkern._inference.inspection.activations import one_row, record
 from gptkern._inference.network import Network
-from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True, eq=False)

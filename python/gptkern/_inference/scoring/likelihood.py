@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from gptkern._base import checks
 from gptkern._base.notes import note
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.windows import score_windows
-from gptkern._text.codec import TextCodec
 
 _Ids: TypeAlias = NDArray[np.int32]
 

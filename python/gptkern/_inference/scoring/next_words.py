@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from gptkern import ops
 from gptkern._base import checks
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.session import feed_sessions, new_session
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.cloze import context_ids, token_kinds
-from gptkern._text.codec import TextCodec
-from gptkern._text.words import encode_word
+from gptkern._inference.scoring.word_starts import encode_word
 
 MAX_WORDS = 1_000
 MAX_BEGINNINGS = 20_000  # that one search extends

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base.batches import BATCH_TOKENS, by_size
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
+from gptkern._inference.long_texts import encode_in_pieces
 from gptkern._inference.network import Network
 from gptkern._inference.options import Totalling
 from gptkern._inference.scoring.conventions import WITHOUT_START
 from gptkern._inference.scoring.windows import check_stride, plan_windows, score_windows
-from gptkern._text.codec import TextCodec
-from gptkern._text.long_texts import encode_in_pieces
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.conventions import WITHOUT_START
 from gptkern._inference.scoring.windows import RowScores, score_rows
-from gptkern._text.codec import TextCodec
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gptkern._base.batches import BATCH_CHARACTERS, by_size
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.windows import score_rows
-from gptkern._text.codec import TextCodec
 
 
 def sentence_bits(

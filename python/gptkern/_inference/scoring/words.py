@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.batches import BATCH_CHARACTERS, by_size
 from gptkern._base.notes import note
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.conventions import WITHOUT_START, Conventions
 from gptkern._inference.scoring.windows import plan_windows, score_rows, score_windows
-from gptkern._text.codec import TextCodec
-from gptkern._text.words import encode_word, word_starts
+from gptkern._inference.scoring.word_starts import encode_word, word_starts
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from gptkern._base.text import END_OF_TEXT
 from gptkern._checkpoints.checkpoint import Checkpoint
+from gptkern._inference.codec import TextCodec
 from gptkern._text.backend import TokenizerBackend
-from gptkern._text.codec import TextCodec
 from gptkern._text.settings import SETTINGS, parse
 from gptkern._text.spec import AddedToken
 from gptkern._text.tiktoken_backend import TiktokenBackend

@@ -8,8 +8,8 @@ from gptkern._base import checks
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.shapes import attention_scales
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
-from gptkern._text.codec import TextCodec
 from gptkern._tools.corpus import first_release, manifest
 from gptkern._tools.corpus.rows import Part, score_part
 

@@ -11,10 +11,10 @@ import numpy as np
 from gptkern._base.batches import BATCH_TOKENS, by_size
 from gptkern._base.notes import note
 from gptkern._base.text import END_OF_TEXT
+from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.scoring import perplexity
 from gptkern._inference.scoring.windows import score_rows
-from gptkern._text.codec import TextCodec
 from gptkern._tools.corpus.manifest import Options
 from gptkern._tools.corpus.shards import MAX_LINE_BYTES, read_lines
 from gptkern._tools.inputs import typed_json

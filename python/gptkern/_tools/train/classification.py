@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from gptkern._base.batches import BATCH_TOKENS, by_size
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._inference import loaded
+from gptkern._inference.classifier_rows import ClassifierRows
 from gptkern._inference.generation.prediction import class_probabilities
-from gptkern._text.classifier_rows import ClassifierRows
 from gptkern._tools.inputs.cells import text_of
 from gptkern._tools.inputs.documents import note_rows
 from gptkern._tools.inputs.table import Row, Table, cell_text, listing

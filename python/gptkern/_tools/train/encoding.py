@@ -12,9 +12,9 @@ import numpy as np
 
 from gptkern._base.examples import IGNORED
 from gptkern._base.notes import note
-from gptkern._text.classifier_rows import ClassifierRows
-from gptkern._text.codec import TextCodec
-from gptkern._text.long_texts import encode_in_pieces
+from gptkern._inference.classifier_rows import ClassifierRows
+from gptkern._inference.codec import TextCodec
+from gptkern._inference.long_texts import encode_in_pieces
 from gptkern._tools.inputs.documents import note_rows
 from gptkern._tools.inputs.table import listing
 from gptkern._tools.train import holding_out

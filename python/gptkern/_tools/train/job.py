@@ -16,8 +16,8 @@ from gptkern._checkpoints.loading import load_tokenizer, open_checkpoint
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.tokenizers import character_tokenizer
 from gptkern._checkpoints.untrained import untrained
-from gptkern._text.classifier_rows import ClassifierRows
-from gptkern._text.codec import TextCodec
+from gptkern._inference.classifier_rows import ClassifierRows
+from gptkern._inference.codec import TextCodec
 from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.inputs.table import listing
 from gptkern._tools.train.datasets import Dataset

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._text.codec import TextCodec
+from gptkern._inference.codec import TextCodec
 
 
 def encode_word(codec: TextCodec, word: str, *, after_space: bool) -> NDArray[np.int32]:

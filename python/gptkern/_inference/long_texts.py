@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._text.codec import TextCodec
+from gptkern._inference.codec import TextCodec
 
 _PIECE_CHARACTERS = 2**15
 # White space after a word nearly always begins a token. `_is_edge` makes sure.

@@ -13,8 +13,8 @@ from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.tokenizers import TokenizerSource
+from gptkern._inference.generation.continuation import last_id
 from gptkern._text.backend import TokenizerBackend, checked_text
-from gptkern._text.continuation import last_id
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
 

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from gptkern._base.text import composed
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
-from gptkern._text.codec import TextCodec
-from gptkern._text.long_texts import encode_in_pieces
+from gptkern._inference.codec import TextCodec
+from gptkern._inference.long_texts import encode_in_pieces
 from gptkern._text.spec import SpecialTokens
 
 
