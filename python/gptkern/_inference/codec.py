@@ -13,10 +13,14 @@ from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
 from gptkern._checkpoints.tokenizers import TokenizerSource
-from gptkern._inference.generation.continuation import last_id
 from gptkern._text.backend import TokenizerBackend, checked_text
 from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
+
+
+def last_id(ids: ArrayLike) -> int | None:
+    row = np.asarray(ids)
+    return int(row[-1]) if row.size else None
 
 
 class TextCodec:

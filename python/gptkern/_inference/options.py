@@ -195,12 +195,16 @@ class Generation(TextDecoding, Beams, Results, Prompting):
     """All of `GPT2.generate`'s."""
 
 
-class Request(Generation, total=False):
-    """With the one that may also be given by its place."""
+class Length(TypedDict, total=False):
+    """A group of its own, since in Python it may also be given by its place."""
 
     max_new_tokens: Annotated[
         int, Option(MAX_NEW_TOKENS, "The most tokens to generate.", flag="-n --max-new-tokens")
     ]
+
+
+class Request(Length, Generation):
+    pass
 
 
 class Stride(TypedDict, total=False):

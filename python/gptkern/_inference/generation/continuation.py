@@ -3,15 +3,10 @@
 import codecs
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from gptkern._inference.codec import last_id
 from gptkern.tokenizer import Tokenizer
-
-
-def last_id(ids: ArrayLike) -> int | None:
-    row = np.asarray(ids)
-    return int(row[-1]) if row.size else None
 
 
 class Continuation:

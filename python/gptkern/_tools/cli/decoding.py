@@ -43,7 +43,11 @@ decoding_options = flags(
         "callback": _unescape,
         "help": r"End before this text; \n is a newline. May repeat.",
     },
-    logit_bias={"multiple": True, "callback": _parse_biases},
+    logit_bias={
+        "multiple": True,
+        "callback": _parse_biases,
+        "help": "Add to a token's logit; -inf bans it. May repeat.",
+    },
 )
 
 
