@@ -9,7 +9,7 @@ import numpy as np
 from gptkern import ops
 
 
-class Gptkern:
+class GptkernKernels:
     def __init__(self, threads: int, dtype: str = "float32") -> None:
         self.threads, self.dtype = threads, dtype
 
@@ -23,7 +23,7 @@ class Gptkern:
         return partial(getattr(ops, name), threads=self.threads)
 
 
-class Numpy:
+class NumpyKernels:
     def __init__(self, threads: int) -> None:
         """Its BLAS takes the thread count from the environment; the rest runs on one thread."""
 
@@ -68,7 +68,7 @@ class Numpy:
         return np.log(np.exp(logits, out=logits).sum(-1)) - chosen
 
 
-class Torch:
+class TorchKernels:
     def __init__(self, threads: int) -> None:
         import torch
 

@@ -20,7 +20,7 @@ WIDTH, HIDDEN, HEADS, VOCABULARY, CONTEXT = 768, 3072, 12, 50257, 1024
 # A model meets each matrix cold, so a call with few rows cycles through this many bytes of copies.
 COLD_BYTES = 192e6
 MILLISECONDS = "{:.3f}"
-PEER_LIBRARIES = {"numpy": kernel_libraries.Numpy, "torch": kernel_libraries.Torch}
+PEER_LIBRARIES = {"numpy": kernel_libraries.NumpyKernels, "torch": kernel_libraries.TorchKernels}
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ def kernels(harness: Harness, only: str) -> None:
     if not chosen:
         raise click.BadParameter("no kernel has that in its name", param_hint="--only")
     peers = list(filter(harness.wants, PEER_LIBRARIES))
-    libraries = {dtype: (kernel_libraries.Gptkern, threads, dtype) for dtype in harness.dtypes}
+    libraries = {
+        dtype: (kernel_libraries.GptkernKernels, threads, dtype) for dtype in harness.dtypes
+    }
     libraries |= {peer: (PEER_LIBRARIES[peer], threads) for peer in peers}
     workers = {
         name: harness.cleanup.enter_context(Worker(threads, *to)) for name, to in libraries.items()

@@ -16,7 +16,7 @@ BLOCKS = {"int8-blocks": 64, "int8-body": 128}
 INT8_ARITHMETIC = 4  # MatMulNBits's accuracy level at which activations are quantised too
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self, source: Source, dtype: str) -> None:
         self.source, self.dtype = source, dtype
         self.nodes: list[onnx.NodeProto] = []
@@ -105,4 +105,4 @@ class Graph:
 
 def write(source: Source, folder: Path) -> None:
     for dtype in PEERS["onnxruntime"].dtypes:
-        onnx.save(Graph(source, dtype).model(), folder / f"{dtype}.onnx")
+        onnx.save(OnnxGraph(source, dtype).model(), folder / f"{dtype}.onnx")

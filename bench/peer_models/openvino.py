@@ -11,7 +11,7 @@ from openvino.op.util import Variable, VariableInfo
 from bench.peer_models import Source, round_to_int8
 
 
-class Graph:
+class OpenvinoGraph:
     def __init__(self, source: Source, dtype: str) -> None:
         self.source, self.dtype = source, dtype
         self.ids = ops.parameter([-1, -1], np.int64, name="ids")
@@ -82,5 +82,5 @@ class Graph:
 
 def write(source: Source, folder: Path) -> None:
     for dtype in ("float32", "float16", "int8-body", "int8"):
-        model, halved = Graph(source, dtype).model(), dtype in ("float16", "int8-body")
+        model, halved = OpenvinoGraph(source, dtype).model(), dtype in ("float16", "int8-body")
         openvino.save_model(model, folder / f"{dtype}.xml", compress_to_fp16=halved)

@@ -86,5 +86,7 @@ def draw(section: dict[str, Any], processor: str, path: Path) -> None:
         _panel(figure.add_subplot(lines, columns, place), job, rows)
     _key(figure, rows)
     title = "{model} on {threads} threads of {processor}\nUp is faster, left is more exact"
-    figure.suptitle(title.format(processor=processor, **section["settings"]), parse_math=False)
+    figure.suptitle(
+        title.format(processor=processor, **section["settings"]), parse_math=False, wrap=True
+    )
     figure.savefig(path, dpi=130, facecolor="white")

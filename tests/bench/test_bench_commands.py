@@ -206,9 +206,9 @@ def test_the_memory_watch_sees_a_peak_that_has_passed():
     assert 100 < new_process.peak_megabytes(program) < 150
 
 
-@pytest.mark.parametrize("library", [kernel_libraries.Numpy, kernel_libraries.Torch])
+@pytest.mark.parametrize("library", [kernel_libraries.NumpyKernels, kernel_libraries.TorchKernels])
 def test_the_libraries_are_timed_on_the_same_functions(library, need):
-    if library is kernel_libraries.Torch:
+    if library is kernel_libraries.TorchKernels:
         need("torch")
     peer = library(threads=2)
     random = np.random.default_rng(0)
@@ -216,7 +216,7 @@ def test_the_libraries_are_timed_on_the_same_functions(library, need):
         inputs = [random.random([min(n, 9) for n in shape], np.float32) for shape in case.shapes]
         if case.function == "linear_cross_entropy":
             inputs[2] = np.arange(9)
-        if library is kernel_libraries.Numpy and case.keywords.get("approximate") == "none":
+        if library is kernel_libraries.NumpyKernels and case.keywords.get("approximate") == "none":
             continue
         given = [peer.array(values) for values in inputs]
         if case.has_weights:
