@@ -5,6 +5,8 @@
 ' forward.'
 """
 
+from typing import TYPE_CHECKING
+
 from gptkern import ops, reference
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.checkpoint import Origin
@@ -19,8 +21,6 @@ from gptkern._inference.inspection.trace import Trace
 from gptkern._inference.scoring.perplexity import Perplexity
 from gptkern._inference.scoring.score import Score
 from gptkern._inference.scoring.words import Word
-from gptkern._tools.train.record import TrainingResult
-from gptkern._tools.train.run import train
 from gptkern._training.options import AdamW, LoRA
 from gptkern._training.train_state import Evaluation, Step
 from gptkern._training.windows import windows
@@ -73,7 +73,25 @@ for _class in (
     Score,
     Step,
     Trace,
-    TrainingResult,
     Word,
 ):
     _class.__module__ = __name__
+
+if TYPE_CHECKING:
+    from gptkern._tools.train.record import TrainingResult
+    from gptkern._tools.train.run import train
+else:
+
+    def __getattr__(name: str) -> object:
+        """The one tool that is offered here is imported when it is first asked for."""
+        if name not in ("train", "TrainingResult"):
+            raise AttributeError(f"module 'gptkern' has no attribute {name!r}")
+        from gptkern._tools.train.record import TrainingResult
+        from gptkern._tools.train.run import train
+
+        TrainingResult.__module__ = __name__
+        globals().update(train=train, TrainingResult=TrainingResult)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -29,7 +29,7 @@ from gptkern._inference.options import (
     MAX_NEW_TOKENS,
     Beams,
     Decoding,
-    Generation,
+    Generating,
     Placement,
     Prompting,
     Results,
@@ -147,13 +147,13 @@ class GPT2(LoadedModel):
     ) -> Any: ...
     @overload
     def generate(  # type: ignore[overload-overlap]
-        self, prompt: str, max_new_tokens: int = ..., **options: Unpack[Generation]
+        self, prompt: str, max_new_tokens: int = ..., **options: Unpack[Generating]
     ) -> str: ...
     @overload
     def generate(
-        self, prompt: Iterable[str], max_new_tokens: int = ..., **options: Unpack[Generation]
+        self, prompt: Iterable[str], max_new_tokens: int = ..., **options: Unpack[Generating]
     ) -> list[str]: ...
-    @takes(Generation)
+    @takes(Generating)
     def generate(
         self, prompt: str | Iterable[str], max_new_tokens: int = MAX_NEW_TOKENS, **options: Any
     ) -> Any:

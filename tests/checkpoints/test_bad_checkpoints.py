@@ -12,7 +12,9 @@ from safetensors.numpy import save_file
 
 import gptkern
 from gptkern import GPT2, CheckpointError, Config
+from gptkern._base.options import checked
 from gptkern._checkpoints.loading import open_state_dict
+from gptkern._checkpoints.options import Architecture
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 548105171\n"
 
@@ -125,7 +127,9 @@ def test_a_standard_head_count_needs_both_width_and_depth(n_layers, n_heads):
     shapes = gptkern._checkpoints.shapes.tensor_shapes(config)
     state = {name: np.broadcast_to(np.float32(1), shape) for name, shape in shapes}
     if n_heads:
-        assert open_state_dict(state, None, None, None).config.n_heads == n_heads
+        assert (
+            open_state_dict(state, None, checked(Architecture, {}), None).config.n_heads == n_heads
+        )
     else:
         with pytest.raises(CheckpointError, match="n_heads="):
             GPT2.from_state_dict(state)

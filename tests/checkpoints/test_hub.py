@@ -130,7 +130,9 @@ def partly_cached(hub):
 
 
 def test_tokenizer_files_that_another_tool_left_out_are_asked_for(hub, partly_cached):
+    hub.requests.clear()
     assert GPT2.from_pretrained("owner/tiny").tokenizer.encode("<new>") == [300]
+    assert not [path for _, path in hub.requests if "/resolve/main/" in path]  # which may move
 
 
 def test_a_partly_cached_tokenizer_serves_offline_with_a_note(hub, partly_cached, monkeypatch):

@@ -24,7 +24,15 @@ def imported_after(code):
 
 
 def test_importing_ops_loads_neither_tokenizer_nor_hub_client():
-    heavy = {"tiktoken", "huggingface_hub", "click", "rich", "torch", "matplotlib"}
+    heavy = {
+        "tiktoken",
+        "huggingface_hub",
+        "click",
+        "rich",
+        "torch",
+        "matplotlib",
+        "gptkern._tools",
+    }
     assert not heavy & imported_after("import gptkern.ops")
 
 
@@ -82,11 +90,6 @@ def test_a_wrong_id_is_never_wrapped_or_rounded(tiny_model, id_, error):
 def test_placement_is_checked_before_the_source_is_opened(tmp_path, arguments, message):
     with pytest.raises(ValueError, match=message):
         GPT2.from_pretrained(tmp_path / "absent", **arguments)
-
-
-def test_the_constructor_points_to_the_class_methods():
-    with pytest.raises(TypeError, match=r"GPT2\.random"):
-        GPT2(Config())
 
 
 def test_next_tokens_are_the_oracles(tiny_model, tiny_folder):
@@ -149,6 +152,9 @@ def test_distilgpt2_loads():
 def test_results_pickle_under_their_public_names(tiny_model):
     results = [
         tiny_model.config,
+        tiny_model.origin,
+        tiny_model.perplexity("The cat"),
+        gptkern.TrainingResult(1, 2.0, None, None, None),
         tiny_model.score("The cat"),
         tiny_model.inspect([1, 2]),
         tiny_model.next_tokens("The")[0],

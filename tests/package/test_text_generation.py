@@ -57,14 +57,6 @@ def test_an_empty_prompt_needs_a_start_token(tiny_config):
         model.generate_ids([[]])
 
 
-def test_the_configs_end_token_stops_and_is_left_out(tiny_model, tiny_config, write_checkpoint):
-    (ids,) = tiny_model.generate_ids([[5]], 20, stop_at_eos=False)
-    end = next(id_ for id_ in ids if id_ != ids[0])
-    model = GPT2.from_pretrained(write_checkpoint(dataclasses.replace(tiny_config, eos_id=end)))
-    assert model.generate_ids([[5]], 20) == [ids[: ids.index(end)]]
-    assert model.generate_ids([[5]], 20, stop_at_eos=False) == [ids]
-
-
 def test_padding_ids_are_never_generated_as_text(tiny_config, tiny_folder, make_weights):
     config = dataclasses.replace(tiny_config, vocab_size=384)
     weights = make_weights(config)

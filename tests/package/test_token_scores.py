@@ -1,5 +1,4 @@
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -78,10 +77,6 @@ def test_nothing_to_score_gives_no_tokens_and_nan(tiny_model):
 def test_end_of_text_in_a_text_is_scored_as_plain_text(tiny_model):
     score = tiny_model.score("<|endoftext|>")
     assert 299 not in score.ids and "".join(score.tokens) == "<|endoftext|>"
-
-
-def test_a_score_can_go_to_another_process(tiny_model):
-    assert pickle.loads(pickle.dumps(tiny_model.score("é"))).tokens == ["é"]
 
 
 @pytest.mark.parametrize("stride", [0, 33])

@@ -105,7 +105,7 @@ def test_a_special_token_is_text_unless_allowed(saved, their_tokenizer, kind):
     assert codec.start_id() == start_of(theirs)
     assert codec.encode(text, True).tolist() == plain(theirs, text)
     assert codec.eos_id not in codec.encode(text)
-    assert (codec.special_in(text), codec.special_in("Hello")) == (end, None)
+    assert tuple(map(codec.tokenizer.special_in, (text, "Hello"))) == (end, None)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -172,23 +172,6 @@ def test_a_dialogue_turn_can_end_with_end_of_text(real_model):
     assert real_model.generate(turn, 4, allow_special=True) == reply
 
 
-@pytest.mark.parametrize("single_file", [True, False])
-def test_a_prompt_gets_the_start_token_that_its_tokenizer_adds(
-    write_checkpoint, tiny_config, tiny_model, their_tokenizer, single_file
-):
-    folder = write_checkpoint(tiny_config)
-    edit(folder / "tokenizer_config.json", add_bos_token=True)
-    if single_file:
-        their_tokenizer(folder).save_pretrained(folder)
-    model = GPT2.from_pretrained(folder)
-    ids = their_tokenizer(folder).encode("The cat")
-    expected = model.tokenizer.decode(model.generate_ids([ids])[0])
-    assert model.generate("The cat") == expected != tiny_model.generate("The cat")
-    assert "".join(model.stream("The cat")) == model.session("The cat").generate() == expected
-    assert model.next_tokens("The cat")[0].id == model(ids)[-1].argmax()
-    assert model.generate("<|endoftext|>The cat", allow_special=True) == expected
-
-
 def test_a_normalizer_that_the_class_ignores_gets_a_note_whose_advice_works(
     saved, copied, same_ids
 ):

@@ -191,7 +191,7 @@ class Prompting(Window, Special):
     """A session is given these once, when it starts."""
 
 
-class Generation(TextDecoding, Beams, Results, Prompting):
+class Generating(TextDecoding, Beams, Results, Prompting):
     """All of `GPT2.generate`'s."""
 
 
@@ -203,7 +203,7 @@ class Length(TypedDict, total=False):
     ]
 
 
-class Request(Length, Generation):
+class Request(Length, Generating):
     pass
 
 

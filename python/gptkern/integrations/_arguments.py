@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from gptkern._base.notes import note
+from gptkern._base.options import declared
 from gptkern._inference.info import info
+from gptkern._inference.options import Generating
 from gptkern.model import GPT2
 
-# Options of decoding, each with the value at which it does nothing.
+# The options of decoding that have transformers' names and defaults.
 DECODING = {
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram_size": 0,
-    "min_new_tokens": 0,
-    "min_p": 0.0,
-    "num_beams": 1,
-    "length_penalty": 1.0,
+    name: declared(Generating)[name].option.default
+    for name in (
+        *("repetition_penalty", "no_repeat_ngram_size", "min_new_tokens", "min_p"),
+        *("num_beams", "length_penalty"),
+    )
 }
 # These decide how PyTorch goes about its work. No code from a repository is ever run here.
 _WITHOUT_EFFECT = (
