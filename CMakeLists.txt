@@ -35,11 +35,12 @@ endif()
 
 find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
-  csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/generation.cpp
-  csrc/core/history.cpp csrc/core/hooks.cpp csrc/core/logits.cpp csrc/core/model.cpp
-  csrc/core/penalties.cpp csrc/core/process.cpp csrc/core/scoring.cpp csrc/core/sequence.cpp
-  csrc/core/session.cpp csrc/core/weights.cpp
-  csrc/core/backward.cpp csrc/core/parameters.cpp csrc/core/trainer.cpp
+  csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/forward.cpp
+  csrc/core/generation.cpp csrc/core/history.cpp csrc/core/hooks.cpp csrc/core/logits.cpp
+  csrc/core/model.cpp csrc/core/penalties.cpp csrc/core/process.cpp csrc/core/scoring.cpp
+  csrc/core/sequence.cpp csrc/core/session.cpp csrc/core/shape.cpp csrc/core/weights.cpp
+  csrc/core/training/backward.cpp csrc/core/training/linear.cpp csrc/core/training/loss.cpp
+  csrc/core/training/parameters.cpp csrc/core/training/pass.cpp csrc/core/training/trainer.cpp
   csrc/system/cores.cpp csrc/system/mapping.cpp csrc/system/processor.cpp csrc/system/threads.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)
 target_link_libraries(gptkern_core PUBLIC Threads::Threads)
@@ -74,8 +75,7 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_engine
   csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
-  csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/trainer.cpp
-  csrc/bindings/training_ops.cpp)
+  csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/trainer.cpp)
 target_include_directories(_engine PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
 # pybind11's own code is most of each file's time, so they compile as one. Tools want them apart.

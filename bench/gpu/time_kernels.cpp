@@ -51,7 +51,7 @@ class Bench {
   using Call = std::function<void(int copy)>;
 
   // Zeros would run faster than real data does. Rows are overlapping parts of one random run.
-  Matrix random(Index rows, Index columns, DType dtype, float spread = 1) {
+  PaddedMatrix random(Index rows, Index columns, DType dtype, float spread = 1) {
     std::normal_distribution<float> normal(0, spread);
     std::vector<float> values(rows + columns);
     for (float& value : values) value = normal(generator_);
@@ -59,7 +59,7 @@ class Bench {
     return upload_matrix(stream_, arrays_.emplace_back(), view, dtype);
   }
 
-  Matrix output(Index columns) {
+  PaddedMatrix output(Index columns) {
     return reserve_matrix(stream_, arrays_.emplace_back(), case_.rows, columns, case_.dtype);
   }
 
@@ -71,10 +71,12 @@ class Bench {
   }
 
   Call make_matmul() {
-    const Matrix in = random(case_.rows, case_.depth, case_.dtype), out = output(case_.columns);
+    const PaddedMatrix in = random(case_.rows, case_.depth, case_.dtype),
+                       out = output(case_.columns);
     const float* bias = vector(case_.columns);
-    std::vector<Matrix> weights(case_.copies);
-    for (Matrix& weight : weights) weight = random(case_.columns, case_.depth, case_.dtype, 0.02f);
+    std::vector<PaddedMatrix> weights(case_.copies);
+    for (PaddedMatrix& weight : weights)
+      weight = random(case_.columns, case_.depth, case_.dtype, 0.02f);
     return [=, this](int copy) { matmul(stream_, {in, weights[copy], bias, out}, scratch_); };
   }
 
@@ -113,8 +115,8 @@ class Bench {
   }
 
   Call make_scoring() {
-    const Matrix in = random(case_.rows, case_.depth, case_.dtype);
-    const Matrix weight = random(case_.columns, case_.depth, case_.dtype, 0.02f);
+    const PaddedMatrix in = random(case_.rows, case_.depth, case_.dtype);
+    const PaddedMatrix weight = random(case_.columns, case_.depth, case_.dtype, 0.02f);
     const float* bias = vector(case_.columns);
     std::vector<Token> targets(case_.rows);
     for (Token& target : targets) target = generator_() % case_.columns;

@@ -6,7 +6,9 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,7 +16,7 @@
 
 #include "bindings/interpreter.h"
 #include "core/errors.h"
-#include "core/types.h"
+#include "core/hooks.h"
 
 namespace gptkern::bindings {
 
@@ -46,6 +48,18 @@ T* output(Array<T>& values, std::initializer_list<Index> shape) {
   return const_cast<T*>(input(values, shape));
 }
 
+// The last axis gives the columns, and all the others the rows.
+inline Matrix input_matrix(const Array<float>& values, std::initializer_list<Index> shape) {
+  const float* data = input(values, shape);
+  const Index rows = std::accumulate(shape.begin(), shape.end() - 1, Index{1}, std::multiplies{});
+  return host_matrix(data, rows, shape.end()[-1]);
+}
+
+inline Matrix output_matrix(Array<float>& values, std::initializer_list<Index> shape) {
+  require(values.writeable(), "an output is read-only");
+  return input_matrix(values, shape);
+}
+
 // Indices are copied, so that another thread cannot change one after it has been checked.
 template <class T>
 std::vector<T> copied(const Array<T>& values) {
@@ -62,12 +76,39 @@ inline MatrixView view_of(const Strided& values) {
 
 DType dtype_named(const std::string& name);
 Activation activation_named(const std::string& name);
-// Throws for "cuda" in a build without it.
-bool is_cuda(const std::string& device);
+
+// Options are read one to a line, so that a new one needs no more than that here. One that is
+// missing or None keeps its default.
+template <class T>
+void read_option(const py::kwargs& given, const char* name, T& value) {
+  if (!given.contains(name) || given[name].is_none()) return;
+  try {
+    const py::object option = given[name];
+    if constexpr (std::is_same_v<T, DType>) {
+      value = dtype_named(option.cast<std::string>());
+    } else if constexpr (std::is_same_v<T, Activation>) {
+      value = activation_named(option.cast<std::string>());
+    } else {
+      value = option.cast<T>();
+    }
+  } catch (const py::cast_error&) {
+    throw py::type_error(std::string(name) + " has the wrong type");
+  }
+}
+
+// Checked.
+Shape read_shape(const py::kwargs& given);
+
+// Throws for "cuda" in a build without it, and for a device that cannot multiply in `dtype`.
+std::unique_ptr<Device> make_device(const std::string& name, int threads,
+                                    DType dtype = DType::float32);
+
+// `function(site, layer, rows, first_position)` returns None or a float32 array of the rows' shape.
+// `watched` is (n_layers, kHookSites).
+Shared<Hooks> python_hooks(const py::object& function, const Array<bool>& watched, Index n_layers);
 
 void bind_model(py::module_& module);
 void bind_ops(py::module_& module);
 void bind_trainer(py::module_& module);
-void bind_training_ops(py::module_& module);
 
 }  // namespace gptkern::bindings

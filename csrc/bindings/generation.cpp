@@ -53,32 +53,23 @@ std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const>
   return prompts;
 }
 
-// A new option takes one line here. One that is missing or None keeps its default.
 DecodingOptions make_options(const py::kwargs& given) {
-  const auto read = [&]<class T>(const char* name, T& value) {
-    if (!given.contains(name) || given[name].is_none()) return;
-    try {
-      value = given[name].cast<T>();
-    } catch (const py::cast_error&) {
-      throw py::type_error(std::string(name) + " has the wrong type");
-    }
-  };
   DecodingOptions o;
-  read("max_new_tokens", o.max_new_tokens);
-  read("use_cache", o.use_cache);
-  read("end_ids", o.end_ids);
-  read("per_prompt", o.per_prompt);
-  read("logprobs", o.logprobs);
-  read("keep_cache", o.keep_cache);
-  read("n_choices", o.sampling.choices);
-  read("temperature", o.sampling.temperature);
-  read("top_k", o.sampling.top_k);
-  read("top_p", o.sampling.top_p);
-  read("min_p", o.sampling.min_p);
-  read("logit_bias", o.penalties.logit_bias);
-  read("repetition_penalty", o.penalties.repetition_penalty);
-  read("no_repeat_ngram_size", o.penalties.no_repeat_ngram_size);
-  read("min_new_tokens", o.penalties.min_new_tokens);
+  read_option(given, "max_new_tokens", o.max_new_tokens);
+  read_option(given, "use_cache", o.use_cache);
+  read_option(given, "end_ids", o.end_ids);
+  read_option(given, "per_prompt", o.per_prompt);
+  read_option(given, "logprobs", o.logprobs);
+  read_option(given, "keep_cache", o.keep_cache);
+  read_option(given, "n_choices", o.sampling.choices);
+  read_option(given, "temperature", o.sampling.temperature);
+  read_option(given, "top_k", o.sampling.top_k);
+  read_option(given, "top_p", o.sampling.top_p);
+  read_option(given, "min_p", o.sampling.min_p);
+  read_option(given, "logit_bias", o.penalties.logit_bias);
+  read_option(given, "repetition_penalty", o.penalties.repetition_penalty);
+  read_option(given, "no_repeat_ngram_size", o.penalties.no_repeat_ngram_size);
+  read_option(given, "min_new_tokens", o.penalties.min_new_tokens);
   return o;
 }
 

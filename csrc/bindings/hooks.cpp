@@ -1,7 +1,7 @@
 // Hooks that call Python.
 #include <cstring>
 
-#include "bindings/model.h"
+#include "bindings/arguments.h"
 
 namespace gptkern::bindings {
 namespace {
@@ -12,11 +12,11 @@ class PythonHooks final : public Hooks {
   PythonHooks(py::object function, std::span<const bool> watched)
       : function_(std::move(function)), watched_(watched.begin(), watched.end()) {}
 
-  bool watches(Site site, Index layer) const override {
-    return watched_[layer * kSites + static_cast<Index>(site)];
+  bool watches(HookSite site, Index layer) const override {
+    return watched_[layer * kHookSites + static_cast<Index>(site)];
   }
 
-  bool visit(Site site, Index layer, const SiteRows& x) const override {
+  bool visit(HookSite site, Index layer, const HookedRows& x) const override {
     const Acquired gil;
     const std::size_t row_bytes = x.columns * sizeof(float);
     // A copy, since the hook may keep it.
@@ -45,8 +45,8 @@ class PythonHooks final : public Hooks {
 }  // namespace
 
 Shared<Hooks> python_hooks(const py::object& function, const Array<bool>& watched, Index n_layers) {
-  const bool* flags = input(watched, {n_layers, kSites});
-  return std::make_shared<PythonHooks>(function, std::span(flags, n_layers * kSites));
+  const bool* flags = input(watched, {n_layers, kHookSites});
+  return std::make_shared<PythonHooks>(function, std::span(flags, n_layers * kHookSites));
 }
 
 }  // namespace gptkern::bindings

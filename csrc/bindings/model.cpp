@@ -6,11 +6,6 @@
 
 #include "core/logits.h"
 #include "core/scoring.h"
-#include "cpu/device.h"
-
-#ifdef GPTKERN_CUDA
-#include "cuda/device.h"
-#endif
 
 namespace gptkern::bindings {
 namespace {
@@ -28,27 +23,14 @@ Tensor fetch_tensor(const py::function& fetch, const std::string& name) {
   return {view, std::shared_ptr<void>(value.inc_ref().ptr(), release)};
 }
 
-BoundModel make_model(const py::function& fetch, Index vocab_size, Index context_length,
-                      Index emb_dim, Index n_heads, Index hidden_dim, float eps,
-                      const std::string& activation, const std::vector<float>& attention_scales,
-                      const std::string& dtype, const std::string& device, int threads) {
-  const Shape shape{vocab_size,
-                    context_length,
-                    emb_dim,
-                    n_heads,
-                    hidden_dim,
-                    eps,
-                    activation_named(activation),
-                    attention_scales};
-  shape.check();
+BoundModel make_model(const py::function& fetch, const std::string& dtype_name,
+                      const std::string& device, int threads, const py::kwargs& given) {
+  const Shape shape = read_shape(given);
+  const DType dtype = dtype_named(dtype_name);
   const Released released;
-  std::unique_ptr<Backend> backend;
-  if (!is_cuda(device)) backend = cpu::make_backend(shape, dtype_named(dtype), threads);
-#ifdef GPTKERN_CUDA
-  if (is_cuda(device)) backend = cuda::make_backend(shape, dtype_named(dtype));
-#endif
   const Fetch fetch_named = [&](const std::string& name) { return fetch_tensor(fetch, name); };
-  return {Model(std::move(backend), shape, fetch_named), std::make_shared<Drafter>()};
+  return {Model(make_device(device, threads, dtype), shape, dtype, fetch_named),
+          std::make_shared<Drafter>()};
 }
 
 void logits(const BoundModel& bound, const Array<Token>& ids, const Array<Index>& lengths,
@@ -113,7 +95,7 @@ Array<float> tensor(const BoundModel& bound, const std::string& name) {
   {
     const Released released;
     const std::lock_guard lock(bound.model.turn());
-    values = read_tensor(bound.model.backend(), bound.model.weights(), name);
+    values = read_tensor(bound.model.device(), bound.model.weights(), name);
   }
   Array<float> copy(std::ssize(values));
   std::ranges::copy(values, copy.mutable_data());  // NumPy's own copying would give up the GIL
@@ -123,7 +105,7 @@ Array<float> tensor(const BoundModel& bound, const std::string& name) {
 std::map<std::string, Index> counts(const BoundModel& bound) {
   const std::lock_guard lock(bound.model.turn());
   return {{"rows_run", bound.model.rows_run()},
-          {"screened_picks", bound.model.backend().screened_picks()}};
+          {"screened_picks", bound.model.device().screened_picks()}};
 }
 
 }  // namespace
@@ -132,10 +114,7 @@ void bind_model(py::module_& module) {
   using namespace py::literals;
   auto model = bind_class<BoundModel>(
       module, "Model", "a model cannot be copied or pickled; load it in each process");
-  model
-      .def(py::init(&make_model), "fetch"_a, py::kw_only(), "vocab_size"_a, "context_length"_a,
-           "emb_dim"_a, "n_heads"_a, "hidden_dim"_a, "eps"_a, "activation"_a, "attention_scales"_a,
-           "dtype"_a, "device"_a, "threads"_a)
+  model.def(py::init(&make_model), "fetch"_a, py::kw_only(), "dtype"_a, "device"_a, "threads"_a)
       .def_property_readonly("n_outputs",
                              [](const BoundModel& self) { return self.model.n_outputs(); })
       .def("logits", logits, array("ids"), array("lengths"), array("out"), py::kw_only(),

@@ -12,10 +12,6 @@ struct BoundModel {
   std::shared_ptr<Drafter> drafter;
 };
 
-// `function(site, layer, rows, first_position)` returns None or a float32 array of the rows' shape.
-// `watched` is (n_layers, kSites).
-Shared<Hooks> python_hooks(const py::object& function, const Array<bool>& watched, Index n_layers);
-
 void bind_generation(py::module_& module, py::class_<BoundModel>& model);
 
 }  // namespace gptkern::bindings

@@ -1,11 +1,12 @@
 // gptkern._engine. python/gptkern/_engine.pyi documents it.
 #include "bindings/arguments.h"
 #include "cpu/device.h"
-#include "cuda_obstacle.h"
 #include "system/threads.h"
 
 #ifdef GPTKERN_CUDA
 #include "cuda/device.h"
+#else
+#include "cuda_obstacle.h"
 #endif
 #ifdef GPTKERN_RECORD_ROUNDS
 #include "cpu/recording.h"
@@ -79,15 +80,31 @@ Activation activation_named(const std::string& name) {
   return Activation::gelu_erf;
 }
 
-bool is_cuda(const std::string& device) {
-  if (device == "cpu") return false;
-  require(device == "cuda", "there is no such device");
-  if (!kCudaBuilt) {
-    throw std::runtime_error(
-        std::string("device='cuda' is not available: this gptkern was built without CUDA, since ") +
-        kCudaObstacle + ", and install gptkern again from source");
-  }
-  return true;
+Shape read_shape(const py::kwargs& given) {
+  Shape shape;
+  read_option(given, "vocab_size", shape.vocab_size);
+  read_option(given, "context_length", shape.context_length);
+  read_option(given, "emb_dim", shape.emb_dim);
+  read_option(given, "n_heads", shape.n_heads);
+  read_option(given, "hidden_dim", shape.hidden_dim);
+  read_option(given, "eps", shape.eps);
+  read_option(given, "activation", shape.activation);
+  read_option(given, "attention_scales", shape.attention_scales);
+  shape.check();
+  return shape;
+}
+
+std::unique_ptr<Device> make_device(const std::string& name, int threads,
+                                    [[maybe_unused]] DType dtype) {
+  if (name == "cpu") return cpu::make_device(threads);
+  require(name == "cuda", "there is no such device");
+#ifdef GPTKERN_CUDA
+  return cuda::make_device(dtype);
+#else
+  throw std::runtime_error(
+      std::string("device='cuda' is not available: this gptkern was built without CUDA, since ") +
+      kCudaObstacle + ", and install gptkern again from source");
+#endif
 }
 
 }  // namespace gptkern::bindings
@@ -116,5 +133,4 @@ PYBIND11_MODULE(_engine, module) {
   bindings::bind_model(module);
   bindings::bind_ops(module);
   bindings::bind_trainer(module);
-  bindings::bind_training_ops(module);
 }

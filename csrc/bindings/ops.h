@@ -1,88 +1,95 @@
-// What the bindings of single kernels share.
+// Lends gptkern.ops a device, with the arrays of a call as its matrices.
 #pragma once
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "bindings/arguments.h"
-#include "cpu/device.h"
-
-#ifdef GPTKERN_CUDA
-#include "cuda/device.h"
-#endif
+#include "core/process.h"
 
 namespace gptkern::bindings {
 
-// Each Python thread keeps its own pool and working memory, so calls neither wait nor start
-// threads.
-struct Kept {
+// What a kernel needs of its device.
+struct Needs {
+  Padding padding = Padding::none;
+  bool flushes_subnormals = false;
+};
+constexpr Needs kPlain{}, kPadded{.padding = Padding::as_reserved};
+constexpr Needs kTraining{.flushes_subnormals = true};
+
+// One call of a kernel. The CPU works on the host's arrays where they lie, and a GPU on copies.
+class KernelCall {
+ public:
+  KernelCall(Device& on, const Needs& needs) : device(on), padding_(needs.padding) {
+    device.flush_subnormals(needs.flushes_subnormals);
+  }
+
+  // Each gives none for none.
+  Matrix in(const Matrix& host) {
+    const Matrix x = mirror(host);
+    if (host) device.write(static_cast<const float*>(host.data), x);
+    return x;
+  }
+  Matrix out(const Matrix& host) { return results_.emplace_back(host, mirror(host)).second; }
+  Matrix in_out(const Matrix& host) { return results_.emplace_back(host, in(host)).second; }
+
+  void read_results() {
+    for (const auto& [host, x] : results_) {
+      if (host) device.read(x, static_cast<float*>(host.data));
+    }
+  }
+
+  Device& device;
+
+ private:
+  Matrix mirror(const Matrix& host) {
+    return host ? device.mirror(host, buffers_.emplace_back(), padding_) : Matrix{};
+  }
+
+  Padding padding_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::pair<Matrix, Matrix>> results_;
+};
+
+// Each Python thread keeps its own CPU device, so calls neither wait nor start threads.
+struct KeptDevice {
   TurnLock turn;  // refuses a call from a signal handler
-  std::unique_ptr<Ops> cpu;
+  std::unique_ptr<Device> cpu;
   int threads = 0;
 };
 
 // Python owns it, since Windows destroys a thread_local under a lock that the pool's threads need
 // in order to end. A call shares it, since an exiting Python clears its daemon threads' state.
-inline std::shared_ptr<Kept> kept_by_this_thread() {
-  using Shared = std::shared_ptr<Kept>;
+inline std::shared_ptr<KeptDevice> kept_by_this_thread() {
+  using Owner = std::shared_ptr<KeptDevice>;
   constexpr const char* kKey = "gptkern.ops";
   PyObject* const state = PyThreadState_GetDict();
   if (state == nullptr) throw std::bad_alloc();
   if (PyObject* const found = PyDict_GetItemString(state, kKey)) {
-    return *py::reinterpret_borrow<py::capsule>(found).get_pointer<Shared>();
+    return *py::reinterpret_borrow<py::capsule>(found).get_pointer<Owner>();
   }
-  Shared kept = std::make_shared<Kept>();
+  Owner kept = std::make_shared<KeptDevice>();
   py::handle{state}[kKey] =
-      py::capsule(new Shared(kept), [](void* owner) { delete static_cast<Shared*>(owner); });
+      py::capsule(new Owner(kept), [](void* owner) { delete static_cast<Owner*>(owner); });
   return kept;
 }
 
-template <class Call>
-void with_ops(const std::string& device, int threads, const Call& call) {
-  const std::shared_ptr<Kept> kept = kept_by_this_thread();
+// Calls body(call) without the GIL.
+template <class Body>
+void run_kernel(const std::string& device, int threads, const Needs& needs, const Body& body) {
+  const auto run_on = [&](Device& chosen) {
+    KernelCall call(chosen, needs);
+    body(call);
+    call.read_results();
+  };
+  const std::shared_ptr<KeptDevice> kept = kept_by_this_thread();
   const Released released;
-  if (is_cuda(device)) {
-#ifdef GPTKERN_CUDA
-    call(*cuda::make_ops());
-#endif
-    return;
-  }
+  if (device != "cpu") return run_on(*make_device(device, threads));
   const std::lock_guard lock(kept->turn);
-  if (!kept->cpu || kept->threads != threads) kept->cpu = cpu::make_ops(threads);
+  if (!kept->cpu || kept->threads != threads) kept->cpu = make_device(device, threads);
   kept->threads = threads;
-  call(*kept->cpu);
-}
-
-// An output without columns needs no work, however many rows it has.
-inline Index rows_to_fill(const Array<float>& out) { return out.size() == 0 ? 0 : out.shape(0); }
-
-// The result points into `chosen`, which gets a copy of `mask_index`.
-inline AttentionProblem attention_problem(const Array<float>& q, const Array<float>& k,
-                                          const Array<float>& v, bool causal,
-                                          const std::optional<Array<bool>>& mask,
-                                          const std::optional<Array<Index>>& mask_index,
-                                          float scale, std::vector<Index>& chosen) {
-  AttentionProblem p{};
-  p.heads = q.shape(0);
-  p.queries = q.shape(1);
-  p.keys = k.shape(1);
-  p.head_dim = q.shape(2);
-  p.q = input(q, {p.heads, p.queries, p.head_dim});
-  p.k = input(k, {p.heads, p.keys, p.head_dim});
-  p.v = input(v, {p.heads, p.keys, p.head_dim});
-  p.scale = scale;
-  p.causal = causal;
-  if (mask) {
-    if (mask_index) chosen = copied(*mask_index);
-    p.masks = mask->shape(0);
-    p.mask_rows = mask->shape(1) == 1 ? 1 : p.queries;
-    p.mask = input(mask, {p.masks, p.mask_rows, p.keys});
-    p.mask_index = chosen.data();
-    require(std::ssize(chosen) == p.heads &&
-                std::ranges::all_of(chosen, [&](Index i) { return i >= 0 && i < p.masks; }),
-            "mask_index does not name a mask for each head");
-  }
-  return p;
+  run_on(*kept->cpu);
 }
 
 }  // namespace gptkern::bindings

@@ -1,5 +1,5 @@
 // The trainer, on arrays that Python owns.
-#include "core/trainer.h"
+#include "core/training/trainer.h"
 
 #include "bindings/arguments.h"
 #include "bindings/classes.h"
@@ -39,14 +39,13 @@ Parameter parameter_from(const GivenParameter& given, std::vector<py::object>& h
   const Array<float> values = own_floats(std::get<1>(given));
   const bool vector = values.ndim() == 1;
   require((vector || values.ndim() == 2) && values.size() > 0, "a parameter is misshapen");
-  Parameter p{.rows = vector ? 1 : values.shape(0),
-              .columns = values.shape(values.ndim() - 1),
-              .decays = std::get<3>(given)};
+  const Index rows = values.shape(0), columns = values.shape(values.ndim() - 1);
   const auto hold = [&](const py::object& object) {
     Array<float> own = own_floats(object);
     held.push_back(own);
-    return vector ? output(own, {p.columns}) : output(own, {p.rows, p.columns});
+    return vector ? output_matrix(own, {columns}) : output_matrix(own, {rows, columns});
   };
+  Parameter p{.decays = std::get<3>(given)};
   p.values = hold(values);
   if (const auto& learning = std::get<2>(given)) {
     p.gradient = hold(std::get<0>(*learning));
@@ -56,30 +55,21 @@ Parameter parameter_from(const GivenParameter& given, std::vector<py::object>& h
   return p;
 }
 
-BoundTrainer make_trainer(const std::vector<GivenParameter>& given, Index vocab_size,
-                          Index context_length, Index emb_dim, Index n_heads, Index hidden_dim,
-                          float eps, const std::string& activation,
-                          const std::vector<float>& attention_scales, float lora_scale,
-                          double dropout, std::uint64_t seed, const std::string& dtype,
-                          int threads) {
-  const Shape shape{vocab_size,
-                    context_length,
-                    emb_dim,
-                    n_heads,
-                    hidden_dim,
-                    eps,
-                    activation_named(activation),
-                    attention_scales};
-  shape.check();
-  require(shape.activation != Activation::none, "training needs an activation");
+// The CPU works on Python's arrays where they lie.
+BoundTrainer make_trainer(const std::vector<GivenParameter>& all, int threads,
+                          const py::kwargs& given) {
+  const Shape shape = read_shape(given);
+  TrainerOptions options;
+  read_option(given, "dtype", options.dtype);
+  read_option(given, "lora_scale", options.lora_scale);
+  read_option(given, "dropout", options.dropout);
+  read_option(given, "seed", options.seed);
   BoundTrainer bound;
   NamedParameters parameters;
-  for (const GivenParameter& one : given) {
+  for (const GivenParameter& one : all) {
     parameters.emplace_back(std::get<0>(one), parameter_from(one, bound.arrays));
   }
-  bound.trainer =
-      std::make_unique<Trainer>(cpu::make_training_device(shape, dtype_named(dtype), threads),
-                                shape, parameters, TrainerOptions{lora_scale, dropout, seed});
+  bound.trainer = std::make_unique<Trainer>(cpu::make_device(threads), shape, parameters, options);
   return bound;
 }
 
@@ -93,19 +83,40 @@ auto with_examples(const Array<Token>& ids, const Array<Token>& targets,
   return call(examples);
 }
 
-template <double (Trainer::*Method)(const Examples&)>
-double loss_by(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
-               const Array<Index>& lengths) {
+double trainer_loss(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
+                    const Array<Index>& lengths) {
   return with_examples(ids, targets, lengths,
-                       [&](const Examples& examples) { return (*self.trainer.*Method)(examples); });
+                       [&](const Examples& examples) { return self.trainer->loss(examples); });
 }
 
-std::pair<double, double> train_step(BoundTrainer& self, const Array<Token>& ids,
-                                     const Array<Token>& targets, const Array<Index>& lengths,
-                                     double lr, double beta1, double beta2, double eps,
-                                     double weight_decay, double clip) {
+// For the way there, for the way back, and where both look.
+using GivenHooks = std::tuple<py::object, py::object, Array<bool>>;
+
+double trainer_gradients(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
+                         const Array<Index>& lengths, const std::optional<GivenHooks>& hooks) {
+  Shared<Hooks> there, back;
+  if (hooks) {
+    const Index n_layers = self.trainer->shape().n_layers();
+    there = python_hooks(std::get<0>(*hooks), std::get<2>(*hooks), n_layers);
+    back = python_hooks(std::get<1>(*hooks), std::get<2>(*hooks), n_layers);
+  }
   return with_examples(ids, targets, lengths, [&](const Examples& examples) {
-    return self.trainer->step(examples, {lr, beta1, beta2, eps, weight_decay}, clip);
+    return self.trainer->gradients(examples, {there.get(), back.get()});
+  });
+}
+
+std::pair<double, double> trainer_step(BoundTrainer& self, const Array<Token>& ids,
+                                       const Array<Token>& targets, const Array<Index>& lengths,
+                                       const py::kwargs& given) {
+  AdamW optimizer;
+  read_option(given, "lr", optimizer.lr);
+  read_option(given, "beta1", optimizer.beta1);
+  read_option(given, "beta2", optimizer.beta2);
+  read_option(given, "eps", optimizer.eps);
+  read_option(given, "weight_decay", optimizer.weight_decay);
+  read_option(given, "clip", optimizer.clip);
+  return with_examples(ids, targets, lengths, [&](const Examples& examples) {
+    return self.trainer->step(examples, optimizer);
   });
 }
 
@@ -136,18 +147,15 @@ py::int_ working_bytes(Index emb_dim, Index n_heads, Index hidden_dim, Index con
 void bind_trainer(py::module_& module) {
   using namespace py::literals;
   bind_class<BoundTrainer>(module, "Trainer", "a trainer cannot be copied or pickled; save it")
-      .def(py::init(&make_trainer), "parameters"_a, py::kw_only(), "vocab_size"_a,
-           "context_length"_a, "emb_dim"_a, "n_heads"_a, "hidden_dim"_a, "eps"_a, "activation"_a,
-           "attention_scales"_a, "lora_scale"_a, "dropout"_a, "seed"_a, "dtype"_a, "threads"_a)
+      .def(py::init(&make_trainer), "parameters"_a, py::kw_only(), "threads"_a)
       .def_property(
           "steps", [](const BoundTrainer& self) { return self.trainer->steps(); }, set_steps)
-      .def("loss", loss_by<&Trainer::loss>, array("ids"), array("targets"), array("lengths"))
+      .def("loss", trainer_loss, array("ids"), array("targets"), array("lengths"))
       .def("logits", trainer_logits, array("ids"), array("lengths"), array("out"), py::kw_only(),
            "last_only"_a)
-      .def("gradients", loss_by<&Trainer::gradients>, array("ids"), array("targets"),
-           array("lengths"))
-      .def("step", train_step, array("ids"), array("targets"), array("lengths"), py::kw_only(),
-           "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a, "clip"_a)
+      .def("gradients", trainer_gradients, array("ids"), array("targets"), array("lengths"),
+           array("hooks") = py::none())
+      .def("step", trainer_step, array("ids"), array("targets"), array("lengths"))
       .def_static("working_bytes", working_bytes, py::kw_only(), "emb_dim"_a, "n_heads"_a,
                   "hidden_dim"_a, "context_length"_a, "n_outputs"_a, "trained_layers"_a,
                   "threads"_a);

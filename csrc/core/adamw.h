@@ -8,7 +8,8 @@
 namespace gptkern {
 
 struct AdamW {
-  double lr, beta1, beta2, eps, weight_decay;
+  double lr = 0, beta1 = 0, beta2 = 0, eps = 0, weight_decay = 0;
+  double clip = HUGE_VAL;  // a longer gradient is scaled down to this norm
 };
 
 // One update, with all that is the same for every value worked out.

@@ -11,7 +11,7 @@
 namespace gptkern {
 
 // The keys and values of kPagePositions positions, for all layers, in a device's memory and order.
-// The last owner may let go on any thread, while the backend runs other work.
+// The last owner may let go on any thread, while the device runs other work.
 using Page = std::shared_ptr<std::byte>;
 
 // One sequence's rows in a batch. They stand at positions start, start + 1, and so on.
@@ -33,16 +33,19 @@ struct Segment {
 };
 
 struct Batch {
-  std::vector<Token> tokens;
-  std::vector<Segment> segments;
-  Index outputs = 0;
+  std::vector<Token> tokens = {};
+  std::vector<int> positions = {};    // of each row
+  std::vector<int> output_rows = {};  // those that reach the head
+  std::vector<Segment> segments = {};
 
-  Index rows() const { return static_cast<Index>(tokens.size()); }
+  Index rows() const { return std::ssize(tokens); }
+  Index outputs() const { return std::ssize(output_rows); }
 
   void clear() {
     tokens.clear();
+    positions.clear();
+    output_rows.clear();
     segments.clear();
-    outputs = 0;
   }
 
   // Whether `more` rows would keep it within a budget. An empty batch takes any number.
@@ -56,8 +59,26 @@ struct Batch {
     segment.rows = static_cast<Index>(ids.size());
     tokens.insert(tokens.end(), ids.begin(), ids.end());
     segments.push_back(segment);
-    outputs += segment.outputs;
+    for (Index i = 0; i < segment.rows; ++i) {
+      positions.push_back(int(segment.start + i));
+      if (i >= segment.rows - segment.outputs) output_rows.push_back(int(segment.first_row + i));
+    }
   }
 };
+
+using IdRows = std::span<const std::span<const Token>>;
+
+// Calls use(batch) for batches of whole rows, without pages. Their outputs are all of a row's ids
+// or, with `last_only`, its last.
+template <class Use>
+void for_each_batch(IdRows rows, bool last_only, Index budget, const Use& use) {
+  Batch batch;
+  for (auto row = rows.begin(); row != rows.end(); batch.clear()) {
+    for (; row != rows.end() && batch.has_room(std::ssize(*row), budget); ++row) {
+      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row)});
+    }
+    use(batch);
+  }
+}
 
 }  // namespace gptkern

@@ -145,7 +145,7 @@ std::vector<Completion> search_beams(const Model& model, std::vector<Sequence> p
               std::isfinite(length_penalty),
           "a beam option is out of range");
   Penaliser penaliser(options.penalties, options.end_ids, options.sampling.choices);
-  const Capacity capacity = model.backend().capacity();
+  const Capacity capacity = model.capacity();
   const Index sequences =
       std::min(capacity.sequences, capacity.positions / model.shape().context_length);
   const std::size_t together = std::max<Index>(sequences / width, 1);

@@ -34,7 +34,7 @@ void accept(Completion& completion, const Pick& pick, const DecodingOptions& opt
 Decoder::Decoder(Model model, DecodingOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
-      capacity_(model_.backend().capacity()),
+      capacity_(model_.capacity()),
       penaliser_(options_.penalties, options_.end_ids, options_.sampling.choices) {
   check_options(model_, options_);
 }
@@ -72,17 +72,17 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
     }
   }
   const auto [layout, head_input] = model.run(batch_);
-  const Index count = batch_.outputs;
+  const Index count = batch_.outputs();
   tokens_.resize(count);
-  model.backend().pick(layout, head_input, model.head(), adjustments_, options_.sampling,
-                       tokens_.data());
+  model.device().pick(layout, head_input, model.head(), adjustments_, options_.sampling,
+                      tokens_.data());
   std::vector<TokenScore> scores(count);
   if (logprobs) {
     std::vector<int> rows(count);
     std::iota(rows.begin(), rows.end(), 0);
     std::vector<Token> targets = tokens_;
     std::ranges::replace(targets, kNanPick, 0);
-    model.backend().score(head_input, model.head(), rows, targets.data(), nullptr, scores.data());
+    model.device().score(head_input, model.head(), rows, targets.data(), nullptr, scores.data());
   }
   picks_.clear();
   for (Index row = 0; row < count; ++row) {
@@ -95,7 +95,7 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
 
 void Decoder::run_ahead(Completions completions, Index steps) {
   fill_batch(completions, 1, steps);
-  tokens_.resize(steps * batch_.outputs);
+  tokens_.resize(steps * batch_.outputs());
   model_.run_ahead(batch_, options_.sampling, steps, tokens_.data());
   for (std::size_t i = 0; i < tokens_.size(); ++i) {
     Completion& completion = *completions[i % completions.size()];
@@ -114,8 +114,7 @@ void Decoder::fill_batch(Completions completions, Index outputs, Index steps) {
     const bool goes_on = generated + 1 < options_.max_new_tokens || options_.keep_cache;
     const bool used_again = goes_on && sequence.room() > 0;
     sequence.uncache_last(outputs);
-    Segment segment =
-        sequence.next_segment(model_.backend(), options_.use_cache && used_again, steps - 1);
+    Segment segment = sequence.next_segment(model_, options_.use_cache && used_again, steps - 1);
     segment.outputs = outputs;
     segment.seed = completion->seed;
     segment.generated = generated;

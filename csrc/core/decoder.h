@@ -64,7 +64,7 @@ class Decoder {
   const Model& model() const { return model_; }
   const DecodingOptions& options() const { return options_; }
 
-  // Gives a token to as many of the first completions as fit a batch; several, if the backend can
+  // Gives a token to as many of the first completions as fit a batch; several, if the device can
   // run ahead.
   void step(Completions completions);
 

@@ -67,7 +67,7 @@ void Drafter::step(Decoder& decoder, Completions completions, Drafting drafting)
 bool Drafter::ready(const Model& model, Index steps_to_come) {
   if (!tried_to_copy_ && ++undrafted_steps_ + steps_to_come >= kStepsWorthACopy) {
     try {
-      rough_ = model.backend().rough_copy(model.weights());
+      rough_ = model.device().rough_copy(model.weights());
     } catch (const std::bad_alloc&) {
       // Generation needs no draft.
     }

@@ -68,7 +68,7 @@ Index Generation::positions_needed(Index prompt_length) const {
 
 // The waiting completions before this one have room to start.
 Index Generation::end_of_admission() const {
-  const Capacity capacity = model().backend().capacity();
+  const Capacity capacity = model().capacity();
   Index sequences = std::ssize(active_), positions = 0, end = next_waiting_;
   for (const Completion* completion : active_)
     positions += positions_needed(completion->prompt_length);

@@ -12,24 +12,15 @@ namespace {
 // Calls use(head_input) after each pass.
 template <class Use>
 void run_rows(const Model& model, IdRows rows, bool last_only, const Use& use) {
-  for (const auto row : rows) {
-    require(std::ssize(row) <= model.shape().context_length, "a row is longer than the context");
-    model.check_ids(row);
-  }
+  model.shape().check_rows(rows);
   const std::lock_guard lock(model.turn());
-  const Index budget = model.backend().capacity().batch_rows;
-  Batch batch;
-  for (auto row = rows.begin(); row != rows.end(); batch.clear()) {
-    for (; row != rows.end() && batch.has_room(std::ssize(*row), budget); ++row) {
-      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row)});
-    }
-    use(model.run(batch).head_input);
-  }
+  for_each_batch(rows, last_only, model.capacity().batch_rows,
+                 [&](const Batch& batch) { use(model.run(batch).head_input); });
 }
 
 // For logits that something will be chosen by. Returns where the next ones go.
 float* finite_logits(const Model& model, const HeadInput& in, float* out) {
-  model.backend().logits(in, model.head(), out);
+  model.device().logits(in, model.head(), out);
   float* const end = out + in.rows.rows * model.n_outputs();
   // Counted, since a loop that can end early is not vectorised.
   if (std::count_if(out, end, [](float x) { return !std::isfinite(x); }) > 0) throw NotFinite();
@@ -56,7 +47,7 @@ void compute_logits(const Model& model, IdRows rows, bool last_only, float* out)
     if (last_only) {
       out = finite_logits(model, in, out);
     } else {
-      model.backend().logits(in, model.head(), out);
+      model.device().logits(in, model.head(), out);
       out += in.rows.rows * model.n_outputs();
     }
   });
@@ -64,8 +55,7 @@ void compute_logits(const Model& model, IdRows rows, bool last_only, float* out)
 
 void run_sequences(const Model& model, std::span<Sequence* const> sequences, Caching caching,
                    float* out) {
-  Backend& backend = model.backend();
-  const Index budget = backend.capacity().batch_rows;
+  const Index budget = model.capacity().batch_rows;
   for (Sequence* sequence : sequences) {
     caching == Caching::never ? sequence->drop_cache() : sequence->uncache_last(1);
   }
@@ -74,12 +64,12 @@ void run_sequences(const Model& model, std::span<Sequence* const> sequences, Cac
       if (!batch.has_room(sequence->uncached(), budget)) break;
       const bool cache =
           caching == Caching::always || (caching == Caching::unless_sliding && !sequence->slides());
-      batch.add(sequence->uncached_ids(), sequence->next_segment(backend, cache));
+      batch.add(sequence->uncached_ids(), sequence->next_segment(model, cache));
     }
     const HeadInput in = model.run(batch).head_input;
     if (out) out = finite_logits(model, in, out);
-    for (Sequence* sequence : sequences.first(batch.outputs)) sequence->mark_cached();
-    sequences = sequences.subspan(batch.outputs);
+    for (Sequence* sequence : sequences.first(batch.outputs())) sequence->mark_cached();
+    sequences = sequences.subspan(batch.outputs());
   }
 }
 
@@ -92,16 +82,12 @@ void run_layers(const Model& model, IdRows rows, Index n_layers) {
 
 void project(const Model& model, const float* hidden, Index sequences, Index length, float* out) {
   const std::lock_guard lock(model.turn());
-  Backend& backend = model.backend();
   const Index rows = sequences * length;
-  const Index step = model.hooks() ? length : backend.capacity().batch_rows;
+  const Index step = model.hooks() ? length : model.capacity().batch_rows;
   for (Index row = 0; row < rows; row += step) {
     const Index count = std::min(step, rows - row);
-    const Activations x = model.workspace().at(Workspace::Kind::residual, 0, count);
-    backend.write(hidden + row * x.columns, x);
-    const Batch batch{.tokens = {}, .segments = {{.rows = count}}};
-    const PassHooks hook(model.hooks(), backend, batch);
-    out = finite_logits(model, hook.final_norm(x, model.head(), model.workspace()), out);
+    const HeadInput in = model.run_final_norm(hidden + row * model.shape().emb_dim, count);
+    out = finite_logits(model, in, out);
     check_interrupt();
   }
 }

@@ -9,8 +9,6 @@
 
 namespace gptkern {
 
-using IdRows = std::span<const std::span<const Token>>;
-
 // Cuts ids that lie end to end into rows of at least `shortest` ids.
 std::vector<std::span<const Token>> split_rows(std::span<const Token> ids,
                                                std::span<const Index> lengths, Index shortest = 1);

@@ -2,56 +2,52 @@
 
 namespace gptkern {
 
-Outputs forward(ForwardCalls& backend, const Weights& weights, const Batch& batch,
-                Workspace& workspace, const PassHooks& hook) {
-  using Kind = Workspace::Kind;
-  using Stream = Workspace::Stream;
-  using enum Site;
-  const Layout& layout = workspace.lay_out(batch);
-  const auto output_rows = [&](const Activations& all) {
-    if (all.rows == batch.outputs) return all;
-    const Activations kept = workspace.at(Kind::outputs, 0, batch.outputs);
-    backend.gather_outputs(layout, all, kept);
-    return kept;
-  };
+class Model::InferencePass final : public Pass {
+ public:
+  InferencePass(State& state, const Batch& of) : Pass(*state.device, of), state_(state) {}
 
-  Activations x = workspace.at(Kind::residual, 0, batch.rows());
-  backend.embed(layout, *weights.embedding, x);
-  for (Index i = 0; i < std::ssize(weights.layers); ++i) {
-    const Layer& layer = weights.layers[i];
-    // Of rows whose logits nobody wants, the last layer needs only the keys and values.
-    const bool outputs_only = i + 1 == std::ssize(weights.layers) && !hook.any();
-    const Index rows = outputs_only ? batch.outputs : batch.rows();
-    const Activations qkv = workspace.at(Kind::qkv, i, batch.rows());
-    const Activations attended = workspace.at(Kind::attended, i, rows);
-    const Activations hidden = workspace.at(Kind::hidden, i, rows);
-
-    hook({resid_pre}, i, x);
-    workspace.keep(Stream::before_attention, i, x);
-    backend.norm_linear(x, *layer.qkv, Activation::none, qkv);
-    hook({q, k, v}, i, qkv);
-    backend.attention(layout, i, qkv, attended);
-    hook({z}, i, attended);
-    if (outputs_only) x = output_rows(x);
-    backend.linear_add(attended, *layer.attention_out, x);
-    hook({resid_mid}, i, x);
-    workspace.keep(Stream::before_mlp, i, x);
-    backend.norm_linear(x, *layer.expand, weights.shape.activation, hidden);
-    hook({mlp_post}, i, hidden);
-    backend.linear_add(hidden, *layer.contract, x);
-    hook({resid_post}, i, x);
-    check_interrupt();
+  Outputs run(const Weights& weights, const Hooks* hooks) {
+    layout_ = &device.lay_out(batch, state_.layout);
+    return {*layout_, forward(*this, weights, hooks)};
   }
-  const auto [rows, normed] = hook.final_norm(x, *weights.head, workspace);
-  return {layout, {output_rows(rows), normed}};
-}
 
-Model::Model(std::unique_ptr<Backend> backend, const Shape& shape, const Fetch& fetch)
-    : device_(std::make_shared<Device>()) {
-  device_->backend = std::move(backend);
-  device_->workspace = device_->backend->make_workspace();
-  weights_ = load_weights(*device_->backend, shape, fetch);
-}
+  // Nothing of a layer is needed once the next has begun, so all get the same memory.
+  Matrix at(Slot slot, Index, Index rows) override { return state_.workspace.at(slot, rows); }
+
+  void embed(const Embedding& embedding, const Matrix& out) override {
+    device.embed(*layout_, embedding, out);
+  }
+
+  void norm_linear(const Matrix& in, const Linear& linear, Activation activation,
+                   const Matrix& out) override {
+    device.linear(in, linear, {}, activation, out);
+  }
+
+  void attention(Index layer, const Matrix& qkv, const Matrix& out) override {
+    device.paged_attention(*layout_, *state_.cache, layer, qkv, out);
+  }
+
+  void linear_add(const Matrix& in, const Linear& linear, const Matrix& out) override {
+    device.linear(in, linear, {}, Activation::none, added_to(out));
+  }
+
+  // The norm stays fused into the head unless a hook changes it, so that an idle hook changes no
+  // bit.
+  HeadInput final_norm(const Matrix& in, const Head& head, const PassHooks& hook) override {
+    if (!hook.watches(HookSite::final_norm, 0)) return {in};
+    const Matrix normed = at(Slot::normed, 0, in.rows);
+    device.final_norm(in, head, normed);
+    return hook({HookSite::final_norm}, 0, normed) ? HeadInput{normed, true} : HeadInput{in};
+  }
+
+ private:
+  State& state_;
+  const Layout* layout_ = nullptr;
+};
+
+Model::Model(std::unique_ptr<Device> device, const Shape& shape, DType dtype, const Fetch& fetch)
+    : state_(std::make_shared<State>(std::move(device), shape, dtype)),
+      weights_(load_weights(*state_->device, shape, dtype, fetch)) {}
 
 Model Model::with_hooks(Shared<Hooks> hooks) const {
   Model view = *this;
@@ -66,13 +62,22 @@ Model Model::with_weights(Shared<Weights> weights) const {
 }
 
 Outputs Model::run(const Batch& batch) const {
-  device_->rows_run += batch.rows();
-  return forward(backend(), weights(), batch, workspace(), {hooks(), backend(), batch});
+  state_->rows_run += batch.rows();
+  return InferencePass(*state_, batch).run(weights(), hooks());
 }
 
 void Model::run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const {
-  device_->rows_run += steps * batch.rows();
-  backend().run_ahead(weights(), batch, workspace(), sampling, steps, out);
+  state_->rows_run += steps * batch.rows();
+  const auto pass = [&] { return InferencePass(*state_, batch).run(weights(), nullptr); };
+  device().run_ahead(pass, head(), sampling, steps, out);
+}
+
+HeadInput Model::run_final_norm(const float* residual, Index rows) const {
+  const Batch batch{.segments = {{.rows = rows}}};
+  InferencePass pass(*state_, batch);
+  const Matrix x = pass.at(Slot::residual, 0, rows);
+  device().write(residual, x);
+  return pass.final_norm(x, head(), {hooks(), device(), batch});
 }
 
 }  // namespace gptkern

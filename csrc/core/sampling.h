@@ -20,7 +20,7 @@ struct Sampling {
   bool operator==(const Sampling&) const = default;
 };
 
-// What a backend picks from logits among which one is NaN.
+// What a device picks from logits among which one is NaN.
 constexpr Token kNanPick = -2;
 
 // SplitMix64's finaliser.
@@ -34,14 +34,14 @@ constexpr std::uint64_t mix(std::uint64_t key, Index count) {
   return scramble(key + (static_cast<std::uint64_t>(count) + 1) * 0x9e3779b97f4a7c15);
 }
 
-// Sampling is a race. Each kept token waits -log(1 - uniform) / weight, and the first to arrive has
-// won with a chance in proportion to its weight. A small change in the logits seldom changes the
-// winner, so a draft, another number type or another device mostly draws the same token.
+// Sampling uses the Gumbel-max trick: the kept token with the largest weight / -log(1 - uniform) is
+// each one with a chance in proportion to its weight. A small change in the logits seldom changes
+// which that is, so a draft, another number type or another device mostly draws the same token.
 //
 // The draws have no state, so threads and batch neighbours cannot change them.
-class Race {
+class GumbelNoise {
  public:
-  constexpr Race(std::uint64_t seed, Index generated) : key_(mix(seed, generated)) {}
+  constexpr GumbelNoise(std::uint64_t seed, Index generated) : key_(mix(seed, generated)) {}
 
   // Strictly between 0 and 1.
   constexpr double uniform(Token id) const {
@@ -52,7 +52,7 @@ class Race {
   std::uint64_t key_;
 };
 
-// With the seed alone, one lucky token would win the race after every prompt.
+// With the seed alone, one lucky token would be drawn after every prompt.
 inline std::uint64_t seed_after(std::span<const Token> prompt, std::uint64_t seed) {
   return std::accumulate(prompt.begin(), prompt.end(), scramble(seed), mix);
 }

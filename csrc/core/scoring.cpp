@@ -21,13 +21,13 @@ Index count_scored(const Model& model, Index ids, std::span<const Window> window
 }
 
 // A window's input. Nobody wants the outputs of its first `context` ids.
-struct Feed {
+struct WindowInput {
   std::span<const Token> ids;
   Index context = 0;
 };
 
 // How many first rows `follower` can take from `leader`, with the outputs that it wants of them.
-Index shared_rows(const Feed& follower, const Feed& leader) {
+Index shared_rows(const WindowInput& follower, const WindowInput& leader) {
   const Index alike = std::ranges::mismatch(follower.ids, leader.ids).in1 - follower.ids.begin();
   return follower.context < leader.context ? std::min(alike, follower.context) : alike;
 }
@@ -38,28 +38,28 @@ class WindowBatch {
  public:
   // Hooks must see each sequence whole, so a hooked model shares nothing.
   explicit WindowBatch(const Model& model)
-      : budget_(model.backend().capacity().batch_rows), shares_(!model.hooks()) {}
+      : budget_(model.capacity().batch_rows), shares_(!model.hooks()) {}
 
   // Returns false, and adds nothing, if the batch is full.
-  bool add(const Feed& feed, std::span<const Token> predicted, const Feed& next) {
-    Index shared = shares_ ? shared_rows(feed, leader_.feed) : 0;
+  bool add(const WindowInput& input, std::span<const Token> predicted, const WindowInput& next) {
+    Index shared = shares_ ? shared_rows(input, leader_.input) : 0;
     // Only a window that runs whole can lend its rows, which may save the next more than it costs.
-    if (shared_rows(next, feed) >= 2 * shared) shared = 0;
+    if (shared_rows(next, input) >= 2 * shared) shared = 0;
     // Shared rows come on top of the budget, which a long context would fill by itself.
-    const Index limit = budget_ + shared, length = std::ssize(feed.ids);
+    const Index limit = budget_ + shared, length = std::ssize(input.ids);
     const bool full = batch_.rows() + length - shared > limit || std::ssize(targets_) >= 2 * limit;
     if (full && !targets_.empty()) return false;
 
-    if (shared == 0) leader_ = {feed, batch_.rows(), batch_.outputs};
-    const Index first_own = std::max(shared, feed.context);
-    for (Index position = feed.context; position < length; ++position) {
-      const Index output = position < shared ? leader_.output + position - leader_.feed.context
-                                             : batch_.outputs + position - first_own;
+    if (shared == 0) leader_ = {input, batch_.rows(), batch_.outputs()};
+    const Index first_own = std::max(shared, input.context);
+    for (Index position = input.context; position < length; ++position) {
+      const Index output = position < shared ? leader_.output + position - leader_.input.context
+                                             : batch_.outputs() + position - first_own;
       rows_.push_back(static_cast<int>(output));
     }
     targets_.insert(targets_.end(), predicted.begin(), predicted.end());
     if (shared < length) {
-      batch_.add(feed.ids.subspan(shared),
+      batch_.add(input.ids.subspan(shared),
                  {.start = shared, .outputs = length - first_own, .prefix_row = leader_.row});
     }
     return true;
@@ -70,7 +70,7 @@ class WindowBatch {
     if (targets_.empty()) return out;
     const std::lock_guard lock(model.turn());
     const HeadInput in = model.run(batch_).head_input;
-    model.backend().score(in, model.head(), rows_, targets_.data(), marked, out);
+    model.device().score(in, model.head(), rows_, targets_.data(), marked, out);
     // Any NaN among a row's logits reaches the target's through their sum.
     for (const TokenScore* end = out + targets_.size(); out != end; ++out) {
       if (std::isnan(out->logprob)) throw NotFinite();
@@ -82,7 +82,7 @@ class WindowBatch {
  private:
   // The latest window to run whole.
   struct Leader {
-    Feed feed;
+    WindowInput input;
     Index row = 0, output = 0;  // its first of each in the batch
   };
 
@@ -103,14 +103,14 @@ std::vector<TokenScore> score_windows(const Model& model, std::span<const Token>
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
   WindowBatch batch(model);
-  const auto feed_of = [ids](const Window& window) {
-    return Feed{ids.subspan(window.start, window.length), window.length - window.scored};
+  const auto input_of = [ids](const Window& window) {
+    return WindowInput{ids.subspan(window.start, window.length), window.length - window.scored};
   };
   for (std::size_t i = 0; i < windows.size(); ++i) {
     const auto [start, length, scored] = windows[i];
     const auto predicted = ids.subspan(start + length - scored + 1, scored);
-    const Feed next = i + 1 < windows.size() ? feed_of(windows[i + 1]) : Feed{};
-    while (!batch.add(feed_of(windows[i]), predicted, next)) out = batch.run(model, marked, out);
+    const WindowInput next = i + 1 < windows.size() ? input_of(windows[i + 1]) : WindowInput{};
+    while (!batch.add(input_of(windows[i]), predicted, next)) out = batch.run(model, marked, out);
   }
   batch.run(model, marked, out);
   return scores;

@@ -44,7 +44,8 @@ void Sequence::keep_cached(Index positions) {
   pages_.resize(pages_for(positions));
 }
 
-Segment Sequence::next_segment(Backend& backend, bool cache, Index ahead) {
+Segment Sequence::next_segment(const Model& model, bool cache, Index ahead) {
+  Device& device = model.device();
   if (cached_ == 0 && !cache) {
     drop_cache();
     return {};
@@ -52,13 +53,13 @@ Segment Sequence::next_segment(Backend& backend, bool cache, Index ahead) {
   const Index first = cached_ / kPagePositions, end = pages_for(window_size() + ahead);
   for (Index index = first; index < std::min<Index>(end, std::ssize(pages_)); ++index) {
     if (pages_[index].use_count() == 1) continue;
-    const Page own = backend.make_pages(1).front();
+    const Page own = device.make_pages(model.cache(), 1).front();
     const Index filled = cached_ - index * kPagePositions;
-    if (filled > 0) backend.copy_page(pages_[index], filled, own);
+    if (filled > 0) device.copy_page(model.cache(), pages_[index], filled, own);
     pages_[index] = own;
   }
   if (end > std::ssize(pages_)) {
-    const std::vector<Page> more = backend.make_pages(end - std::ssize(pages_));
+    const std::vector<Page> more = device.make_pages(model.cache(), end - std::ssize(pages_));
     pages_.insert(pages_.end(), more.begin(), more.end());
   }
   return {.start = cached_, .pages = pages_};

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/backend.h"
 #include "core/history.h"
+#include "core/model.h"
 
 namespace gptkern {
 
@@ -42,7 +42,7 @@ class Sequence {
   // The segment that runs the uncached ids, with pages of its own for them and `ahead` more. If
   // nothing is cached yet, pages are made only with `cache`. The sequence must not change before
   // the pass ends; mark_cached() then tells it that it did.
-  Segment next_segment(Backend& backend, bool cache, Index ahead = 0);
+  Segment next_segment(const Model& model, bool cache, Index ahead = 0);
   void mark_cached() { cached_ = pages_.empty() ? 0 : window_size(); }
 
  private:

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/types.h"
-#include "core/workspace.h"
 
 namespace gptkern {
 
@@ -21,13 +20,11 @@ struct Shape {
 
   Index n_layers() const { return static_cast<Index>(attention_scales.size()); }
   Index head_dim() const { return emb_dim / n_heads; }
-  Index width(Workspace::Kind kind) const {
-    if (kind == Workspace::Kind::hidden) return hidden_dim;
-    return kind == Workspace::Kind::qkv ? 3 * emb_dim : emb_dim;
-  }
-  // Throws unless a backend can be made for it.
+
+  // Each throws unless there can be such a model, it has those ids, or it can run those rows.
   void check() const;
   void check_ids(std::span<const Token> ids) const;
+  void check_rows(std::span<const std::span<const Token>> rows) const;
 };
 
 }  // namespace gptkern

@@ -1,23 +1,46 @@
-// What checkpoints call a layer's tensors.
+// What Hugging Face's checkpoints call a model's tensors.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "core/weights.h"
 
 namespace gptkern {
 
-// The names of a layer's four matrices in a checkpoint, and of the norms in front of them.
-struct LinearName {
-  Shared<Linear> Layer::* member;
-  const char* linear;
-  const char* norm;
-};
-constexpr LinearName kQkv{&Layer::qkv, "attn.c_attn", "ln_1"};
-constexpr LinearName kAttentionOut{&Layer::attention_out, "attn.c_proj", nullptr};
-constexpr LinearName kExpand{&Layer::expand, "mlp.c_fc", "ln_2"};
-constexpr LinearName kContract{&Layer::contract, "mlp.c_proj", nullptr};
+constexpr const char* kTokenTable = "wte.weight";
+constexpr const char* kPositionTable = "wpe.weight";
 
-inline std::string layer_prefix(Index layer) { return "h." + std::to_string(layer) + "."; }
+// The tensors of one Linear. Those of the norm are empty if it has none.
+struct LinearNames {
+  explicit LinearNames(const std::string& linear, const std::string& norm = "")
+      : weight(linear + ".weight"),
+        bias(linear + ".bias"),
+        lora_a(linear + ".lora_A"),
+        lora_b(linear + ".lora_B"),
+        norm_scale(norm.empty() ? "" : norm + ".weight"),
+        norm_shift(norm.empty() ? "" : norm + ".bias") {}
+
+  std::string weight, bias, lora_a, lora_b, norm_scale, norm_shift;
+};
+
+// A checkpoint without this weight ties the head to the token table.
+inline LinearNames head_names() { return LinearNames("lm_head", "ln_f"); }
+
+// One of a layer's four matrices.
+struct LayerMatrix {
+  Shared<Linear> Layer::* member;
+  LinearNames names;
+  Index in, out;
+};
+
+inline std::array<LayerMatrix, 4> matrices_of_layer(const Shape& shape, Index layer) {
+  const std::string h = "h." + std::to_string(layer) + ".";
+  const Index width = shape.emb_dim, hidden = shape.hidden_dim;
+  return {{{&Layer::qkv, LinearNames(h + "attn.c_attn", h + "ln_1"), width, 3 * width},
+           {&Layer::attention_out, LinearNames(h + "attn.c_proj"), width, width},
+           {&Layer::expand, LinearNames(h + "mlp.c_fc", h + "ln_2"), width, hidden},
+           {&Layer::contract, LinearNames(h + "mlp.c_proj"), hidden, width}}};
+}
 
 }  // namespace gptkern

@@ -1,11 +1,10 @@
 #include "core/weights.h"
 
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <utility>
 
-#include "core/backend.h"
+#include "core/device.h"
 #include "core/errors.h"
 #include "core/process.h"
 #include "core/tensor_names.h"
@@ -34,18 +33,17 @@ std::vector<float> fetch_vector(const Fetch& fetch, const std::string& name, Ind
   return values;
 }
 
-// Owns the vectors of a LinearView. `norm` is empty when there is none.
+// Owns the vectors of a LinearView.
 class LinearParts {
  public:
-  LinearParts(const Fetch& fetch, const MatrixView& weight, const std::string& name,
-              const std::string& norm, float eps)
-      : bias_(fetch_vector(fetch, name + ".bias", weight.columns)) {
+  LinearParts(const Fetch& fetch, const MatrixView& weight, const LinearNames& names, float eps)
+      : bias_(fetch_vector(fetch, names.bias, weight.columns)) {
     view_.weight = weight;
     if (!bias_.empty()) view_.bias = bias_.data();
-    if (norm.empty()) return;
-    scale_ = fetch_vector(fetch, norm + ".weight", weight.rows);
-    if (scale_.empty()) throw std::invalid_argument(norm + ".weight is missing");
-    shift_ = fetch_vector(fetch, norm + ".bias", weight.rows);
+    if (names.norm_scale.empty()) return;
+    scale_ = fetch_vector(fetch, names.norm_scale, weight.rows);
+    if (scale_.empty()) throw std::invalid_argument(names.norm_scale + " is missing");
+    shift_ = fetch_vector(fetch, names.norm_shift, weight.rows);
     shift_.resize(weight.rows);
     view_.norm = {scale_.data(), shift_.data(), eps};
   }
@@ -57,92 +55,67 @@ class LinearParts {
   LinearView view_;
 };
 
-void load_ends(Backend& backend, const Fetch& fetch, Weights& weights) {
+void load_ends(Device& device, DType dtype, const Fetch& fetch, Weights& weights) {
   const Shape& shape = weights.shape;
   const Index width = shape.emb_dim;
+  const LinearNames names = head_names();
   const auto load_head = [&](const MatrixView& rows) {
     weights.n_outputs = rows.rows;
-    const LinearParts parts(fetch, rows.transposed(), "lm_head", "ln_f", shape.eps);
-    weights.head = backend.load_head(parts.view());
+    const LinearParts parts(fetch, rows.transposed(), names, shape.eps);
+    weights.head = device.load_head(parts.view(), dtype);
   };
-  if (const Tensor own = fetch("lm_head.weight"); own.owner) {
-    load_head(checked(own, "lm_head.weight", std::max<Index>(own.view.rows, 1), width).view);
+  if (const Tensor own = fetch(names.weight); own.owner) {
+    load_head(checked(own, names.weight, std::max<Index>(own.view.rows, 1), width).view);
   }
   const bool tied = !weights.head;
-  const Tensor tokens = fetch_matrix(fetch, "wte.weight", shape.vocab_size, width);
+  const Tensor tokens = fetch_matrix(fetch, kTokenTable, shape.vocab_size, width);
   if (tied) load_head(tokens.view);
-  const Tensor positions = fetch_matrix(fetch, "wpe.weight", shape.context_length, width);
-  weights.embedding =
-      backend.load_embedding(tokens.view, positions.view, tied ? weights.head.get() : nullptr);
+  const Tensor positions = fetch_matrix(fetch, kPositionTable, shape.context_length, width);
+  weights.embedding = device.load_embedding(tokens.view, positions.view,
+                                            tied ? weights.head.get() : nullptr, dtype);
 }
 
-Layer load_layer(Backend& backend, const Fetch& fetch, const Shape& shape, Index index) {
-  const std::string prefix = layer_prefix(index);
+Layer load_layer(Device& device, DType dtype, const Fetch& fetch, const Shape& shape, Index index) {
   Layer layer;
-  const auto load = [&](const LinearName& name, Index in, Index out) {
+  for (const auto& [member, names, in, out] : matrices_of_layer(shape, index)) {
     check_interrupt();
-    const Tensor weight = fetch_matrix(fetch, prefix + name.linear + ".weight", in, out);
-    const LinearParts parts(fetch, weight.view, prefix + name.linear,
-                            name.norm ? prefix + name.norm : "", shape.eps);
-    layer.*name.member = backend.load_linear(parts.view());
-  };
-  load(kQkv, shape.emb_dim, 3 * shape.emb_dim);
-  load(kAttentionOut, shape.emb_dim, shape.emb_dim);
-  load(kExpand, shape.emb_dim, shape.hidden_dim);
-  load(kContract, shape.hidden_dim, shape.emb_dim);
+    const Tensor weight = fetch_matrix(fetch, names.weight, in, out);
+    const LinearParts parts(fetch, weight.view, names, shape.eps);
+    layer.*member = device.load_linear(parts.view(), dtype);
+  }
   return layer;
 }
 
-// Which part of a Linear `name` means, given the names of its matrix and of its norm.
-std::optional<Linear::Part> part_named(const std::string& name, const std::string& linear,
-                                       const std::string& norm) {
-  if (name == linear + ".weight") return Linear::Part::weight;
-  if (name == linear + ".bias") return Linear::Part::bias;
-  if (!norm.empty() && name == norm + ".weight") return Linear::Part::norm_scale;
-  if (!norm.empty() && name == norm + ".bias") return Linear::Part::norm_shift;
+std::optional<Linear::Part> part_named(const std::string& name, const LinearNames& names) {
+  if (name == names.weight) return Linear::Part::weight;
+  if (name == names.bias) return Linear::Part::bias;
+  if (names.norm_scale.empty()) return std::nullopt;
+  if (name == names.norm_scale) return Linear::Part::norm_scale;
+  if (name == names.norm_shift) return Linear::Part::norm_shift;
   return std::nullopt;
 }
 
 }  // namespace
 
-void Shape::check() const {
-  const auto in_range = [](Index size) {
-    return size >= 1 && size <= std::numeric_limits<Token>::max();
-  };
-  require(std::ranges::all_of(std::initializer_list<Index>{vocab_size, context_length, emb_dim,
-                                                           n_heads, hidden_dim, n_layers()},
-                              in_range),
-          "a size of the model is below 1 or above 2**31 - 1");
-  require(emb_dim % n_heads == 0, "emb_dim is not a multiple of n_heads");
-}
-
-void Shape::check_ids(std::span<const Token> ids) const {
-  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < vocab_size; }),
-          "an id is outside the vocabulary");
-}
-
-Shared<Weights> load_weights(Backend& backend, const Shape& shape, const Fetch& fetch) {
+Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch) {
   auto weights = std::make_shared<Weights>();
   weights->shape = shape;
   // The largest tensors go first, so that a converted copy of them is gone before memory fills.
-  load_ends(backend, fetch, *weights);
+  load_ends(device, dtype, fetch, *weights);
   for (Index layer = 0; layer < shape.n_layers(); ++layer) {
-    weights->layers.push_back(load_layer(backend, fetch, shape, layer));
+    weights->layers.push_back(load_layer(device, dtype, fetch, shape, layer));
   }
   return weights;
 }
 
-std::vector<float> read_tensor(Backend& backend, const Weights& weights, const std::string& name) {
-  if (name == "wte.weight") return backend.read(*weights.embedding, Embedding::Part::tokens);
-  if (name == "wpe.weight") return backend.read(*weights.embedding, Embedding::Part::positions);
-  if (const auto part = part_named(name, "lm_head", "ln_f"))
-    return backend.read(*weights.head, *part);
+std::vector<float> read_tensor(Device& device, const Weights& weights, const std::string& name) {
+  if (name == kTokenTable) return device.unpack(*weights.embedding, Embedding::Part::tokens);
+  if (name == kPositionTable) return device.unpack(*weights.embedding, Embedding::Part::positions);
+  if (const auto part = part_named(name, head_names())) return device.unpack(*weights.head, *part);
   for (Index layer = 0; layer < std::ssize(weights.layers); ++layer) {
-    const std::string prefix = layer_prefix(layer);
-    if (!name.starts_with(prefix)) continue;
-    for (const auto& [member, linear, norm] : {kQkv, kAttentionOut, kExpand, kContract}) {
-      if (const auto part = part_named(name, prefix + linear, norm ? prefix + norm : "")) {
-        return backend.read(*(weights.layers[layer].*member), *part);
+    for (const LayerMatrix& matrix : matrices_of_layer(weights.shape, layer)) {
+      if (const auto part = part_named(name, matrix.names)) {
+        return device.unpack(*(weights.layers[layer].*matrix.member), *part);
       }
     }
   }

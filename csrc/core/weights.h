@@ -1,5 +1,5 @@
-// A model's weights, in a backend's own form. They never change, so any number of models share
-// them.
+// A model's weights, in a device's own form. In inference they never change, so any number of
+// models share them.
 #pragma once
 
 #include <functional>
@@ -11,13 +11,13 @@
 
 namespace gptkern {
 
-class Backend;
+class Device;
 
 template <class T>
 using Shared = std::shared_ptr<const T>;
 
-// A matrix with its bias and, if it has one, the LayerNorm in front of it. Backends subclass it,
-// and the next two.
+// A matrix with its bias and, if it has one, the LayerNorm in front of it. Devices and training
+// subclass it, and the next two.
 struct Linear {
   enum class Part { weight, bias, norm_scale, norm_shift };
   virtual ~Linear() = default;
@@ -44,6 +44,13 @@ struct Weights {
   std::vector<Layer> layers;
 };
 
+// A Linear in host memory, valid only during the call that loads it.
+struct LinearView {
+  MatrixView weight;            // (in, out)
+  const float* bias = nullptr;  // null is zero
+  NormView norm;                // scale is null when there is no norm; otherwise shift is set too
+};
+
 // A tensor of a checkpoint, lent for as long as `owner` lives. A vector has one row.
 struct Tensor {
   MatrixView view;
@@ -53,10 +60,10 @@ struct Tensor {
 // Gives a tensor by its Hugging Face name.
 using Fetch = std::function<Tensor(const std::string&)>;
 
-// Hands the backend one matrix at a time, so that no second copy of the checkpoint is held.
-Shared<Weights> load_weights(Backend& backend, const Shape& shape, const Fetch& fetch);
+// Hands the device one matrix at a time, so that no second copy of the checkpoint is held.
+Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch);
 
 // A float32 model's tensor, by its Hugging Face name. A layer's matrix comes back as (out, in).
-std::vector<float> read_tensor(Backend& backend, const Weights& weights, const std::string& name);
+std::vector<float> read_tensor(Device& device, const Weights& weights, const std::string& name);
 
 }  // namespace gptkern

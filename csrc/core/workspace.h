@@ -1,48 +1,51 @@
-// The memory of one forward pass.
+// The memory of a pass's activations.
 #pragma once
 
-#include "core/batch.h"
+#include <array>
+
+#include "core/device.h"
 
 namespace gptkern {
 
-// A matrix in a device's memory, with a row for each token. It belongs to a workspace.
-struct Activations {
-  void* data = nullptr;
-  Index rows = 0;
-  Index columns = 0;
-  Index stride = 0;  // in values
-  DType dtype = DType::float32;
-  // In training, the hidden layer has room of the same shape for its values before the activation.
-  void* before_activation = nullptr;
-};
+// Each has a row for a token, and is as wide as the residual stream unless that is said.
+enum class Slot {
+  residual,
+  outputs,   // the residual stream, for the batch's output rows alone
+  normed,    // a norm's result
+  qkv,       // three times as wide
+  attended,  // attention's result
+  hidden,    // hidden_dim: the MLP's, after the activation
 
-// A batch in the form that a device's kernels read. Backends subclass it.
-struct Layout {
-  virtual ~Layout() = default;
+  // Only training has these.
+  attention_input,  // copies of the residual stream
+  mlp_input,
+  mlp_pre,  // hidden_dim: before the activation
+  spare,    // for within one call
 };
+constexpr int kSlots = static_cast<int>(Slot::spare) + 1;
 
 class Workspace {
  public:
-  enum class Kind {
-    residual,  // emb_dim: the residual stream, always float32
-    qkv,       // 3 * emb_dim
-    attended,  // emb_dim: attention's output
-    hidden,    // hidden_dim
-    outputs,   // as `residual`, for the batch's output rows alone
-    normed,    // as `residual`, after the final norm
-  };
-  static constexpr int kKinds = 6;
-  enum class Stream { before_attention, before_mlp };
+  // `dtype` is that of the model's products.
+  Workspace(Device& device, const Shape& shape, DType dtype = DType::float32)
+      : device_(device), emb_dim_(shape.emb_dim), hidden_dim_(shape.hidden_dim), dtype_(dtype) {}
 
-  virtual ~Workspace() = default;
+  // Asked again for as many rows, it gives what was left there.
+  Matrix at(Slot slot, Index rows) {
+    using enum Slot;
+    const Index columns = slot == qkv                         ? 3 * emb_dim_
+                          : slot == hidden || slot == mlp_pre ? hidden_dim_
+                                                              : emb_dim_;
+    const bool only_multiplied = slot == qkv || slot == attended || slot == hidden;
+    return device_.reserve(buffers_[static_cast<int>(slot)], rows, columns,
+                           only_multiplied ? dtype_ : DType::float32);
+  }
 
-  // Valid until the next call, and while `batch` is alive and unchanged.
-  virtual const Layout& lay_out(const Batch& batch) = 0;
-  // Room for `rows` rows, whose contents are undefined. Inference needs nothing of a layer once the
-  // next has begun, so it gives every layer the same memory.
-  virtual Activations at(Kind kind, Index layer, Index rows) = 0;
-  // The pass is about to add to the residual stream. Training keeps a copy for the way back.
-  virtual void keep(Stream, Index /*layer*/, const Activations&) {}
+ private:
+  Device& device_;
+  Index emb_dim_, hidden_dim_;
+  DType dtype_;
+  std::array<Buffer, kSlots> buffers_;
 };
 
 }  // namespace gptkern

@@ -1,8 +1,7 @@
 add_library(gptkern_cpu STATIC
-  attention.cpp backend.cpp block_plan.cpp choice.cpp dispatch.cpp head.cpp matmul.cpp
-  memory.cpp ops.cpp packing.cpp pages.cpp picker.cpp screen.cpp thread_pool.cpp
-  training/cross_entropy.cpp training/device.cpp training/linear.cpp training/ops.cpp
-  training/pass.cpp training/product.cpp training/sums.cpp)
+  attention.cpp block_plan.cpp choice.cpp cross_entropy.cpp device.cpp dispatch.cpp head.cpp
+  matmul.cpp memory.cpp packing.cpp pages.cpp picker.cpp screen.cpp sums.cpp thread_pool.cpp
+  training/product.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 if(GPTKERN_RECORD_ROUNDS)
   target_sources(gptkern_cpu PRIVATE recording.cpp)

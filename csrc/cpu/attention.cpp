@@ -51,22 +51,97 @@ Index queries_in_share(double share, Index before, Index queries) {
   return std::min(queries, Index{std::lround((end - first) / kStripQueries)} * kStripQueries);
 }
 
+// `count` of one head's queries from `first`, without their `out`. Their keys for dropout go to
+// `scratch`.
+Queries queries_in(const AttentionProblem& p, const AttentionRows& rows, Index head, Index first,
+                   Index count, float* scratch) {
+  const Index row = rows.first_query + first, mask_stride = p.mask_rows == 1 ? 0 : rows.keys;
+  const bool* mask = p.masks.empty() ? nullptr : &p.masks[rows.mask * p.mask_rows * rows.keys];
+  auto* dropout_keys = reinterpret_cast<std::uint32_t*>(scratch);
+  for (Index q = 0; p.dropout.rate > 0 && q < count; ++q) {
+    dropout_keys[q] = std::uint32_t(mix(p.dropout.keys[row + q], head));
+  }
+  return {.data = rows_of(p.q)[row] + head * p.head_dim(),
+          .stride = p.q.stride,
+          .count = count,
+          .keys = p.causal ? rows.keys - rows.queries + first + 1 : rows.keys,
+          .causal = p.causal,
+          .mask = mask ? mask + first * mask_stride : nullptr,
+          .mask_stride = mask_stride,
+          .scale = p.scale,
+          .out = nullptr,
+          .out_stride = 0,
+          .dropout = dropout_rate(p.dropout),
+          .dropout_keys = dropout_keys};
+}
+
+Index most(const AttentionProblem& p, Index AttentionRows::* count) {
+  return std::ranges::max(p.sequences, {}, count).*count;
+}
+
 bool reads_cache(const Segment& segment) { return !segment.pages.empty() && segment.start > 0; }
 Index positions_of(const Segment& segment) { return segment.start + segment.rows; }
 
 }  // namespace
 
-BatchAttention::BatchAttention(const Shape& shape, const PageLayout& page_layout)
+// A task is a piece of one head's queries. It lays out the keys and values in pages of its own.
+void attend(Executor& executor, const AttentionProblem& p, Rows out) {
+  const Index all_heads = std::ssize(p.sequences) * p.heads;
+  const Index longest = most(p, &AttentionRows::queries);
+  const Index size = piece_queries(executor, all_heads, longest), pieces = ceil_div(longest, size);
+  const TaskScratch room(most(p, &AttentionRows::keys), {1, p.head_dim(), false});
+  executor.run(all_heads * pieces, room.floats() + size, [&](Index task, float* scratch) {
+    const AttentionRows& rows = p.sequences[task / pieces / p.heads];
+    const Index head = task / pieces % p.heads, column = head * p.head_dim();
+    const Index first = task % pieces * size, count = std::min(size, rows.queries - first);
+    if (count <= 0) return;
+    Queries queries = queries_in(p, rows, head, first, count, scratch + room.floats());
+    queries.out = out[rows.first_output + first] + column;
+    queries.out_stride = out.stride;
+    const Pages pages = room.pages(scratch);
+    executor.kernels.append(pages, 0, p.causal ? queries.keys + count - 1 : rows.keys,
+                            rows_of(p.k)[rows.first_key] + column,
+                            rows_of(p.v)[rows.first_key] + column, p.k.stride);
+    executor.kernels.attend(pages, queries, scratch);
+  });
+}
+
+// A task is a whole head, since all its queries add to the gradients of its keys and values.
+void attend_backward(Executor& executor, const AttentionProblem& p, ConstRows d_out, Rows d_q,
+                     Rows d_k, Rows d_v) {
+  const Index floats =
+      executor.kernels.attend_backward_scratch(most(p, &AttentionRows::keys), p.head_dim());
+  const auto go_back = [&](Index task, float* scratch) {
+    const AttentionRows& rows = p.sequences[task / p.heads];
+    const Index head = task % p.heads, column = head * p.head_dim();
+    Queries queries = queries_in(p, rows, head, 0, rows.queries, scratch + floats);
+    queries.out_stride = d_out.stride;
+    executor.kernels.attend_backward(queries,
+                                     {.k = rows_of(p.k)[rows.first_key] + column,
+                                      .v = rows_of(p.v)[rows.first_key] + column,
+                                      .keys = rows.keys,
+                                      .head_dim = p.head_dim(),
+                                      .d_out = d_out[rows.first_output] + column,
+                                      .d_q = d_q[rows.first_query] + column,
+                                      .d_k = d_k[rows.first_key] + column,
+                                      .d_v = d_v[rows.first_key] + column},
+                                     scratch);
+  };
+  executor.run(std::ssize(p.sequences) * p.heads, floats + most(p, &AttentionRows::queries),
+               go_back);
+}
+
+PagedAttention::PagedAttention(const Shape& shape, const PageLayout& page_layout)
     : shape_(shape), page_layout_(page_layout) {}
 
-void BatchAttention::run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv,
+void PagedAttention::run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv,
                          Rows out) {
   cut_queries(executor, layout, out.count < layout.batch->rows());
   const Call call{executor.kernels, layer, qkv, out};
   worth_sharing_pages(executor) ? run_by_pages(executor, call) : run_by_heads(executor, call);
 }
 
-void BatchAttention::cut_queries(const Executor& executor, const CpuLayout& layout,
+void PagedAttention::cut_queries(const Executor& executor, const CpuLayout& layout,
                                  bool outputs_only) {
   const Batch& batch = *layout.batch;
   Index out_row = 0;
@@ -99,7 +174,7 @@ void BatchAttention::cut_queries(const Executor& executor, const CpuLayout& layo
 }
 
 // By heads, a round lasts as long as its longest head, however many threads stand idle.
-bool BatchAttention::worth_sharing_pages(const Executor& executor) const {
+bool PagedAttention::worth_sharing_pages(const Executor& executor) const {
   Index positions = 0;
   for (const Piece& piece : pieces_) {
     if (!piece.extends_cache || !reads_cache(*piece.segment) || piece.count > kStripQueries)
@@ -109,7 +184,7 @@ bool BatchAttention::worth_sharing_pages(const Executor& executor) const {
   return positions * shape_.n_heads / executor.threads() + kSharingCost < longest();
 }
 
-void BatchAttention::run_by_heads(Executor& executor, const Call& call) {
+void PagedAttention::run_by_heads(Executor& executor, const Call& call) {
   const Index heads = shape_.n_heads;
   const auto extend_cache = [&](const Piece& piece, Index head) {
     const Segment& segment = *piece.segment;
@@ -120,7 +195,7 @@ void BatchAttention::run_by_heads(Executor& executor, const Call& call) {
       extend_cache(appended_first_[task / heads], task % heads);
     });
   }
-  const auto attend = [&](Index task, float* scratch) {
+  const auto attend_piece = [&](Index task, float* scratch) {
     const Piece& piece = pieces_[task / heads];
     const Segment& segment = *piece.segment;
     const Index head = task % heads, start = segment.start;
@@ -137,12 +212,12 @@ void BatchAttention::run_by_heads(Executor& executor, const Call& call) {
     call.kernels.attend(pages, queries_of(call, piece, head), scratch);
   };
   executor.run_reading(cached_bytes(), std::ssize(pieces_) * heads,
-                       TaskScratch(longest(), page_layout_).floats(), attend);
+                       TaskScratch(longest(), page_layout_).floats(), attend_piece);
 }
 
 // One round scores the groups of pages, and another mixes their values. The steps that need all of
 // a head fall to whichever thread ends its last group.
-void BatchAttention::run_by_pages(Executor& executor, const Call& call) {
+void PagedAttention::run_by_pages(Executor& executor, const Call& call) {
   const Index heads = shape_.n_heads, all_heads = std::ssize(pieces_) * heads;
   groups_.clear();
   for (Index head = 0; head < all_heads; ++head) {
@@ -179,13 +254,13 @@ void BatchAttention::run_by_pages(Executor& executor, const Call& call) {
   run_round(AttentionStep::mix, AttentionStep::total);
 }
 
-Index BatchAttention::longest() const {
-  Index most = 0;
-  for (const Piece& piece : pieces_) most = std::max(most, positions_of(*piece.segment));
-  return most;
+Index PagedAttention::longest() const {
+  Index positions = 0;
+  for (const Piece& piece : pieces_) positions = std::max(positions, positions_of(*piece.segment));
+  return positions;
 }
 
-Index BatchAttention::cached_bytes() const {
+Index PagedAttention::cached_bytes() const {
   Index positions = 0;
   for (const Piece& piece : pieces_) {
     if (reads_cache(*piece.segment)) positions += piece.segment->start;
@@ -193,11 +268,11 @@ Index BatchAttention::cached_bytes() const {
   return positions * (page_layout_.bytes() / kPagePositions) / shape_.n_layers();
 }
 
-Pages BatchAttention::cache_of(const Call& call, const Piece& piece, Index head) const {
+Pages PagedAttention::cache_of(const Call& call, const Piece& piece, Index head) const {
   return page_layout_.head(piece.pages, call.layer * shape_.n_heads + head);
 }
 
-Queries BatchAttention::queries_of(const Call& call, const Piece& piece, Index head) const {
+Queries PagedAttention::queries_of(const Call& call, const Piece& piece, Index head) const {
   const Index column = head * shape_.head_dim();
   return {.data = call.qkv[piece.segment->first_row + piece.first] + column,
           .stride = call.qkv.stride,
@@ -212,42 +287,10 @@ Queries BatchAttention::queries_of(const Call& call, const Piece& piece, Index h
 }
 
 // The keys and values of `count` rows from `row`.
-void BatchAttention::append(const Call& call, Index head, const Pages& pages, Index position,
+void PagedAttention::append(const Call& call, Index head, const Pages& pages, Index position,
                             Index row, Index count) const {
   const float* keys = call.qkv[row] + shape_.emb_dim + head * shape_.head_dim();
   call.kernels.append(pages, position, count, keys, keys + shape_.emb_dim, call.qkv.stride);
-}
-
-void attend(Executor& executor, const AttentionProblem& p, float* out) {
-  if (p.heads == 0 || p.head_dim == 0) return;
-  const Index size = piece_queries(executor, p.heads, p.queries),
-              pieces = ceil_div(p.queries, size);
-  const TaskScratch room(p.keys, {1, p.head_dim, false});
-  executor.run(p.heads * pieces, room.floats(), [&](Index task, float* scratch) {
-    const Index head = task / pieces, first = task % pieces * size;
-    const Index count = std::min(size, p.queries - first);
-    const Index keys = p.causal ? p.keys - p.queries + first + 1 : p.keys;
-    const Pages pages = room.pages(scratch);
-    const Index key_offset = head * p.keys * p.head_dim;
-    executor.kernels.append(pages, 0, p.causal ? keys + count - 1 : keys, p.k + key_offset,
-                            p.v + key_offset, p.head_dim);
-
-    const Index offset = (head * p.queries + first) * p.head_dim;
-    const Index mask_stride = p.mask_rows == 1 ? 0 : p.keys;
-    const bool* mask = p.mask ? p.mask + p.mask_index[head] * p.mask_rows * p.keys : nullptr;
-    executor.kernels.attend(pages,
-                            {.data = p.q + offset,
-                             .stride = p.head_dim,
-                             .count = count,
-                             .keys = keys,
-                             .causal = p.causal,
-                             .mask = mask ? mask + first * mask_stride : nullptr,
-                             .mask_stride = mask_stride,
-                             .scale = p.scale,
-                             .out = out + offset,
-                             .out_stride = p.head_dim},
-                            scratch);
-  });
 }
 
 }  // namespace gptkern::cpu

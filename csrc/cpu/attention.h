@@ -3,16 +3,26 @@
 
 #include <vector>
 
-#include "core/ops.h"
-#include "core/shape.h"
+#include "core/device.h"
 #include "cpu/pages.h"
-#include "cpu/workspace.h"
+#include "cpu/rows.h"
 
 namespace gptkern::cpu {
 
-class BatchAttention {
+// Device's attention and its twin.
+void attend(Executor& executor, const AttentionProblem& problem, Rows out);
+void attend_backward(Executor& executor, const AttentionProblem& problem, ConstRows d_out, Rows d_q,
+                     Rows d_k, Rows d_v);
+
+struct CpuLayout : Layout {
+  const Batch* batch = nullptr;
+  std::vector<std::byte*> pages;  // of all segments, end to end
+};
+
+// Inference's, for one model. The kernel is the same, but the keys and values stay in pages.
+class PagedAttention {
  public:
-  BatchAttention(const Shape& shape, const PageLayout& page_layout);
+  PagedAttention(const Shape& shape, const PageLayout& page_layout);
 
   // `out` has a row for each of the batch's rows, or only for its outputs.
   void run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv, Rows out);
@@ -60,7 +70,5 @@ class BatchAttention {
   std::vector<PageGroup> groups_;
   Scratch<float> strips_;
 };
-
-void attend(Executor& executor, const AttentionProblem& problem, float* out);
 
 }  // namespace gptkern::cpu

@@ -61,51 +61,52 @@ const Entry* crossing_entry(std::span<Entry> entries, double wanted) {
   return entries.data();
 }
 
-// The token that leads a race so far.
-class Leader {
+// The token that the Gumbel-max trick picks among those met so far.
+class GumbelMax {
  public:
-  explicit Leader(Race race) : race_(race) {}
+  explicit GumbelMax(GumbelNoise noise) : noise_(noise) {}
 
   void meet(Token id, float weight) {
     // -log(1 - u) is at least u, which spares nearly every logarithm.
-    const double uniform = race_.uniform(id);
-    if (weight <= speed_ * uniform) return;
-    const double speed = weight / -std::log1p(-uniform);
-    if (speed <= speed_) return;
-    speed_ = speed;
+    const double uniform = noise_.uniform(id);
+    if (weight <= score_ * uniform) return;
+    const double score = weight / -std::log1p(-uniform);
+    if (score <= score_) return;
+    score_ = score;
     id_ = id;
   }
 
   Token id() const { return id_; }
 
  private:
-  Race race_;
-  double speed_ = 0;
+  GumbelNoise noise_;
+  double score_ = 0;
   Token id_ = 0;
 };
 
 // The winner among those that top-p and min-p keep, of `total` weight before them.
-Token draw_from(std::span<Entry> entries, double total, const Sampling& sampling, Race race) {
+Token draw_from(std::span<Entry> entries, double total, const Sampling& sampling,
+                GumbelNoise noise) {
   const float top_p = sampling.top_p;
   const Entry* end =
       top_p < 1 ? crossing_entry(entries, top_p * total) + 1 : entries.data() + entries.size();
-  Leader leader(race);
+  GumbelMax best(noise);
   for (const Entry* entry = entries.data(); entry != end; ++entry) {
-    if (entry->weight >= sampling.min_p) leader.meet(entry->id, entry->weight);
+    if (entry->weight >= sampling.min_p) best.meet(entry->id, entry->weight);
   }
-  return leader.id();
+  return best.id();
 }
 
 Token sample_top_k(const Kernels& kernels, std::span<Entry> entries, float peak,
-                   const Sampling& sampling, Race race, float* weights) {
+                   const Sampling& sampling, GumbelNoise noise, float* weights) {
   std::ranges::transform(entries, weights, &Entry::logit);
   kernels.weigh(weights, std::ssize(entries), peak, sampling.temperature, weights);
   for (Entry& entry : entries) entry.weight = *weights++;
-  return draw_from(entries, mass(entries), sampling, race);
+  return draw_from(entries, mass(entries), sampling, noise);
 }
 
 Token sample_all(const Kernels& kernels, std::span<const float> logits, float peak,
-                 const Sampling& sampling, Race race, float* weights, Entry* room) {
+                 const Sampling& sampling, GumbelNoise noise, float* weights, Entry* room) {
   const Index count = std::ssize(logits);
   const float total = kernels.weigh(logits.data(), count, peak, sampling.temperature, weights);
   // The tokens below this weigh less together than what top-p leaves out. The best one weighs 1.
@@ -116,7 +117,7 @@ Token sample_all(const Kernels& kernels, std::span<const float> logits, float pe
     *end = {logits[id], id, weights[id]};
     end += end->weight >= floor;
   }
-  return draw_from({room, end}, total, sampling, race);
+  return draw_from({room, end}, total, sampling, noise);
 }
 
 Token first_largest(const Logits& logits, Index row, float peak) {
@@ -145,17 +146,17 @@ Index logits_needed(const Sampling& sampling) {
 }
 
 Token choose_token(const Kernels& kernels, const Logits& logits, Index row,
-                   const Sampling& sampling, Race race, float* scratch) {
+                   const Sampling& sampling, GumbelNoise noise, float* scratch) {
   const float peak = kernels.maximum(logits.peaks[row], logits.panels());
   if (std::isnan(peak)) return kNanPick;
   const Index needed = logits_needed(sampling);
   if (needed == 1 || !std::isfinite(peak)) return first_largest(logits, row, peak);
   Entry* room = reinterpret_cast<Entry*>(scratch + sampling.choices);
   if (needed < sampling.choices) {
-    return sample_top_k(kernels, top_entries(logits, row, needed, room), peak, sampling, race,
+    return sample_top_k(kernels, top_entries(logits, row, needed, room), peak, sampling, noise,
                         scratch);
   }
-  return sample_all(kernels, std::span(logits.values[row], sampling.choices), peak, sampling, race,
+  return sample_all(kernels, std::span(logits.values[row], sampling.choices), peak, sampling, noise,
                     scratch, room);
 }
 

@@ -26,7 +26,7 @@ Index logits_needed(const Sampling& sampling);
 
 // `scratch` holds kChoiceScratch floats for each of the choices.
 Token choose_token(const Kernels& kernels, const Logits& logits, Index row,
-                   const Sampling& sampling, Race race, float* scratch);
+                   const Sampling& sampling, GumbelNoise noise, float* scratch);
 
 constexpr Index kChoiceScratch = 4;
 

@@ -5,18 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/ops.h"
-#include "core/training_device.h"
+#include "core/device.h"
 
 namespace gptkern::cpu {
 
 constexpr int kMaxThreads = 1024;
 
-std::unique_ptr<Backend> make_backend(const Shape& shape, DType dtype, int threads);
-std::unique_ptr<Ops> make_ops(int threads);
-std::unique_ptr<TrainingDevice> make_training_device(const Shape& shape, DType dtype, int threads);
-// The most working memory that it takes, for a step of any size.
+std::unique_ptr<Device> make_device(int threads);
+// The most working memory that a training step of any size takes, with its tape.
 double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers, int threads);
 
 // The instruction set in use: the widest that runs here, or the one that GPTKERN_ISA names.

@@ -119,6 +119,12 @@ struct Pages {
 };
 constexpr Index kPageScaleRows = 2;
 
+// A value is dropped when its draw, of 24 bits, is below the threshold.
+struct DropoutRate {
+  std::uint32_t threshold = 0;
+  float kept_scale = 1;
+};
+
 // Consecutive queries of one head.
 struct Queries {
   const float* data;
@@ -131,6 +137,8 @@ struct Queries {
   float scale;
   float* out;
   Index out_stride;
+  DropoutRate dropout = {};                     // of the softmax's result
+  const std::uint32_t* dropout_keys = nullptr;  // one for each query, unless nothing is dropped
 };
 
 // Queries go through a page in strips of this many, while it is in the first-level cache.
@@ -139,23 +147,13 @@ constexpr Index kStripQueries = 24;
 // The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
 enum class AttentionStep { score, weigh, mix, total };
 
-// A value is dropped when its draw, of 24 bits, is below the threshold.
-struct DropoutRate {
-  std::uint32_t threshold = 0;
-  float kept_scale = 1;
-};
-
-// One head of one sequence. The queries are its last positions.
-struct HeadAttention {
-  const float *q, *k, *v;
-  Index stride;  // of all three, and of their gradients
-  Index queries, keys, head_dim;
-  float scale;
-  bool causal = true;
-  const bool* mask = nullptr;  // null, or the first query's flags
-  Index mask_stride = 0;
-  DropoutRate dropout = {};
-  const std::uint32_t* dropout_keys = nullptr;  // one for each query
+// What the way back through one head of one sequence needs, beside all its Queries. The keys, the
+// values and the three gradients have the queries' stride.
+struct HeadGradients {
+  const float *k, *v;
+  Index keys, head_dim;
+  const float* d_out;  // with the queries' out_stride
+  float *d_q, *d_k, *d_v;
 };
 
 // What the matmul holds in registers at once.
@@ -203,10 +201,8 @@ struct Kernels {
   // holds (64 + value_width) floats for each query and page, and for one page more.
   void (*attend_step)(const Pages&, const Queries&, AttentionStep, Index begin, Index end,
                       float* shared);
-  Index (*attention_scratch)(Index keys, Index head_dim);  // floats, for the next two
-  void (*attend_with_dropout)(const HeadAttention&, float* out, Index out_stride, float* scratch);
-  void (*attend_backward)(const HeadAttention&, const float* d_out, Index out_stride, float* d_q,
-                          float* d_k, float* d_v, float* scratch);
+  void (*attend_backward)(const Queries&, const HeadGradients&, float* scratch);
+  Index (*attend_backward_scratch)(Index keys, Index head_dim);  // floats
 
   // `marked` is null, or 1 for each marked column and 0 for the others.
   SlabSummary (*summarise)(const float* logits, Index count, float target, const float* marked);

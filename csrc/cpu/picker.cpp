@@ -43,14 +43,14 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
     }
   }
 
-  races_.clear();
+  noises_.clear();
   for (const Segment& segment : batch.segments) {
     for (Index i = 0; i < segment.outputs; ++i) {
-      races_.emplace_back(segment.seed, segment.generated + i);
+      noises_.emplace_back(segment.seed, segment.generated + i);
     }
   }
   executor.run(x.count, kChoiceScratch * sampling.choices, [&](Index row, float* scratch) {
-    out[row] = choose_token(executor.kernels, logits, row, sampling, races_[row], scratch);
+    out[row] = choose_token(executor.kernels, logits, row, sampling, noises_[row], scratch);
   });
 }
 

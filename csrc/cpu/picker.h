@@ -22,7 +22,7 @@ class Picker {
   Product product_;
   ScreenSearch search_;
   Scratch<float> logits_, peaks_;
-  std::vector<Race> races_;
+  std::vector<GumbelNoise> noises_;
   Index screened_picks_ = 0;
 };
 

@@ -50,20 +50,20 @@ DeviceBatch upload_batch(Stream& stream, Array& array, const Batch& batch) {
   std::vector<DeviceRow> rows;
   std::vector<DeviceSequence> sequences;
   std::vector<QueryTile> tiles, output_tiles;
-  std::vector<int> output_rows;
+  int first_output = 0;
   std::vector<void*> pages;
   bool decoding = true;
   for (const Segment& given : batch.segments) {
     const int index = std::ssize(sequences), first = given.first_row, count = given.rows;
     const int start = given.start, outputs = given.outputs, skipped = count - outputs;
     const int first_page = given.pages.empty() ? -1 : std::ssize(pages);
-    const int prefix_row = given.prefix_row, first_output = std::ssize(output_rows);
+    const int prefix_row = given.prefix_row;
     sequences.push_back(
         {first, count, start, prefix_row, first_page, 0, given.seed, given.generated});
     for (int i = 0; i < count; ++i) rows.push_back({batch.tokens[first + i], start + i, index});
     add_tiles(tiles, {index, 0, count, first, first});
     add_tiles(output_tiles, {index, skipped, outputs, first + skipped, first_output});
-    for (int i = skipped; i < count; ++i) output_rows.push_back(first + i);
+    first_output += outputs;
     for (const Page& page : given.pages) pages.push_back(page.get());
     decoding = decoding && !given.pages.empty() && count == 1;
   }
@@ -71,13 +71,12 @@ DeviceBatch upload_batch(Stream& stream, Array& array, const Batch& batch) {
   std::ranges::stable_sort(tiles, std::greater(), &QueryTile::offset);
   std::ranges::stable_sort(output_tiles, std::greater(), &QueryTile::offset);
 
-  Parcel parcel(stream, array, rows, sequences, tiles, output_tiles, output_rows, pages);
+  Parcel parcel(stream, array, rows, sequences, tiles, output_tiles, pages);
   DeviceBatch uploaded;
   uploaded.rows = parcel.locate(rows);
   uploaded.sequences = parcel.locate(sequences);
   uploaded.tiles = parcel.locate(tiles);
   uploaded.output_tiles = parcel.locate(output_tiles);
-  uploaded.output_rows = parcel.locate(output_rows);
   uploaded.pages = parcel.locate(pages);
   uploaded.decoding = decoding;
   return uploaded;

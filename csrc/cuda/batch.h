@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/workspace.h"
+#include "core/device.h"
 #include "cuda/runtime.h"
 
 namespace gptkern::cuda {
@@ -44,7 +44,6 @@ struct DeviceBatch : Layout {
   std::span<DeviceSequence> sequences;
   std::span<const QueryTile> tiles;         // of every row
   std::span<const QueryTile> output_tiles;  // of the output rows
-  std::span<const int> output_rows;
   std::span<void* const> pages;
   bool decoding = false;  // every sequence has one row and a cache
 };

@@ -28,7 +28,7 @@ void convert(float value, BFloat16& out) {
 }
 
 template <class T>
-void upload_as(Stream& stream, const Matrix& matrix, const MatrixView& values,
+void upload_as(Stream& stream, const PaddedMatrix& matrix, const MatrixView& values,
                const float* centre) {
   const Index batch = std::min(matrix.rows, ceil_div(kStagedValues, matrix.stride));
   std::vector<T> staged(batch * matrix.stride);
@@ -55,27 +55,27 @@ void check_dtype(DType dtype) {
           "dtype='int8' runs only on the CPU; with device='cuda' use 'float32' or 'bfloat16'");
 }
 
-Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype) {
+PaddedMatrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype) {
   require(columns <= 1 << 28, "on the GPU, a row has at most 2**28 values");
   const Index stride = round_up(std::max<Index>(columns, 1), 64);
   void* data = array.reserve<std::byte>(stream, round_up(rows, kTile) * stride * size_of(dtype));
   return {data, rows, static_cast<int>(columns), static_cast<int>(stride), dtype};
 }
 
-Matrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
-                     const float* centre) {
-  const Matrix matrix = reserve_matrix(stream, array, values.rows, values.columns, dtype);
+PaddedMatrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
+                           const float* centre) {
+  const PaddedMatrix matrix = reserve_matrix(stream, array, values.rows, values.columns, dtype);
   upload_into(stream, matrix, values, centre);
   return matrix;
 }
 
-void upload_into(Stream& stream, const Matrix& matrix, const MatrixView& values,
+void upload_into(Stream& stream, const PaddedMatrix& matrix, const MatrixView& values,
                  const float* centre) {
   const auto upload = matrix.dtype == DType::float32 ? upload_as<float> : upload_as<BFloat16>;
   upload(stream, matrix, values, centre);
 }
 
-void download_matrix(Stream& stream, const Matrix& matrix, float* out) {
+void download_matrix(Stream& stream, const PaddedMatrix& matrix, float* out) {
   const Index size = size_of(matrix.dtype);
   const auto download = [&](void* host) {
     stream.download_rows(host, matrix.data, matrix.rows, matrix.columns * size,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/matrix.h"
 #include "cuda/runtime.h"
 
 namespace gptkern::cuda {
@@ -17,9 +18,9 @@ constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / 
 constexpr Index round_up(Index count, Index unit) { return ceil_div(count, unit) * unit; }
 constexpr Index size_of(DType dtype) { return dtype == DType::float32 ? 4 : 2; }
 
-// A row-major view. Rows are padded with zeros to a multiple of 64 columns, and the memory holds
-// whole tiles of rows, so that the matmuls read without bounds checks.
-struct Matrix {
+// A Matrix as the kernels take it. Rows are padded with zeros to a multiple of 64 columns, and the
+// memory holds whole tiles of rows, so that the matmuls read without bounds checks.
+struct PaddedMatrix {
   void* data = nullptr;
   Index rows = 0;
   int columns = 0;
@@ -32,23 +33,28 @@ struct Matrix {
   }
 
   // `first` is a multiple of kTile.
-  Matrix slice(Index first, Index count) const {
+  PaddedMatrix slice(Index first, Index count) const {
     return {row<std::byte>(first * size_of(dtype)), count, columns, stride, dtype};
   }
 };
+
+// `x` is from Device::reserve, or is mirrored with its padding.
+inline PaddedMatrix padded(const Matrix& x) {
+  return {x.data, x.rows, static_cast<int>(x.columns), static_cast<int>(x.stride), x.dtype};
+}
 
 // Throws for int16 and int8.
 void check_dtype(DType dtype);
 
 // Makes room in `array`, which must serve matrices of one width and dtype only.
-Matrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype);
+PaddedMatrix reserve_matrix(Stream& stream, Array& array, Index rows, Index columns, DType dtype);
 
 // `centre` is null, or a row to subtract from every row.
-Matrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
-                     const float* centre = nullptr);
-void upload_into(Stream& stream, const Matrix& matrix, const MatrixView& values,
+PaddedMatrix upload_matrix(Stream& stream, Array& array, const MatrixView& values, DType dtype,
+                           const float* centre = nullptr);
+void upload_into(Stream& stream, const PaddedMatrix& matrix, const MatrixView& values,
                  const float* centre = nullptr);
-void download_matrix(Stream& stream, const Matrix& matrix, float* out);
+void download_matrix(Stream& stream, const PaddedMatrix& matrix, float* out);
 
 // Padded with zeros to whole tiles. Null `values` are zeros too.
 const float* upload_vector(Stream& stream, Array& array, const float* values, Index count);

@@ -1,8 +1,7 @@
 // Weights in device memory.
 #pragma once
 
-#include "core/backend.h"
-#include "core/ops.h"
+#include "core/weights.h"
 #include "cuda/kernels/kernels.h"
 
 namespace gptkern::cuda {
@@ -24,7 +23,7 @@ class DeviceNorm {
 
 // A matrix is stored as (out, in): both of a matmul's operands then run along k, as tensor cores
 // want them, and a tied head is the token table as it stands.
-class DeviceLinear final : public Linear, public Packed {
+class DeviceLinear final : public Linear {
   Array weight_, bias_, centre_;
 
  public:
@@ -40,7 +39,7 @@ class DeviceLinear final : public Linear, public Packed {
   }
 
   DeviceNorm norm;
-  Matrix weight;
+  PaddedMatrix weight;
   const float* bias = nullptr;
   const float* centre = nullptr;
 };

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 _Floats: TypeAlias = NDArray[np.float32]
 _Ids: TypeAlias = NDArray[np.int32]
 _Sizes: TypeAlias = NDArray[np.int64]
+_Hook: TypeAlias = Callable[[int, int, _Floats, int], _Floats | None]
 # New ids, their log-probabilities if asked for, and why they end.
 _Result: TypeAlias = tuple[list[int], list[float], Literal["eos", "stop", "length"]]
 
@@ -97,7 +98,7 @@ class Model:
 
     def with_hooks(
         self,
-        function: Callable[[int, int, _Floats, int], _Floats | None],
+        function: _Hook,
         watched: NDArray[np.bool_],
     ) -> Model:
         """A view of the same weights that calls function(site, layer, rows, first_position).
@@ -243,8 +244,18 @@ class Trainer:
     def logits(self, ids: _Ids, lengths: _Sizes, out: _Floats, *, last_only: bool) -> None:
         """As Model.logits, without dropout and with the head in float32. They may be NaN."""
 
-    def gradients(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
-        """Writes the gradients that the next step would use, and returns the loss."""
+    def gradients(
+        self,
+        ids: _Ids,
+        targets: _Ids,
+        lengths: _Sizes,
+        hooks: tuple[_Hook, _Hook, NDArray[np.bool_]] | None = None,
+    ) -> float:
+        """Writes the gradients that the next step would use, and returns the loss.
+
+        `hooks` are as in Model.with_hooks: one for the way there, one that sees the gradients by
+        the same sites on the way back, and `watched`. A row ends at its last target.
+        """
 
     def step(
         self,
@@ -277,7 +288,7 @@ class Trainer:
     ) -> int:
         """The most memory of its own that a step takes, if the gradient passes so many layers."""
 
-# The training kernels, on the CPU. `grad` is the gradient of the forward kernel's result.
+# The training kernels, on the CPU only. `grad` is the gradient of the forward kernel's result.
 def matmul_backward(
     grad: _Floats,
     a: _Floats,
@@ -287,6 +298,7 @@ def matmul_backward(
     grad_b: _Floats,
     grad_bias: _Floats,
     *,
+    device: str,
     threads: int,
 ) -> None: ...
 def linear_cross_entropy_backward(
@@ -299,6 +311,7 @@ def linear_cross_entropy_backward(
     grad_x: _Floats,
     grad_w: _Floats,
     *,
+    device: str,
     threads: int,
 ) -> None:
     """w and grad_w have a row for each output, as a head has."""
@@ -312,10 +325,11 @@ def layer_norm_backward(
     grad_scale: _Floats,
     grad_shift: _Floats,
     *,
+    device: str,
     threads: int,
 ) -> None: ...
 def gelu_backward(
-    grad: _Floats, x: _Floats, activation: str, out: _Floats, *, threads: int
+    grad: _Floats, x: _Floats, activation: str, out: _Floats, *, device: str, threads: int
 ) -> None:
     """All three are one-dimensional."""
 
@@ -332,13 +346,18 @@ def attention_backward(
     grad_k: _Floats,
     grad_v: _Floats,
     *,
+    device: str,
     threads: int,
 ) -> None:
     """As `attention`, except that masked keys and values must be finite."""
 
-def embedding_backward(grad: _Floats, ids: _Ids, grad_table: _Floats, *, threads: int) -> None: ...
-def dropout(x: _Floats, rate: float, seed: int, out: _Floats, *, threads: int) -> None: ...
-def sum_of_squares(x: _Floats, *, threads: int) -> float:
+def embedding_backward(
+    grad: _Floats, ids: _Ids, grad_table: _Floats, *, device: str, threads: int
+) -> None: ...
+def dropout(
+    x: _Floats, rate: float, seed: int, out: _Floats, *, device: str, threads: int
+) -> None: ...
+def sum_of_squares(x: _Floats, *, device: str, threads: int) -> float:
     """x is one-dimensional."""
 
 def adamw(
@@ -353,6 +372,7 @@ def adamw(
     eps: float,
     weight_decay: float,
     *,
+    device: str,
     threads: int,
 ) -> None:
     """In place, on one-dimensional arrays. `step` counts from 1."""

@@ -3,9 +3,8 @@
 function(unite_folders target)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  # <windows.h> is full of macros, GCC warns of the pool's private types in an included file, and
-  # sums.cpp shares a name with another.
-  list(FILTER sources EXCLUDE REGEX "system/|thread_pool|sums")
+  # <windows.h> is full of macros, and GCC warns of the pool's private types in an included file.
+  list(FILTER sources EXCLUDE REGEX "system/|thread_pool")
   get_target_property(root ${target} SOURCE_DIR)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)

@@ -1,10 +1,12 @@
-// Attention for one head, a strip of queries at a time: no tokens x tokens matrix ever exists.
+// Attention for one head, forward and backward, a strip of queries at a time: no tokens x tokens
+// matrix ever exists.
 //
 // Keys are stored transposed. Scores and the mixing of values are then the same small product, in
 // which one query alone and six together add in the same order.
 #pragma once
 
 #include "cpu/kernels/attention_int16.h"
+#include "cpu/kernels/dropout.h"
 #include "cpu/kernels/softmax.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -34,6 +36,32 @@ inline void append(const Pages& pages, Index position, Index count, const float*
   }
 }
 
+constexpr Index whole_lines(Index floats) { return (floats + 15) / 16 * 16; }
+// An odd number of cache lines, so that rows fall in different sets.
+constexpr Index odd_lines(Index floats) { return (floats + 15) / 32 * 32 + 16; }
+
+inline bool masked(const Queries& queries, Index q, Index key) {
+  return queries.mask && !queries.mask[q * queries.mask_stride + key];
+}
+
+// Sets the scores that query q must not count to -inf, up to the end of a vector, and returns that
+// end. They are replaced, never multiplied by zero: they may be NaN.
+inline Index hide_keys(const Queries& queries, Index q, float* scores) {
+  const Index keys = keys_seen(queries, q), whole = keys / kLanes * kLanes;
+  for (Index key = 0; queries.mask && key < keys; ++key) {
+    if (masked(queries, q, key)) scores[key] = -kInfinity;
+  }
+  if (whole == keys) return keys;
+  const auto inside = lane_numbers() < static_cast<int>(keys - whole);
+  store(scores + whole, inside ? load(scores + whole) : splat(-kInfinity));
+  return whole + kLanes;
+}
+
+inline void drop_weights(const Queries& queries, Index q, Index count, float* weights) {
+  if (queries.dropout.threshold == 0) return;
+  dropout(weights, count, queries.dropout_keys[q], queries.dropout, weights);
+}
+
 // Up to kStripQueries queries, with a row of scores and a row of mixed values for each.
 class Strip {
  public:
@@ -41,8 +69,7 @@ class Strip {
       : pages_(pages),
         queries_(queries),
         keys_(seen(queries.count - 1)),
-        // An odd number of cache lines, so that the rows fall in different sets.
-        stride_((keys_ + 15) / 32 * 32 + 16),
+        stride_(odd_lines(keys_)),
         mixed_floats_(queries.count * pages.value_width),
         inverse_sums_(scratch),
         scores_(scratch + 32),
@@ -79,15 +106,11 @@ class Strip {
  private:
   Index seen(Index q) const { return keys_seen(queries_, q); }
 
-  bool masked(Index q, Index key) const {
-    return queries_.mask && !queries_.mask[q * queries_.mask_stride + key];
-  }
-
   // Where the run of keys from `key` that query q attends stops, at `end` at the latest.
   Index run_end(Index q, Index key, Index end) const {
     end = lesser(end, seen(q));
     if (!queries_.mask) return end > key ? end : key;
-    while (key < end && !masked(q, key)) ++key;
+    while (key < end && !masked(queries_, q, key)) ++key;
     return key;
   }
 
@@ -109,21 +132,14 @@ class Strip {
     }
   }
 
-  // Scores that must not count are replaced, never multiplied by zero: they may be NaN.
-  float weigh_keys(Index q) {
-    float* row = scores_ + q * stride_;
-    const Index keys = seen(q), whole = keys / kLanes * kLanes;
-    for (Index key = 0; queries_.mask && key < keys; ++key) {
-      if (masked(q, key)) row[key] = -kInfinity;
-    }
-    if (whole == keys) return exponentiate(row, keys, row);
-    const auto inside = lane_numbers() < static_cast<int>(keys - whole);
-    store(row + whole, inside ? load(row + whole) : splat(-kInfinity));
-    return exponentiate(row, whole + kLanes, row);
-  }
-
+  // The softmax, but for its division, which waits until the values are mixed.
   void weigh() {
-    for (Index q = 0; q < queries_.count; ++q) inverse_sums_[q] = weigh_keys(q);
+    for (Index q = 0; q < queries_.count; ++q) {
+      float* const row = scores_ + q * stride_;
+      const Index end = hide_keys(queries_, q, row);
+      inverse_sums_[q] = exponentiate(row, end, row);
+      drop_weights(queries_, q, end, row);
+    }
     __builtin_memset(totals_, 0, mixed_floats_ * sizeof(float));
   }
 
@@ -192,6 +208,7 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     strip.count = lesser(kStripQueries, queries.count - q);
     strip.keys += queries.causal ? q : 0;
     if (strip.mask) strip.mask += q * queries.mask_stride;
+    if (strip.dropout_keys) strip.dropout_keys += q;
     strip.out += q * queries.out_stride;
     Strip(pages, strip, scratch).run();
   }
@@ -200,6 +217,138 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
 inline void attend_step(const Pages& pages, const Queries& queries, AttentionStep step, Index begin,
                         Index end, float* shared) {
   Strip(pages, queries, shared).run_step(step, begin, end);
+}
+
+// The way back works out a strip's weights P again, so the way there stores nothing. With out = P
+// V:
+//
+//     d_P = d_out V^T      d_scores = P * (d_P - rowsum(P * d_P)) * scale
+//     d_Q = d_scores K     d_K^T += Q^T d_scores     d_V^T += d_out^T P
+//
+// Summing the last two transposed lets all five products read their right side along its rows.
+class BackwardHead {
+ public:
+  static Index scratch_floats(Index keys, Index head_dim) {
+    return (4 * head_dim + 2 * kStrip) * odd_lines(keys) + (keys + kStrip) * whole_lines(head_dim);
+  }
+
+  BackwardHead(const Queries& queries, const HeadGradients& head, float* scratch)
+      : queries_(queries),
+        h_(head),
+        width_(whole_lines(head.head_dim)),
+        stride_(odd_lines(head.keys)),
+        weights_(scratch),
+        strip_(weights_ + kStrip * stride_),
+        keys_(strip_ + kStrip * width_),
+        keys_t_(keys_ + head.keys * width_),
+        values_t_(keys_t_ + head.head_dim * stride_),
+        d_weights_(values_t_ + head.head_dim * stride_),
+        d_keys_t_(d_weights_ + kStrip * stride_),
+        d_values_t_(d_keys_t_ + head.head_dim * stride_) {}
+
+  void run() {
+    const Index stride = queries_.stride, out_stride = queries_.out_stride;
+    lay_out_columns(h_.k, keys_t_);
+    lay_out_columns(h_.v, values_t_);
+    lay_out_keys();
+    __builtin_memset(d_keys_t_, 0, 2 * h_.head_dim * stride_ * sizeof(float));
+    for (Index first = 0; first < queries_.count; first += kStrip) {
+      const Index count = lesser(kStrip, queries_.count - first);
+      const Index keys = keys_seen(queries_, first + count - 1);
+      const float* d_out = h_.d_out + first * out_stride;
+      weigh(first, count, keys);
+      blocked_product(
+          {d_out, out_stride, values_t_, stride_, h_.head_dim, d_weights_, stride_, false, 1},
+          count, keys);
+      for (Index q = 0; q < count; ++q) softmax_backward(first, q, whole_lines(keys));
+      write_d_q(count, keys, h_.d_q + first * stride);
+      add_to_columns(queries_.data + first * stride, stride, d_weights_, count, keys, d_keys_t_);
+      add_to_columns(d_out, out_stride, weights_, count, keys, d_values_t_);
+    }
+    transpose_matrix(d_keys_t_, stride_, h_.head_dim, h_.keys, h_.d_k, stride);
+    transpose_matrix(d_values_t_, stride_, h_.head_dim, h_.keys, h_.d_v, stride);
+  }
+
+ private:
+  // The depth of the two products that add to a gradient, which they load and store once a strip.
+  static constexpr Index kStrip = 48;
+
+  // Products read whole cache lines, so both layouts are padded with zeros.
+  void lay_out_columns(const float* x, float* out) const {
+    for (Index d = 0; h_.keys % 16 != 0 && d < h_.head_dim; ++d) {
+      __builtin_memset(out + d * stride_ + h_.keys / 16 * 16, 0, 16 * sizeof(float));
+    }
+    transpose_matrix(x, queries_.stride, h_.keys, h_.head_dim, out, stride_);
+  }
+
+  void lay_out_keys() const {
+    for (Index key = 0; key < h_.keys; ++key) {
+      const float* from = h_.k + key * queries_.stride;
+      for (Index d = 0; d < width_; d += kLanes) {
+        const Index left = h_.head_dim - d;
+        store(keys_ + key * width_ + d, left > 0 ? load(from + d, left) : Floats{});
+      }
+    }
+  }
+
+  // The softmax of each query's scores, with zeros for the strip's keys that it does not see.
+  void weigh(Index first, Index count, Index keys) const {
+    blocked_product({queries_.data + first * queries_.stride, queries_.stride, keys_t_, stride_,
+                     h_.head_dim, weights_, stride_, false, queries_.scale},
+                    count, keys);
+    for (Index q = 0; q < count; ++q) {
+      float* const row = weights_ + q * stride_;
+      Index end = hide_keys(queries_, first + q, row);
+      softmax(row, end, row);
+      for (; end < whole_lines(keys); end += kLanes) store(row + end, Floats{});
+    }
+  }
+
+  // Turns a row of d_P into d_scores, and leaves in P the weights that dropout let through.
+  void softmax_backward(Index first, Index q, Index keys) const {
+    float* const weights = weights_ + q * stride_;
+    float* const d = d_weights_ + q * stride_;
+    drop_weights(queries_, first + q, keys, d);
+    Floats sums{};
+    for (Index i = 0; i < keys; i += kLanes) sums = fma(load(weights + i), load(d + i), sums);
+    const float mean = sum_lanes(sums), scale = queries_.scale;
+    for (Index i = 0; i < keys; i += kLanes) {
+      store(d + i, load(weights + i) * (load(d + i) - mean) * scale);
+    }
+    drop_weights(queries_, first + q, keys, weights);
+  }
+
+  void write_d_q(Index count, Index keys, float* d_q) const {
+    blocked_product({d_weights_, stride_, keys_, width_, keys, strip_, width_, false, 1}, count,
+                    width_);
+    for (Index q = 0; q < count; ++q) {
+      scale_row(strip_ + q * width_, h_.head_dim, 1, d_q + q * queries_.stride);
+    }
+  }
+
+  // columns += x^T @ by_key
+  void add_to_columns(const float* x, Index x_stride, const float* by_key, Index count, Index keys,
+                      float* columns) const {
+    transpose_matrix(x, x_stride, count, h_.head_dim, strip_, kStrip);
+    blocked_product({strip_, kStrip, by_key, stride_, count, columns, stride_, true, 1},
+                    h_.head_dim, keys);
+  }
+
+  const Queries queries_;
+  const HeadGradients h_;
+  const Index width_, stride_;  // of a row of channels, and of a row of keys
+  float* const weights_;        // (strip, keys)
+  float* const strip_;          // (strip, channels), or its transpose
+  float* const keys_;           // (keys, channels)
+  float* const keys_t_;         // (channels, keys), as all whose names end so
+  float* const values_t_;
+  float* const d_weights_;
+  float* const d_keys_t_;
+  float* const d_values_t_;
+};
+
+inline void attend_backward(const Queries& queries, const HeadGradients& head, float* scratch) {
+  BackwardHead(queries, head, scratch).run();
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

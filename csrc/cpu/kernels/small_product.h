@@ -112,4 +112,56 @@ inline void product(const Product& p, Index columns) {
   }
 }
 
+// Any number of rows, by 64 x 64 pieces of b that stay in the first-level cache meanwhile.
+inline void blocked_product(const SmallProduct& whole, Index rows, Index columns) {
+  for (Index column = 0; column < columns; column += 64) {
+    const Index width = lesser(64, columns - column);
+    Index k = 0;
+    do {
+      SmallProduct p = whole;
+      p.a += k;
+      p.b += k * p.b_stride + column;
+      p.c += column;
+      p.depth = lesser(64, whole.depth - k);
+      p.accumulate |= k > 0;
+      k += p.depth;
+      if (k < whole.depth) p.scale = 1;
+      for (Index left = rows; left > 0;) {
+        const Index taken = left >= 6 ? 6 : left >= 2 ? 2 : 1;
+        taken == 6   ? product<6>(p, width)
+        : taken == 2 ? product<2>(p, width)
+                     : product<1>(p, width);
+        p.a += taken * p.a_stride;
+        p.c += taken * p.c_stride;
+        left -= taken;
+      }
+    } while (k < whole.depth);
+  }
+}
+
+// out = x^T. It touches nothing outside the two matrices.
+inline void transpose_matrix(const float* x, Index stride, Index rows, Index columns, float* out,
+                             Index out_stride) {
+  for (Index row = 0; row < rows; row += kLanes) {
+    for (Index column = 0; column < columns; column += kLanes) {
+      const float* from = x + row * stride + column;
+      float* to = out + column * out_stride + row;
+      if (row + kLanes <= rows && column + kLanes <= columns) {
+        Floats square[kLanes];
+        GPTKERN_UNROLL
+        for (int r = 0; r < kLanes; ++r) square[r] = load(from + r * stride);
+        transpose(square);
+        GPTKERN_UNROLL
+        for (int r = 0; r < kLanes; ++r) store(to + r * out_stride, square[r]);
+        continue;
+      }
+      for (Index r = 0; r < lesser(kLanes, rows - row); ++r) {
+        for (Index c = 0; c < lesser(kLanes, columns - column); ++c) {
+          to[c * out_stride + r] = from[r * stride + c];
+        }
+      }
+    }
+  }
+}
+
 }  // namespace gptkern::cpu::GPTKERN_ISA

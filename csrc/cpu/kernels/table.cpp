@@ -1,7 +1,6 @@
 // Compiled once for each instruction set, into the namespace that GPTKERN_ISA names.
 #include "cpu/kernels/adamw.h"
 #include "cpu/kernels/attention.h"
-#include "cpu/kernels/attention_backward.h"
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/pack.h"
@@ -31,9 +30,8 @@ constinit const Kernels kKernels = {
     .append = append,
     .attend = attend,
     .attend_step = attend_step,
-    .attention_scratch = TrainedHead::scratch_floats,
-    .attend_with_dropout = attend_with_dropout,
     .attend_backward = attend_backward,
+    .attend_backward_scratch = BackwardHead::scratch_floats,
     .summarise = summarise,
     .maximum = maximum,
     .weigh = weigh,

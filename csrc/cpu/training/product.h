@@ -4,13 +4,13 @@
 // packed form stays in the cache, and there is no second copy of the model to keep up to date.
 #pragma once
 
-#include "core/parameters.h"
-#include "cpu/workspace.h"
+#include "cpu/rows.h"
 
 namespace gptkern::cpu {
 
-inline Operand operand(ConstRows x, Index columns) { return {x.data, x.count, columns, x.stride}; }
-inline Operand operand(const Parameter& p) { return {p.values, p.rows, p.columns, p.columns}; }
+inline Operand operand(const MaybeTransposed& x) {
+  return {rows_of(x.stored).data, x.stored.rows, x.stored.columns, x.stored.stride, x.transposed};
+}
 
 inline Operand transposed(Operand x) {
   x.transposed = !x.transposed;

@@ -79,11 +79,11 @@ __global__ void __launch_bounds__(kThreads, 2) attention_kernel(Attention p) {
   const int end = p.causal ? first_position + tile.count : length;
   const int y = thread_index() / 16, x = thread_index() % 16;
 
-  const bool* mask = p.mask ? p.mask + p.mask_index[head.head] * p.mask_rows * length : nullptr;
+  const bool* mask = p.mask ? p.mask + p.mask_index[tile.sequence] * p.mask_rows * length : nullptr;
   const auto attends = [&](int query, int position) {
     if (query >= tile.count || position >= end) return false;
     if (p.causal && position > first_position + query) return false;
-    const Index mask_row = p.mask_rows == 1 ? 0 : tile.query_row + query;
+    const Index mask_row = p.mask_rows == 1 ? 0 : tile.offset + query - (length - p.mask_rows);
     return !mask || mask[mask_row * length + position];
   };
 

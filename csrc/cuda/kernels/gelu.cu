@@ -8,7 +8,8 @@ constexpr int kThreads = 256;
 constexpr int kEach = 4;  // loads that a thread has in flight
 
 struct Gelu {
-  float* values;
+  const float* x;
+  float* out;
   Index count;
   Activation form;
 };
@@ -19,19 +20,19 @@ __global__ void __launch_bounds__(kThreads) gelu_kernel(Gelu p) {
   float x[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    x[i] = first + i * kThreads < p.count ? p.values[first + i * kThreads] : 0;
+    x[i] = first + i * kThreads < p.count ? p.x[first + i * kThreads] : 0;
   }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (first + i * kThreads < p.count) p.values[first + i * kThreads] = activate(x[i], p.form);
+    if (first + i * kThreads < p.count) p.out[first + i * kThreads] = activate(x[i], p.form);
   }
 }
 
 }  // namespace
 
-void gelu(Stream& stream, float* values, Index count, Activation form) {
+void gelu(Stream& stream, const float* x, Index count, Activation form, float* out) {
   launch(stream, gelu_kernel, {ceil_div(count, kThreads * kEach), kThreads},
-         Gelu{values, count, form});
+         Gelu{x, out, count, form});
 }
 
 }  // namespace gptkern::cuda

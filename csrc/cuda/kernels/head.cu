@@ -21,8 +21,8 @@ struct alignas(8) Partial {
 };
 
 struct Scoring {
-  Matrix in, weight;
-  Matrix target_rows;  // the weight's row for each target
+  PaddedMatrix in, weight;
+  PaddedMatrix target_rows;  // the weight's row for each target
   const float* bias;
   const Token* targets;
   const bool* marked;  // padded to whole tiles
@@ -154,8 +154,8 @@ __global__ void __launch_bounds__(32 * kCombineWarps) combine_kernel(Scoring p) 
 
 }  // namespace
 
-void Scorer::score(Stream& stream, const Matrix& in, const Matrix& weight, const float* bias,
-                   const Token* targets, const bool* marked, TokenScore* out) {
+void Scorer::score(Stream& stream, const PaddedMatrix& in, const PaddedMatrix& weight,
+                   const float* bias, const Token* targets, const bool* marked, TokenScore* out) {
   const Index down = ceil_div(in.rows, kTile), across = ceil_div(weight.rows, kTile);
   if (marked) marked_.reserve<bool>(stream, across * kTile);
   const Scoring problem{

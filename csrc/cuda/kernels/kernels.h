@@ -19,10 +19,11 @@ struct Norm {
 };
 
 struct LayerNorm {
-  Matrix in;  // float32
-  Norm norm;  // without a scale, `in` is normalised already, and is only rounded
-  Matrix out;
-  Matrix residual = {};           // if set, first added to `in`, in place
+  PaddedMatrix in;  // float32
+  Norm norm;        // without a scale, `in` is normalised already, and is only rounded
+  PaddedMatrix out;
+  PaddedMatrix residual = {};  // if set, `total` gets in + residual, and that is normalised
+  PaddedMatrix total = {};
   const float* centre = nullptr;  // if set, `shifts` gets its product with each unrounded row
   float* shifts = nullptr;
 };
@@ -30,10 +31,10 @@ void layer_norm(Stream& stream, const LayerNorm& problem);
 
 // out = activation(in @ weight.T + bias + row_shifts), or with `accumulate`, out += that.
 struct Product {
-  Matrix in;      // of the weight's dtype
-  Matrix weight;  // (out, in)
+  PaddedMatrix in;      // of the weight's dtype
+  PaddedMatrix weight;  // (out, in)
   const float* bias;
-  Matrix out;  // float32, or of the weight's dtype
+  PaddedMatrix out;  // float32, or of the weight's dtype
   Activation activation = Activation::none;
   bool accumulate = false;  // only in float32
   const float* row_shifts = nullptr;
@@ -43,20 +44,21 @@ void matmul(Stream& stream, const Product& product, Array& scratch);
 
 // With a norm, which can_fuse_norm() must allow, `in` is float32 and is normalised on the way.
 void few_rows_matmul(Stream& stream, const Product& product, const Norm& norm = {});
-bool can_fuse_norm(const Matrix& in, DType dtype);
+bool can_fuse_norm(const PaddedMatrix& in, DType dtype);
 
-// Both work in place.
-void gelu(Stream& stream, float* values, Index count, Activation form);
-void softmax(Stream& stream, float* values, Index rows, Index columns);
+// Both take contiguous values, and may work in place.
+void gelu(Stream& stream, const float* x, Index count, Activation form, float* out);
+void softmax(Stream& stream, const float* x, Index rows, Index columns, float* out);
 
 struct Tables {
-  Matrix tokens;
+  PaddedMatrix tokens;
   const float* centre = nullptr;  // if set, it was subtracted from `tokens`
-  Matrix positions;               // float32
+  PaddedMatrix positions;         // float32
 };
-void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const Matrix& out);
+void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const PaddedMatrix& out);
 // Row i of `out` is row indices[i] of `in`.
-void gather_rows(Stream& stream, const Matrix& in, const int* indices, const Matrix& out);
+void gather_rows(Stream& stream, const PaddedMatrix& in, const int* indices,
+                 const PaddedMatrix& out);
 
 // Pages are a whole number of 16 bytes.
 void copy_page(Stream& stream, const void* from, void* to, Index bytes);
@@ -82,7 +84,7 @@ struct Attention {
   // As in AttentionProblem; only in float32.
   bool causal = true;
   const bool* mask = nullptr;
-  const Index* mask_index = nullptr;
+  const Index* mask_index = nullptr;  // for each sequence
   Index mask_rows = 0;
 };
 void attention(Stream& stream, const Attention& problem, Index tiles);
@@ -96,8 +98,8 @@ void decode_attention(Stream& stream, const Attention& problem, Index sequences)
 // Scores targets under the logits in @ weight.T + bias, which are never stored.
 class Scorer {
  public:
-  // `targets`, `marked` and `out` are the host's, as in Backend::score.
-  void score(Stream& stream, const Matrix& in, const Matrix& weight, const float* bias,
+  // `targets`, `marked` and `out` are the host's, as in Device::score.
+  void score(Stream& stream, const PaddedMatrix& in, const PaddedMatrix& weight, const float* bias,
              const Token* targets, const bool* marked, TokenScore* out);
 
  private:
@@ -109,11 +111,12 @@ struct RowAdjustment {
   Adjustment adjustment;
 };
 // No two may be for the same logit.
-void adjust(Stream& stream, const Matrix& logits, const RowAdjustment* adjustments, Index count);
+void adjust(Stream& stream, const PaddedMatrix& logits, const RowAdjustment* adjustments,
+            Index count);
 
 // Chooses each sequence's token, and moves the sequence on by one step, ready to be run again.
 struct Picking {
-  Matrix logits;
+  PaddedMatrix logits;
   Sampling sampling;
   DeviceSequence* sequences;
   DeviceRow* rows;

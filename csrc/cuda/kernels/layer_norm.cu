@@ -8,7 +8,7 @@ constexpr int kWarps = 4;
 
 // As normalize_row, for a row that is normalised already.
 template <class T>
-GPTKERN_DEVICE float round_row(const Matrix& in, Index row, T* out, const float* centre) {
+GPTKERN_DEVICE float round_row(const PaddedMatrix& in, Index row, T* out, const float* centre) {
   float product = 0;
   for (int column = lane_index() * 8; column < in.stride; column += 32 * 8) {
     const Eight<float> run = load_eight(in.row<float>(row) + column);
@@ -29,22 +29,23 @@ __global__ void __launch_bounds__(32 * kWarps) layer_norm_kernel(LayerNorm p) {
   take_turn();
   const Index row = Index{blockIdx.x} * kWarps + warp_index();
   if (row >= p.in.rows) return;
+  PaddedMatrix in = p.in;
   if (p.residual.data) {
     for (int column = lane_index() * 8; column < p.in.stride; column += 32 * 8) {
-      float* x = p.in.row<float>(row) + column;
-      const Eight<float> own = load_eight(x);
+      const Eight<float> own = load_eight(p.in.row<float>(row) + column);
       const Eight<float> added = load_eight(p.residual.row<float>(row) + column);
       float total[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) total[i] = own[i] + added[i];
-      store_eight(x, total);
+      store_eight(p.total.row<float>(row) + column, total);
     }
     __syncwarp();
+    in.data = p.total.data;
   }
   T* const out = p.out.row<T>(row);
   const auto place = [&](int column) { return out + column; };
-  const float part = p.norm.scale ? normalize_row<1>(p.in, row, p.norm, place, p.centre)
-                                  : round_row(p.in, row, out, p.centre);
+  const float part = p.norm.scale ? normalize_row<1>(in, row, p.norm, place, p.centre)
+                                  : round_row(in, row, out, p.centre);
   if (!p.centre) return;
   const float shift = reduce_lanes(part, Sum());
   if (lane_index() == 0) p.shifts[row] = shift;

@@ -9,7 +9,7 @@ namespace gptkern::cuda {
 // of its product with the unrounded result. More warps than one must be the whole block, and need
 // `scratch`: shared memory for 2 kWarps values, which is in use until the next barrier.
 template <int kWarps, class Place>
-GPTKERN_DEVICE float normalize_row(const Matrix& in, Index row, const Norm& norm, Place place,
+GPTKERN_DEVICE float normalize_row(const PaddedMatrix& in, Index row, const Norm& norm, Place place,
                                    const float* centre, float* scratch = nullptr) {
   // The first kHeld steps stay in registers through the three passes; others are read again.
   constexpr int kHeld = kWarps == 1 ? 4 : 2, kStep = kWarps * 32 * 8;

@@ -16,7 +16,7 @@ struct Tiled {
 };
 
 template <class Out, int kSize>
-GPTKERN_DEVICE void store_tile(Tile<kSize>& tile, const Matrix& out, const Corner& corner) {
+GPTKERN_DEVICE void store_tile(Tile<kSize>& tile, const PaddedMatrix& out, const Corner& corner) {
   const int columns = out.stride - corner.column;
 #pragma unroll
   for (int r = 0; r < Tile<kSize>::kRows; ++r) {
@@ -35,7 +35,7 @@ GPTKERN_DEVICE void store_tile(Tile<kSize>& tile, const Matrix& out, const Corne
 
 // All loads come before any store, so that they are in flight together.
 template <int kSize>
-GPTKERN_DEVICE void add_output(Tile<kSize>& tile, const Matrix& out, const Corner& corner) {
+GPTKERN_DEVICE void add_output(Tile<kSize>& tile, const PaddedMatrix& out, const Corner& corner) {
 #pragma unroll
   for (int r = 0; r < Tile<kSize>::kRows; ++r) {
     const float* row = out.row<float>(corner.row + tile.row(r));
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kTileThreads, kSize == kTile ? 2 : 4) matmul_k
   multiply_tile(tile, p.in.row<T>(corner.row), p.weight.row<T>(corner.column), p.weight.stride,
                 split, splits);
   if (splits > 1) {
-    Matrix part = p.out;
+    PaddedMatrix part = p.out;
     part.data = args.parts + split * p.out.rows * p.out.stride;
     return store_tile<float>(tile, part, corner);
   }
@@ -122,7 +122,7 @@ auto choose_kernel(int size) {
 }  // namespace
 
 void matmul(Stream& stream, const Product& product, Array& scratch) {
-  const Matrix& weight = product.weight;
+  const PaddedMatrix& weight = product.weight;
   const Index rows = product.in.rows, multiprocessors = device_limits().multiprocessors;
   // Reading the weights once for every 16 rows beats tiles too few to occupy the card.
   if (rows <= 16 || (rows <= kSmallTile && ceil_div(weight.rows, kTile) < multiprocessors)) {

@@ -263,7 +263,7 @@ __global__ void __launch_bounds__(kThreads, 4) few_rows_kernel(FewRows args) {
   }
 }
 
-Index whole_input_bytes(const Matrix& in, DType dtype, bool norm) {
+Index whole_input_bytes(const PaddedMatrix& in, DType dtype, bool norm) {
   return in.stride * (row_capacity(in.rows) * size_of(dtype) + (norm ? 2 * size_of(in.dtype) : 0));
 }
 
@@ -278,7 +278,7 @@ auto choose_kernel(int capacity) {
 
 // Every block repeats the norm, with all its warps on a lone row, and else a warp on each. With
 // more rows a kernel of its own is cheaper.
-bool can_fuse_norm(const Matrix& in, DType dtype) {
+bool can_fuse_norm(const PaddedMatrix& in, DType dtype) {
   return in.rows <= kWarps && whole_input_bytes(in, dtype, true) <= kInputBudget;
 }
 

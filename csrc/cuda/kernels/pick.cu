@@ -104,13 +104,13 @@ class Sampler {
            [&](float x) { return __float2uint_rn(odds(x) * unit); });
   }
 
-  GPTKERN_DEVICE Token draw(Race race, float min_p) const {
+  GPTKERN_DEVICE Token draw(GumbelNoise noise, float min_p) const {
     Largest speed;
 #pragma unroll 2
     for (int id = thread_index(); id < count_; id += blockDim.x) {
       const float x = logits_[id];
       if (key(x, id) <= cut_ && odds(x) >= min_p)
-        speed.meet(odds(x) / -log1pf(-static_cast<float>(race.uniform(id))), id);
+        speed.meet(odds(x) / -log1pf(-static_cast<float>(noise.uniform(id))), id);
     }
     return speed.of_block(shared_);
   }
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Picking p) {
     Sampler sampler(logits, count, logits[token], options.temperature, shared);
     if (options.top_k > 0 && options.top_k < count) sampler.keep_count(options.top_k);
     if (options.top_p < 1) sampler.keep_mass(options.top_p);
-    token = sampler.draw(Race(sequence.seed, sequence.generated), options.min_p);
+    token = sampler.draw(GumbelNoise(sequence.seed, sequence.generated), options.min_p);
   }
 
   if (thread_index() != 0) return;
@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(kMostThreads) pick_kernel(Picking p) {
 constexpr int kAdjustThreads = 128;
 
 struct Adjust {
-  Matrix logits;
+  PaddedMatrix logits;
   const RowAdjustment* adjustments;
   Index count;
 };
@@ -208,7 +208,8 @@ __global__ void __launch_bounds__(kAdjustThreads) adjust_kernel(Adjust p) {
 
 }  // namespace
 
-void adjust(Stream& stream, const Matrix& logits, const RowAdjustment* adjustments, Index count) {
+void adjust(Stream& stream, const PaddedMatrix& logits, const RowAdjustment* adjustments,
+            Index count) {
   launch(stream, adjust_kernel, {ceil_div(count, kAdjustThreads), kAdjustThreads},
          Adjust{logits, adjustments, count});
 }

@@ -9,7 +9,7 @@ constexpr int kThreads = 128;
 struct Embed {
   Tables tables;
   const DeviceRow* rows;
-  Matrix out;
+  PaddedMatrix out;
 };
 
 template <class T>
@@ -56,13 +56,14 @@ __global__ void __launch_bounds__(kThreads) copy_kernel(Copy p) {
 
 }  // namespace
 
-void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const Matrix& out) {
+void embed(Stream& stream, const Tables& tables, const DeviceRow* rows, const PaddedMatrix& out) {
   launch(stream,
          tables.tokens.dtype == DType::float32 ? embed_kernel<float> : embed_kernel<BFloat16>,
          {out.rows, kThreads}, Embed{tables, rows, out});
 }
 
-void gather_rows(Stream& stream, const Matrix& in, const int* indices, const Matrix& out) {
+void gather_rows(Stream& stream, const PaddedMatrix& in, const int* indices,
+                 const PaddedMatrix& out) {
   launch(stream, gather_kernel, {out.rows, kThreads},
          Gather{in.row<uint4>(0), indices, out.row<uint4>(0), in.stride * size_of(in.dtype) / 16});
 }

@@ -9,13 +9,15 @@ namespace {
 constexpr int kMostThreads = 1024;
 
 struct Softmax {
-  float* values;
+  const float* x;
+  float* out;
   Index columns;
 };
 
 __global__ void __launch_bounds__(kMostThreads) softmax_kernel(Softmax p) {
   take_turn();
-  float* const x = p.values + blockIdx.x * p.columns;
+  const float* const x = p.x + blockIdx.x * p.columns;
+  float* const out = p.out + blockIdx.x * p.columns;
   float* const scratch = shared_memory<float>();
   float top = -INFINITY, sum = 0;
   for (Index i = thread_index(); i < p.columns; i += blockDim.x) top = fmaxf(top, x[i]);
@@ -24,14 +26,14 @@ __global__ void __launch_bounds__(kMostThreads) softmax_kernel(Softmax p) {
   for (Index i = thread_index(); i < p.columns; i += blockDim.x) sum += expf(x[i] - top);
   sum = reduce_block(sum, 0.0f, Sum(), scratch);
   const float factor = sum == 0 ? 0 : 1 / sum;
-  for (Index i = thread_index(); i < p.columns; i += blockDim.x) x[i] = expf(x[i] - top) * factor;
+  for (Index i = thread_index(); i < p.columns; i += blockDim.x) out[i] = expf(x[i] - top) * factor;
 }
 
 }  // namespace
 
-void softmax(Stream& stream, float* values, Index rows, Index columns) {
+void softmax(Stream& stream, const float* x, Index rows, Index columns, float* out) {
   const int threads = std::min<Index>(32 * ceil_div(columns, 32 * 8), kMostThreads);
-  launch(stream, softmax_kernel, {rows, threads, 32 * sizeof(float)}, Softmax{values, columns});
+  launch(stream, softmax_kernel, {rows, threads, 32 * sizeof(float)}, Softmax{x, out, columns});
 }
 
 }  // namespace gptkern::cuda

@@ -39,7 +39,15 @@ def matmul_backward(
     results = operands.outputs(operation, out, [a.shape, b.shape, b.shape[1:]], [(grad, a, b)] * 3)
     grad_a, grad_b, grad_bias = (result.buffer for result in results)
     _engine.matmul_backward(
-        rows(grad), rows(a), b, dtype, rows(grad_a), grad_b, grad_bias, threads=threads
+        rows(grad),
+        rows(a),
+        b,
+        dtype,
+        rows(grad_a),
+        grad_b,
+        grad_bias,
+        device=device,
+        threads=threads,
     )
     return _finish(results)
 
@@ -64,7 +72,15 @@ def layer_norm_backward(
     results = operands.outputs(operation, out, shapes, [(grad, x, scale)] * 3)
     grad_x, grad_scale, grad_shift = (result.buffer for result in results)
     _engine.layer_norm_backward(
-        rows(grad), rows(x), scale, eps, rows(grad_x), grad_scale, grad_shift, threads=threads
+        rows(grad),
+        rows(x),
+        scale,
+        eps,
+        rows(grad_x),
+        grad_scale,
+        grad_shift,
+        device=device,
+        threads=threads,
     )
     return _finish(results)
 
@@ -84,7 +100,9 @@ def gelu_backward(
     x = arrays.floats(f"{operation}: x", x)
     grad = operands.like(operation, "grad", grad, "x", x.shape)
     result = Output(f"{operation}: out", out, x.shape, (grad, x))
-    _engine.gelu_backward(grad.ravel(), x.ravel(), form, result.buffer.ravel(), threads=threads)
+    _engine.gelu_backward(
+        grad.ravel(), x.ravel(), form, result.buffer.ravel(), device=device, threads=threads
+    )
     return result.result()
 
 
@@ -114,7 +132,7 @@ def attention_backward(
     grad, q, k, v = map(heads, (grad, q, k, v))
     grad_q, grad_k, grad_v = (heads(result.buffer) for result in results)
     _engine.attention_backward(
-        grad, q, k, v, *given.options, grad_q, grad_k, grad_v, threads=threads
+        grad, q, k, v, *given.options, grad_q, grad_k, grad_v, device=device, threads=threads
     )
     return _finish(results)
 
@@ -157,6 +175,7 @@ def linear_cross_entropy_backward(
         losses.ravel(),
         rows(grad_x),
         grad_table,
+        device=device,
         threads=threads,
     )
     results[2].buffer = grad_table.T
@@ -179,7 +198,9 @@ def embedding_backward(
     grad = arrays.floats(f"{operation}: grad", grad, axes=1)
     ids = operands.ids_per_row(operation, "ids", ids, vocab_size, "grad", grad.shape)
     result = Output(f"{operation}: out", out, (vocab_size, grad.shape[-1]), (grad,))
-    _engine.embedding_backward(rows(grad), ids.ravel(), result.buffer, threads=threads)
+    _engine.embedding_backward(
+        rows(grad), ids.ravel(), result.buffer, device=device, threads=threads
+    )
     return result.result()
 
 
@@ -200,14 +221,16 @@ def dropout(
     rate, seed = checks.fraction("dropout: rate", rate), checks.seed("dropout: seed", seed)
     x = arrays.floats("dropout: x", x, axes=1)
     result = Output("dropout: out", out, x.shape, (x,))
-    _engine.dropout(rows(x), rate, seed, rows(result.buffer), threads=threads)
+    _engine.dropout(rows(x), rate, seed, rows(result.buffer), device=device, threads=threads)
     return result.result()
 
 
 def sum_of_squares(x: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> float:
     """The norm of several gradients together is the root of the total of these."""
     threads = _threads(threads, device)
-    return _engine.sum_of_squares(arrays.floats("sum_of_squares: x", x).ravel(), threads=threads)
+    return _engine.sum_of_squares(
+        arrays.floats("sum_of_squares: x", x).ravel(), device=device, threads=threads
+    )
 
 
 def adamw(
@@ -244,7 +267,17 @@ def adamw(
         result.buffer[...] = before  # NumPy skips a copy of an array onto itself
     weights, first, second = (result.buffer.ravel() for result in results)
     _engine.adamw(
-        weights, grad.ravel(), first, second, step, lr, *betas, eps, decay, threads=threads
+        weights,
+        grad.ravel(),
+        first,
+        second,
+        step,
+        lr,
+        *betas,
+        eps,
+        decay,
+        device=device,
+        threads=threads,
     )
     return _finish(results)
 

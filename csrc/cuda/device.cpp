@@ -1,12 +1,13 @@
-// The forward pass's calls, as kernels on one stream.
+// The second half of the GPU as a Device: inference's packed weights, pages and fused calls.
+#include "cuda/device.h"
+
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/model.h"
-#include "cuda/device.h"
+#include "core/process.h"
 #include "cuda/pages.h"
+#include "cuda/primitives.h"
 #include "cuda/weights.h"
-#include "cuda/workspace.h"
 
 namespace gptkern::cuda {
 namespace {
@@ -24,36 +25,45 @@ const DeviceLinear& on_device(const Linear& linear) {
   return static_cast<const DeviceLinear&>(linear);
 }
 
-class CudaBackend final : public Backend {
+struct CudaKvCache : KvCache {
+  CudaKvCache(const Shape& of, DType dtype)
+      : shape(of),
+        layer_values(2 * kPage * shape.emb_dim),
+        page_bytes(shape.n_layers() * layer_values * size_of(dtype)),
+        pool(std::make_shared<PagePool>(page_bytes)) {}
+
+  Shape shape;
+  Index layer_values;  // in a page
+  Index page_bytes;
+  std::shared_ptr<PagePool> pool;
+};
+
+const CudaKvCache& on_device(const KvCache& cache) {
+  return static_cast<const CudaKvCache&>(cache);
+}
+
+class CudaDevice final : public CudaPrimitives {
  public:
-  CudaBackend(const Shape& shape, DType dtype)
-      : shape_(shape),
-        dtype_(dtype),
-        page_bytes_(shape.n_layers() * layer_values() * size_of(dtype)),
-        pool_(std::make_shared<PagePool>(page_bytes_)) {}
-
-  Capacity capacity() const override {
-    // The caches get a quarter of the card, less the unused end of each one's last page.
-    const Index pages = std::max<Index>(device_limits().memory / 4 / page_bytes_, 2);
-    const Index sequences = std::min(kSequences, pages / 2);
-    return {kBatchRows, sequences, (pages - sequences) * kPage, kStepsAhead};
+  Shared<Linear> pack(const MatrixView& matrix, DType dtype) override {
+    check_dtype(dtype);
+    return load_linear({matrix, nullptr, {}}, dtype);
   }
 
-  Shared<Linear> load_linear(const LinearView& view) override {
-    return std::make_shared<DeviceLinear>(stream_, view, dtype_, false);
+  Shared<Linear> load_linear(const LinearView& view, DType dtype) override {
+    return std::make_shared<DeviceLinear>(stream_, view, dtype, false);
   }
 
-  Shared<Head> load_head(const LinearView& view) override {
-    return std::make_shared<DeviceLinear>(stream_, view, dtype_, dtype_ == DType::bfloat16);
+  Shared<Head> load_head(const LinearView& view, DType dtype) override {
+    return std::make_shared<DeviceLinear>(stream_, view, dtype, dtype == DType::bfloat16);
   }
 
   Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
-                                   const Head* tied) override {
+                                   const Head* tied, DType) override {
     return std::make_shared<DeviceEmbedding>(stream_, tokens, positions,
                                              static_cast<const DeviceLinear*>(tied));
   }
 
-  std::vector<float> read(const Linear& linear, Linear::Part part) override {
+  std::vector<float> unpack(const Linear& linear, Linear::Part part) override {
     const DeviceLinear& layer = on_device(linear);
     if (part == Linear::Part::weight) return download(layer.weight);
     const Norm& norm = layer.norm.get();
@@ -66,48 +76,58 @@ class CudaBackend final : public Backend {
     return values;
   }
 
-  std::vector<float> read(const Embedding& embedding, Embedding::Part part) override {
+  std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
     const Tables& tables = static_cast<const DeviceEmbedding&>(embedding).tables;
     return download(part == Embedding::Part::tokens ? tables.tokens : tables.positions);
   }
 
-  std::unique_ptr<Workspace> make_workspace() override {
-    return std::make_unique<CudaWorkspace>(stream_, shape_, dtype_);
+  std::unique_ptr<KvCache> make_cache(const Shape& shape, DType dtype) override {
+    return std::make_unique<CudaKvCache>(shape, dtype);
   }
 
-  std::vector<Page> make_pages(Index count) override { return pool_->take(count); }
-
-  void copy_page(const Page& from, Index, const Page& to) override {
-    cuda::copy_page(stream_, from.get(), to.get(), page_bytes_);
+  Capacity capacity(const KvCache& cache) const override {
+    // The caches get a quarter of the card, less the unused end of each one's last page.
+    const Index pages =
+        std::max<Index>(device_limits().memory / 4 / on_device(cache).page_bytes, 2);
+    const Index sequences = std::min(kSequences, pages / 2);
+    return {kBatchRows, sequences, (pages - sequences) * kPage, kStepsAhead};
   }
 
-  void read(const Activations& x, float* out) override {
-    download_matrix(stream_, matrix_of(x), out);
+  std::vector<Page> make_pages(KvCache& cache, Index count) override {
+    return on_device(cache).pool->take(count);
   }
 
-  void write(const float* values, const Activations& x) override {
-    upload_into(stream_, matrix_of(x), contiguous(values, x.rows, x.columns));
+  void copy_page(const KvCache& cache, const Page& from, Index, const Page& to) override {
+    cuda::copy_page(stream_, from.get(), to.get(), on_device(cache).page_bytes);
   }
 
-  void embed(const Layout& layout, const Embedding& embedding, const Activations& out) override {
+  const Layout& lay_out(const Batch& batch, Buffer& buffer) override {
+    auto& [array, uploaded] = buffer.as<std::pair<Array, DeviceBatch>>();
+    return uploaded = upload_batch(stream_, array, batch);
+  }
+
+  void embed(const Layout& layout, const Embedding& embedding, const Matrix& out) override {
     cuda::embed(stream_, static_cast<const DeviceEmbedding&>(embedding).tables,
-                on_device(layout).rows.data(), matrix_of(out));
+                on_device(layout).rows.data(), padded(out));
   }
 
-  void norm_linear(const Activations& in, const Linear& linear, Activation activation,
-                   const Activations& out) override {
-    norm_matmul(matrix_of(in), on_device(linear), on_device(linear).norm.get(), activation,
-                matrix_of(out));
+  void linear(const Matrix& in, const Linear& linear, const Matrix& bias, Activation activation,
+              const Destination& out) override {
+    const DeviceLinear& layer = on_device(linear);
+    multiply({padded(in), layer.weight, bias ? floats(bias) : layer.bias, padded(out.matrix),
+              activation, out.accumulate},
+             layer.norm.get());
   }
 
-  void attention(const Layout& layout, Index layer, const Activations& qkv,
-                 const Activations& out) override {
+  void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
+                       const Matrix& out) override {
+    const Shape& shape = on_device(cache).shape;
     const DeviceBatch& batch = on_device(layout);
     const auto tiles = out.rows < qkv.rows ? batch.output_tiles : batch.tiles;
-    const Matrix in = matrix_of(qkv);
+    const PaddedMatrix in = padded(qkv);
     const std::byte* queries = in.row<std::byte>(0);
-    const Index part = shape_.emb_dim * size_of(dtype_), head_dim = shape_.head_dim();
-    const Attention problem{.dtype = dtype_,
+    const Index part = shape.emb_dim * size_of(in.dtype), head_dim = shape.head_dim();
+    const Attention problem{.dtype = in.dtype,
                             .q = queries,
                             .k = queries + part,
                             .v = queries + 2 * part,
@@ -115,13 +135,13 @@ class CudaBackend final : public Backend {
                             .query_strides = {in.stride, head_dim},
                             .key_strides = {in.stride, head_dim},
                             .out_strides = {out.stride, head_dim},
-                            .heads = static_cast<int>(shape_.n_heads),
+                            .heads = static_cast<int>(shape.n_heads),
                             .head_dim = static_cast<int>(head_dim),
-                            .scale = shape_.attention_scales[layer],
+                            .scale = shape.attention_scales[layer],
                             .sequences = batch.sequences.data(),
                             .tiles = tiles.data(),
                             .pages = batch.pages.data(),
-                            .layer_offset = layer * layer_values()};
+                            .layer_offset = layer * on_device(cache).layer_values};
     if (batch.decoding && head_dim == kFastHeadDim) {
       return decode_attention(stream_, problem, std::ssize(batch.sequences));
     }
@@ -129,30 +149,22 @@ class CudaBackend final : public Backend {
     cuda::attention(stream_, problem, std::ssize(tiles));
   }
 
-  void linear_add(const Activations& in, const Linear& linear, const Activations& out) override {
-    const DeviceLinear& layer = on_device(linear);
-    multiply({matrix_of(in), layer.weight, layer.bias, matrix_of(out), Activation::none, true});
-  }
-
-  void gather_outputs(const Layout& layout, const Activations& in,
-                      const Activations& out) override {
-    gather_rows(stream_, matrix_of(in), on_device(layout).output_rows.data(), matrix_of(out));
-  }
-
-  void final_norm(const Activations& in, const Head& head, const Activations& out) override {
-    layer_norm(stream_,
-               {.in = matrix_of(in), .norm = on_device(head).norm.get(), .out = matrix_of(out)});
+  void final_norm(const Matrix& in, const Head& head, const Matrix& out) override {
+    cuda::layer_norm(stream_,
+                     {.in = padded(in), .norm = on_device(head).norm.get(), .out = padded(out)});
   }
 
   void logits(const HeadInput& in, const Head& head, float* out) override {
     const DeviceLinear& layer = on_device(head);
     const Index rows = in.rows.rows, columns = layer.weight.rows;
     float* shifts = layer.centre ? arrays_.shifts.reserve<float>(stream_, rows) : nullptr;
-    const Matrix normed = normalize(matrix_of(in.rows), norm_for(in, head), layer.centre, shifts);
+    const PaddedMatrix normed =
+        normalize(padded(in.rows), norm_for(in, head), layer.weight.dtype, layer.centre, shifts);
     const Index batch = round_up(ceil_div(kLogitsHeld, columns), kTile);
     for (Index first = 0; first < rows; first += batch) {
       const Index count = std::min(batch, rows - first);
-      const Matrix held = reserve_matrix(stream_, arrays_.logits, count, columns, DType::float32);
+      const PaddedMatrix held =
+          reserve_matrix(stream_, arrays_.logits, count, columns, DType::float32);
       multiply({.in = normed.slice(first, count),
                 .weight = layer.weight,
                 .bias = layer.bias,
@@ -167,14 +179,14 @@ class CudaBackend final : public Backend {
   void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
              const bool* marked, TokenScore* out) override {
     const DeviceLinear& layer = on_device(head);
-    Matrix x = matrix_of(in.rows);
+    PaddedMatrix x = padded(in.rows);
     if (const Index count = std::ssize(rows); count > x.rows) {
       x = reserve_matrix(stream_, arrays_.repeated, count, x.columns, x.dtype);
-      gather_rows(stream_, matrix_of(in.rows),
-                  arrays_.scored_rows.assign(stream_, rows.data(), count), x);
+      gather_rows(stream_, padded(in.rows), arrays_.scored_rows.assign(stream_, rows.data(), count),
+                  x);
     }
-    scorer_.score(stream_, normalize(x, norm_for(in, head)), layer.weight, layer.bias, targets,
-                  marked, out);
+    scorer_.score(stream_, normalize(x, norm_for(in, head), layer.weight.dtype), layer.weight,
+                  layer.bias, targets, marked, out);
   }
 
   void pick(const Layout& layout, const HeadInput& in, const Head& head,
@@ -184,30 +196,30 @@ class CudaBackend final : public Backend {
   }
 
   // One graph holds a whole step, and the pick's kernel moves the batch on for the next.
-  void run_ahead(const Weights& weights, const Batch& batch, Workspace& workspace,
-                 const Sampling& sampling, Index steps, Token* out) override {
+  void run_ahead(const std::function<Outputs()>& pass, const Head& head, const Sampling& sampling,
+                 Index steps, Token* out) override {
     const Token* picked = nullptr;
+    Index sequences = 0;
     const auto launches = stream_.record([&] {
-      const auto [layout, in] = forward(*this, weights, batch, workspace);
-      picked = launch_pick(on_device(layout), in, *weights.head, {}, sampling);
+      const auto [layout, in] = pass();
+      sequences = in.rows.rows;
+      picked = launch_pick(on_device(layout), in, head, {}, sampling);
     });
-    const Graph& graph = graph_for(launches, batch.segments.size(), sampling);
+    const Graph& graph = graph_for(launches, sequences, sampling);
     for (Index step = 0; step < steps; ++step) stream_.launch(graph);
-    stream_.download(out, picked, steps * batch.outputs * Index{sizeof(Token)});
+    stream_.download(out, picked, steps * sequences * Index{sizeof(Token)});
   }
 
  private:
   struct Step {
-    std::size_t sequences;
+    Index sequences;
     Sampling sampling;
     Index moves;
     Graph graph;
   };
 
-  Index layer_values() const { return 2 * kPage * shape_.emb_dim; }
-
-  std::vector<float> download(const Matrix& matrix) {
-    require(dtype_ == DType::float32, "only float32 weights can be read back");
+  std::vector<float> download(const PaddedMatrix& matrix) {
+    require(matrix.dtype == DType::float32, "only float32 weights can be read back");
     std::vector<float> values(matrix.rows * matrix.columns);
     download_matrix(stream_, matrix, values.data());
     return values;
@@ -217,25 +229,25 @@ class CudaBackend final : public Backend {
     return in.normed ? Norm{} : on_device(head).norm.get();
   }
 
-  Matrix normalize(const Matrix& in, const Norm& norm, const float* centre = nullptr,
-                   float* shifts = nullptr) {
-    const Matrix out = reserve_matrix(stream_, arrays_.normed, in.rows, in.columns, dtype_);
-    layer_norm(stream_, {.in = in, .norm = norm, .out = out, .centre = centre, .shifts = shifts});
+  PaddedMatrix normalize(const PaddedMatrix& in, const Norm& norm, DType dtype,
+                         const float* centre = nullptr, float* shifts = nullptr) {
+    const PaddedMatrix out = reserve_matrix(stream_, arrays_.normed, in.rows, in.columns, dtype);
+    cuda::layer_norm(stream_,
+                     {.in = in, .norm = norm, .out = out, .centre = centre, .shifts = shifts});
     return out;
   }
 
-  void multiply(const Product& product) { matmul(stream_, product, arrays_.split_parts); }
-
-  void norm_matmul(const Matrix& in, const DeviceLinear& layer, const Norm& norm,
-                   Activation activation, const Matrix& out) {
-    if (norm.scale && can_fuse_norm(in, dtype_)) {
-      few_rows_matmul(stream_, {in, layer.weight, layer.bias, out, activation}, norm);
-    } else {
-      multiply({normalize(in, norm), layer.weight, layer.bias, out, activation});
+  // The input is first normalised, if there is a norm, and rounded to the weight's type.
+  void multiply(Product product, const Norm& norm = {}) {
+    const DType dtype = product.weight.dtype;
+    if (norm.scale && can_fuse_norm(product.in, dtype)) {
+      return few_rows_matmul(stream_, product, norm);
     }
+    if (norm.scale || product.in.dtype != dtype) product.in = normalize(product.in, norm, dtype);
+    cuda::matmul(stream_, product, arrays_.split_parts);
   }
 
-  void apply(const Adjustments& adjustments, const Matrix& logits) {
+  void apply(const Adjustments& adjustments, const PaddedMatrix& logits) {
     std::vector<RowAdjustment> list;
     for (int row = 0; row < logits.rows; ++row) {
       for (const Adjustment& one : adjustments.of_row(row)) list.push_back({row, one});
@@ -252,20 +264,21 @@ class CudaBackend final : public Backend {
                            const Adjustments& adjustments, const Sampling& sampling) {
     const DeviceLinear& layer = on_device(head);
     const Index rows = in.rows.rows;
-    const Matrix held =
+    const PaddedMatrix held =
         reserve_matrix(stream_, arrays_.logits, rows, layer.weight.rows, DType::float32);
     if (layer.centre) {
       // The shift counts: a penalty depends on a logit's own size, and an infinite shift makes NaN
       // of the logits that are infinite the other way.
       float* shifts = arrays_.shifts.reserve<float>(stream_, rows);
-      const Matrix normed = normalize(matrix_of(in.rows), norm_for(in, head), layer.centre, shifts);
+      const PaddedMatrix normed =
+          normalize(padded(in.rows), norm_for(in, head), layer.weight.dtype, layer.centre, shifts);
       multiply({.in = normed,
                 .weight = layer.weight,
                 .bias = layer.bias,
                 .out = held,
                 .row_shifts = shifts});
     } else {
-      norm_matmul(matrix_of(in.rows), layer, norm_for(in, head), Activation::none, held);
+      multiply({padded(in.rows), layer.weight, layer.bias, held}, norm_for(in, head));
     }
     if (!adjustments.all.empty()) apply(adjustments, held);
     Token* picked =
@@ -274,7 +287,7 @@ class CudaBackend final : public Backend {
     return picked;
   }
 
-  const Graph& graph_for(std::span<const Launch> launches, std::size_t sequences,
+  const Graph& graph_for(std::span<const Launch> launches, Index sequences,
                          const Sampling& sampling) {
     std::erase_if(steps_, [this](const Step& step) { return step.moves != stream_.moves(); });
     for (const Step& step : steps_) {
@@ -285,12 +298,6 @@ class CudaBackend final : public Backend {
     return steps_.back().graph;
   }
 
-  Stream stream_;
-  Shape shape_;
-  DType dtype_;
-  Index page_bytes_;
-  std::shared_ptr<PagePool> pool_;
-
   struct {
     Array split_parts, scored_rows, repeated, normed, shifts, logits, adjustments, picked;
   } arrays_;
@@ -300,10 +307,9 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Shape& shape, DType dtype) {
+std::unique_ptr<Device> make_device(DType dtype) {
   check_dtype(dtype);
-  shape.check();
-  return std::make_unique<CudaBackend>(shape, dtype);
+  return std::make_unique<CudaDevice>();
 }
 
 }  // namespace gptkern::cuda

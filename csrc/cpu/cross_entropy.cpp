@@ -1,4 +1,4 @@
-#include "cpu/training/cross_entropy.h"
+#include "cpu/cross_entropy.h"
 
 #include <cmath>
 
@@ -7,7 +7,7 @@ namespace {
 
 // Each block reads the weights twice and adds to their gradient, so blocks should be large. These
 // hold 206 MB of GPT-2's logits.
-constexpr Index kBlockRows = 1024;
+constexpr Index kLogitRows = 1024;
 constexpr Index kSlabColumns = 1536;
 
 Index slab_stride(Index outputs) { return row_stride(std::min(outputs, kSlabColumns)); }
@@ -16,28 +16,28 @@ Index slab_stride(Index outputs) { return row_stride(std::min(outputs, kSlabColu
 
 Index CrossEntropy::bytes(Index outputs, Index channels) {
   const Index stride = slab_stride(outputs), width = round_up(channels, 32);
-  const Index logits = kBlockRows * ceil_div(outputs, kSlabColumns) * stride;
-  const Index packed = (kBlockRows + width) * std::max(stride, width);
+  const Index logits = kLogitRows * ceil_div(outputs, kSlabColumns) * stride;
+  const Index packed = (kLogitRows + width) * std::max(stride, width);
   return (logits + packed + outputs * width / 32) * Index{sizeof(float)};
 }
 
-void CrossEntropy::run(HeadProblem problem) {
-  if (problem.dtype == DType::bfloat16) problem.weight.centre = centre_of(problem.weight);
+void CrossEntropy::run(CrossEntropyProblem problem) {
+  centre_ = problem.dtype == DType::bfloat16 ? centre_of(problem.weight) : nullptr;
   slabs_ = ceil_div(problem.weight.rows, kSlabColumns);
-  const Index rows = problem.x.count;
-  const Index size = ceil_div(rows, std::max<Index>(ceil_div(rows, kBlockRows), 1));
+  const Index rows = problem.x.rows;
+  const Index size = ceil_div(rows, std::max<Index>(ceil_div(rows, kLogitRows), 1));
   logits_.reserve(slabs_ * size * slab_stride(problem.weight.rows));
   target_logits_.reserve(size);
   exponentials_.reserve(size * slabs_);
   for (Index first = 0; first < rows; first += size) {
-    HeadProblem block = problem;
-    block.x = {problem.x[first], std::min(size, rows - first), problem.x.stride};
+    CrossEntropyProblem block = problem;
+    block.x = problem.x.some_rows(first, std::min(size, rows - first));
     block.targets += first;
     block.losses += first;
     if (block.d_losses) block.d_losses += first;
     forward(block);
     if (!block.d_losses) continue;
-    block.d_x.data = problem.d_x[first];
+    block.d_x = problem.d_x.some_rows(first, block.x.rows);
     backward(block);
     problem.d_weight.accumulate = problem.d_bias.accumulate = true;
   }
@@ -45,32 +45,31 @@ void CrossEntropy::run(HeadProblem problem) {
 
 // The mean of the weight's rows adds the same to all of a token's logits, about -100 in GPT-2, and
 // would use up bfloat16's few bits. No loss or gradient depends on it, so it is left out.
-const float* CrossEntropy::centre_of(const Operand& weight) {
-  float* centre = centre_.reserve(weight.columns);
-  sums_.add_rows({weight.data, weight.rows, weight.stride}, weight.columns, {centre});
-  executor_.kernels.scale(centre, weight.columns, 1 / static_cast<float>(weight.rows), centre);
-  return centre;
+const float* CrossEntropy::centre_of(const Matrix& weight) {
+  float* mean = mean_row_.reserve(weight.columns);
+  sums_.sum_rows(weight, host_matrix(mean, 1, weight.columns));
+  executor_.kernels.scale(mean, weight.columns, 1 / static_cast<float>(weight.rows), mean);
+  return mean;
 }
 
-CrossEntropy::Slab CrossEntropy::slab_at(const HeadProblem& block, Index index) const {
+CrossEntropy::Slab CrossEntropy::slab_at(const CrossEntropyProblem& block, Index index) const {
   const Index first = index * kSlabColumns, stride = slab_stride(block.weight.rows);
-  Operand weight = block.weight;
-  weight.data += first * weight.stride;
-  weight.rows = std::min(kSlabColumns, weight.rows - first);
-  const Rows values{logits_.data() + index * block.x.count * stride, block.x.count, stride};
-  return {first, weight.rows, values, weight};
+  const Index columns = std::min(kSlabColumns, block.weight.rows - first), rows = block.x.rows;
+  Operand weight = operand(block.weight.some_rows(first, columns));
+  weight.centre = centre_;
+  return {first, columns, {logits_.data() + index * rows * stride, rows, columns, stride}, weight};
 }
 
 // Leaves exp(logit - the peak of its row in its slab).
-void CrossEntropy::forward(const HeadProblem& block) {
+void CrossEntropy::forward(const CrossEntropyProblem& block) {
   const Kernels& kernels = executor_.kernels;
-  product_.set_left(operand(block.x, block.weight.columns), block.dtype);
+  product_.set_left(operand(block.x), block.dtype);
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
-    product_.multiply(transposed(slab.weight), slab.values, false,
-                      block.bias ? block.bias + slab.first : nullptr);
-    executor_.for_rows(block.x.count, slab.columns, [&](Index row) {
-      float* logits = slab.values[row];
+    product_.multiply(transposed(slab.weight), rows_of(slab.values), false,
+                      block.bias ? rows_of(block.bias).data + slab.first : nullptr);
+    executor_.for_rows(block.x.rows, slab.columns, [&](Index row) {
+      float* logits = rows_of(slab.values)[row];
       const Index target = block.targets[row] - slab.first;
       if (target >= 0 && target < slab.columns) target_logits_.data()[row] = logits[target];
       const float peak = kernels.maximum(logits, slab.columns);
@@ -78,7 +77,7 @@ void CrossEntropy::forward(const HeadProblem& block) {
           peak, kernels.weigh(logits, slab.columns, peak, 1, logits), 0};
     });
   }
-  executor_.for_rows(block.x.count, 256 * slabs_, [&](Index row) {
+  executor_.for_rows(block.x.rows, 256 * slabs_, [&](Index row) {
     const std::span slabs(exponentials_.data() + row * slabs_, slabs_);
     double peak = -HUGE_VAL, sum = 0;
     for (const Exponentials& slab : slabs) peak = std::max<double>(peak, slab.peak);
@@ -91,25 +90,24 @@ void CrossEntropy::forward(const HeadProblem& block) {
   });
 }
 
-void CrossEntropy::backward(const HeadProblem& block) {
-  const Index channels = block.weight.columns;
+void CrossEntropy::backward(const CrossEntropyProblem& block) {
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
-    executor_.for_rows(block.x.count, slab.columns, [&](Index row) {
-      float* values = slab.values[row];
+    executor_.for_rows(block.x.rows, slab.columns, [&](Index row) {
+      float* values = rows_of(slab.values)[row];
       const float factor = exponentials_.data()[row * slabs_ + index].factor;
       executor_.kernels.scale(values, slab.columns, factor, values);
       const Index target = block.targets[row] - slab.first;
       if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
     });
-    const Operand d_logits = operand(slab.values, slab.columns);
-    product_.multiply(d_logits, slab.weight, block.dtype, block.d_x, index > 0);
+    const Operand d_logits = operand(slab.values);
+    product_.multiply(d_logits, slab.weight, block.dtype, rows_of(block.d_x), index > 0);
     if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
-      product_.multiply(transposed(d_logits), operand(block.x, channels), block.dtype,
-                        {d_weight + slab.first * channels, slab.columns, channels}, accumulate);
+      product_.multiply(transposed(d_logits), operand(block.x), block.dtype,
+                        rows_of(d_weight.some_rows(slab.first, slab.columns)), accumulate);
     }
     if (const auto [d_bias, accumulate] = block.d_bias; d_bias) {
-      sums_.add_rows(slab.values, slab.columns, {d_bias + slab.first, accumulate});
+      sums_.sum_rows(slab.values, {d_bias.some_columns(slab.first, slab.columns), accumulate});
     }
   }
 }

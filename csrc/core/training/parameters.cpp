@@ -1,4 +1,4 @@
-#include "core/parameters.h"
+#include "core/training/parameters.h"
 
 #include <algorithm>
 #include <map>
@@ -21,24 +21,23 @@ class Unplaced {
   // 0 when there is no such parameter.
   Index rows_of(const std::string& name) const {
     const auto found = left_.find(name);
-    return found == left_.end() ? 0 : found->second.rows;
+    return found == left_.end() ? 0 : found->second.values.rows;
   }
 
   Parameter take(const std::string& name, Index rows, Index columns) {
     const auto entry = left_.extract(name);
-    if (!entry || entry.mapped().rows != rows || entry.mapped().columns != columns) {
+    if (!entry || entry.mapped().values.rows != rows || entry.mapped().values.columns != columns) {
       throw std::invalid_argument(name + " is missing or misshapen");
     }
     return entry.mapped();
   }
 
-  Parameter take_bias(const std::string& owner, Index size) {
-    return rows_of(owner + ".bias") ? take(owner + ".bias", 1, size) : Parameter{};
-  }
-
-  void take_norm(const std::string& name, Index size, TrainableLinear& linear) {
-    linear.norm_scale = take(name + ".weight", 1, size);
-    linear.norm_shift = take_bias(name, size);
+  // A Linear's vectors. Its bias, and its norm's shift, may be missing.
+  void take_vectors(const LinearNames& names, Index in, Index out, TrainableLinear& linear) {
+    if (rows_of(names.bias)) linear.bias = take(names.bias, 1, out);
+    if (names.norm_scale.empty()) return;
+    linear.norm_scale = take(names.norm_scale, 1, in);
+    if (rows_of(names.norm_shift)) linear.norm_shift = take(names.norm_shift, 1, in);
   }
 
  private:
@@ -46,26 +45,20 @@ class Unplaced {
 };
 
 Layer arrange_layer(Unplaced& parameters, const Shape& shape, Index index, float lora_scale) {
-  const std::string prefix = layer_prefix(index);
   Layer layer;
-  const auto place = [&](const LinearName& names, Index in, Index out, Index dropout_site) {
-    const std::string name = prefix + names.linear;
+  for (const auto& [member, names, in, out] : matrices_of_layer(shape, index)) {
     auto linear = std::make_shared<TrainableLinear>();
-    linear->weight = parameters.take(name + ".weight", in, out);
-    linear->bias = parameters.take_bias(name, out);
-    if (names.norm) parameters.take_norm(prefix + names.norm, in, *linear);
-    if (const Index rank = parameters.rows_of(name + ".lora_A")) {
-      linear->lora_a = parameters.take(name + ".lora_A", rank, in);
-      linear->lora_b = parameters.take(name + ".lora_B", out, rank);
+    linear->weight = parameters.take(names.weight, in, out);
+    parameters.take_vectors(names, in, out, *linear);
+    if (const Index rank = parameters.rows_of(names.lora_a)) {
+      linear->lora_a = parameters.take(names.lora_a, rank, in);
+      linear->lora_b = parameters.take(names.lora_b, out, rank);
       linear->lora_scale = lora_scale;
     }
-    linear->dropout_site = dropout_site;
-    layer.*names.member = linear;
-  };
-  place(kQkv, shape.emb_dim, 3 * shape.emb_dim, 0);
-  place(kAttentionOut, shape.emb_dim, shape.emb_dim, attention_out_site(index));
-  place(kExpand, shape.emb_dim, shape.hidden_dim, 0);
-  place(kContract, shape.hidden_dim, shape.emb_dim, contract_site(index));
+    linear->layer = index;
+    linear->member = member;
+    layer.*member = linear;
+  }
   return layer;
 }
 
@@ -73,20 +66,21 @@ Layer arrange_layer(Unplaced& parameters, const Shape& shape, Index index, float
 
 Weights arrange(const Shape& shape, const NamedParameters& named, float lora_scale) {
   Unplaced parameters(named);
-  const Index width = shape.emb_dim, own_outputs = parameters.rows_of("lm_head.weight");
+  const LinearNames names = head_names();
+  const Index width = shape.emb_dim, own_outputs = parameters.rows_of(names.weight);
 
   auto embedding = std::make_shared<TrainableEmbedding>();
-  embedding->tokens = parameters.take("wte.weight", shape.vocab_size, width);
-  embedding->positions = parameters.take("wpe.weight", shape.context_length, width);
+  embedding->tokens = parameters.take(kTokenTable, shape.vocab_size, width);
+  embedding->positions = parameters.take(kPositionTable, shape.context_length, width);
   embedding->tied = own_outputs == 0;
 
   auto head = std::make_shared<TrainableLinear>();
   head->weight =
-      embedding->tied ? embedding->tokens : parameters.take("lm_head.weight", own_outputs, width);
-  head->bias = parameters.take_bias("lm_head", head->weight.rows);
-  parameters.take_norm("ln_f", width, *head);
+      embedding->tied ? embedding->tokens : parameters.take(names.weight, own_outputs, width);
+  const Index n_outputs = head->weight.values.rows;
+  parameters.take_vectors(names, width, n_outputs, *head);
 
-  Weights weights{shape, head->weight.rows, head, embedding, {}};
+  Weights weights{shape, n_outputs, head, embedding, {}};
   for (Index i = 0; i < shape.n_layers(); ++i) {
     weights.layers.push_back(arrange_layer(parameters, shape, i, lora_scale));
   }

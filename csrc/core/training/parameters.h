@@ -1,34 +1,16 @@
-// A model's weights as training sees them: plain float32 arrays that change at every step.
+// A model's weights as training sees them: plain float32 matrices that change at every step.
 #pragma once
 
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/problems.h"
 #include "core/weights.h"
 
 namespace gptkern {
 
-// Contiguous arrays that belong to the caller. A vector has one row.
-struct Parameter {
-  float* values = nullptr;  // null when the model has no such parameter
-  Index rows = 0, columns = 0;
-  // All three are null when it is frozen.
-  float* gradient = nullptr;
-  float* first_moment = nullptr;
-  float* second_moment = nullptr;
-  bool decays = false;
-
-  Index size() const { return rows * columns; }
-};
-
 using NamedParameters = std::vector<std::pair<std::string, Parameter>>;
-
-// The places where dropout applies, each with a number of its own for its random draws.
-constexpr Index kEmbeddingSite = 0;
-constexpr Index attention_site(Index layer) { return 1 + 3 * layer; }
-constexpr Index attention_out_site(Index layer) { return 2 + 3 * layer; }
-constexpr Index contract_site(Index layer) { return 3 + 3 * layer; }
 
 struct TrainableLinear : Linear {
   Parameter weight;  // (in, out) in a layer, and (out, in) in the head
@@ -36,7 +18,9 @@ struct TrainableLinear : Linear {
   // With LoRA, the matrix is weight + lora_scale * transpose(lora_b @ lora_a).
   Parameter lora_a, lora_b;
   float lora_scale = 0;
-  Index dropout_site = 0;  // of those that add to the residual stream
+  // Where it stands, unless it is the head.
+  Index layer = 0;
+  Shared<Linear> Layer::* member = nullptr;
 
   bool norm_trains() const { return norm_scale.gradient || norm_shift.gradient; }
   bool matrix_trains() const { return weight.gradient || lora_a.gradient || lora_b.gradient; }

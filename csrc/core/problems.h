@@ -1,0 +1,83 @@
+// The arguments of those of Device's primitives that take many.
+//
+// Matrices are in the device's memory, and spans and pointers in the host's. A name that starts
+// with d_ is the gradient of the loss by what follows.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/matrix.h"
+
+namespace gptkern {
+
+constexpr bool trains_in(DType dtype) {
+  return dtype == DType::float32 || dtype == DType::bfloat16;
+}
+
+// left @ right + left_tail @ right_tail + bias. The tails are LoRA's: they lengthen the summed
+// axis, so that one product gives both terms.
+struct MatmulProblem {
+  MaybeTransposed left, right;
+  DType dtype = DType::float32;  // what both sides are rounded to; it must be one that trains
+  Matrix bias = {};
+  MaybeTransposed left_tail = {}, right_tail = {};
+};
+
+struct NormWeights {
+  Matrix scale, shift;  // no shift is zeros
+  float eps;
+};
+
+// No mask is stored: whether a value is dropped is a hash of its row's key and its column.
+struct Dropout {
+  double rate = 0;
+  std::span<const std::uint64_t> keys = {};  // one for each row, unless the rate is 0
+};
+
+// Where one sequence lies in attention's matrices. Its queries are its last positions.
+struct AttentionRows {
+  Index first_query, queries;
+  Index first_key, keys;  // and values
+  Index first_output;
+  Index mask = 0;  // which of the masks it uses
+};
+
+// softmax(q @ k^T * scale) @ v, for each head of each sequence.
+struct AttentionProblem {
+  Matrix q, k, v;  // with one stride. The heads share the columns equally
+  Index heads;
+  std::span<const AttentionRows> sequences;
+  float scale;
+  bool causal = true;
+  // None, or (masks, mask_rows, keys) for sequences that are all as long: true to attend.
+  std::span<const bool> masks = {};
+  Index mask_rows = 0;   // the queries, or 1 for the same row throughout
+  Dropout dropout = {};  // of the softmax's result, with a key for each row of q
+
+  Index head_dim() const { return q.columns / heads; }
+};
+
+// The cross-entropy of the logits x @ weight^T + bias, which are never all stored.
+struct CrossEntropyProblem {
+  Matrix x;
+  Matrix weight;  // (outputs, channels)
+  Matrix bias = {};
+  DType dtype = DType::float32;
+  const Token* targets = nullptr;  // one for each row, as are the next two
+  float* losses = nullptr;
+
+  // Null to go no further than the losses. Otherwise, each one's share in what is differentiated.
+  const float* d_losses = nullptr;
+  Matrix d_x = {};
+  Destination d_weight = {}, d_bias = {};  // either may be none
+};
+
+// A tensor that training may change. Its matrices are contiguous.
+struct Parameter {
+  Matrix values = {};  // none when the model has no such parameter
+  Matrix gradient = {}, first_moment = {}, second_moment = {};  // none when it is frozen
+  bool decays = false;
+};
+
+}  // namespace gptkern

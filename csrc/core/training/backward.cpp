@@ -1,0 +1,59 @@
+#include "core/training/backward.h"
+
+#include "core/process.h"
+
+namespace gptkern {
+
+void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_outputs,
+              const Hooks* hooks) {
+  using enum HookSite;
+  Device& device = pass.device;
+  Tape& tape = pass.tape;
+  const Batch& batch = pass.batch;
+  const PassHooks hook(hooks, device, batch);
+  const Activation activation = weights.shape.activation;
+  const bool embedding_trains = trainable(*weights.embedding).trains();
+  const auto all_rows = [&](const Matrix& outputs) {
+    if (outputs.rows == batch.rows()) return outputs;
+    const Matrix all = tape.gradient(Slot::residual, batch.rows());
+    device.gather_backward(outputs, batch.output_rows, all);
+    return all;
+  };
+
+  Matrix d_x = hook.any() ? all_rows(d_outputs) : d_outputs;
+  hook({final_norm}, 0, d_x);
+  pass.final_norm_backward(d_x, *weights.head);
+  for (Index i = std::ssize(weights.layers) - 1; i >= tape.first_kept(); --i) {
+    const Layer& layer = weights.layers[i];
+    const Index rows = d_x.rows;  // in the last layer, perhaps only the outputs
+    const Matrix attention_input = tape.at(Slot::attention_input, i, batch.rows());
+    const Matrix qkv = tape.at(Slot::qkv, i, batch.rows());
+    const Matrix attended = tape.at(Slot::attended, i, rows);
+    const Matrix mlp_input = tape.at(Slot::mlp_input, i, rows);
+    const Matrix mlp_pre = tape.at(Slot::mlp_pre, i, rows);
+    const Matrix hidden = tape.at(Slot::hidden, i, rows);
+    const Matrix d_qkv = tape.gradient(Slot::qkv, batch.rows());
+    const Matrix d_attended = tape.gradient(Slot::attended, rows);
+    const Matrix d_hidden = tape.gradient(Slot::hidden, rows);
+    const bool goes_further = i > tape.first_kept() || embedding_trains || hook.any();
+
+    hook({resid_post}, i, d_x);
+    if (trainable(*layer.contract).matrix_trains()) device.gelu(mlp_pre, activation, hidden);
+    pass.linear_add_backward(d_x, hidden, *layer.contract, d_hidden);
+    hook({mlp_post}, i, d_hidden);
+    device.gelu_backward(d_hidden, mlp_pre, activation, d_hidden);
+    pass.norm_linear_backward(d_hidden, mlp_input, *layer.expand, d_x);
+    hook({resid_mid}, i, d_x);
+    pass.linear_add_backward(d_x, attended, *layer.attention_out, d_attended);
+    d_x = all_rows(d_x);
+    hook({z}, i, d_attended);
+    pass.attention_backward(d_attended, i, qkv, d_qkv);
+    hook({q, k, v}, i, d_qkv);
+    pass.norm_linear_backward(d_qkv, attention_input, *layer.qkv, goes_further ? d_x : Matrix{});
+    hook({resid_pre}, i, d_x);
+    check_interrupt();
+  }
+  if (embedding_trains) pass.embed_backward(d_x, *weights.embedding);
+}
+
+}  // namespace gptkern

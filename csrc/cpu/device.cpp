@@ -1,0 +1,287 @@
+// The second half of the CPU as a Device: inference's packed weights, pages and fused calls.
+#include "cpu/device.h"
+
+#include "core/training/trainer.h"
+#include "cpu/choice.h"
+#include "cpu/head.h"
+#include "cpu/picker.h"
+#include "cpu/primitives.h"
+
+namespace gptkern::cpu {
+namespace {
+
+// Past this, more rows make the matmul no faster, and only push activations out of the caches.
+constexpr Index kBatchRows = 768;
+// Rows are prepared this many at a time, so that working memory does not grow with them.
+constexpr Index kRowsAtOnce = 1536;
+constexpr Index kSequences = 48;
+constexpr Index kCacheBytes = Index{2} << 30;
+// Enough for GPT-2 large. Memory is what limits larger models, so they get no second copy.
+constexpr double kMostRoughBytes = 1e9;
+
+struct CpuKvCache : KvCache {
+  CpuKvCache(const Shape& shape, DType dtype)
+      // Keys and values are int16 where that is far finer than the products around them.
+      : layout(shape.n_layers() * shape.n_heads, shape.head_dim(),
+               dtype == DType::bfloat16 || dtype == DType::int8),
+        pool(std::make_shared<PagePool>(layout.bytes())),
+        attention(shape, layout) {}
+
+  PageLayout layout;
+  std::shared_ptr<PagePool> pool;
+  PagedAttention attention;
+};
+
+const CpuLayout& on_cpu(const Layout& layout) { return static_cast<const CpuLayout&>(layout); }
+const CpuKvCache& on_cpu(const KvCache& cache) { return static_cast<const CpuKvCache&>(cache); }
+
+class CpuDevice final : public CpuPrimitives {
+ public:
+  using CpuPrimitives::CpuPrimitives;
+
+  Shared<Linear> pack(const MatrixView& matrix, DType dtype) override {
+    Arena own;  // so that its memory goes when it does
+    auto linear = std::make_shared<CpuLinear>();
+    linear->matrix = std::make_shared<PackedMatrix>(executor_, own, panels_of(matrix),
+                                                    PackOptions{.dtype = dtype});
+    return linear;
+  }
+
+  Shared<Linear> load_linear(const LinearView& view, DType dtype) override {
+    auto linear = std::make_shared<CpuLinear>();
+    linear->matrix = pack_in_arena(view.weight, {dtype, view.bias, view.norm});
+    return linear;
+  }
+
+  Shared<Head> load_head(const LinearView& view, DType dtype) override {
+    auto head = std::make_shared<CpuHead>();
+    head->matrix =
+        pack_in_arena(view.weight, {dtype, view.bias, view.norm, dtype != DType::float32});
+    if (dtype == DType::int8) {
+      head->shift_in_bias.assign(view.norm.shift, view.norm.shift + view.weight.rows);
+    }
+    return head;
+  }
+
+  Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
+                                   const Head* tied, DType dtype) override {
+    auto embedding = std::make_shared<CpuEmbedding>();
+    if (tied && dtype != DType::int8) {
+      embedding->tokens = static_cast<const CpuHead*>(tied)->matrix;
+    } else if (dtype == DType::float32) {
+      embedding->tokens = pack_in_arena(tokens.transposed(), {});
+    } else {
+      const DType stored = dtype == DType::int8 ? DType::bfloat16 : dtype;
+      embedding->tokens = pack_in_arena(tokens.transposed(), {.dtype = stored, .centre = true});
+    }
+    embedding->positions.resize(positions.rows * positions.columns);
+    positions.copy_to(embedding->positions.data());
+    return embedding;
+  }
+
+  std::vector<float> unpack(const Linear& linear, Linear::Part part) override {
+    const PackedMatrix& matrix = matrix_of(linear);
+    if (part == Linear::Part::weight) return columns_of(matrix);
+    if (part == Linear::Part::bias) {
+      require(matrix.bias(), "there is no such bias");
+      return {matrix.bias(), matrix.bias() + matrix.columns()};
+    }
+    const NormView& norm = matrix.weights().norm;
+    const float* values = part == Linear::Part::norm_scale ? norm.scale : norm.shift;
+    return {values, values + matrix.weights().channels};
+  }
+
+  std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
+    const auto& tables = static_cast<const CpuEmbedding&>(embedding);
+    return part == Embedding::Part::tokens ? columns_of(*tables.tokens) : tables.positions;
+  }
+
+  // The layers in int8, and the head's screen.
+  Shared<Weights> rough_copy(const Weights& weights) override {
+    const Shape& shape = weights.shape;
+    const DType dtype = matrix_of(*weights.head).weights().dtype;
+    const Index width = shape.emb_dim, hidden = shape.hidden_dim;
+    const double bytes = double(shape.n_layers()) * double(width) * double(4 * width + 2 * hidden);
+    if (dtype == DType::int8 || bytes > kMostRoughBytes || hidden > kMaxInt8Channels)
+      return nullptr;
+    auto rough = std::make_shared<Weights>(weights);
+    for (Layer& layer : rough->layers) {
+      for (auto* linear : {&layer.qkv, &layer.attention_out, &layer.expand, &layer.contract}) {
+        const PackedMatrix& matrix = matrix_of(**linear);
+        auto copy = std::make_shared<CpuLinear>();
+        copy->matrix = pack_in_arena(matrix, {DType::int8, matrix.bias(), matrix.weights().norm});
+        *linear = copy;
+      }
+    }
+    auto head = std::make_shared<CpuHead>(with_screen(*weights.head, 1));
+    head->estimates_only = head->screen != nullptr;
+    rough->head = head;
+    return rough;
+  }
+
+  std::unique_ptr<KvCache> make_cache(const Shape& shape, DType dtype) override {
+    return std::make_unique<CpuKvCache>(shape, dtype);
+  }
+
+  Capacity capacity(const KvCache& cache) const override {
+    return {kBatchRows, kSequences, kCacheBytes * kPagePositions / on_cpu(cache).layout.bytes(), 1};
+  }
+
+  std::vector<Page> make_pages(KvCache& cache, Index count) override {
+    std::vector<Page> pages(count);
+    for (Page& page : pages) page = on_cpu(cache).pool->take();
+    return pages;
+  }
+
+  void copy_page(const KvCache& cache, const Page& from, Index positions, const Page& to) override {
+    on_cpu(cache).layout.copy(executor_, from.get(), positions, to.get());
+  }
+
+  const Layout& lay_out(const Batch& batch, Buffer& buffer) override {
+    CpuLayout& layout = buffer.as<CpuLayout>();
+    layout.batch = &batch;
+    layout.pages.clear();
+    for (const Segment& segment : batch.segments) {
+      for (const Page& page : segment.pages) layout.pages.push_back(page.get());
+    }
+    return layout;
+  }
+
+  void embed(const Layout& layout, const Embedding& embedding, const Matrix& out) override {
+    const auto& tables = static_cast<const CpuEmbedding&>(embedding);
+    const Batch& batch = *on_cpu(layout).batch;
+    const Rows x = rows_of(out);
+    // A column has a cache line for each value, so it costs as much as a row 16 times as wide.
+    executor_.for_rows(x.count, 16 * out.columns, 0, [&](Index row, float*) {
+      tables.tokens->read_column(batch.tokens[row], x[row]);
+      const float* position = &tables.positions[batch.positions[row] * out.columns];
+      std::transform(position, position + out.columns, x[row], x[row], std::plus{});
+    });
+  }
+
+  // The norm is applied as the rows are prepared, and the rest to a tile's sums.
+  void linear(const Matrix& in, const Linear& linear, const Matrix& bias, Activation activation,
+              const Destination& out) override {
+    const PackedMatrix& matrix = matrix_of(linear);
+    for (Index row = 0; row < in.rows; row += kRowsAtOnce) {
+      const Index count = std::min(kRowsAtOnce, in.rows - row);
+      product_.prepare(executor_, rows_of(in.some_rows(row, count)), matrix);
+      product_.multiply(executor_,
+                        {rows_of(out.matrix)[row], out.matrix.stride, matrix.columns(),
+                         bias ? rows_of(bias).data : matrix.bias(), activation, out.accumulate});
+    }
+  }
+
+  void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
+                       const Matrix& out) override {
+    static_cast<CpuKvCache&>(cache).attention.run(executor_, on_cpu(layout), layer, rows_of(qkv),
+                                                  rows_of(out));
+  }
+
+  void final_norm(const Matrix& in, const Head& head, const Matrix& out) override {
+    const auto& shift = static_cast<const CpuHead&>(head).shift_in_bias;
+    NormWeights norm = norm_of(head);
+    if (!shift.empty()) norm.shift = host_matrix(shift.data(), 1, in.columns);
+    layer_norm(in, {}, norm, out, {});
+  }
+
+  void logits(const HeadInput& in, const Head& head, float* out) override {
+    prepare_for_head(in, head);
+    const PackedMatrix& matrix = matrix_of(head);
+    product_.multiply(executor_, {out, matrix.columns(), matrix.columns(), matrix.bias()});
+  }
+
+  void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
+             const bool* marked, TokenScore* out) override {
+    prepare_for_head(in, head);
+    scorer_.score(executor_, product_, rows, targets, marked, out);
+  }
+
+  void pick(const Layout& layout, const HeadInput& in, const Head& head,
+            const Adjustments& adjustments, const Sampling& sampling, Token* out) override {
+    picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head),
+                 with_screen(head, logits_needed(sampling)), adjustments, sampling, out);
+  }
+
+  Index screened_picks() const override { return picker_.screened_picks(); }
+
+ private:
+  template <class Source>
+  Shared<PackedMatrix> pack_in_arena(const Source& matrix, const PackOptions& options) {
+    return std::make_shared<PackedMatrix>(executor_, arena_, panels_of(matrix), options);
+  }
+
+  std::vector<float> columns_of(const PackedMatrix& matrix) {
+    require(matrix.weights().dtype == DType::float32, "only float32 weights can be read back");
+    const Index channels = matrix.weights().channels;
+    std::vector<float> values(matrix.columns() * channels);
+    executor_.for_rows(matrix.columns(), channels, 0, [&](Index column, float*) {
+      matrix.read_column(column, &values[column * channels]);
+    });
+    return values;
+  }
+
+  // Makes the head's screen first, if that helps to find its `needed` largest logits.
+  const CpuHead& with_screen(const Head& head, Index needed) {
+    const auto& own = static_cast<const CpuHead&>(head);
+    if (!own.screen && !own.no_room_for_screen && Screen::suits(*own.matrix, needed)) {
+      try {
+        own.screen = std::make_shared<Screen>(executor_, arena_, *own.matrix);
+      } catch (const std::bad_alloc&) {
+        own.no_room_for_screen = true;  // the full head gives the same tokens
+      }
+    }
+    return own;
+  }
+
+  static NormWeights norm_of(const Head& head) {
+    const PackedView& weights = matrix_of(head).weights();
+    return {host_matrix(weights.norm.scale, 1, weights.channels),
+            host_matrix(weights.norm.shift, 1, weights.channels), weights.norm.eps};
+  }
+
+  // What the head's matrix is multiplied by.
+  ConstRows head_operand(const HeadInput& in, const Head& head) {
+    const auto& shift = static_cast<const CpuHead&>(head).shift_in_bias;
+    const ConstRows x = rows_of(in.rows);
+    if (in.normed && shift.empty()) return x;
+    const Matrix room = reserve(head_operand_, x.count, in.rows.columns, DType::float32);
+    const Rows operand = rows_of(room);
+    if (!in.normed) layer_norm(in.rows, {}, norm_of(head), room, {});
+    for (Index row = 0; in.normed && row < x.count; ++row) {
+      std::transform(x[row], x[row] + shift.size(), shift.begin(), operand[row], std::minus{});
+    }
+    return operand;
+  }
+
+  void prepare_for_head(const HeadInput& in, const Head& head) {
+    const ConstRows x = in.normed ? head_operand(in, head) : ConstRows(rows_of(in.rows));
+    product_.prepare(executor_, x, matrix_of(head), in.normed);
+  }
+
+  Arena arena_;
+  // Working memory, which holds nothing from one call to the next.
+  Product product_;
+  Scorer scorer_;
+  Picker picker_;
+  Buffer head_operand_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+
+double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers, int threads) {
+  constexpr Index kPadding = 48;  // the most that row_stride adds
+  const auto rows = double(std::max(Trainer::kBatchRows, shape.context_length));
+  const auto width = double(shape.emb_dim + kPadding);
+  const auto widest = double(std::max(3 * shape.emb_dim, shape.hidden_dim) + kPadding);
+  const double tape = rows * Tape::floats_per_token(shape, trained_layers, kPadding);
+  const double products = (2 * rows + width) * widest;  // both sides, packed
+  const Index attention =
+      active_kernels().attend_backward_scratch(shape.context_length, shape.head_dim());
+  const double floats = tape + products + threads * double(attention + 458752);
+  return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
+}
+
+}  // namespace gptkern::cpu
