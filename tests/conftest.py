@@ -16,7 +16,7 @@ from gptkern import GPT2, Config, info
 from gptkern._checkpoints.huggingface import settings_for
 from gptkern._checkpoints.shapes import tensor_shapes
 from gptkern._text.vocabulary import BYTE_ALPHABET
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 
 # With the 256 bytes and end-of-text, these 43 make 300 tokens. "Ġ" is how the files spell a space.
 MERGES = (

@@ -3,7 +3,7 @@
 import pytest
 
 from bench.commands import growth
-from gptkern._tools.cli import commands
+from gptkern._tools.main import commands
 
 
 def test_every_command_has_a_case():

@@ -9,7 +9,8 @@ from dataclasses import asdict
 import pytest
 
 from gptkern._base.printable import printable
-from gptkern._tools.cli import interactive, main
+from gptkern._tools.cli.commands import interactive
+from gptkern._tools.main import main
 
 EOS = 299
 SAMPLED = {"temperature": 1.0, "seed": 3}

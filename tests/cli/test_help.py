@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from gptkern._tools.cli import commands
+from gptkern._tools.main import commands
 
 NAMES = sorted(commands.commands)
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="is about Window
 # In a console of its own, since Ctrl-C reaches every process that shares one.
 CTRL_C_ON_A_LINE_OF_INPUT = """
 import ctypes, os, threading
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 console = ctypes.windll.kernel32
 console.SetConsoleCtrlHandler(None, False)  # a parent may have had it ignored
 threading.Thread(target=lambda: os.read(0, 1) and console.GenerateConsoleCtrlEvent(0, 0)).start()

@@ -14,7 +14,7 @@ HANG_UP = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
 # Dies when the first file is written but not yet named.
 KILLED_WHILE_WRITING = f"""
 import os, signal, sys
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 from gptkern._base.system import system
 signal.signal({HANG_UP:d}, signal.SIG_DFL)  # which nohup would have changed
 number = int(sys.argv[1])

@@ -126,7 +126,7 @@ def test_a_pages_examples_run(
 ):
     monkeypatch.chdir(tmp_path)
     # To train GPT-2 takes too long for every example. tests/installs does it for the README's.
-    monkeypatch.setattr("gptkern._tools.train.job.DEFAULT_MODEL", str(tiny_folder))
+    monkeypatch.setattr("gptkern._tools.train.starting_model.DEFAULT_MODEL", str(tiny_folder))
     write_texts(page)
     names = write_checkpoints(need, make_weights) if page.name == "checkpoints.md" else {}
     for language, text in examples(page):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gptkern import GPT2, CheckpointError, Config, Trainer, load_tokenizer, ops
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 
 MEMORY_CAP = 3 * 2**29  # beyond what the imports took; a pipe must be read up to its limit
 SECONDS_CAP = 60  # of processor time

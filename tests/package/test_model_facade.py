@@ -38,7 +38,7 @@ def test_importing_ops_loads_neither_tokenizer_nor_hub_client():
 
 def test_a_local_model_generates_without_the_hub_client(tiny_folder):
     modules = imported_after(
-        "import gptkern._tools.cli; "
+        "import gptkern._tools.main; "
         f"gptkern.GPT2.from_pretrained({str(tiny_folder)!r}).generate('a')"
     )
     assert not {"huggingface_hub", "msgspec", "rich", "torch"} & modules

@@ -16,7 +16,7 @@ import pytest
 import gptkern
 from gptkern._inference import hooks
 from gptkern._inference.generation.batch import FinishReason
-from gptkern._tools.cli import commands
+from gptkern._tools.main import commands
 
 ROOT = Path(__file__).parents[2]
 MADE_BY_FUNCTIONS = (

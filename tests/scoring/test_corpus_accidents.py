@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gptkern._tools.corpus import checked_input, folder, job, shards
+from gptkern._tools.corpus import checked_input, finished_job, job, shards
 from gptkern._tools.corpus.checked_input import CheckedInput
 
 LINES = [json.dumps({"id": n, "text": f"The cat sat {n}"}).encode() + b"\n" for n in range(6)]
@@ -20,7 +20,7 @@ N_PAIRS = 40
 STARTED_TOGETHER = """
 import json, multiprocessing, sys
 import filelock
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 from gptkern._tools.corpus.job import Job
 
 processes = multiprocessing.get_context("fork")
@@ -36,7 +36,7 @@ for pair in range(int(sys.argv[1])):
     print(json.dumps([job.exitcode for job in jobs]), flush=True)
 """
 HELD_UNTIL_KILLED = """
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 from gptkern._tools.corpus.job import Job
 Job.run = lambda *_: print("running", flush=True) or input()
 main()
@@ -108,14 +108,14 @@ def test_an_input_that_changes_under_filter_gives_no_output(
     run_cli, command, monkeypatch, output, lines
 ):
     run_cli(*command)
-    locate = folder.Scores.locate_inputs
+    locate = finished_job.FinishedJob.locate_inputs
 
     def locate_then_change(scores):
         found = locate(scores)
         Path("a.jsonl").write_bytes(b"".join(lines))
         return found
 
-    monkeypatch.setattr(folder.Scores, "locate_inputs", locate_then_change)
+    monkeypatch.setattr(finished_job.FinishedJob, "locate_inputs", locate_then_change)
     done = run_cli("filter", "out", "-o", output, "--plot", "kept.svg")
     assert (done.code, done.out) == (1, "") and "a.jsonl has changed" in done.err
     assert sorted(os.listdir()) == ["a.jsonl", "out"]

@@ -105,7 +105,7 @@ def test_a_second_run_does_only_what_is_missing(corpus, monkeypatch):
     whole = snapshot()
     Path("out", name := "part-00000-000002.jsonl").rename(f"out/.{name}.0.draft")
     scored, score_part = [], local.score_part
-    monkeypatch.setattr(local, "score_part", lambda *a: scored.append(a[2].name) or score_part(*a))
+    monkeypatch.setattr(local, "score_part", lambda *a: scored.append(a[1].name) or score_part(*a))
     assert "1 of them new" in corpus("a.jsonl", "--threads=1").err
     assert "0 of them new" in corpus("a.jsonl").err
     assert (scored, snapshot()) == ([name], whole)

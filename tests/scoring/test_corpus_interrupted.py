@@ -22,7 +22,7 @@ KILL = 9  # SIGKILL, and on Windows the status of a process that os.kill has end
 # Dies when its third part is written but not yet named. The first write is the manifest.
 KILLED_WHILE_WRITING = f"""
 import itertools, os
-from gptkern._tools.cli import main
+from gptkern._tools.main import main
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), {KILL})
 main()
@@ -91,8 +91,8 @@ def test_a_cluster_gives_the_same_files_with_one_model_a_worker(
         from gptkern._tools.corpus import cluster
 
         load, cluster.loads = cluster.LocalRunner, []
-        cluster.LocalRunner = lambda **source: (
-            cluster.loads.append(source["threads"]) or load(**source)
+        cluster.LocalRunner = lambda source: (
+            cluster.loads.append(source.options["threads"]) or load(source)
         )
 
     client.run(count_loads)

@@ -11,7 +11,7 @@ from gptkern import Word
 from gptkern._base import shading
 from gptkern._tools.cli import plot_file
 from gptkern._tools.corpus.histogram import histogram
-from gptkern._tools.studies import plot
+from gptkern._tools.studies import plot, shaded_text
 
 AWKWARD = "<script>alert(1)</script> $x$ $\\frac{$ \x1b[2J [red]a[/red] &amp;"
 SHOWN = AWKWARD.replace("\x1b", r"\x1b")
@@ -89,8 +89,8 @@ def test_sixteen_colours_give_shades_in_order(run_cli, tiny_folder, monkeypatch)
     monkeypatch.setenv("TERM", "xterm")
     for name in ("NO_COLOR", "COLORTERM"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(shading, "_KEY", range(21))
-    monkeypatch.setattr(shading, "_KEY_LABELS", range(21))
+    monkeypatch.setattr(shaded_text, "KEY", range(21))
+    monkeypatch.setattr(shaded_text, "KEY_LABELS", range(21))
     done = run_cli("surprisal", "-", "--shade", "--model", tiny_folder, stdin="The cat")
     backgrounds = re.findall(r";(\d+)m", done.out.partition("bits")[2])
     # White, then bright and dark yellow, then bright and dark red.

@@ -10,7 +10,7 @@ import unicodedata
 import openpyxl
 import pytest
 
-from gptkern._tools.cli.options import ModelSource
+from gptkern._tools.cli.model_flags import ModelSource
 
 MEASURES = ["word", "n_tokens", "surprisal", "surprisal_uncorrected", "entropy_bits"]
 FIRST, SECOND = "The cat sat on the mat.", "A café, he said"

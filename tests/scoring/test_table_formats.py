@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
-from gptkern._tools import inputs as tables
 from gptkern._tools.inputs import delimited, text_files, workbook
+from gptkern._tools.inputs import formats as tables
 from gptkern._tools.inputs.cells import text_of
 
 HEADER = ["item", "condition", "phrase"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from gptkern._tools.cli.options import ModelSource
+from gptkern._tools.cli.model_flags import ModelSource
 
 PAIRS = [
     ("agreement", "The cats sat on the mat.", "The cats sits on the mat."),

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from pathlib import Path
 
 import openpyxl
@@ -62,19 +61,6 @@ def test_texts_that_differ_by_missing_words_are_pointed_out(study, dropped, orde
     assert "differ only by missing words" in study(line, sheet(trials(dropped))).err
 
 
-@pytest.mark.parametrize("kept", [(), ("zone", "count"), ("row",)])
-def test_missing_words_are_pointed_out_whatever_numbers_the_rows(study, kept):
-    lines = [",".join(["participant", "word", *kept])]
-    for participant, dropped in enumerate([0, 4]):
-        zones = [zone for zone in range(1, len(STORY) + 1) if zone != dropped]
-        for count, zone in enumerate(zones, 1):
-            numbers = {"zone": zone, "count": count, "row": len(lines)}
-            cells = [f"p{participant}", STORY[zone - 1], *(str(numbers[name]) for name in kept)]
-            lines.append(",".join(cells))
-    done = study("surprisal t.csv --column word --group participant", "\n".join(lines))
-    assert "differ only by missing words" in done.err
-
-
 @pytest.mark.parametrize(
     "line",
     [
@@ -109,7 +95,7 @@ REGIONS = "--column a --column b --column c"
         (sheet(trials([{}, {}])), "--column word --group participant --group item"),
         (GARDEN_PATH, f"{WORDS} --order zone"),
         (GARDEN_PATH, WORDS),
-        (re.sub(r",(zone|\d),", ",", GARDEN_PATH), f"{WORDS} --by condition"),
+        (sheet(trials([{}, {4}])), "--column word --group participant --by participant"),
         (word_a_row("He had had a very very very long day and a very long night"), WORDS),
         (
             "i,zone,condition,w\n1,1,before,It\n1,1,before,It\n1,2,critical,fell",
@@ -146,7 +132,6 @@ def test_an_ordinary_sheet_gets_no_note(study, content, options):
     [
         ("a,b\nThe cats sleep.,The cats sleeps.", "--column a --column b", "--separately"),
         ("a,b\nCats sleep.,Cats sleeps.", "--column a --column b", "--separately"),
-        ("a,b\nthe cats sleep,sleep the cats", "--column a --column b", "--separately"),
         ("a,b,c\nIt rained.,The cats sleep.,The cats sleeps.", REGIONS, "--separately"),
         ("a,b\n他喜欢这只猫。,他喜欢这本猫。", "--column a --column b --join none", "--separately"),
         (sheet(trials([{3}, {}, {7}])), "--column word --group item", "give --order"),

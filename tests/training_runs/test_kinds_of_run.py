@@ -15,7 +15,7 @@ import pytest
 
 import gptkern
 from gptkern import GPT2, Config, load_weights
-from gptkern._tools.cli import commands
+from gptkern._tools.main import commands
 from gptkern._tools.train.datasets import shuffled
 
 NEW = "--new --characters --layers 1 --heads 2 --width 32 --context 32"

@@ -131,6 +131,11 @@ def threads(value: object) -> int:
     return integer("threads", value, 1, _engine.max_threads)
 
 
+def stride(value: object, window: int) -> int:
+    """How far apart the windows of a long text start; None is half a window."""
+    return max(window // 2, 1) if value is None else integer("stride", value, 1, window)
+
+
 def token_ids(
     name: str, value: object, vocab_size: int, ignored: int | None = None
 ) -> NDArray[np.int32]:

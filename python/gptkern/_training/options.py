@@ -98,7 +98,13 @@ class Stepping(TypedDict, total=False):
         ),
     ]
     seed: Annotated[
-        int, Option(0, "Decides new weights and dropout.", check=checks.seed, metavar="N")
+        int,
+        Option(
+            0,
+            "Decides all that is random, such as new weights and dropout.",
+            check=checks.seed,
+            metavar="N",
+        ),
     ]
     dtype: Annotated[
         str,

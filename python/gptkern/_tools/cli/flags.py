@@ -1,6 +1,7 @@
 """The flags of options that are declared in a group."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
@@ -24,6 +25,15 @@ def flags(group: type, **settings: Mapping[str, Any]) -> Callable[[_Command], _C
         return command
 
     return decorate
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """For the checks of flags, whose errors have an exit status of their own."""
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _settings(one: Declared) -> dict[str, Any]:

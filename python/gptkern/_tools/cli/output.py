@@ -7,21 +7,34 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
+import click
+
+from gptkern import Perplexity
 from gptkern._base.batches import by_size
 from gptkern._base.printable import printable
+
+TOTALS = ("n_tokens", "loss", "perplexity", "bits_per_byte")
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def write(text: str) -> None:
     print(text, end="", flush=True)
 
 
-def note(message: str) -> None:
+def print_note(message: str) -> None:
     """Tells the user something beside the result."""
     print(printable(message), file=sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def totals_of(text: Perplexity) -> dict[str, float | None]:
+    """The columns that `perplexity` and `corpus` give a text. Without tokens it has no means."""
+    means = {name: getattr(text, name) if text.n_tokens else None for name in TOTALS[1:]}
+    return {"n_tokens": text.n_tokens, **means}
 
 
 def print_json(value: Any) -> None:
@@ -67,33 +80,21 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Yields a function that advances a bar on standard error, if that is a terminal."""
+def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """A bar on standard error, if that is a terminal.
+
+    Yields a function that advances it, and may set its `completed`, `total` or `description`.
+    """
     if not sys.stderr.isatty():
-        yield lambda amount: None
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(escape(printable(description)), total=total)
-        yield lambda amount: bars.advance(task, amount)
-
-
-@contextmanager
-def status_bar(total: int, done: int) -> Iterator[Callable[[int, str], None]]:
-    """For a long job: yields a function that sets the count, and the words beside the time left."""
-    if not sys.stderr.isatty():
-        yield lambda count, words: None
+        yield lambda amount=0, **changes: None
         return
     from rich import progress as bar
     from rich.console import Console
 
     with bar.Progress(
+        bar.TextColumn("{task.description}", markup=False),
         bar.BarColumn(),
-        bar.MofNCompleteColumn(),
-        bar.TextColumn("{task.description}"),
+        bar.TaskProgressColumn(),
         bar.TimeRemainingColumn(),
         bar.TextColumn("left"),
         console=Console(stderr=True),
@@ -102,5 +103,5 @@ def status_bar(total: int, done: int) -> Iterator[Callable[[int, str], None]]:
         refresh_per_second=2,  # drawing takes a core from the kernels
         speed_estimate_period=600,
     ) as bars:
-        task = bars.add_task("", total=total, completed=done)
-        yield lambda count, words: bars.update(task, completed=count, description=words)
+        task = bars.add_task(description, total=total, completed=done)
+        yield lambda amount=0, **changes: bars.update(task, advance=amount, **changes)

@@ -5,18 +5,21 @@ The command reads the inputs and writes the parts, so workers need no shared fil
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
+from importlib.metadata import version
 from itertools import count, islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from gptkern._base.extras import extra
 from gptkern._base.notes import collecting_notes, note
-from gptkern._tools.corpus import manifest
+from gptkern._tools.cli.model_flags import ModelSource
 from gptkern._tools.corpus.local import LocalRunner
+from gptkern._tools.corpus.manifest import ModelRecord
+from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.rows import Part, score_part
 from gptkern._tools.corpus.workers import Workers
 
@@ -31,11 +34,11 @@ _PARTS_PER_WORKER = 2  # one being scored, and one at hand for when that is done
 
 # A worker process holds one model, which its threads take turns with.
 _lock = threading.Lock()
-_held: list[tuple[Mapping[str, Any], LocalRunner]] = []
+_held: list[tuple[ModelSource, LocalRunner]] = []
 
 
 class ClusterRunner:
-    def __init__(self, client: distributed.Client, source: Mapping[str, Any]) -> None:
+    def __init__(self, client: distributed.Client, source: ModelSource) -> None:
         self._client, self._source = client, source
         self._workers = Workers(client)
         # Results are fetched in the background, since one may be lost with the last worker.
@@ -43,13 +46,13 @@ class ClusterRunner:
         while not self._workers.count():
             time.sleep(_LOOK_SECONDS)
         self._submit(_describe, source)
-        self._description: tuple[manifest.Model, int] = self._next()[1]
+        self._description: tuple[ModelRecord, int] = self._next()[1]
 
-    def describe(self) -> tuple[manifest.Model, int]:
+    def describe(self) -> tuple[ModelRecord, int]:
         return self._description
 
     def score(
-        self, parts: Iterable[Part], options: manifest.Options, advance: Callable[[int], None]
+        self, parts: Iterable[Part], options: CorpusOptions, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
         waiting = iter(parts)
         running: dict[str, Part] = {}
@@ -89,8 +92,8 @@ class ClusterRunner:
 
 
 @contextmanager
-def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
-    """`source` has the arguments of `LocalRunner`. Waits until the cluster has a worker."""
+def connect(address: str, source: ModelSource) -> Iterator[ClusterRunner]:
+    """Waits until the cluster has a worker."""
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -98,7 +101,7 @@ def connect(address: str, source: Mapping[str, Any]) -> Iterator[ClusterRunner]:
     except TypeError as error:  # its first calls fail before versions can be compared
         raise ImportError(
             f"the Dask scheduler has another version of Dask than this command's "
-            f"{distributed.__version__} ({error}); install that there, and start it again"
+            f"{version('distributed')} ({error}); install that there, and start it again"
         ) from None
     with client:
         try:
@@ -118,27 +121,26 @@ def _with_notes(task: Callable[..., _Result], *arguments: Any) -> tuple[_Result,
         return task(*arguments), notes
 
 
-def _runner(source: Mapping[str, Any], sha256: str | None) -> LocalRunner:
+def _runner(source: ModelSource, sha256: str | None) -> LocalRunner:
     """The worker's model. One left by an earlier job is kept if it is known to be the same."""
     with _lock:
         if not (_held and _held[0][0] == source and _held[0][1].describe()[0].sha256 == sha256):
             _held.clear()
-            threads = source["threads"] or distributed.get_worker().state.nthreads
-            _held.append((source, LocalRunner(**{**source, "threads": threads})))
+            threads = source.options["threads"] or distributed.get_worker().state.nthreads
+            own = ModelSource(source.name, {**source.options, "threads": threads})
+            _held.append((source, LocalRunner(own)))
         return _held[0][1]
 
 
-def _describe(source: Mapping[str, Any]) -> tuple[manifest.Model, int]:
+def _describe(source: ModelSource) -> tuple[ModelRecord, int]:
     return _runner(source, None).describe()
 
 
-def _score(
-    source: Mapping[str, Any], model: manifest.Model, part: Part, options: manifest.Options
-) -> bytes:
+def _score(source: ModelSource, model: ModelRecord, part: Part, options: CorpusOptions) -> bytes:
     runner = _runner(source, model.sha256)
     if runner.describe()[0].sha256 != model.sha256:
         raise ValueError(
             f"the worker {distributed.get_worker().address} finds another model at {model.source} "
             "than the job began with; give every worker the same files"
         )
-    return score_part(runner.network, runner.codec, part, options)
+    return score_part(runner.model, part, options)

@@ -5,9 +5,8 @@ Its manifests do not record how text was split, so that is worked out from the t
 
 from collections.abc import Mapping
 
+from gptkern import GPT2
 from gptkern._base.text import END_OF_TEXT
-from gptkern._checkpoints.checkpoint import Checkpoint
-from gptkern._inference.codec import TextCodec
 from gptkern._text.backend import TokenizerBackend
 from gptkern._text.settings import SETTINGS, parse
 from gptkern._text.spec import AddedToken
@@ -53,10 +52,9 @@ def _order_of_search_matters(added: Mapping[str, AddedToken]) -> bool:
     )
 
 
-def started_otherwise(checkpoint: Checkpoint, codec: TextCodec) -> str | None:
+def started_otherwise(model: GPT2, overruled_start: int | None) -> str | None:
     """It took config.json's start or end token, or else end-of-text."""
-    config = checkpoint.config
-    candidates = (checkpoint.tokenizer.overruled_start, config.bos_id, config.eos_id)
-    then = next((id_ for id_ in candidates if id_ is not None), codec.tokenizer.eot_id)
-    now = codec.start_id()
+    candidates = (overruled_start, model.config.bos_id, model.config.eos_id)
+    then = next((id_ for id_ in candidates if id_ is not None), model.tokenizer.eot_id)
+    now = model.start_id
     return None if then in (None, now) else f"it started them with id {then}, not {now}"

@@ -11,18 +11,19 @@ from typing import NamedTuple, Protocol
 from gptkern._base.files import atomic, check_folder
 from gptkern._base.lock import locked
 from gptkern._tools.corpus import manifest, shards
-from gptkern._tools.corpus.manifest import Input, Manifest, Model, Options
+from gptkern._tools.corpus.manifest import Manifest, ModelRecord, ShardRecord
+from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.rows import Part, noting_end_of_text
 
 
 class Runner(Protocol):
     """Where the model runs: in this process, or on a cluster."""
 
-    def describe(self) -> tuple[Model, int]:
+    def describe(self) -> tuple[ModelRecord, int]:
         """The model, and the length of its context."""
 
     def score(
-        self, parts: Iterable[Part], options: Options, advance: Callable[[int], None]
+        self, parts: Iterable[Part], options: CorpusOptions, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
         """Each part's name and content, in any order, holding only a few parts at a time."""
 
@@ -53,7 +54,7 @@ class Job:
     @classmethod
     @contextmanager
     def open(
-        cls, folder: Path, inputs: Sequence[Shard], model: Model, options: Options
+        cls, folder: Path, inputs: Sequence[Shard], model: ModelRecord, options: CorpusOptions
     ) -> Iterator["Job"]:
         """Starts a job in a new folder, or takes up the same job in an old one, and locks it."""
         seen: set[Path] = set()
@@ -62,7 +63,7 @@ class Job:
             if (path := shard.path.resolve()) in seen:
                 raise ValueError(f"{shard.path} is given twice")
             seen.add(path)
-            records.append(Input(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
+            records.append(ShardRecord(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
         wanted = Manifest(model, options, records)
         # Looking first leaves no lock file in a folder that is refused, and lets a finished job
         # be read-only.
@@ -83,7 +84,7 @@ class Job:
     def run(self, runner: Runner, advance: Callable[[int], None]) -> int:
         """Writes the missing parts and returns their number. `advance` hears of bytes done."""
         written = 0
-        parts = noting_end_of_text(self._missing(advance), self.manifest.options.field)
+        parts = noting_end_of_text(self._missing(advance), self.manifest.options["field"])
         for name, content in runner.score(parts, self.manifest.options, advance):
             with atomic(self.folder / name) as file:
                 file.write(content)
@@ -99,7 +100,7 @@ class Job:
                 advance(record.n_bytes)
                 continue
             first_line = 1
-            parts = shards.read_parts(shard.path, self.manifest.options.part_bytes)
+            parts = shards.read_parts(shard.path, self.manifest.options["part_bytes"])
             for name in names:
                 lines = next(parts, [])
                 if _stamp(shard.path) != shard.stamp:

@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
 
+from gptkern._base import checks
 from gptkern._base.files import atomic
+from gptkern._base.options import checked
+from gptkern._tools.corpus.options import CorpusOptions
 
 NAME = "manifest.json"
 _FORMAT = "gptkern-corpus"
 _VERSION = 1
 _MAX_BYTES = 2**28
 
-_Record = TypeVar("_Record", bound="Model | Options | Input")
-
 
 @dataclass(frozen=True)
-class Model:
+class ModelRecord:
     source: str
     revision: str | None
     sha256: str  # decides whether it is the same model, wherever it is loaded from
@@ -28,7 +28,7 @@ class Model:
     split_otherwise: str | None = field(default=None, compare=False)
     started_otherwise: str | None = field(default=None, compare=False)
 
-    def difference(self, new: "Model") -> str | None:
+    def difference(self, new: "ModelRecord") -> str | None:
         if self.splitting is None:
             same = self.sha256 == new.sha256
             if reason := new.split_otherwise or (None if same else new.started_otherwise):
@@ -44,16 +44,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Options:
-    field: str
-    id_field: str
-    max_tokens: int | None
-    stride: int
-    part_bytes: int
-
-
-@dataclass(frozen=True)
-class Input:
+class ShardRecord:
     file: str  # as first given, and as the rows name it
     path: str  # where it last was, from the job's folder
     sha256: str
@@ -64,9 +55,9 @@ class Input:
 
 @dataclass(frozen=True)
 class Manifest:
-    model: Model
-    options: Options
-    inputs: list[Input]
+    model: ModelRecord
+    options: CorpusOptions
+    inputs: list[ShardRecord]
 
     def part_names(self) -> Iterator[str]:
         for index, shard in enumerate(self.inputs):
@@ -76,8 +67,8 @@ class Manifest:
         """Why rows made as `new` says could not stand beside this job's."""
         if difference := self.model.difference(new.model):
             yield difference
-        before = {"dtype": self.model.dtype, "device": self.model.device, **asdict(self.options)}
-        after = {"dtype": new.model.dtype, "device": new.model.device, **asdict(new.options)}
+        before = {"dtype": self.model.dtype, "device": self.model.device, **self.options}
+        after = {"dtype": new.model.dtype, "device": new.model.device, **new.options}
         for name, value in before.items():
             if value != after[name]:
                 old, now = ("unset" if v is None else v for v in (value, after[name]))
@@ -97,8 +88,10 @@ def part_name(input_index: int, part_index: int) -> str:
 
 
 def save(folder: Path, manifest: Manifest) -> None:
-    content = {"format": _FORMAT, "version": _VERSION, **asdict(manifest)}
-    content["model"] = {name: getattr(manifest.model, name) for name in _stored_names(Model)}
+    content: dict[str, object] = {"format": _FORMAT, "version": _VERSION, **asdict(manifest)}
+    content["model"] = {
+        one.name: getattr(manifest.model, one.name) for one in fields(ModelRecord) if one.compare
+    }
     with atomic(folder / NAME) as file:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
 
@@ -114,11 +107,8 @@ def load(folder: Path) -> Manifest:
         if content["format"] != _FORMAT:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] == _VERSION:
-            return Manifest(
-                _record(Model, {"splitting": None, **content["model"]}),
-                _record(Options, content["options"]),
-                [_record(Input, item) for item in content["inputs"]],
-            )
+            stored = checks.structure(content, Manifest)
+            return replace(stored, options=checked(CorpusOptions, stored.options))
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a corpus manifest: {cause}") from None
@@ -126,15 +116,3 @@ def load(folder: Path) -> Manifest:
         f"{path} has version {content['version']!r}, and this gptkern reads up to {_VERSION}; "
         "upgrade gptkern"
     )
-
-
-def _record(kind: type[_Record], content: dict[str, Any]) -> _Record:
-    allowed, names = get_type_hints(kind), _stored_names(kind)
-    for name in names:
-        if not isinstance(content[name], allowed[name]):
-            raise TypeError(f"its {name} is {content[name]!r}")
-    return kind(**{name: content[name] for name in names})
-
-
-def _stored_names(kind: type[_Record]) -> list[str]:
-    return [one.name for one in fields(kind) if one.compare]

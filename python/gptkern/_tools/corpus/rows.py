@@ -1,21 +1,17 @@
 """Scoring the lines of one part. This is all that a worker does."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from gptkern._base.batches import BATCH_TOKENS, by_size
-from gptkern._base.notes import note
+from gptkern import GPT2, Perplexity
+from gptkern._base.batches import BATCH_CHARACTERS, by_size
+from gptkern._base.notes import collecting_notes, note
 from gptkern._base.text import END_OF_TEXT
-from gptkern._inference.codec import TextCodec
-from gptkern._inference.network import Network
-from gptkern._inference.scoring import perplexity
-from gptkern._inference.scoring.windows import score_rows
-from gptkern._tools.corpus.manifest import Options
+from gptkern._tools.cli.output import TOTALS, totals_of
+from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.shards import MAX_LINE_BYTES, read_lines
 from gptkern._tools.inputs import typed_json
 from gptkern._tools.inputs.table import fold, listing
@@ -31,37 +27,49 @@ class Part:
     lines: list[bytes]
 
 
-class _Document(NamedTuple):
-    line: int
+class _ParsedLine(NamedTuple):
+    number: int
     id: object
-    row: perplexity.Row
+    text: str
     error: str | None
 
 
 def score_part(
-    network: Network,
-    codec: TextCodec,
-    part: Part,
-    options: Options,
-    advance: Callable[[int], None] = lambda _: None,
+    model: GPT2, part: Part, options: CorpusOptions, advance: Callable[[int], None] = lambda _: None
 ) -> bytes:
     """The content of the part's file. `advance` hears how many bytes of input are done."""
     numbered = enumerate(part.lines, part.first_line)
-    documents = (_read(codec, number, line, options) for number, line in numbered)
+    lines = (_read(number, line, options) for number, line in numbered)
     output = []
-    for batch in by_size(documents, lambda document: len(document.row) + 1, BATCH_TOKENS):
-        scores = score_rows(network, [document.row.ids for document in batch], options.stride)
-        for document, score in zip(batch, scores, strict=True):
-            nats = -float(score.logprobs.sum(dtype=np.float64))
-            totals = perplexity.totals([document.row], nats)._asdict()
-            if document.error:
-                totals = dict.fromkeys(totals)
-            place = {"file": part.file, "line": document.line, "id": document.id}
-            row = {**place, **totals, "error": document.error}
+    for batch in by_size(lines, lambda line: len(line.text) + 1, BATCH_CHARACTERS):
+        scores = _score(model, [line.text for line in batch], options)
+        for line, score in zip(batch, scores, strict=True):
+            row = {"file": part.file, "line": line.number, "id": line.id}
+            if isinstance(score, Perplexity) and not line.error:
+                row |= {**totals_of(score), "error": None}
+            else:
+                row |= {**dict.fromkeys(TOTALS), "error": line.error or score}
             # The row around the id does not count towards the id's depth.
             output.append(typed_json.dumps(row, ensure_ascii=True, depth=-1) + "\n")
-            advance(len(part.lines[document.line - part.first_line]))
+            advance(len(part.lines[line.number - part.first_line]))
     return "".join(output).encode()
+
+
+def _score(model: GPT2, texts: list[str], options: CorpusOptions) -> Sequence[Perplexity | str]:
+    """For each text its totals, or why the model refuses it."""
+    try:
+        with collecting_notes() as notes:
+            scores = model.perplexity(
+                texts, stride=options["stride"], max_tokens=options["max_tokens"]
+            )
+    except ValueError as error:
+        if len(texts) == 1:
+            return [str(error)]
+        return [_score(model, [text], options)[0] for text in texts]
+    for message in notes:
+        if "--allow-special" not in message:  # a corpus has no such flag, and a note of its own
+            note(message)
+    return scores
 
 
 def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
@@ -128,17 +136,15 @@ def _text_of(record: dict[str, object], field: str) -> str:
     return text
 
 
-def _read(codec: TextCodec, number: int, line: bytes, options: Options) -> _Document:
+def _read(number: int, line: bytes, options: CorpusOptions) -> _ParsedLine:
     identifier = None
     try:
         record = _parse(line)
-        _check_id(given := record.get(key_of(record, options.id_field)))
+        _check_id(given := record.get(key_of(record, options["id_field"])))
         identifier = given
-        text = _text_of(record, options.field)
-        row = perplexity.encode(codec, text, bos=True, max_tokens=options.max_tokens)
+        return _ParsedLine(number, identifier, _text_of(record, options["field"]), None)
     except ValueError as error:
-        return _Document(number, identifier, perplexity.Row(np.zeros(0, np.int32), 0), str(error))
-    return _Document(number, identifier, row, None)
+        return _ParsedLine(number, identifier, "", str(error))
 
 
 def _parse(line: bytes) -> dict[str, object]:

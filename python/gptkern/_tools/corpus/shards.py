@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 from gptkern._base.batches import by_size
 from gptkern._base.extras import extra
-from gptkern._tools import inputs
+from gptkern._tools.inputs.formats import names_another_format
 
 # Part boundaries follow from this limit, so it is part of the stored format.
 MAX_LINE_BYTES = 2**26
@@ -31,7 +31,7 @@ class Survey(NamedTuple):
 
 def check_output_name(name: Path) -> None:
     packed = name.suffix.lower() in (".gz", ".zst", ".zstd")
-    if inputs.names_another_format(name.stem if packed else name.name):
+    if names_another_format(name.stem if packed else name.name):
         raise ValueError(
             f"the lines that are kept are JSON Lines, which does not fit the name {name}; end it "
             "in .jsonl, .jsonl.gz or .jsonl.zst"

@@ -23,10 +23,11 @@ class Workers:
         if self._known is None or not present <= self._known:
             self._check_versions()
         if not present and self._known != present:
+            address = self._client.scheduler_info()["address"]
             # With the time, a second loss is not taken for a note that has been given.
             note(
                 f"no worker {'is left' if self._known else 'has joined'} at {time.strftime('%X')}; "
-                f"waiting for one, with gptkern installed, to join {self._client.scheduler.address}"
+                f"waiting for one, with gptkern installed, to join {address}"
             )
         self._known = present
         return len(present)

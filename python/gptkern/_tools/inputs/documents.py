@@ -1,6 +1,6 @@
-"""The texts in a user's file, for a command that tells what it finds through notes."""
+"""The texts in a user's file, and the notes on rows that hold none."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,22 +18,15 @@ class Document(NamedTuple):
 def read_documents(file: str, column: str | None, reader: Reader) -> list[Document]:
     """A plain file is one document, and a table has one a row. White space alone is none."""
     wanted = [] if column is None else [column]
-    if reader.form_of(file, wanted) == "text" and not wanted and reader.sheet is None:
+    if reader.form_of(file, wanted) == "text" and not wanted and reader.options["sheet"] is None:
         text = reader.whole_text(file)
         return [Document(None, text)] if text.strip() else []
-    table = without_repeated_headers(read_table(file, wanted, reader))
+    table = without_repeated_headers(reader.read(file, wanted))
     index = text_column(table, column, None)
     texts = {row.number: written_text(table, row, index) for row in table.rows}
     empty = (row for row, text in texts.items() if not text.strip())
     note_rows(table.source, empty, "left out for an empty text")
     return [Document(row, text) for row, text in texts.items() if text.strip()]
-
-
-def read_table(file: str, wanted: Sequence[str], reader: Reader) -> Table:
-    table = reader.read(file, wanted)
-    for message in table.notes:
-        note(f"{table.source}: {message}")
-    return table
 
 
 def without_repeated_headers(table: Table) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gptkern._tools.inputs.cells import about
 from gptkern._tools.inputs.table import Table
-from gptkern._tools.studies.cautions import BLANK, cell_cautions
+from gptkern._tools.studies.notes import BLANK, cell_notes
 from gptkern._tools.studies.results import bits_cell
 from gptkern._tools.studies.texts import words_of
 
@@ -22,9 +22,9 @@ def read_texts(table: Table, column: int) -> list[str]:
     return [" ".join(words_of(table, row, column)) for row in table.rows]
 
 
-def cloze_cautions(table: Table, context: int, target: int | None) -> Iterator[str]:
+def cloze_notes(table: Table, context: int, target: int | None) -> Iterator[str]:
     columns = [context] if target is None else [context, target]
-    yield from cell_cautions(table, [(row, column) for row in table.rows for column in columns])
+    yield from cell_notes(table, [(row, column) for row in table.rows for column in columns])
     numbers = [row.number for row in table.rows]
     split = dict(zip(numbers, map(BLANK.split, read_texts(table, context)), strict=True))
     yield from about(

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gptkern._inference.scoring.words import Word
+from gptkern import Word
 from gptkern._tools.studies.methods import shareable
 from gptkern._tools.studies.texts import Design, Sheet, Stimulus, label_of
 
 MAX_CONDITIONS = 20  # in a plot, which has to tell them apart
 
 
-class Place(NamedTuple):
-    """Where a region lies in its text. Places sort in reading order."""
+class RegionPosition(NamedTuple):
+    """Where a region lies in its text. These sort in reading order."""
 
     position: float
     turn: int
@@ -57,9 +57,11 @@ def has_regions(design: Design) -> bool:
 
 def means_by_region(
     sheets: Sequence[Sheet], design: Design, scores: Iterable[list[Word]], *, by_word: bool
-) -> dict[str, dict[Place, Mean]]:
+) -> dict[str, dict[RegionPosition, Mean]]:
     """A text counts once in a condition, however many participants read it."""
-    values: dict[str, dict[Place, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    values: dict[str, dict[RegionPosition, dict[int, float]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
     numbers: dict[tuple[tuple[str, ...], ...], int] = {}
     for (sheet, stimulus), words in zip(_texts(sheets), scores, strict=True):
         number = numbers.setdefault(tuple(tuple(cell.words) for cell in stimulus), len(numbers))
@@ -80,10 +82,10 @@ def _texts(sheets: Sequence[Sheet]) -> Iterator[tuple[Sheet, Stimulus]]:
 
 def _places(
     sheet: Sheet, stimulus: Stimulus, design: Design, words: list[Word], by_word: bool
-) -> Iterator[tuple[Place, int, list[Word]]]:
+) -> Iterator[tuple[RegionPosition, int, list[Word]]]:
     """Each place of a text, with the index of its cell, and its words."""
     if by_word:
-        yield from ((Place(n, 0, str(n)), 0, [word]) for n, word in enumerate(words, 1))
+        yield from ((RegionPosition(n, 0, str(n)), 0, [word]) for n, word in enumerate(words, 1))
         return
     n_columns = 1 if design.separately else max(len(design.columns), 1)
     start = 0
@@ -93,7 +95,11 @@ def _places(
         name = [f"{position:.15g}"] if design.groups else []
         name += [design.columns[turn]] if n_columns > 1 else []
         stop = start + len(region.words)
-        yield Place(position, turn, " ".join(name) or "whole text"), index, words[start:stop]
+        yield (
+            RegionPosition(position, turn, " ".join(name) or "whole text"),
+            index,
+            words[start:stop],
+        )
         start = stop
 
 

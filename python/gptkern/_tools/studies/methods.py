@@ -3,11 +3,22 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import click
+
 from gptkern import GPT2, __version__
-from gptkern._inference.loaded import origin, parts
-from gptkern._inference.scoring.conventions import Conventions
+from gptkern._base import checks
+from gptkern._inference.options import Scoring, WordScoring
+from gptkern._tools.cli.model_flags import ModelSource
+
+methods_flag = click.option(
+    "--methods", is_flag=True, help="Describe the run for a methods section, on standard error."
+)
 
 _NO_CORRECTION = "A word's surprisal is the sum over its tokens, with no correction."
+_CORRECTION = (
+    "Word probabilities were corrected for the tokenizer's leading spaces, or other marks of where "
+    "words begin (Pimentel and Meister 2024; Oh and Schuler 2024)."
+)
 _JOINS = {
     "space": "words were delimited by white space",
     "attach": (
@@ -24,82 +35,71 @@ def shareable(name: str) -> str:
 
 
 def short_name(model: GPT2) -> str:
-    source = origin(model)
-    return shareable(source.adapter or source.source)
+    return shareable(model.origin.adapter or model.origin.source)
 
 
 def surprisal(
     model: GPT2,
-    tokenizer: str | None,
-    conventions: Conventions,
+    source: ModelSource,
+    options: WordScoring,
     join: str,
     shown: Callable[[str], str] = str,
 ) -> str:
-    space = "a space" if conventions.leading_space else "no space"
-    correction = _correction(model) if conventions.corrected else _NO_CORRECTION
-    windows = _windows(*conventions.windows(model.config.context_length))
+    space = "a space" if options["leading_space"] else "no space"
+    windows = _windows(options["window"] or model.config.context_length, options["stride"])
     return (
-        f"Word surprisal, in bits, was computed {_means(model, tokenizer, shown)}. Each text was "
-        f"scored alone, {_start(conventions.bos)} and with {space} before its first word; "
-        f"{_JOINS[join]}. {windows} {correction}"
+        f"Word surprisal, in bits, was computed {_means(model, source, shown)}. Each text was "
+        f"scored alone, {_start(options['bos'])} and with {space} before its first word; "
+        f"{_JOINS[join]}. {windows} {_CORRECTION if options['corrected'] else _NO_CORRECTION}"
     )
 
 
-def perplexity(model: GPT2, tokenizer: str | None, bos: bool, stride: int, n_documents: int) -> str:
+def perplexity(model: GPT2, source: ModelSource, options: Scoring, n_documents: int) -> str:
     """`n_documents` is the most that a file has."""
-    how = f"Each file was scored as one text, {_start(bos)}"
+    start = _start(options["bos"])
+    how = f"Each file was scored as one text, {start}"
     if n_documents > 1:
-        how = f"Each document was scored alone, {_start(bos)}, and a file's tokens were pooled"
+        how = f"Each document was scored alone, {start}, and a file's tokens were pooled"
     return (
-        f"Perplexity per token was computed {_means(model, tokenizer)}. {how}. "
-        f"{_windows(model.config.context_length, stride)}"
+        f"Perplexity per token was computed {_means(model, source)}. {how}. "
+        f"{_windows(model.config.context_length, options['stride'])}"
     )
 
 
-def pairs(model: GPT2, tokenizer: str | None) -> str:
+def pairs(model: GPT2, source: ModelSource) -> str:
     return (
-        f"Sentence probabilities were computed {_means(model, tokenizer)}. Each sentence was "
+        f"Sentence probabilities were computed {_means(model, source)}. Each sentence was "
         f"scored alone, {_start(True)}, as the product of its tokens' probabilities, and a pair "
         "counted as correct if its good sentence was the likelier."
     )
 
 
-def cloze(model: GPT2, tokenizer: str | None) -> str:
+def cloze(model: GPT2, source: ModelSource) -> str:
     return (
-        f"Cloze probabilities were computed {_means(model, tokenizer)}. Each is the probability of "
+        f"Cloze probabilities were computed {_means(model, source)}. Each is the probability of "
         "a space and the word's tokens, after the start token and the context, times that of a "
         "next token that does not begin with a letter or a digit."
     )
 
 
-def _means(model: GPT2, tokenizer: str | None, shown: Callable[[str], str] = str) -> str:
-    source = origin(model)
-    facts = [f"commit {source.commit}"] if source.commit else []
-    if source.adapter:
-        commit = f" at commit {source.adapter_commit}" if source.adapter_commit else ""
-        facts.append(f"adapter {shown(source.adapter)}{commit}")
-    if tokenizer:
-        facts.append(f"tokenizer {shown(tokenizer)}")
+def _means(model: GPT2, source: ModelSource, shown: Callable[[str], str] = str) -> str:
+    origin = model.origin
+    facts = [f"commit {origin.commit}"] if origin.commit else []
+    if origin.adapter:
+        commit = f" at commit {origin.adapter_commit}" if origin.adapter_commit else ""
+        facts.append(f"adapter {shown(origin.adapter)}{commit}")
+    if tokenizer := source.options["tokenizer"]:
+        facts.append(f"tokenizer {shown(str(tokenizer))}")
     facts += [f"{model.config.num_parameters:,} parameters", model.dtype]
-    return f"with gptkern {__version__} from {shown(source.source)} ({'; '.join(facts)})"
-
-
-def _correction(model: GPT2) -> str:
-    backend = parts(model)[1].backend
-    if backend.word_starts() is None:
-        return _NO_CORRECTION
-    marks = "leading spaces" if backend.spells_text else "marks of where words begin"
-    return (
-        f"Word probabilities were corrected for the tokenizer's {marks} (Pimentel and "
-        "Meister 2024; Oh and Schuler 2024)."
-    )
+    return f"with gptkern {__version__} from {shown(origin.source)} ({'; '.join(facts)})"
 
 
 def _start(bos: bool) -> str:
     return "after the start token" if bos else "without a start token"
 
 
-def _windows(window: int, stride: int) -> str:
+def _windows(window: int, stride: int | None) -> str:
+    stride = checks.stride(stride, window)
     return (
         f"The model saw at most {window:,} tokens at once, in windows {stride:,} apart, and each "
         "token was scored by the first window that predicted it."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gptkern._tools.inputs.cells import about, fault
 from gptkern._tools.inputs.table import Row, Table
-from gptkern._tools.studies.cautions import blank_cautions, cell_cautions
+from gptkern._tools.studies.notes import blank_notes, cell_notes
 from gptkern._tools.studies.texts import check_words, label_of, words_of
 
 
@@ -15,7 +15,7 @@ class Pair(NamedTuple):
     bad: str
 
 
-class Accuracy(NamedTuple):
+class PairAccuracy(NamedTuple):
     n_pairs: int
     accuracy: float | None  # None without pairs
 
@@ -32,21 +32,21 @@ def read_pairs(table: Table, good: int, bad: int) -> list[Pair]:
     return [Pair(sentence(row, good), sentence(row, bad)) for row in table.rows]
 
 
-def pair_cautions(table: Table, columns: Sequence[int], pairs: Sequence[Pair]) -> Iterator[str]:
+def pair_notes(table: Table, columns: Sequence[int], pairs: Sequence[Pair]) -> Iterator[str]:
     scored = [(row, column) for row in table.rows for column in columns]
-    yield from cell_cautions(table, scored)
-    yield from blank_cautions(scored)
+    yield from cell_notes(table, scored)
+    yield from blank_notes(scored)
     same = (row.number for row, (good, bad) in zip(table.rows, pairs, strict=True) if good == bad)
     yield from about(same, "with the same sentence twice, which counts as not correct")
 
 
-def accuracy(verdicts: Sequence[bool]) -> Accuracy:
-    return Accuracy(len(verdicts), sum(verdicts) / len(verdicts) if verdicts else None)
+def accuracy(verdicts: Sequence[bool]) -> PairAccuracy:
+    return PairAccuracy(len(verdicts), sum(verdicts) / len(verdicts) if verdicts else None)
 
 
 def accuracy_by(
     table: Table, by: Sequence[int], verdicts: Sequence[bool]
-) -> dict[tuple[str, ...], Accuracy]:
+) -> dict[tuple[str, ...], PairAccuracy]:
     """For each condition, in order of first appearance."""
     conditions = defaultdict(list)
     for row, verdict in zip(table.rows, verdicts, strict=True):

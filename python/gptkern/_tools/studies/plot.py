@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from gptkern import Word
 from gptkern._base.extras import extra
 from gptkern._base.printable import shortened
 from gptkern._base.shading import colour
-from gptkern._inference.scoring.words import Word
-from gptkern._tools.studies.conditions import Mean, Place
+from gptkern._tools.studies.conditions import Mean, RegionPosition
 
 with extra("plots", "a plot"):
     from matplotlib.axes import Axes
@@ -62,7 +62,7 @@ def by_word(texts: Sequence[Sequence[Word]], names: Sequence[str] = (), model: s
 
 
 def by_region(
-    means: Mapping[str, Mapping[Place, Mean]], unit: str, legend_title: str, model: str
+    means: Mapping[str, Mapping[RegionPosition, Mean]], unit: str, legend_title: str, model: str
 ) -> Figure:
     """A line for each condition, with bars of one standard error. `unit` is what a place is."""
     places = sorted({place for line in means.values() for place in line})

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gptkern._inference.scoring.words import Word
+from gptkern import Word
 from gptkern._tools.inputs.table import Row, carried_names, cell_text, fold
 from gptkern._tools.studies.texts import Region, Sheet, Stimulus
 
@@ -26,7 +26,7 @@ def bits_cell(bits: float) -> float | None:
     return round(bits, _DECIMALS) if math.isfinite(bits) else None
 
 
-class _Span(NamedTuple):
+class _Stretch(NamedTuple):
     """The words of a text that one result row covers, and the input row that it repeats."""
 
     row: Row
@@ -92,7 +92,7 @@ class WordTable:
             places = list(map(_keyed_columns(sheet).get, self._carried))
             yield from ((sheet, places, stimulus) for stimulus in sheet.stimuli)
 
-    def _spans(self, stimulus: Stimulus) -> Iterator[_Span]:
+    def _spans(self, stimulus: Stimulus) -> Iterator[_Stretch]:
         """No input row goes without a result row."""
         covered = {row.number for region in stimulus if region.words for row in region.rows}
         start = 0
@@ -101,9 +101,9 @@ class WordTable:
             for row in region.rows:
                 if self._per_region or row.number not in covered:
                     covered.add(row.number)
-                    yield _Span(row, region, start, stop)
+                    yield _Stretch(row, region, start, stop)
                 else:
-                    yield from (_Span(row, region, at, at + 1) for at in range(start, stop))
+                    yield from (_Stretch(row, region, at, at + 1) for at in range(start, stop))
             start = stop
 
 

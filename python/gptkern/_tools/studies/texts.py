@@ -75,8 +75,6 @@ def assemble(file: str, table: Table, design: Design, *, plain: bool) -> Sheet:
     columns = [table.find(name) for name in design.columns] or ([0] if plain else [])
     if not columns:
         columns = [only_text_column(table, groups if order is None else [*groups, order], by)]
-        if len(table.columns) > 1:
-            table.notes.append(f"scoring the column {table.columns[columns[0]]!r}")
     check_words(table, columns)
     places = _group(table, groups, order) if groups else [[[row]] for row in table.rows]
     stimuli = [

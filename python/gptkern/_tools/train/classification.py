@@ -3,19 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gptkern._base.batches import BATCH_TOKENS, by_size
-from gptkern._checkpoints.text_rule import TextRule
-from gptkern._inference import loaded
-from gptkern._inference.classifier_rows import ClassifierRows
-from gptkern._inference.generation.prediction import class_probabilities
+from gptkern import GPT2
+from gptkern._base.batches import BATCH_CHARACTERS, by_size
+from gptkern._base.notes import collecting_notes
 from gptkern._tools.inputs.cells import text_of
 from gptkern._tools.inputs.documents import note_rows
 from gptkern._tools.inputs.table import Row, Table, cell_text, listing
+from gptkern._tools.train.encoding import classifier_encoding
 from gptkern._tools.train.labels import class_key
-from gptkern.model import GPT2
 
 
 class Prediction(NamedTuple):
@@ -23,20 +18,16 @@ class Prediction(NamedTuple):
     probability: float
 
 
-class Accuracy(NamedTuple):
+class ClassAccuracy(NamedTuple):
     n_rows: int
     accuracy: float | None  # None without rows
-
-
-def rule_of(model: GPT2) -> TextRule:
-    return TextRule.stored_in(loaded.description(model).settings)
 
 
 def labels_of(model: GPT2) -> list[str]:
     config = model.config
     if (config.n_classes or 0) < 2:
         raise ValueError(
-            f"{loaded.origin(model).source} is not a classifier; give --model a folder from "
+            f"{model.origin.source} is not a classifier; give --model a folder from "
             "`gptkern train --label`"
         )
     if config.classify_padded:
@@ -44,7 +35,7 @@ def labels_of(model: GPT2) -> list[str]:
             "this class head was trained on texts padded to one length, so it needs "
             "model.classify(texts, pad_to=...) in Python"
         )
-    return loaded.labels(model) or [str(number) for number in range(config.n_classes or 0)]
+    return model.labels or [str(number) for number in range(config.n_classes or 0)]
 
 
 def rows_with_text(table: Table, column: int) -> list[Row]:
@@ -74,32 +65,28 @@ def predict(
     model: GPT2, table: Table, rows: Sequence[Row], column: int, advance: Callable[[int], None]
 ) -> dict[int, Prediction]:
     """By the row's number."""
-    network, labels = loaded.parts(model)[0], labels_of(model)
-    encoder = ClassifierRows(loaded.description(model), rule_of(model))
-    cut = []
-
-    def encode(row: Row) -> NDArray[np.int32]:
+    labels, (encoder, _) = labels_of(model), classifier_encoding(model)
+    texts, cut = [cell_text(row.cells[column]) for row in rows], []
+    for row, text in zip(rows, texts, strict=True):
         try:
-            ids, was_cut = encoder.encode(cell_text(row.cells[column]))
+            cut += [row.number] * encoder.encode(text)[1]
         except ValueError as error:
             raise ValueError(f"{table.source}, row {row.number}: {error}") from error
-        if was_cut:
-            cut.append(row.number)
-        return ids
+    note_rows(table.source, cut, f"cut short to the model's {encoder.max_tokens:,} tokens")
 
     predictions = []
-    for batch in by_size([encode(row) for row in rows], len, BATCH_TOKENS):
-        for found in class_probabilities(network, batch):
-            predictions.append(Prediction(labels[found.argmax()], round(float(found.max()), 6)))
-        advance(len(batch))
-    note_rows(table.source, cut, f"cut short to the model's {encoder.max_tokens:,} tokens")
+    with collecting_notes():  # they have been given above, with their rows
+        for batch in by_size(texts, len, BATCH_CHARACTERS):
+            for one in model.classify(batch):
+                predictions.append(Prediction(labels[one.argmax()], round(float(one.max()), 6)))
+            advance(len(batch))
     return {row.number: found for row, found in zip(rows, predictions, strict=True)}
 
 
-def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> Accuracy:
+def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> ClassAccuracy:
     right = [
         class_key(predictions[row].predicted) == label
         for row, label in answers.items()
         if row in predictions
     ]
-    return Accuracy(len(right), sum(right) / len(right) if right else None)
+    return ClassAccuracy(len(right), sum(right) / len(right) if right else None)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._base.examples import IGNORED
 from gptkern._tools.train.token_files import TokenFile
 
 Ids = NDArray[np.int32]
@@ -22,10 +21,6 @@ Ids = NDArray[np.int32]
 class Example(NamedTuple):
     inputs: Ids
     targets: Ids | int  # the token after each input, or the class of them all
-
-    @property
-    def n_targets(self) -> int:
-        return 1 if isinstance(self.targets, int) else int(np.sum(self.targets != IGNORED))
 
 
 class Span(NamedTuple):

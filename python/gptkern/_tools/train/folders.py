@@ -1,4 +1,4 @@
-"""What a run may write over in its folder, and what `--overwrite` removes."""
+"""The files in a run's folder: what a run may write over, and what `--overwrite` removes."""
 
 import os
 from collections.abc import Iterable
@@ -19,6 +19,19 @@ _OF_A_MODEL = (
     *(n for n in export.FILE_NAMES if n not in _WEIGHTS),
     *_WEIGHTS,
 )
+
+
+def weights_file(folder: Path, is_adapter: bool) -> Path:
+    return folder / (adapters.WEIGHT_FILES if is_adapter else WEIGHT_FILES)[0]
+
+
+def has_state(folder: Path) -> bool:
+    """Whether a run has saved its trainer there."""
+    return bool(state_files.read_extra(folder))
+
+
+def remove_state(folder: Path) -> None:
+    state_files.remove_state(folder)
 
 
 def require_vacant(folder: Path) -> None:
@@ -65,7 +78,7 @@ def replaceable(folder: Path, inputs: Iterable[str], models: Iterable[str]) -> l
 
 
 def remove(folder: Path, files: list[Path]) -> None:
-    state_files.remove_state(folder)
+    remove_state(folder)
     for file in files:
         file.unlink(missing_ok=True)
     if any(file.parent != folder for file in files):

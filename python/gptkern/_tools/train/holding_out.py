@@ -17,23 +17,23 @@ _LEAST_FOR_WHOLE = 10  # different documents, from which whole ones are held out
 _Part = TypeVar("_Part")
 
 
-class Parts(NamedTuple):
+class SplitSpans(NamedTuple):
     kept: list[Span]
     held: list[Span]
 
 
-class Document(NamedTuple):
+class EncodedDocument(NamedTuple):
     text: str
     ids: Ids  # between the start and end tokens
     n_shared: int  # 1 where those are one token, as GPT-2's are: it stands once between documents
 
 
-def pieces(documents: Sequence[Document]) -> list[Ids]:
+def pieces(documents: Sequence[EncodedDocument]) -> list[Ids]:
     """The same ids, however the documents were spread over files."""
     return [one.ids[one.n_shared if index else 0 :] for index, one in enumerate(documents)]
 
 
-def running_text(documents: Sequence[Document]) -> Span:
+def running_text(documents: Sequence[EncodedDocument]) -> Span:
     return whole(np.concatenate(pieces(documents)) if len(documents) > 1 else documents[0].ids)
 
 
@@ -41,7 +41,7 @@ def whole(ids: Ids | TokenFile) -> Span:
     return Span(ids, 0, len(ids) - 1)
 
 
-def of_documents(documents: Sequence[Document]) -> Parts:
+def of_documents(documents: Sequence[EncodedDocument]) -> SplitSpans:
     """Whole ones, so that the others' endings are learnt; of a few, the end of just one."""
     copies = _copies(document.text for document in documents)
     sizes = list(map(len, pieces(documents)))
@@ -49,7 +49,7 @@ def of_documents(documents: Sequence[Document]) -> Parts:
         weights = [sum(sizes[index] for index in rows) for rows in copies]
         chosen = _chosen(weights, sum(sizes), _MOST_TOKENS)
         kept, held = _parted(documents, {index for one in chosen for index in copies[one]})
-        return Parts([running_text(kept)], [running_text(held)])
+        return SplitSpans([running_text(kept)], [running_text(held)])
     text = running_text(documents)
     tenth = _tenth(text)
     # The last that has more to give. Its copies lose their ends too.
@@ -59,7 +59,7 @@ def of_documents(documents: Sequence[Document]) -> Parts:
     return _without(text, [stops[index] - 1 for index in rows], -(-tenth // len(rows)))
 
 
-def of_token_files(files: Sequence[TokenFile]) -> list[Parts]:
+def of_token_files(files: Sequence[TokenFile]) -> list[SplitSpans]:
     """Many small ones are documents. Others are shards, too large to spare, and give their ends."""
     texts, sizes = list(map(whole, files)), list(map(len, files))
     copies = _copies(file.digest for file in files)
@@ -67,7 +67,9 @@ def of_token_files(files: Sequence[TokenFile]) -> list[Parts]:
         return [_without(text, [text.stop], _tenth(text)) for text in texts]
     chosen = _chosen([sizes[rows[0]] * len(rows) for rows in copies], sum(sizes), _MOST_TOKENS)
     held = {index for one in chosen for index in copies[one]}
-    return [Parts([], [one]) if n in held else Parts([one], []) for n, one in enumerate(texts)]
+    return [
+        SplitSpans([], [one]) if n in held else SplitSpans([one], []) for n, one in enumerate(texts)
+    ]
 
 
 def of_examples(examples: Examples) -> tuple[Examples, Examples]:
@@ -119,8 +121,8 @@ def _tenth(text: Span) -> int:
     return min(-(-text.stop // 10), _MOST_TOKENS) if text.stop > 1 else 0
 
 
-def _without(text: Span, stops: Sequence[int], length: int) -> Parts:
+def _without(text: Span, stops: Sequence[int], length: int) -> SplitSpans:
     """Takes out equal stretches, of `length` targets up to each of the `stops`."""
     edges = zip([0, *stops], [*(stop - length for stop in stops), text.stop], strict=True)
     held = Span(text.ids, max(stops[0] - length, 0), stops[0])
-    return Parts([Span(text.ids, *pair) for pair in edges if pair[0] < pair[1]], [held])
+    return SplitSpans([Span(text.ids, *pair) for pair in edges if pair[0] < pair[1]], [held])

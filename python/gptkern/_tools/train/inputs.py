@@ -7,14 +7,13 @@ from gptkern._tools.inputs.cells import text_of, written_text
 from gptkern._tools.inputs.documents import (
     note_rows,
     read_documents,
-    read_table,
     text_column,
     without_repeated_headers,
 )
 from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.inputs.table import Table
 from gptkern._tools.train.labels import class_key
-from gptkern._tools.train.options import Options
+from gptkern._tools.train.options import TrainOptions, task_of
 from gptkern._tools.train.template import Template
 
 
@@ -24,28 +23,32 @@ class Entry(NamedTuple):
     answer: str = ""  # its label, or its response with any space before it
 
 
-class Input(NamedTuple):
+class InputFile(NamedTuple):
     name: str
     entries: list[Entry]
 
 
-def read_input(file: str, options: Options, reader: Reader) -> Input:
+def read_input(file: str, options: TrainOptions, reader: Reader) -> InputFile:
     name = text_files.display_name(file)
-    if options.kind == "text":
-        return Input(name, [Entry(*one) for one in read_documents(file, options.column, reader)])
-    template = None if options.prompt is None else Template(options.prompt)
-    named = [one for one in (options.column, options.label, options.response) if one is not None]
+    if task_of(options) == "text":
+        return InputFile(
+            name, [Entry(*one) for one in read_documents(file, options["column"], reader)]
+        )
+    template = None if options["prompt"] is None else Template(options["prompt"])
+    named = [
+        one for one in (options["column"], options["label"], options["response"]) if one is not None
+    ]
     wanted = [*(template.names if template else []), *named]
-    table = without_repeated_headers(read_table(file, wanted, reader))
+    table = without_repeated_headers(reader.read(file, wanted))
     answers = table.find(wanted[-1])
     if template:
         entries, lack = _prompts(table, template, answers), "prompt or response"
     else:
-        texts = text_column(table, options.column, answers)
+        texts = text_column(table, options["column"], answers)
         entries, lack = _labelled(table, texts, answers), "text or label"
     empty = {row.number for row in table.rows} - {entry.row for entry in entries}
     note_rows(name, empty, f"left out for an empty {lack}")
-    return Input(name, entries)
+    return InputFile(name, entries)
 
 
 def _labelled(table: Table, column: int, label: int) -> list[Entry]:

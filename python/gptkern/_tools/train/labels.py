@@ -53,7 +53,7 @@ def labels_among(typed: Iterable[str]) -> list[str]:
             f"{len(labels):,}: {listing(labels)}"
         )
     if lone := [spellings[key] for key in keys if rows[key] == 1]:
-        note(f"each of these labels has only one row, and may be a slip: {listing(lone)}")
+        note(f"each of these labels has only one row, and may be a typo: {listing(lone)}")
     return labels
 
 

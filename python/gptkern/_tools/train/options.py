@@ -1,122 +1,21 @@
-"""What a user asks of a run. Errors name the flags, which are also Python's keywords."""
+"""What a user asks of a run. Each option is a keyword of `train` and a flag of the command."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, TypedDict
 
 from gptkern._base import checks
-from gptkern._base.paths import Source, as_path
+from gptkern._base.options import Option, Wording, given
+from gptkern._base.paths import DEFAULT_MODEL, Source, as_path
+from gptkern._checkpoints.options import Loading, Reading
+from gptkern._inference.options import Special, Threads
+from gptkern._tools.inputs.reader import InputOptions
+from gptkern._training.options import Stepping
 
-Kind = Literal["text", "classes", "responses"]
+Task = Literal["text", "classes", "responses"]
 
-MAX_BATCH = 2**20
-KEPT_WEIGHTS = ("best", "last")
-_NONE = "none"
-_SHAPE = ("layers", "heads", "width", "characters")
-_OF_A_CHECKPOINT = ("revision", "subfolder", "filename", "adapter", "n_heads", "activation")
-
-
-@dataclass(frozen=True)
-class Options:
-    """Those that decide the result, beside the model and the data. A run goes on only with them."""
-
-    new: bool = False
-    layers: int | None = None
-    heads: int | None = None
-    width: int | None = None
-    characters: bool = False
-    context: int | None = None
-    column: str | None = None
-    label: str | None = None
-    prompt: str | None = None
-    response: str | None = None
-    valid: str | None = None  # only "none": files count by their tokens
-    allow_special: bool = False
-    steps: int | None = None
-    epochs: float | None = None
-    batch: int | None = None
-    lr: float | None = None
-    lora: int | None = None
-    last_blocks: int | None = None
-    full: bool = False
-    dropout: float = 0.0
-    seed: int = 0
-    dtype: str = "float32"
-    keep_weights: str = "best"
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Options":
-        """From a function's arguments. Checked values are plain ones, which JSON can hold."""
-        given = {one.name: arguments[one.name] for one in fields(cls)}
-        given["valid"] = _NONE if _is_none(given["valid"]) else None
-        options = cls(**{name: _checked(name, value) for name, value in given.items()})
-        options._check_together()
-        return options
-
-    @property
-    def kind(self) -> Kind:
-        if self.label is not None:
-            return "classes"
-        return "text" if self.prompt is None else "responses"
-
-    @property
-    def may_keep_both(self) -> bool:
-        """The weights at the end of a length that the user named are never thrown away."""
-        return bool(self.steps or self.epochs) and self.keep_weights == "best" and not self.valid
-
-    def given(self) -> dict[str, Any]:
-        """Only those that differ from their defaults, so that later releases can add some."""
-        values = ((one, getattr(self, one.name)) for one in fields(self))
-        return {one.name: value for one, value in values if value != one.default}
-
-    def _check_together(self) -> None:
-        given = self.given()
-        for name, needed in [
-            *((name, "new") for name in _SHAPE),
-            ("prompt", "response"),
-            ("response", "prompt"),
-        ]:
-            if name in given and needed not in given:
-                raise ValueError(f"{flag(name)} needs {flag(needed)}")
-        for one, other in [
-            ("steps", "epochs"),
-            ("prompt", "column"),
-            ("prompt", "label"),
-            ("full", "lora"),
-            ("full", "last_blocks"),
-            ("new", "lora"),
-        ]:
-            if one in given and other in given:
-                raise ValueError(f"give {flag(one)} or {flag(other)}, not both")
-
-
-@dataclass(frozen=True)
-class Start:
-    """The model to start from. With `new`, only its tokenizer counts."""
-
-    model: Source | None
-    loading: Mapping[str, Any]  # from_pretrained's options
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Start":
-        names = (*_OF_A_CHECKPOINT, "tokenizer")
-        return cls(arguments["model"], {name: arguments[name] for name in names})
-
-    def check(self, options: Options) -> None:
-        given = [name for name, value in self.loading.items() if value is not None]
-        if options.characters and "tokenizer" in given:
-            raise ValueError("give --characters or --tokenizer, not both")
-        for name in ["model"] * (self.model is not None) + given:
-            if options.new and name != "tokenizer":
-                raise ValueError(
-                    f"{flag(name)} is for a model that exists; a --new one takes --layers, "
-                    "--heads and --width"
-                )
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processor
+NO_VALIDATION = "none"
 
 
 def file_names(name: str, files: Source | Iterable[Source] | None) -> list[str]:
@@ -126,29 +25,164 @@ def file_names(name: str, files: Source | Iterable[Source] | None) -> list[str]:
     return [str(as_path(name, file, "a path or a list of them")) for file in listed]
 
 
-def _is_none(valid: object) -> bool:
+def _files_or_none(name: str, value: Any) -> list[str] | str:
     """The word, which "./none" and a `Path` are not."""
-    return isinstance(valid, str | list | tuple) and valid in (_NONE, [_NONE], (_NONE,))
+    words = (NO_VALIDATION, [NO_VALIDATION], (NO_VALIDATION,))
+    is_word = isinstance(value, str | list | tuple) and value in words
+    return NO_VALIDATION if is_word else file_names(name, value)
 
 
-def _checked(name: str, value: Any) -> Any:
-    shown = flag(name)
-    if name in ("new", "characters", "allow_special", "full"):
-        return checks.flag(shown, value)
-    if name == "seed":
-        return checks.seed(shown, value)
-    if name == "dtype":
-        return checks.training_dtype(value)
-    if name == "keep_weights":
-        return checks.choice(shown, value, KEPT_WEIGHTS)
-    if name == "dropout":
-        return checks.fraction(shown, value)
-    if value is None:
-        return None
-    if name in ("column", "label", "prompt", "response", "valid"):
-        return checks.text(shown, value)
-    if name in ("epochs", "lr"):
-        if checks.number(shown, value) <= 0:
-            raise ValueError(f"{shown} must be above 0, not {value}")
-        return float(value)
-    return checks.integer(shown, value, 1, MAX_BATCH if name == "batch" else 2**31 - 1)
+def _positive(name: str, value: object) -> float:
+    if (number := checks.number(name, value)) <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return number
+
+
+def _count(meaning: str, usual: int = 0, *, most: int = 2**31 - 1, metavar: str = "N") -> Option:
+    shown = str(usual) if usual else None
+    return Option(None, meaning, minimum=1, maximum=most, metavar=metavar, shown=shown)
+
+
+class _NewModel(TypedDict, total=False):
+    layers: Annotated[int | None, _count("The blocks of a new model.", NEW_SHAPE["layers"])]
+    heads: Annotated[int | None, _count("Its attention heads.", NEW_SHAPE["heads"])]
+    width: Annotated[int | None, _count("Its embedding's size.", NEW_SHAPE["width"])]
+    characters: Annotated[bool, Option(False, "Give a new model a token for each character.")]
+
+
+class _Data(TypedDict, total=False):
+    column: Annotated[str | None, Option(None, "A table's column of texts.", metavar="NAME")]
+    label: Annotated[
+        str | None, Option(None, "Its column of classes, to train a classifier.", metavar="NAME")
+    ]
+    prompt: Annotated[str | None, Option(None, r'Such as "Q: {question}\nA:".', metavar="TEMPLATE")]
+    response: Annotated[
+        str | None, Option(None, "The column with what should follow the prompt.", metavar="NAME")
+    ]
+    context: Annotated[int | None, _count("The most tokens in a row.")]
+
+
+class _Learning(TypedDict, total=False):
+    steps: Annotated[int | None, _count("How many updates to make.")]
+    epochs: Annotated[
+        float | None,
+        Option(None, "Or how many passes over the data.", check=_positive, metavar="N"),
+    ]
+    batch: Annotated[int | None, _count("Rows in a step.", most=2**20)]
+    lr: Annotated[
+        float | None, Option(None, "The highest learning rate.", check=_positive, metavar="X")
+    ]
+    lora: Annotated[
+        int | None, _count("Train only adapters of this rank, such as 8.", metavar="RANK")
+    ]
+    last_blocks: Annotated[int | None, _count("Train only so many of the last blocks.")]
+    full: Annotated[bool, Option(False, "Train all of a classifier, not only its last blocks.")]
+    keep_weights: Annotated[
+        str,
+        Option(
+            "best",
+            "Those with the lowest validation loss, or those of the last step.",
+            choices=("best", "last"),
+        ),
+    ]
+    new: Annotated[bool, Option(False, "Start from random weights, not from a model.")]
+
+
+class Hyperparameters(_Data, Special, _Learning, _NewModel, Stepping):
+    """Those that decide the result, beside the model and the data. A run stores them."""
+
+
+class _Running(TypedDict, total=False):
+    valid: Annotated[
+        Source | Iterable[Source] | None,
+        Option(
+            None,
+            'Files to validate on, or "none" to train on everything.',
+            check=_files_or_none,
+            metavar="FILE",
+            shown="a tenth of the data",
+        ),
+    ]
+    overwrite: Annotated[
+        bool, Option(False, "Delete the run or model in the folder, and start anew.")
+    ]
+    save_every: Annotated[
+        float, Option(300.0, "Seconds between saves.", minimum=0, metavar="SECONDS")
+    ]
+    callback: Annotated[
+        Callable[[dict[str, Any]], object] | None,
+        Option(
+            None,
+            "Gets each line of the log, with any sample. It may raise to save and stop.",
+            check=checks.function,
+            flag=None,
+        ),
+    ]
+    model: Annotated[
+        Source | None,
+        Option(None, "The model to start from.", metavar="SOURCE", shown=DEFAULT_MODEL),
+    ]
+
+
+class TrainOptions(Hyperparameters, _Running, Loading, Threads, InputOptions):
+    pass
+
+
+# Errors name the flags in Python too, since most of them come long after the call.
+WORDING = Wording(TrainOptions, flags=True)
+
+_NEEDS = {
+    **dict.fromkeys(_NewModel.__annotations__, "new"),
+    "prompt": "response",
+    "response": "prompt",
+}
+_EXCLUSIVE = (
+    ("steps", "epochs"),
+    ("prompt", "column"),
+    ("prompt", "label"),
+    ("full", "lora"),
+    ("full", "last_blocks"),
+    ("new", "lora"),
+    ("characters", "tokenizer"),
+)
+
+
+def check_together(options: TrainOptions) -> None:
+    named, flag = given(TrainOptions, options), WORDING.name
+    for name, needed in _NEEDS.items():
+        if name in named and needed not in named:
+            raise ValueError(f"{flag(name)} needs {flag(needed)}")
+    for one, other in _EXCLUSIVE:
+        if one in named and other in named:
+            raise ValueError(f"give {flag(one)} or {flag(other)}, not both")
+    for name in ("model", *given(Reading, options)):
+        if options["new"] and name in named:
+            raise ValueError(
+                f"{flag(name)} is for a model that exists; a --new one takes --layers, --heads "
+                "and --width"
+            )
+
+
+def task_of(options: TrainOptions) -> Task:
+    if options["label"] is not None:
+        return "classes"
+    return "text" if options["prompt"] is None else "responses"
+
+
+def validates(options: TrainOptions) -> bool:
+    return options["valid"] != NO_VALIDATION
+
+
+def valid_files(options: TrainOptions) -> list[str]:
+    return file_names("valid", options["valid"]) if validates(options) else []
+
+
+def may_keep_both(options: TrainOptions) -> bool:
+    """The weights at the end of a length that the user named are never thrown away."""
+    is_named = bool(options["steps"] or options["epochs"])
+    return is_named and options["keep_weights"] == "best" and validates(options)
+
+
+def stored_options(options: TrainOptions) -> dict[str, Any]:
+    """Without defaults, so that later releases can add some. Files count by their tokens."""
+    return given(Hyperparameters, options) | ({} if validates(options) else {"valid": "none"})

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gptkern import Config
 from gptkern._tools.train.datasets import Dataset, Windows
-from gptkern._tools.train.options import Options
-from gptkern.config import Config
+from gptkern._tools.train.options import TrainOptions, task_of
 
-NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processor
 _NEW_CONTEXT, _NEW_BATCH = 64, 12
 _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
 _EXAMPLES_BATCH = 8
@@ -70,25 +69,27 @@ class Plan:
         return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * done)) / 2
 
 
-def context_for(options: Options, limit: int | None) -> int:
+def context_for(options: TrainOptions, limit: int | None) -> int:
     """`limit` is the context of the model to start from, if there is one."""
     if limit is None:
-        return options.context or (_NEW_CONTEXT if options.kind == "text" else _TEXT_CONTEXT)
-    if options.context and options.context > limit:
-        raise ValueError(f"--context must be at most the model's, {limit}, not {options.context}")
-    return options.context or (min(limit, _TEXT_CONTEXT) if options.kind == "text" else limit)
+        return options["context"] or (_NEW_CONTEXT if task_of(options) == "text" else _TEXT_CONTEXT)
+    if (context := options["context"]) and context > limit:
+        raise ValueError(f"--context must be at most the model's, {limit}, not {context}")
+    return options["context"] or (
+        min(limit, _TEXT_CONTEXT) if task_of(options) == "text" else limit
+    )
 
 
 def plan_for(
-    options: Options, config: Config, digest: str, context: int, train: Dataset, valid: Dataset
+    options: TrainOptions, config: Config, digest: str, context: int, train: Dataset, valid: Dataset
 ) -> Plan:
     """`digest` is that of the model to start from."""
-    batch = min(options.batch or _batch(options, context), len(train))
-    steps = options.steps or _steps(options, len(train) / batch)
+    batch = min(options["batch"] or _batch(options, context), len(train))
+    steps = options["steps"] or _steps(options, len(train) / batch)
     blocks = _blocks(options, config)
-    tuning = "lora" if options.lora else "blocks" if blocks else "full"
-    lr = options.lr or (
-        _NEW_RATE_BY_WIDTH / config.emb_dim if options.new else _RATES[options.kind][tuning]
+    tuning = "lora" if options["lora"] else "blocks" if blocks else "full"
+    lr = options["lr"] or (
+        _NEW_RATE_BY_WIDTH / config.emb_dim if options["new"] else _RATES[task_of(options)][tuning]
     )
     n_validations, valid_rows = _validation(
         steps, steps * batch / len(train) * train.n_tokens, valid
@@ -101,7 +102,7 @@ def plan_for(
         warmup=math.ceil(steps / 20),
         final_lr=lr / 10,
         betas=[0.9, 0.99],
-        weight_decay=0.1 if options.new else 0.0,
+        weight_decay=0.1 if options["new"] else 0.0,
         clip=1.0,
         trainable=_patterns(options, config, blocks) if blocks else None,
         validate_every=math.ceil(steps / n_validations),
@@ -110,43 +111,45 @@ def plan_for(
     )
 
 
-def _order(options: Options, digest: str) -> str:
+def _order(options: TrainOptions, digest: str) -> str:
     """A model that an earlier run made must not be shown the same rows again.
 
     Any weights may be such, even converted or on the hub, but for new ones and GPT-2's own.
     """
-    return "" if options.new or digest == _GPT2_SHA256 else digest[:16]
+    return "" if options["new"] or digest == _GPT2_SHA256 else digest[:16]
 
 
-def _batch(options: Options, context: int) -> int:
-    if options.new:
+def _batch(options: TrainOptions, context: int) -> int:
+    if options["new"]:
         return _NEW_BATCH
-    return max(_TEXT_BATCH_TOKENS // context, 1) if options.kind == "text" else _EXAMPLES_BATCH
+    return max(_TEXT_BATCH_TOKENS // context, 1) if task_of(options) == "text" else _EXAMPLES_BATCH
 
 
-def _steps(options: Options, per_epoch: float) -> int:
-    length = _LENGTHS["new" if options.new else options.kind]
+def _steps(options: TrainOptions, per_epoch: float) -> int:
+    length = _LENGTHS["new" if options["new"] else task_of(options)]
     usual = min(max(length.steps, length.least_epochs * per_epoch), length.most_epochs * per_epoch)
-    return max(math.ceil(round(options.epochs * per_epoch if options.epochs else usual, 6)), 1)
+    return max(
+        math.ceil(round(options["epochs"] * per_epoch if options["epochs"] else usual, 6)), 1
+    )
 
 
-def _blocks(options: Options, config: Config) -> int | None:
+def _blocks(options: TrainOptions, config: Config) -> int | None:
     """How many of the last blocks learn; None is the whole model."""
-    if options.last_blocks and options.last_blocks > config.n_layers:
+    if options["last_blocks"] and options["last_blocks"] > config.n_layers:
         raise ValueError(
             f"--last-blocks must be at most the model's {config.n_layers}, not "
-            f"{options.last_blocks}"
+            f"{options['last_blocks']}"
         )
-    chosen = options.last_blocks or options.lora or options.full or options.new
-    if options.kind == "classes" and not chosen:
+    chosen = options["last_blocks"] or options["lora"] or options["full"] or options["new"]
+    if task_of(options) == "classes" and not chosen:
         return min(_CLASSIFIER_BLOCKS, config.n_layers)
-    return options.last_blocks
+    return options["last_blocks"]
 
 
-def _patterns(options: Options, config: Config, blocks: int) -> list[str]:
+def _patterns(options: TrainOptions, config: Config, blocks: int) -> list[str]:
     layers = range(config.n_layers - blocks, config.n_layers)
-    head = ["score.*"] if options.kind == "classes" else []
-    if options.lora:
+    head = ["score.*"] if task_of(options) == "classes" else []
+    if options["lora"]:
         return [*(f"h.{layer}.*.lora_*" for layer in layers), *head]
     return [*(f"h.{layer}.*" for layer in layers), "ln_f.*", *head]
 

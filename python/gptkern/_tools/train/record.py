@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gptkern import Trainer
+from gptkern._base import checks
 from gptkern._base.files import atomic_files, sole_writer
-from gptkern._checkpoints.files import read_json_object
 from gptkern._tools.inputs.table import listing
-from gptkern._tools.train.options import flag
+from gptkern._tools.train.options import WORDING
 from gptkern._tools.train.plan import Plan
 
 NAME = "run.json"
@@ -45,7 +46,7 @@ class Validation:
 
 
 @dataclass
-class Progress:
+class LoopState:
     """Kept with the trainer's state, so that one rename commits both."""
 
     tokens: int = 0
@@ -55,12 +56,12 @@ class Progress:
     last_valid_loss: float | None = None
 
     @classmethod
-    def among(cls, saved: Mapping[str, Any]) -> "Progress":
-        return cls(**{one.name: saved[one.name] for one in fields(cls)})
+    def of(cls, trainer: Trainer) -> "LoopState":
+        return checks.structure(trainer.extra or {}, cls)
 
 
 @dataclass
-class Record:
+class RunRecord:
     options: dict[str, Any]
     model_sha256: str
     files: list[dict[str, str]]
@@ -78,9 +79,9 @@ class Record:
         for name in dict.fromkeys([*self.options, *options]):
             if self.options.get(name) != options.get(name):
                 old, new = (_shown(some.get(name)) for some in (self.options, options))
-                yield f"{flag(name)} was {old} and is now {new}"
+                yield f"{WORDING.name(name)} was {old} and is now {new}"
 
-    def other_inputs(self, new: "Record") -> Iterator[str]:
+    def other_inputs(self, new: "RunRecord") -> Iterator[str]:
         if (len(self.files), self.n_valid_files) != (len(new.files), new.n_valid_files):
             yield f"its files were {', '.join(file['name'] for file in self.files)}"
             return
@@ -93,13 +94,13 @@ class Record:
         if self.model_sha256 != new.model_sha256 and not may_differ:
             yield "it began with another model or tokenizer"
 
-    def other_tokens(self, new: "Record") -> Iterator[str]:
+    def other_tokens(self, new: "RunRecord") -> Iterator[str]:
         for old, now in zip(self.files, new.files, strict=True):
             if old["sha256"] != now["sha256"]:
                 yield f"{now['name']} does not give the tokens that {old['name']} did"
 
 
-def save(folder: Path, record: Record) -> None:
+def save(folder: Path, record: RunRecord) -> None:
     content = {"format": _FORMAT, "version": record.version, **asdict(record)}
     # Unlike a lone file's draft, one that a kill leaves here is removed by the next save.
     with sole_writer(folder), atomic_files(folder, [NAME], None) as drafts:
@@ -110,28 +111,27 @@ def stored(folder: Path) -> dict[str, Any] | None:
     """The record as it is on disk, in any version."""
     if not (path := folder / NAME).exists():
         return None
-    content = read_json_object(path)
-    if content.get("format") != _FORMAT:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise ValueError(f"{path} was not written by `gptkern train`; give another folder")
     return content
 
 
-def load(folder: Path) -> Record | None:
+def load(folder: Path) -> RunRecord | None:
     if not (content := stored(folder)):
         return None
     path = folder / NAME
-    del content["format"]
     if (version := content.get("version")) not in range(1, VERSION + 1):
         raise ValueError(
             f"{path} has version {version!r}, and this gptkern reads up to {VERSION}; upgrade it"
         )
     try:
-        content["plan"] = Plan(**content["plan"])
-        for name, kind in (("best", Validation), ("result", TrainingResult)):
-            content[name] = None if content[name] is None else kind(**content[name])
-        return Record(**content)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged ({error!r})") from None
+        return checks.structure(content, RunRecord)
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error.__context__}") from None
 
 
 def _shown(value: object) -> str:

@@ -5,54 +5,50 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gptkern import Trainer
 from gptkern._base.batches import by_size
 from gptkern._base.examples import IGNORED
-from gptkern._inference.generation.prediction import last_logits
-from gptkern._inference.loaded import parts
 from gptkern._tools.train.datasets import spread
-from gptkern._tools.train.job import Job
+from gptkern._tools.train.options import task_of
+from gptkern._tools.train.preparation import Run
 from gptkern._tools.train.record import Validation
-from gptkern.trainer import Trainer
 
 _TOKENS_AT_ONCE = 2048  # a few seconds for GPT-2, after which a signal is heard
 _PROMPT_TOKENS, _SAMPLE_TOKENS, _SAMPLE_CHARACTERS = 8, 48, 160
 
 
-def memory_needed(trainer: Trainer) -> int:
-    """Samples and accuracies come from a copy of the model."""
-    return trainer.num_bytes + trainer.config.num_bytes()
+def memory_needed(trainer: Trainer, shows_samples: bool) -> int:
+    """A sample comes from a copy of the model."""
+    has_copy = shows_samples and not trainer.config.n_classes
+    return trainer.num_bytes + has_copy * trainer.config.num_bytes()
 
 
-def validate(trainer: Trainer, job: Job, stopping: Callable[[], bool]) -> Validation | None:
+def validate(trainer: Trainer, run: Run, stopping: Callable[[], bool]) -> Validation | None:
     """None if it was told to stop."""
-    classifier = parts(trainer.model())[0] if job.labels else None
-    rows = spread(job.valid, job.record.plan.valid_rows)
+    rows = spread(run.data.valid, run.record.plan.valid_rows)
     nats, n_targets, n_right = 0.0, 0, 0
     for batch in by_size(rows, lambda row: len(row.inputs), _TOKENS_AT_ONCE):
         if stopping():
             return None
-        inputs, targets = zip(*batch, strict=True)
-        count = sum(row.n_targets for row in batch)
-        if classifier:
-            logits = last_logits(classifier, inputs).astype(np.float64)
-            right = logits[np.arange(count), np.array(targets)]
-            nats += float(np.sum(np.logaddexp.reduce(logits, axis=1) - right))
-            n_right += int(np.sum(logits.argmax(axis=1) == targets))
-        else:
-            nats += trainer.loss(inputs, targets) * count
-        n_targets += count
-    if not math.isfinite(nats):
-        raise FloatingPointError(f"the validation loss after step {trainer.steps} is not finite")
-    return Validation(trainer.steps, nats / n_targets, n_right / n_targets if classifier else None)
+        found = trainer.evaluate(*zip(*batch, strict=True))
+        if not math.isfinite(found.loss):
+            raise FloatingPointError(
+                f"the validation loss after step {trainer.steps} is not finite"
+            )
+        nats += found.loss * found.n_targets
+        n_right += round((found.accuracy or 0) * found.n_targets)
+        n_targets += found.n_targets
+    accuracy = n_right / n_targets if run.record.labels else None
+    return Validation(trainer.steps, nats / n_targets, accuracy)
 
 
-def sample(trainer: Trainer, job: Job) -> str | None:
+def sample(trainer: Trainer, run: Run) -> str | None:
     """The start of some data, as the model goes on from it. Each has the same seed."""
-    if job.labels:
+    if (task := task_of(run.options)) == "classes":
         return None
-    first, model = (job.valid or job.train)[0], trainer.model()
+    first, model = (run.data.valid or run.data.train)[0], trainer.model()
     length = _SAMPLE_CHARACTERS if model.config.vocab_size < 1000 else _SAMPLE_TOKENS
-    if job.options.kind == "responses":
+    if task == "responses":
         prompt, temperature = first.inputs[: np.argmax(first.targets != IGNORED) + 1], 0.0
     else:
         prompt, temperature = first.inputs[:_PROMPT_TOKENS], 0.8
@@ -61,7 +57,7 @@ def sample(trainer: Trainer, job: Job) -> str | None:
         length,
         temperature=temperature,
         seed=0,
-        stop_at_eos=job.options.kind == "responses",
+        stop_at_eos=task == "responses",
         keep=-(-model.config.context_length // 2),
     )
-    return job.codec.continuation_at_hand([], [*prompt.tolist(), *new])
+    return run.encoder.decode([*prompt.tolist(), *new])

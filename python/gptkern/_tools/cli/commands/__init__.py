@@ -1,0 +1,1 @@
+"""The commands that only run, describe or convert a model."""

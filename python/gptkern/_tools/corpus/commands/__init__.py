@@ -1,0 +1,1 @@
+"""The commands that score a corpus, and filter it."""
