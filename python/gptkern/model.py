@@ -42,7 +42,6 @@ from gptkern._inference.options import (
     WordScoring,
 )
 from gptkern._inference.scoring.cloze import cloze
-from gptkern._inference.scoring.conventions import Conventions
 from gptkern._inference.scoring.likelihood import loglikelihood
 from gptkern._inference.scoring.next_words import next_words
 from gptkern._inference.scoring.perplexity import Perplexity, perplexities
@@ -252,7 +251,7 @@ class GPT2(LoadedModel):
         """
         one = isinstance(text, str)
         texts = [text] if one else checks.items("text", text, "a string or a list of them")
-        words = word_surprisal(self._network, self._codec, texts, Conventions(**options))
+        words = word_surprisal(self._network, self._codec, texts, options)
         return words[0] if one else words
 
     def cloze(self, pairs: Iterable[tuple[str, str]], *, log: bool = False) -> list[float]:

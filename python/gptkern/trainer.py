@@ -131,8 +131,6 @@ class Trainer:
         parts = checks.flag("model", model), checks.flag("state", state)
         return saving.save(self._state, folder, overwrite, *parts, extra)
 
-    _save = save
-
     def _set_text_rule(self, rule: TextRule) -> None:
         """Says how a classifier's texts became its rows. Every later save stores that."""
         model = self._state.setup.model

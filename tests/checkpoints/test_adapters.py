@@ -15,7 +15,6 @@ import gptkern
 from gptkern import GPT2, CheckpointError, Config
 from gptkern._checkpoints import adapter_settings
 from gptkern._checkpoints.loading import open_checkpoint
-from gptkern._inference.loaded import origin
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -162,7 +161,7 @@ def test_every_way_to_name_an_adapter(plain, base, tmp_path):
     ]:
         assert_close(model, expected)
         assert model.config.tie_weights
-    found = origin(GPT2.from_pretrained(folder))
+    found = GPT2.from_pretrained(folder).origin
     assert (found.source, found.adapter) == (str(base), str(folder))
 
     with pytest.warns(UserWarning, match="adapter beside .* is not applied"):

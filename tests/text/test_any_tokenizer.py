@@ -251,7 +251,7 @@ def test_a_text_gets_the_tokens_that_transformers_adds(copied, their_tokenizer, 
     edit(folder / "tokenizer_config.json", **settings)
     theirs = their_tokenizer(folder)
     model = open_checkpoint(folder)
-    assert TextCodec.of(model).encode_prompt("It").tolist() == as_prompt(theirs, "It")
+    assert TextCodec(model).encode_prompt("It").tolist() == as_prompt(theirs, "It")
     rows, text = ClassifierRows(model, TextRule(5)), "It was the end of the day"
     assert rows.encode(text)[0].tolist() == theirs.encode(text, truncation=True, max_length=5)
 

@@ -13,7 +13,7 @@ from gptkern._text.spec import SpecialTokens
 
 class ClassifierRows:
     def __init__(self, model: Checkpoint, rule: TextRule) -> None:
-        self._codec, self._rule = TextCodec.of(model), rule
+        self._codec, self._rule = TextCodec(model), rule
         self._specials = specials = SpecialTokens() if rule.plain else model.tokenizer.specials()
         self._pad_id = None if rule.plain else model.settings.get("pad_token_id")
         self._before, self._after = (

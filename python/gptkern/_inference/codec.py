@@ -12,10 +12,10 @@ from gptkern._base import checks
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.generation_config import end_ids
-from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern._text.backend import TokenizerBackend, checked_text
-from gptkern.config import Config
 from gptkern.tokenizer import Tokenizer
+
+WITHOUT_START = "pass bos=False (--no-bos)"  # the advice for a model that has no start token
 
 
 def last_id(ids: ArrayLike) -> int | None:
@@ -24,15 +24,9 @@ def last_id(ids: ArrayLike) -> int | None:
 
 
 class TextCodec:
-    def __init__(self, config: Config, source: TokenizerSource) -> None:
-        self._config, self._source = config, source
-        self._model = Checkpoint(config, {}, source)
-
-    @classmethod
-    def of(cls, model: Checkpoint) -> "TextCodec":
-        codec = cls(model.config, model.tokenizer)
-        codec._model = replace(model, tensors={})
-        return codec
+    def __init__(self, model: Checkpoint) -> None:
+        self._config, self._source = model.config, model.tokenizer
+        self._model = replace(model, tensors={})
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -25,7 +25,7 @@ class LoadedModel:
     ) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise TypeError("use GPT2.from_pretrained, GPT2.from_state_dict or GPT2.random")
-        self._codec = TextCodec.of(checkpoint)
+        self._codec = TextCodec(checkpoint)
         self._network = Network.load(checkpoint, **checked(Placement, placement))
         self._without_weights = dataclasses.replace(checkpoint, tensors={})
 
@@ -78,21 +78,6 @@ class LoadedModel:
 def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
     """What the package's functions take, for code that is handed a whole model."""
     return model._network, model._codec
-
-
-def description(model: LoadedModel) -> Checkpoint:
-    """Its checkpoint, without the tensors."""
-    return model._without_weights
-
-
-def origin(model: LoadedModel) -> Origin:
-    """Where its weights came from."""
-    return model._without_weights.origin
-
-
-def labels(model: LoadedModel) -> list[str] | None:
-    """The names of its classes, if its checkpoint had them."""
-    return labels_in(model._without_weights.settings, model.config)
 
 
 def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:

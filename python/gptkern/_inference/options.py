@@ -242,7 +242,9 @@ class WordScoring(Scoring, total=False):
     leading_space: Annotated[bool, Option(False, "Put a space before a text's first word.")]
     window: Annotated[
         int | None,
-        Option(None, "The most tokens that the model sees at once.", shown="its context"),
+        Option(
+            None, "The most tokens that the model sees at once.", minimum=1, shown="its context"
+        ),
     ]
     corrected: Annotated[
         bool,

@@ -76,7 +76,7 @@ def classify(
     if pad_to is not None:
         pad_to = checks.integer("pad_to", pad_to, 1, config.context_length)
         rule = replace(rule, max_tokens=pad_to)
-    note_special(TextCodec.of(model), texts, rule.allow_special)
+    note_special(TextCodec(model), texts, rule.allow_special)
     encoder = ClassifierRows(model, rule)
     encoded = [encoder.encode(text) for text in texts]
     rows = [row for row, _ in encoded]
@@ -86,10 +86,6 @@ def classify(
         rows = [np.pad(row, (0, pad_to - len(row)), constant_values=eos_id) for row in rows]
     if rule.max_tokens is None and any(was_cut for _, was_cut in encoded):
         note(f"texts were cut to the {encoder.max_tokens:,} tokens that this model reads")
-    return class_probabilities(network, rows)
-
-
-def class_probabilities(network: Network, rows: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
     return ops.softmax(last_logits(network, rows), threads=network.threads)
 
 

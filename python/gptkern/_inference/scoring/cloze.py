@@ -1,6 +1,6 @@
 """The probability that a whole word, and no longer one, comes next."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -70,17 +70,11 @@ def cloze(
             raise ValueError(
                 f"the word of pairs[{index}] is empty; for the likeliest words, use next_words"
             )
-    logprobs = cloze_logprobs(network, codec, checked)
+    logprobs = _logprobs(network, codec, checked)
     return logprobs if log else np.exp(logprobs).tolist()
 
 
-def cloze_logprobs(
-    network: Network,
-    codec: TextCodec,
-    pairs: Sequence[tuple[str, str]],
-    advance: Callable[[int], None] = lambda _: None,
-) -> list[float]:
-    """In nats. `advance` hears how many of the distinct pairs are done."""
+def _logprobs(network: Network, codec: TextCodec, pairs: Sequence[tuple[str, str]]) -> list[float]:
     network.require_language_head("score")
     ends, known = token_kinds(network, codec).ends, {}
     # Sorting brings together the words of one context, which the engine then runs once.
@@ -89,7 +83,6 @@ def cloze_logprobs(
         for pair, scores in zip(batch, score_windows(network, rows, plans, ends), strict=True):
             spelling = float(scores.logprobs[:-1].sum(dtype=np.float64))
             known[pair] = spelling + float(scores.marked[-1])
-        advance(len(batch))
     return [known[pair] for pair in pairs]
 
 

@@ -1,32 +1,26 @@
 """The totals of a text, without keeping a number for each token."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base import checks
 from gptkern._base.batches import BATCH_TOKENS, by_size
-from gptkern._inference.codec import TextCodec
+from gptkern._inference.codec import WITHOUT_START, TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.long_texts import encode_in_pieces
 from gptkern._inference.network import Network
 from gptkern._inference.options import Totalling
-from gptkern._inference.scoring.conventions import WITHOUT_START
-from gptkern._inference.scoring.windows import check_stride, plan_windows, score_windows
+from gptkern._inference.scoring.windows import plan_windows, score_windows
 
 
 @dataclass(frozen=True)
-class Row:
-    """A text to score."""
-
+class EncodedText:
     ids: NDArray[np.int32]
     n_bytes: int  # of the text that its ids after the first stand for
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,7 @@ def perplexities(
 ) -> list[Perplexity]:
     network.require_language_head("score")
     context_length, special = network.config.context_length, options["allow_special"]
-    stride = check_stride(options["stride"], context_length)
+    stride = checks.stride(options["stride"], context_length)
     bos, most, progress = options["bos"], options["max_tokens"], options["progress"]
     rows = [encode(codec, text, bos=bos, max_tokens=most, allow_special=special) for text in texts]
     note_special(codec, texts, special)
@@ -76,7 +70,7 @@ def perplexities(
         for index, row in enumerate(rows)
         for piece in _pieces(row, context_length, stride)
     )
-    counts = [max(len(row) - 1, 0) for row in rows]
+    counts = [max(len(row.ids) - 1, 0) for row in rows]
     nats, done, total = [0.0] * len(rows), 0, sum(counts)
     for batch in by_size(pieces, lambda piece: int(piece[2][:, 1].sum()), BATCH_TOKENS):
         owners, ids, plans = zip(*batch, strict=True)
@@ -88,15 +82,6 @@ def perplexities(
     return list(map(Perplexity, counts, (row.n_bytes for row in rows), nats))
 
 
-class Totals(NamedTuple):
-    """Without tokens, the other three are NaN."""
-
-    n_tokens: int
-    loss: float
-    perplexity: float
-    bits_per_byte: float
-
-
 def encode(
     codec: TextCodec,
     text: str,
@@ -104,7 +89,7 @@ def encode(
     bos: bool,
     max_tokens: int | None = None,
     allow_special: bool = False,
-) -> Row:
+) -> EncodedText:
     """Encodes in pieces, so that a token costs four bytes and no more."""
     rows = [np.array([codec.start_id(WITHOUT_START)] if bos else [], np.int32)]
     room = math.inf if max_tokens is None else max_tokens
@@ -117,7 +102,7 @@ def encode(
         rows.append(ids[:stop])
         if (room := room - len(ids)) <= 0:
             break
-    return Row(np.concatenate(rows), n_bytes)
+    return EncodedText(np.concatenate(rows), n_bytes)
 
 
 def _bytes_before(
@@ -134,42 +119,11 @@ def _bytes_before(
     return len(text.encode())
 
 
-def totals(rows: Sequence[Row], nats: float) -> Totals:
-    """From the summed surprisal of every id but each row's first."""
-    n_tokens, n_bytes = count_scored(rows), sum(row.n_bytes for row in rows)
-    if not n_tokens:
-        return Totals(0, math.nan, math.nan, math.nan)
-    loss = nats / n_tokens
-    with np.errstate(over="ignore"):
-        perplexity = float(np.exp(loss))
-    bits_per_byte = nats / math.log(2) / n_bytes if n_bytes else math.nan
-    return Totals(n_tokens, loss, perplexity, bits_per_byte)
-
-
-def count_scored(rows: Iterable[Row]) -> int:
-    return sum(max(len(row) - 1, 0) for row in rows)
-
-
-def pooled_totals(
-    network: Network, rows: Sequence[Row], stride: int, advance: Callable[[int], None]
-) -> Totals:
-    """Scores each row alone. `advance` hears how many tokens are done."""
-    context_length = network.config.context_length
-    pieces = (piece for row in rows for piece in _pieces(row, context_length, stride))
-    nats = 0.0
-    for batch in by_size(pieces, lambda piece: int(piece[1][:, 1].sum()), BATCH_TOKENS):
-        ids, plans = zip(*batch, strict=True)
-        for scores in score_windows(network, ids, plans):
-            nats -= float(scores.logprobs.sum(dtype=np.float64))
-            advance(len(scores.logprobs))
-    return totals(rows, nats)
-
-
 def _pieces(
-    row: Row, context_length: int, stride: int
+    row: EncodedText, context_length: int, stride: int
 ) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int64]]]:
     """A few windows at a time, with only their own ids: the engine checks all that it is given."""
-    windows = plan_windows(len(row), context_length, stride)
+    windows = plan_windows(len(row.ids), context_length, stride)
     step = max(1, BATCH_TOKENS // context_length)
     for first in range(0, len(windows), step):
         some = windows[first : first + step].copy()

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gptkern._base import checks
-from gptkern._inference.codec import TextCodec
+from gptkern._inference.codec import WITHOUT_START, TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.network import Network
-from gptkern._inference.scoring.conventions import WITHOUT_START
 from gptkern._inference.scoring.windows import RowScores, score_rows
 
 

@@ -20,12 +20,6 @@ class RowScores(NamedTuple):
     marked: NDArray[np.float32]
 
 
-def check_stride(stride: int | None, context_length: int) -> int:
-    if stride is None:
-        return max(context_length // 2, 1)
-    return checks.integer("stride", stride, 1, context_length)
-
-
 def plan_windows(n_ids: int, context_length: int, stride: int) -> NDArray[np.int64]:
     """The engine's (start, length, scored) for each window of a row.
 
@@ -47,7 +41,7 @@ def score_rows(
 ) -> list[RowScores]:
     """Scores every id of each row but its first."""
     context_length = network.config.context_length
-    stride = check_stride(stride, context_length)
+    stride = checks.stride(stride, context_length)
     plans = [plan_windows(len(row), context_length, stride) for row in rows]
     return score_windows(network, rows, plans, marked)
 

@@ -1,8 +1,7 @@
 """Surprisal by word, with and without the correction for where GPT-2 puts the space."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -12,9 +11,9 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._base.batches import BATCH_CHARACTERS, by_size
 from gptkern._base.notes import note
-from gptkern._inference.codec import TextCodec
+from gptkern._inference.codec import WITHOUT_START, TextCodec
 from gptkern._inference.network import Network
-from gptkern._inference.scoring.conventions import WITHOUT_START, Conventions
+from gptkern._inference.options import WordScoring
 from gptkern._inference.scoring.windows import plan_windows, score_rows, score_windows
 from gptkern._inference.scoring.word_starts import encode_word, word_starts
 
@@ -40,10 +39,18 @@ _openings: WeakKeyDictionary[Network, float] = WeakKeyDictionary()
 
 
 def word_surprisal(
-    network: Network, codec: TextCodec, texts: Sequence[object], conventions: Conventions
+    network: Network, codec: TextCodec, given: Sequence[object], options: WordScoring
 ) -> list[list[Word]]:
-    spelled = [_words_of(f"text[{index}]", text) for index, text in enumerate(texts)]
-    return spelled_surprisal(network, codec, spelled, conventions)
+    network.require_language_head("score")
+    texts = [_words_of(f"text[{index}]", text) for index, text in enumerate(given)]
+    _window_and_stride(network, options)  # refuses bad ones, even without a text
+    # A text that repeats, as it does for each participant of an experiment, is run once.
+    # Sorting brings together those that begin alike, as the conditions of an item do.
+    known: dict[tuple[str, ...], list[Word]] = {(): []}
+    distinct = sorted(filter(None, set(texts)))
+    for batch in by_size(distinct, lambda text: sum(map(len, text)), BATCH_CHARACTERS):
+        known.update(zip(batch, _score(network, codec, batch, options), strict=True))
+    return [list(known[text]) for text in texts]
 
 
 def _words_of(name: str, text: object) -> tuple[str, ...]:
@@ -56,62 +63,44 @@ def _words_of(name: str, text: object) -> tuple[str, ...]:
     return tuple(words)
 
 
-def spelled_surprisal(
-    network: Network,
-    codec: TextCodec,
-    texts: Sequence[tuple[str, ...]],
-    conventions: Conventions,
-    advance: Callable[[int], None] = lambda _: None,
-) -> list[list[Word]]:
-    """For texts given as words, each with the space before it if it has one.
-
-    `advance` hears how many of the words are done.
-    """
-    network.require_language_head("score")
-    conventions.windows(network.config.context_length)  # refuses bad ones, even without a text
-    # A text that repeats, as it does for each participant of an experiment, is run once.
-    # Sorting brings together those that begin alike, as the conditions of an item do.
-    counts = Counter(texts)
-    known: dict[tuple[str, ...], list[Word]] = {(): []}
-    distinct = sorted(filter(None, counts))
-    for batch in by_size(distinct, lambda text: sum(map(len, text)), BATCH_CHARACTERS):
-        known.update(zip(batch, _score(network, codec, batch, conventions), strict=True))
-        advance(sum(len(text) * counts[text] for text in batch))
-    return [list(known[text]) for text in texts]
+def _window_and_stride(network: Network, options: WordScoring) -> tuple[int, int]:
+    context = network.config.context_length
+    window = checks.integer("window", options["window"] or context, 1, context)
+    return window, checks.stride(options["stride"], window)
 
 
 def _score(
-    network: Network, codec: TextCodec, texts: list[tuple[str, ...]], conventions: Conventions
+    network: Network, codec: TextCodec, texts: list[tuple[str, ...]], options: WordScoring
 ) -> Iterator[list[Word]]:
-    start = np.array([codec.start_id(WITHOUT_START)] if conventions.bos else [], np.int32)
+    start = np.array([codec.start_id(WITHOUT_START)] if options["bos"] else [], np.int32)
     tokens = [
         [
-            encode_word(codec, first, after_space=conventions.leading_space),
+            encode_word(codec, first, after_space=options["leading_space"]),
             *map(codec.encode_after, rest),
         ]
         for first, *rest in texts
     ]
     # Whether the last word ends is read from the prediction after it, which needs some target.
     rows = [np.concatenate([start, *text, np.zeros(1, np.int32)]) for text in tokens]
-    window, stride = conventions.windows(network.config.context_length)
+    window, stride = _window_and_stride(network, options)
     plans = [plan_windows(len(row), window, stride) for row in rows]
-    marked = _find_boundaries(network, codec) if conventions.corrected else None
+    marked = _find_boundaries(network, codec) if options["corrected"] else None
     results = score_windows(network, rows, plans, marked)
     # A hook may answer differently in the next call, so nothing of this one is kept.
     openings = _openings if network.hook_table is None else dict[Network, float]()
     for text, ids, row, scores in zip(texts, tokens, rows, results, strict=True):
         measures = np.array([scores.logprobs, scores.entropy, scores.marked], np.float64)
-        if not conventions.bos:  # nothing predicts the first token
+        if not options["bos"]:  # nothing predicts the first token
             measures = np.pad(measures, ((0, 0), (1, 0)), constant_values=np.nan)
         logprobs, entropy, boundary = measures
         edges = np.cumsum([0, *map(len, ids)])
         # At each edge of a word, the logprob that a word ends there.
-        ends = np.full(len(edges), np.nan if conventions.corrected else 0.0)
+        ends = np.full(len(edges), np.nan if options["corrected"] else 0.0)
         if marked is not None:
             spaced = [True, *(word.startswith(" ") for word in text[1:]), True]
             ends = np.where(spaced, boundary[edges], 0.0)
             # A first word with a space, which some tokenizers always add, is like any other.
-            if conventions.bos and not marked[row[1]]:
+            if options["bos"] and not marked[row[1]]:
                 if network not in openings:
                     openings[network] = _opening(network, codec, marked)
                 ends[0] = openings[network]

@@ -46,7 +46,7 @@ class Splits(NamedTuple):
 class Encoder:
     def __init__(self, model: StartingModel, options: TrainOptions, context: int) -> None:
         self._model = replace(model.checkpoint, tensors={})
-        self._codec, self._context = TextCodec.of(self._model), context
+        self._codec, self._context = TextCodec(self._model), context
         self._allow_special, self._holds_out = options["allow_special"], not options["valid"]
         self._rule = TextRule(
             context, trim=True, allow_special=self._allow_special, column=options["column"]
