@@ -148,7 +148,7 @@ def test_interactive_refuses_a_wrong_option_before_it_reads_a_line(run):
     assert done.code != 0 and "temperature" in done.err
 
 
-def test_interactive_notes_slips_in_a_line(run):
+def test_interactive_notes_mistakes_in_a_line(run):
     err = run("--interactive", stdin="a<|endoftext|>\ncat \n").err
     assert "--allow-special" in err and "ends in a space" in err
 

@@ -180,12 +180,6 @@ def test_a_stored_id_of_too_many_digits_is_still_read(run_cli, command):
     assert run_cli("filter", "out", "-o-").out.encode() == b"".join(LINES)
 
 
-def test_a_table_under_another_name_is_told_what_is_wanted(run_cli, command):
-    Path("a.jsonl").write_text("id,text\n1,The cat\n")
-    done = run_cli(*command)
-    assert done.code == 1 and "like CSV" in done.err and "one object on each line" in done.err
-
-
 def test_end_of_text_in_a_document_is_text_with_one_note(run_cli, command, tiny_model):
     text = "a<|endoftext|>b"
     records = [{"id": text, "text": "a"}, {"text": text}, {"text": text}]

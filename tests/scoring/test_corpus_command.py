@@ -192,7 +192,7 @@ def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, mess
     [
         (b'\n{"body": "a"}\n', "b.jsonl:2: no field 'text' among 'body'"),
         (b'[{"text": "a"}]', "b.jsonl:1: not a JSON object"),
-        (b"id,text\n1,a\n", "b.jsonl:1: "),
+        (b"id,text\n1,a\n", "b.jsonl:1: it looks like CSV"),
     ],
 )
 def test_a_job_in_which_every_line_would_fail_is_refused(corpus, content, fault):

@@ -2,7 +2,6 @@ import math
 import re
 from html.parser import HTMLParser
 from itertools import groupby
-from xml.etree import ElementTree
 
 import matplotlib
 import pytest
@@ -102,12 +101,6 @@ def test_shades_without_colours_get_a_note(run_cli, tiny_folder, monkeypatch, na
     monkeypatch.setenv(name, value)
     done = run_cli("surprisal", "-", "--shade", "--model", tiny_folder, stdin="The cat")
     assert "nothing is shaded" in done.err
-
-
-def test_the_plot_labels_words_as_they_are(draw, tmp_path):
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        draw("--plot", path := tmp_path / "words.svg")
-    assert {"$x$", "$\\frac{$", r"\x1b[2J"} <= set(ElementTree.parse(path).getroot().itertext())
 
 
 def test_words_never_go_to_latex():

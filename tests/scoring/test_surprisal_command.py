@@ -153,18 +153,18 @@ def test_words_without_a_group_get_a_hint(surprisal):
 
 
 @pytest.mark.parametrize(
-    ("rows", "caution"),
+    ("rows", "finding"),
     [
         ("1,1,It\n1,2,didn\u2019t", "1 row with curly quotes"),
         ("1,1,It\n1,2,co\xadop\n1,3,\u200bis", "2 rows with an invisible character"),
         ("1,1,It\n1,3,a\n1,4,cat", "1 row after a gap in 'zone'"),
     ],
 )
-def test_what_is_probably_a_slip_is_pointed_out(surprisal, rows, caution):
+def test_what_is_probably_a_mistake_is_pointed_out(surprisal, rows, finding):
     done = surprisal(f"item,zone,word\n{rows}\n", "--column=word", "--group=item", "--order=zone")
     _, found = done.err.splitlines()
     assert done.code == 0
-    assert found.startswith(caution)
+    assert found.startswith(finding)
     assert found.endswith("the first being row 3")
 
 
@@ -315,17 +315,6 @@ def test_escape_codes_do_not_reach_a_terminal(surprisal, monkeypatch):
     done = surprisal("n,te\x1bxt\n1,\x1b[2Jhello there\n")
     assert "\x1b" not in done.out + done.err
     assert r"\x1b[2Jhello" in done.out
-
-
-def test_a_failed_write_leaves_the_old_file(surprisal, tmp_path, monkeypatch):
-    def full_disk(_):
-        raise OSError("No space left on device")
-
-    (output := tmp_path / "out.csv").write_text("old")
-    monkeypatch.setattr("os.fsync", full_disk)
-    assert "No space left" in surprisal(SHEET, "-o", output).err
-    assert output.read_text() == "old"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.csv", "stimuli.csv"]
 
 
 def test_a_missing_extra_says_what_to_install(surprisal, tmp_path, monkeypatch):

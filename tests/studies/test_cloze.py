@@ -163,7 +163,7 @@ def test_the_command_lists_the_likeliest_words(study, tiny_model):
 
 
 @pytest.mark.parametrize(
-    ("row", "caution"),
+    ("row", "finding"),
     [
         ("He is un___,kind", "no space before the blank"),
         (",cat", "without a context"),
@@ -172,16 +172,16 @@ def test_the_command_lists_the_likeliest_words(study, tiny_model):
         ("The cat ___,sat.", "ends in punctuation"),
     ],
 )
-def test_what_is_probably_a_slip_is_pointed_out(study, row, caution):
+def test_what_is_probably_a_mistake_is_pointed_out(study, row, finding):
     (found,) = study(
         "cloze t.csv --context a --target b", f"a,b\nA __.,dog\n{row}"
     ).err.splitlines()
-    assert caution in found
+    assert finding in found
     assert found.endswith("the first being row 3")
 
 
 @pytest.mark.parametrize(
-    ("context", "caution"),
+    ("context", "finding"),
     [
         ("He ordered a ...", "two or more underscores"),
         ("He ordered a\u2026", "two or more underscores"),
@@ -191,7 +191,7 @@ def test_what_is_probably_a_slip_is_pointed_out(study, row, caution):
         ("He saw a magpie", ""),
     ],
 )
-def test_a_sheet_without_blanks_gets_a_note_only_if_it_needs_them(study, context, caution):
+def test_a_sheet_without_blanks_gets_a_note_only_if_it_needs_them(study, context, finding):
     done = study("cloze t.csv --context a --target b", f"a,b\n{context},pie")
-    assert (done.code, bool(done.err)) == (0, bool(caution))
-    assert caution in done.err
+    assert (done.code, bool(done.err)) == (0, bool(finding))
+    assert finding in done.err

@@ -94,12 +94,12 @@ def test_the_page_and_the_terminal_name_the_conditions(study, tiny_folder):
 
 
 @pytest.mark.parametrize("options", ["", "--by c"])
-@pytest.mark.parametrize("word", ["a\ufeffb", "a\uffffb", "$\\x{$"])
+@pytest.mark.parametrize("word", ["a\ufeffb", "a\uffffb", "$\\x{$", "$x$", "\x1b[2J"])
 def test_any_word_or_condition_is_plotted_as_text(study, word, options):
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         done = study(f"surprisal t.csv --column w --plot p.svg {options}", f"c,w\n{word},{word}")
     assert done.code == 0, done.err
-    shown = word.encode("ascii", "backslashreplace").decode()
+    shown = word.encode("ascii", "backslashreplace").decode().replace("\x1b", r"\x1b")
     assert shown in ElementTree.parse("p.svg").getroot().itertext()
 
 

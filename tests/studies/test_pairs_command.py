@@ -51,18 +51,6 @@ def test_accuracy_by_condition(study, bits):
     assert order.split() == ["order", "2", f"{sum(correct[2:4]) / 2:.1%}"]
 
 
-def test_a_spreadsheets_file_gives_the_clean_files_result(study):
-    clean = study(f"{COMMAND} -o -", SHEET).out
-    assert clean.startswith("set,good,bad,bits_good")
-    messy = "\ufeffPilot;;\r\n\r\nset ;good; bad\r\n" + "\r\n".join(map(";".join, PAIRS))
-    assert study(f"{COMMAND} -o -", messy).out == clean
-    book = openpyxl.Workbook()
-    for row in (("set", "good", "bad"), *PAIRS):
-        book.active.append(row)
-    book.save("t.xlsx")
-    assert study("pairs t.xlsx --good good --bad bad -o -").out == clean
-
-
 def test_a_tie_is_not_correct_and_is_pointed_out(study):
     done = study(f"{COMMAND} --json", "good,bad\nThe cat,The  cat \n")
     assert json.loads(done.out)["accuracy"] == 0

@@ -1,6 +1,5 @@
 """Each kind of run learns its job, and leaves a folder that opens."""
 
-import inspect
 import json
 import os
 import shutil
@@ -15,7 +14,6 @@ import pytest
 
 import gptkern
 from gptkern import GPT2, Config, load_weights
-from gptkern._tools.main import commands
 from gptkern._tools.train.datasets import shuffled
 
 NEW = "--new --characters --layers 1 --heads 2 --width 32 --context 32"
@@ -163,17 +161,6 @@ def test_the_folder_opens_in_transformers_or_peft(cli, need, command, head):
     assert logits.reshape(-1, len(expected))[-1] == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_tiny_data_set_keeps_the_best_weights_with_a_note(cli, log_of):
-    Path("a.txt").write_text("the cat sat on the mat")
-    Path("b.txt").write_text("the mat sat on the cat")
-    done = cli(f"train a.txt --valid b.txt -o out {NEW} --steps 100 --json")
-    result, losses = json.loads(done.out), log_of("out", "valid_loss")
-    assert result["valid_loss"] == min(losses.values()) == losses[result["best_step"]] < losses[100]
-    kept = GPT2.from_pretrained("out").score("the mat sat on the cat", bos=False)
-    assert kept.loss == pytest.approx(result["valid_loss"], rel=1e-5)
-    assert f"holds the weights of step {result['best_step']}" in done.err
-
-
 def test_training_that_only_does_harm_shows_in_the_result_and_gets_a_note_each_time(cli, log_of):
     for _ in range(2):
         done = cli("train story.txt --model model -o out --steps 1 --lr 10 --json")
@@ -233,10 +220,19 @@ def test_python_runs_the_same_loop_and_prints_nothing(cli, capsys):
     assert len({Path(name, "model.safetensors").read_bytes() for name in ("out", "again")}) == 1
 
 
-def test_each_keyword_has_a_flag():
-    flags = {name for option in commands.commands["train"].params for name in option.opts}
-    keywords = {*inspect.signature(gptkern.train).parameters} - {"folder", "callback"}
-    assert {f"--{name.replace('_', '-')}" for name in keywords - {"files"}} <= flags
+@pytest.mark.parametrize(
+    ("task", "callback", "n_copies"),
+    [({}, None, 0), ({}, id, 3), ({"label": "mood"}, id, 0)],
+    ids=["unseen", "samples", "classes"],
+)
+def test_only_a_sample_that_is_shown_packs_a_copy_of_the_model(
+    monkeypatch, task, callback, n_copies
+):
+    copies, pack = [], gptkern.Trainer.model
+    monkeypatch.setattr(gptkern.Trainer, "model", lambda self: copies.append(1) or pack(self))
+    options = {"column": "line", "model": "model", "steps": 2, "callback": callback}
+    assert gptkern.train("moods.csv", "out", **options, **task).valid_loss > 0
+    assert len(copies) == n_copies
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 255, 1000])

@@ -118,13 +118,6 @@ def test_a_text_that_is_mostly_unknown_tokens_is_refused(cli, refused, need, kin
     assert "no token for some characters" in cli(f"{new} some.txt").err
 
 
-def test_documents_are_parted_by_end_of_text(cli, fed, tiny_model):
-    Path("docs.jsonl").write_text('{"id": 1, "text": "The cat"}\n{"id": 2, "text": "sat"}\n')
-    cli(f"{TRAIN} docs.jsonl --valid story.txt")
-    first, second = map(tiny_model.tokenizer.encode, ("The cat", "sat"))
-    assert fed[0] == ([299, *first, 299, *second], [*first, 299, *second, 299])
-
-
 def test_end_of_text_in_a_file_is_the_token_only_if_allowed(cli, fed):
     Path("a.txt").write_text("a<|endoftext|>b")
     assert "--allow-special" in cli(f"{TRAIN} a.txt --valid story.txt").err

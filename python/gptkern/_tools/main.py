@@ -3,28 +3,24 @@
 import gc
 import sys
 import warnings
+from collections import UserDict
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
 from gptkern import CheckpointError, __version__
 from gptkern._tools.cli import streams
-from gptkern._tools.cli.commands.convert import convert
-from gptkern._tools.cli.commands.generate import generate
-from gptkern._tools.cli.commands.info import info
-from gptkern._tools.cli.commands.next import next_tokens
-from gptkern._tools.cli.commands.score import score
 from gptkern._tools.cli.output import print_note
-from gptkern._tools.corpus.commands.corpus import corpus
-from gptkern._tools.corpus.commands.filter import filter_corpus
-from gptkern._tools.studies.commands.cloze import cloze
-from gptkern._tools.studies.commands.pairs import pairs
-from gptkern._tools.studies.commands.perplexity import perplexity
-from gptkern._tools.studies.commands.surprisal import surprisal
-from gptkern._tools.train.commands.classify import classify
-from gptkern._tools.train.commands.train import train
 
+# A tool has its command NAME in commands/NAME.py, as `command`.
+_TOOLS = {
+    "cli": ("generate", "next", "score", "info", "convert"),
+    "studies": ("surprisal", "pairs", "cloze", "perplexity"),
+    "corpus": ("corpus", "filter"),
+    "train": ("train", "classify"),
+}
 _EXPECTED = (
     CheckpointError,
     ValueError,
@@ -36,7 +32,17 @@ _EXPECTED = (
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+class _LazyCommands(UserDict[str, Any]):
+    """Imports only the command that is asked for, so that it starts sooner."""
+
+    def __getitem__(self, name: str) -> Any:
+        return import_module(f"gptkern._tools.{self.data[name]}.commands.{name}").command
+
+
+@click.group(
+    commands=_LazyCommands({name: tool for tool, names in _TOOLS.items() for name in names}),
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(__version__, prog_name="gptkern")
 def commands() -> None:
     """GPT-2 on hand-written C++ and CUDA kernels.
@@ -46,21 +52,6 @@ def commands() -> None:
       gptkern generate "Every effort moves you" -n 15
       gptkern train --help
     """
-
-
-commands.add_command(generate)
-commands.add_command(next_tokens)
-commands.add_command(score)
-commands.add_command(perplexity)
-commands.add_command(surprisal)
-commands.add_command(pairs)
-commands.add_command(cloze)
-commands.add_command(corpus)
-commands.add_command(filter_corpus)
-commands.add_command(train)
-commands.add_command(classify)
-commands.add_command(info)
-commands.add_command(convert)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

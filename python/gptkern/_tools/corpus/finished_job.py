@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gptkern._tools.corpus import manifest
 from gptkern._tools.corpus.checked_input import CheckedInput
-from gptkern._tools.corpus.manifest import Manifest, ShardRecord
+from gptkern._tools.corpus.manifest import JobManifest, ShardRecord
 
 # Stored jobs may hold ids with more digits than `int` reads.
 _DECODER = json.JSONDecoder(parse_int=float)
@@ -25,7 +25,7 @@ class ScoredLine(NamedTuple):
 @dataclass(frozen=True)
 class FinishedJob:
     folder: Path
-    manifest: Manifest
+    manifest: JobManifest
 
     @classmethod
     def open(cls, folder: Path) -> "FinishedJob":

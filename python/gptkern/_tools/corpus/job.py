@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from gptkern._base.files import atomic, check_folder
 from gptkern._base.lock import locked
 from gptkern._tools.corpus import manifest, shards
-from gptkern._tools.corpus.manifest import Manifest, ModelRecord, ShardRecord
+from gptkern._tools.corpus.manifest import JobManifest, ModelRecord, ShardRecord
 from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.rows import Part, noting_end_of_text
 
@@ -48,7 +48,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 @dataclass(frozen=True)
 class Job:
     folder: Path
-    manifest: Manifest
+    manifest: JobManifest
     shards: Sequence[Shard]
 
     @classmethod
@@ -64,7 +64,7 @@ class Job:
                 raise ValueError(f"{shard.path} is given twice")
             seen.add(path)
             records.append(ShardRecord(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
-        wanted = Manifest(model, options, records)
+        wanted = JobManifest(model, options, records)
         # Looking first leaves no lock file in a folder that is refused, and lets a finished job
         # be read-only.
         stored = _stored(folder)
@@ -119,7 +119,7 @@ def _way_to(path: Path, folder: Path) -> str:
     return path.as_posix()
 
 
-def _stored(folder: Path) -> Manifest | None:
+def _stored(folder: Path) -> JobManifest | None:
     """The job that a folder holds, or None if it is new."""
     names = os.listdir(folder) if folder.exists() else []
     if manifest.NAME in names:
@@ -129,7 +129,7 @@ def _stored(folder: Path) -> Manifest | None:
     return None
 
 
-def _agreed(folder: Path, stored: Manifest | None, wanted: Manifest) -> Manifest:
+def _agreed(folder: Path, stored: JobManifest | None, wanted: JobManifest) -> JobManifest:
     """The manifest to go on with: the stored one, with the places where its inputs now are."""
     if stored is None:
         return wanted
@@ -139,7 +139,7 @@ def _agreed(folder: Path, stored: Manifest | None, wanted: Manifest) -> Manifest
     return replace(stored, inputs=[replace(old, path=new.path) for old, new in pairs])
 
 
-def _is_done(folder: Path, job: Manifest) -> bool:
+def _is_done(folder: Path, job: JobManifest) -> bool:
     return all((folder / name).exists() for name in job.part_names()) and not _drafts(folder)
 
 

@@ -54,7 +54,7 @@ class ShardRecord:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class JobManifest:
     model: ModelRecord
     options: CorpusOptions
     inputs: list[ShardRecord]
@@ -63,7 +63,7 @@ class Manifest:
         for index, shard in enumerate(self.inputs):
             yield from (part_name(index, part) for part in range(shard.n_parts))
 
-    def differences(self, new: "Manifest") -> Iterator[str]:
+    def differences(self, new: "JobManifest") -> Iterator[str]:
         """Why rows made as `new` says could not stand beside this job's."""
         if difference := self.model.difference(new.model):
             yield difference
@@ -87,7 +87,7 @@ def part_name(input_index: int, part_index: int) -> str:
     return f"part-{input_index:05d}-{part_index:06d}.jsonl"
 
 
-def save(folder: Path, manifest: Manifest) -> None:
+def save(folder: Path, manifest: JobManifest) -> None:
     content: dict[str, object] = {"format": _FORMAT, "version": _VERSION, **asdict(manifest)}
     content["model"] = {
         one.name: getattr(manifest.model, one.name) for one in fields(ModelRecord) if one.compare
@@ -96,7 +96,7 @@ def save(folder: Path, manifest: Manifest) -> None:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
-def load(folder: Path) -> Manifest:
+def load(folder: Path) -> JobManifest:
     path = folder / NAME
     if not path.is_file():
         raise ValueError(f"{folder} has no {NAME}; give a folder that `gptkern corpus` wrote")
@@ -107,7 +107,7 @@ def load(folder: Path) -> Manifest:
         if content["format"] != _FORMAT:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] == _VERSION:
-            stored = checks.structure(content, Manifest)
+            stored = checks.structure(content, JobManifest)
             return replace(stored, options=checked(CorpusOptions, stored.options))
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error

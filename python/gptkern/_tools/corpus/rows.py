@@ -41,7 +41,8 @@ def score_part(
     numbered = enumerate(part.lines, part.first_line)
     lines = (_read(number, line, options) for number, line in numbered)
     output = []
-    for batch in by_size(lines, lambda line: len(line.text) + 1, BATCH_CHARACTERS):
+    longest = 4 * (options["max_tokens"] or BATCH_CHARACTERS)  # about the characters that are read
+    for batch in by_size(lines, lambda line: min(len(line.text), longest) + 1, BATCH_CHARACTERS):
         scores = _score(model, [line.text for line in batch], options)
         for line, score in zip(batch, scores, strict=True):
             row = {"file": part.file, "line": line.number, "id": line.id}

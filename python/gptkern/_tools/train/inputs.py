@@ -29,22 +29,18 @@ class InputFile(NamedTuple):
 
 
 def read_input(file: str, options: TrainOptions, reader: Reader) -> InputFile:
-    name = text_files.display_name(file)
+    name, column = text_files.display_name(file), options["column"]
     if task_of(options) == "text":
-        return InputFile(
-            name, [Entry(*one) for one in read_documents(file, options["column"], reader)]
-        )
+        return InputFile(name, [Entry(*one) for one in read_documents(file, column, reader)])
     template = None if options["prompt"] is None else Template(options["prompt"])
-    named = [
-        one for one in (options["column"], options["label"], options["response"]) if one is not None
-    ]
+    named = [one for one in (column, options["label"], options["response"]) if one is not None]
     wanted = [*(template.names if template else []), *named]
     table = without_repeated_headers(reader.read(file, wanted))
     answers = table.find(wanted[-1])
     if template:
         entries, lack = _prompts(table, template, answers), "prompt or response"
     else:
-        texts = text_column(table, options["column"], answers)
+        texts = text_column(table, column, answers)
         entries, lack = _labelled(table, texts, answers), "text or label"
     empty = {row.number for row in table.rows} - {entry.row for entry in entries}
     note_rows(name, empty, f"left out for an empty {lack}")

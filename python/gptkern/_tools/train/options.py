@@ -18,11 +18,10 @@ NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processo
 NO_VALIDATION = "none"
 
 
-def file_names(name: str, files: Source | Iterable[Source] | None) -> list[str]:
-    listed = [files] if isinstance(files, str | os.PathLike) else files or []
-    if isinstance(listed, bytes) or not isinstance(listed, Iterable):
-        raise TypeError(f"{name} must be a path or a list of them, not {checks.describe(files)}")
-    return [str(as_path(name, file, "a path or a list of them")) for file in listed]
+def file_names(name: str, files: Source | Iterable[Source]) -> list[str]:
+    allowed = "a path or a list of them"
+    listed = [files] if isinstance(files, str | os.PathLike) else checks.items(name, files, allowed)
+    return [str(as_path(name, file, allowed)) for file in listed]
 
 
 def _files_or_none(name: str, value: Any) -> list[str] | str:
@@ -174,7 +173,7 @@ def validates(options: TrainOptions) -> bool:
 
 
 def valid_files(options: TrainOptions) -> list[str]:
-    return file_names("valid", options["valid"]) if validates(options) else []
+    return file_names("valid", options["valid"] or []) if validates(options) else []
 
 
 def may_keep_both(options: TrainOptions) -> bool:

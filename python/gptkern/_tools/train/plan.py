@@ -20,7 +20,7 @@ _RATES = {
 }
 
 
-class _Length(NamedTuple):
+class _UsualLength(NamedTuple):
     """So many steps, unless that is too few or too many passes over the data."""
 
     steps: int
@@ -29,10 +29,10 @@ class _Length(NamedTuple):
 
 
 _LENGTHS = {
-    "new": _Length(2000, 0, 30),
-    "text": _Length(100, 0, 5),
-    "classes": _Length(150, 1, 10),
-    "responses": _Length(120, 1, 5),
+    "new": _UsualLength(2000, 0, 30),
+    "text": _UsualLength(100, 0, 5),
+    "classes": _UsualLength(150, 1, 10),
+    "responses": _UsualLength(120, 1, 5),
 }
 
 _LEAST_VALIDATIONS, _MOST_EXTRA_VALIDATIONS, _MOST_STEPS_BETWEEN = 4, 10, 500
@@ -71,13 +71,12 @@ class Plan:
 
 def context_for(options: TrainOptions, limit: int | None) -> int:
     """`limit` is the context of the model to start from, if there is one."""
+    context, is_text = options["context"], task_of(options) == "text"
     if limit is None:
-        return options["context"] or (_NEW_CONTEXT if task_of(options) == "text" else _TEXT_CONTEXT)
-    if (context := options["context"]) and context > limit:
+        return context or (_NEW_CONTEXT if is_text else _TEXT_CONTEXT)
+    if context and context > limit:
         raise ValueError(f"--context must be at most the model's, {limit}, not {context}")
-    return options["context"] or (
-        min(limit, _TEXT_CONTEXT) if task_of(options) == "text" else limit
-    )
+    return context or (min(limit, _TEXT_CONTEXT) if is_text else limit)
 
 
 def plan_for(
@@ -128,9 +127,8 @@ def _batch(options: TrainOptions, context: int) -> int:
 def _steps(options: TrainOptions, per_epoch: float) -> int:
     length = _LENGTHS["new" if options["new"] else task_of(options)]
     usual = min(max(length.steps, length.least_epochs * per_epoch), length.most_epochs * per_epoch)
-    return max(
-        math.ceil(round(options["epochs"] * per_epoch if options["epochs"] else usual, 6)), 1
-    )
+    steps = options["epochs"] * per_epoch if options["epochs"] else usual
+    return max(math.ceil(round(steps, 6)), 1)
 
 
 def _blocks(options: TrainOptions, config: Config) -> int | None:

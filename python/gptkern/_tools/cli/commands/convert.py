@@ -11,12 +11,12 @@ from gptkern._tools.cli.flags import flags
 from gptkern._tools.cli.output import write
 
 
-@click.command()
+@click.command("convert")
 @click.argument("source")
 @click.argument("folder")
 @flags(Loading)
 @click.option("--overwrite", is_flag=True, help="Replace a model that is already in FOLDER.")
-def convert(source: str, folder: str, **options: Any) -> None:
+def command(source: str, folder: str, **options: Any) -> None:
     """Write any checkpoint as a Hugging Face folder.
 
     SOURCE is a hub name, a folder or a file of weights. A LoRA adapter is merged into its base

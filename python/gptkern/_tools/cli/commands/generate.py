@@ -17,7 +17,7 @@ from gptkern._tools.cli.output import json_flag, print_json, write
 _BETWEEN_SAMPLES = "-" * 20 + "\n"
 
 
-@click.command()
+@click.command("generate")
 @text_argument("prompt", required=False)
 @decoding.decoding_flags
 @click.option(
@@ -27,7 +27,7 @@ _BETWEEN_SAMPLES = "-" * 20 + "\n"
 )
 @json_flag
 @model_flags
-def generate(
+def command(
     prompt: str | None,
     interactive: bool,
     as_json: bool,

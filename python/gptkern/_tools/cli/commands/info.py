@@ -14,10 +14,10 @@ from gptkern._tools.cli.model_flags import ModelSource, is_model_named, model_fl
 from gptkern._tools.cli.output import json_flag, print_facts, print_json, write
 
 
-@click.command()
+@click.command("info")
 @json_flag
 @model_flags
-def info(as_json: bool, source: ModelSource) -> None:
+def command(as_json: bool, source: ModelSource) -> None:
     """Describe this machine, or a model.
 
     With --model, it also checks that model's files, and shows its shape and size.

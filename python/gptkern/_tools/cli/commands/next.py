@@ -21,9 +21,7 @@ _BAR_WIDTH = 40
 @flags(Special)
 @json_flag
 @model_flags
-def next_tokens(
-    prompt: str, k: int, allow_special: bool, as_json: bool, source: ModelSource
-) -> None:
+def command(prompt: str, k: int, allow_special: bool, as_json: bool, source: ModelSource) -> None:
     """List the likeliest next tokens.
 
     Shows the probability of each after PROMPT. A PROMPT of "-" is standard input.

@@ -12,13 +12,13 @@ from gptkern._tools.cli.model_flags import ModelSource, model_flags
 from gptkern._tools.cli.output import json_flag, print_facts, print_json, print_table, write
 
 
-@click.command()
+@click.command("score")
 @text_argument("text")
 @flags(Scoring)
 @flags(Special)
 @json_flag
 @model_flags
-def score(text: str, as_json: bool, source: ModelSource, **options: Any) -> None:
+def command(text: str, as_json: bool, source: ModelSource, **options: Any) -> None:
     """Show how surprising each token of a text is.
 
     Prints the bits and the rank of each token, then the loss and the perplexity. A TEXT of "-" is

@@ -23,7 +23,7 @@ from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.rows import first_record, key_of
 
 
-@click.command()
+@click.command("corpus")
 @click.argument("files", nargs=-1, required=True, type=PATH, callback=with_wildcards)
 @click.option(
     "-o",
@@ -38,7 +38,7 @@ from gptkern._tools.corpus.rows import first_record, key_of
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 @plot_file.plot_flag("Plot a histogram of the perplexities.")
 @model_flags
-def corpus(
+def command(
     files: tuple[Path, ...],
     folder: Path,
     scheduler: str | None,

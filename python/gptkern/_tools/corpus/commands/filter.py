@@ -32,7 +32,7 @@ from gptkern._tools.corpus.finished_job import FinishedJob
     help='The file to write, compressed if it ends in .gz or .zst. "-" is standard output.',
 )
 @plot_file.plot_flag("Plot the perplexities and the range.")
-def filter_corpus(
+def command(
     folder: Path, low: float | None, high: float | None, output: Path, plot: Path | None
 ) -> None:
     """Keep the documents whose perplexity is in a range.

@@ -27,7 +27,7 @@ from gptkern._tools.studies.texts import check_words
 _Results = list[list[list[object]]]  # for each input row, the new cells of each of its result rows
 
 
-@click.command()
+@click.command("cloze")
 @click.argument("file")
 @click.option(
     "--context",
@@ -46,7 +46,7 @@ _Results = list[list[list[object]]]  # for each input row, the new cells of each
 @table_flags
 @describe.methods_flag
 @model_flags
-def cloze(
+def command(
     file: str,
     context: str,
     target: str | None,

@@ -21,7 +21,7 @@ from gptkern._tools.studies.scoring import sentence_bits
 _OWN_COLUMNS = ("bits_good", "bits_bad", "correct")
 
 
-@click.command()
+@click.command("pairs")
 @click.argument("file")
 @click.option("--good", metavar="NAME", required=True, help="The column of acceptable sentences.")
 @click.option("--bad", metavar="NAME", required=True, help="The column of unacceptable ones.")
@@ -34,7 +34,7 @@ _OWN_COLUMNS = ("bits_good", "bits_bad", "correct")
 @table_flags
 @describe.methods_flag
 @model_flags
-def pairs(
+def command(
     file: str,
     good: str,
     bad: str,

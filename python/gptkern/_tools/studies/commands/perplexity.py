@@ -1,6 +1,5 @@
 """gptkern perplexity"""
 
-import math
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -29,7 +28,7 @@ from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.studies import methods as describe
 
 
-@click.command()
+@click.command("perplexity")
 @files_argument("files")
 @click.option(
     "--column", metavar="NAME", show_default="text", help="A table's column of documents."
@@ -39,7 +38,7 @@ from gptkern._tools.studies import methods as describe
 @table_flags
 @describe.methods_flag
 @model_flags
-def perplexity(
+def command(
     files: list[str],
     column: str | None,
     output: Path | None,
@@ -88,7 +87,7 @@ def _pooled(documents: Sequence[Perplexity]) -> Perplexity:
     return Perplexity(
         sum(one.n_tokens for one in documents),
         sum(one.n_bytes for one in documents),
-        math.fsum(one.nats for one in documents),
+        sum(one.nats for one in documents),
     )
 
 

@@ -29,7 +29,7 @@ from gptkern._tools.studies.scoring import score_each
 from gptkern._tools.studies.texts import Design, Sheet, assemble
 
 
-@click.command()
+@click.command("surprisal")
 @files_argument("files")
 @click.option(
     "--column",
@@ -76,7 +76,7 @@ from gptkern._tools.studies.texts import Design, Sheet, assemble
 @plot_flag("Plot the first texts, or with --by the means.")
 @describe.methods_flag
 @model_flags
-def surprisal(
+def command(
     files: list[str],
     columns: tuple[str, ...],
     separately: bool,

@@ -16,7 +16,7 @@ from gptkern._tools.train.classification import Prediction
 from gptkern._tools.train.encoding import classifier_encoding
 
 
-@click.command()
+@click.command("classify")
 @click.argument("file")
 @click.option(
     "--column", metavar="NAME", show_default="as in training", help="The column of texts."
@@ -24,7 +24,7 @@ from gptkern._tools.train.encoding import classifier_encoding
 @click.option("--label", metavar="NAME", help="A column of right answers, for the accuracy.")
 @table_flags
 @model_flags
-def classify(
+def command(
     file: str,
     column: str | None,
     label: str | None,

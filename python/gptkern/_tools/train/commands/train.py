@@ -21,7 +21,7 @@ from gptkern._tools.train.record import TrainingResult
 from gptkern._tools.train.run import train_in
 
 
-@click.command()
+@click.command("train")
 @click.argument("files", nargs=-1, required=True, callback=with_wildcards)
 @click.option(
     "-o", "--output", type=PATH, metavar="FOLDER", required=True, help="Where the model goes."
@@ -38,7 +38,7 @@ from gptkern._tools.train.run import train_in
 )
 @plot_file.plot_flag("Plot both losses at the end.")
 @json_flag
-def train(
+def command(
     files: tuple[str, ...],
     output: Path,
     device: str,
