@@ -1,15 +1,14 @@
 add_library(gptkern_cpu STATIC
   attention.cpp block_plan.cpp choice.cpp cross_entropy.cpp device.cpp dispatch.cpp head.cpp
-  matmul.cpp memory.cpp packing.cpp pages.cpp picker.cpp screen.cpp sums.cpp thread_pool.cpp
-  training/product.cpp)
+   memory.cpp equalising.cpp packed_matrix.cpp product.cpp pages.cpp picker.cpp screen.cpp sums.cpp thread_pool.cpp
+ )
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 if(GPTKERN_RECORD_ROUNDS)
   target_sources(gptkern_cpu PRIVATE recording.cpp)
   target_compile_definitions(gptkern_cpu PUBLIC GPTKERN_RECORD_ROUNDS)
 endif()
 
-# Compiles the kernels over one header of simd/. dispatch.cpp says when each set may run, and
-# prefers later ones.
+# Compiles the kernels over one header of simd/. tuning.h says where each set runs and suits.
 function(add_isa name header)
   if(GPTKERN_ISAS AND NOT name IN_LIST GPTKERN_ISAS)
     return()
@@ -38,11 +37,13 @@ if(processor MATCHES "^(x86_64|amd64|AMD64)$")
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   set(avx512_vnni ${avx512} -mavx512vnni -DGPTKERN_DOT_INT8)
+  set(avx512_bf16 ${avx512_vnni} -mavx512bf16 -DGPTKERN_DOT_BFLOAT16)
   add_isa(avx2 avx2.h ${avx2})
   add_isa(avx2_vnni avx2.h ${avx2} -mavxvnni -DGPTKERN_DOT_INT8)
   add_isa(avx512 avx512.h ${avx512})
   add_isa(avx512_vnni avx512.h ${avx512_vnni})
-  add_isa(avx512_bf16 avx512.h ${avx512_vnni} -mavx512bf16 -DGPTKERN_DOT_BFLOAT16)
+  add_isa(avx512_bf16 avx512.h ${avx512_bf16})
+  add_isa(avx512_paired avx512.h ${avx512_bf16} -DGPTKERN_PAIRS)
 elseif(processor MATCHES "^(aarch64|arm64|ARM64)$")
   add_isa(neon neon.h)
   add_isa(neon_dot neon.h -march=armv8.2-a+dotprod -DGPTKERN_DOT_INT8)

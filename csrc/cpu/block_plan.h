@@ -8,47 +8,32 @@
 
 namespace gptkern::cpu {
 
-class BlockPlan {
- public:
-  struct Size {
-    Index rows, panels, chunks;
-  };
+struct ProductSize {
+  Index rows, panels, chunks;
+};
 
-  // `panels` is how many a block must have, or 0 to choose.
-  BlockPlan(Size whole, TileShape tile, int threads, Index panels = 0);
+struct BlockPlan {
+  ProductSize whole;
+  Index rows, panels;  // of a block, and at least 1
 
-  Index tasks() const { return tasks_; }
-  Index block_rows() const { return rows_; }
-  Index block_floats() const { return rows_ * panels_ * kPanelColumns; }
+  Index tasks() const { return ceil_div(whole.rows, rows) * ceil_div(whole.panels, panels); }
+  Index block_floats() const { return rows * panels * kPanelColumns; }
 
   // Consecutive tasks have the same rows and neighbouring panels.
   Block block_at(Index task) const {
-    const Index across = ceil_div(whole_.panels, panels_);
-    const Index row = task / across * rows_, panel = task % across * panels_;
-    return {row, std::min(rows_, whole_.rows - row), panel,
-            std::min(panels_, whole_.panels - panel)};
+    const Index across = ceil_div(whole.panels, panels);
+    const Index row = task / across * rows, panel = task % across * panels;
+    return {row, std::min(rows, whole.rows - row), panel, std::min(panels, whole.panels - panel)};
   }
-
- private:
-  Size whole_;
-  Index rows_ = 0, panels_ = 1;  // of a block
-  Index tasks_ = 0;
 };
 
-// Widens a block of `panels` to whole tiles, unless that leaves the threads too few tasks.
-inline Index widen_to_tiles(Index panels, Index all_panels, Index row_blocks, TileShape tile,
-                            int threads) {
-  const Index wider = round_up(panels, tile.panels);
-  return row_blocks * ceil_div(all_panels, wider) >= 3 * Index{threads} ? wider : panels;
-}
+// For sides that are both packed already. `panels` is how many a block must have, or 0 to choose.
+BlockPlan plan_blocks(ProductSize whole, const Kernels& kernels, int threads, Index panels = 0);
 
-// A whole product's output, for the block that begins at this row and panel.
-inline Output part_of(Output output, Index row, Index panel) {
-  const Index column = panel * kPanelColumns;
-  output.data += row * output.stride + column;
-  output.columns -= column;
-  if (output.bias) output.bias += column;
-  return output;
-}
+// For tasks that each take all the rows, and pack their own panels.
+BlockPlan plan_columns(ProductSize whole, const Kernels& kernels, int threads);
+
+// For tasks that each take all the panels, and pack their own rows: whole tiles, and whole squares.
+inline BlockPlan plan_rows(ProductSize whole) { return {whole, 48, whole.panels}; }
 
 }  // namespace gptkern::cpu

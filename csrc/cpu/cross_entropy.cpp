@@ -66,7 +66,7 @@ void CrossEntropy::forward(const CrossEntropyProblem& block) {
   product_.set_left(operand(block.x), block.dtype);
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
-    product_.multiply(transposed(slab.weight), rows_of(slab.values), false,
+    product_.multiply(executor_, transposed(slab.weight), rows_of(slab.values), false,
                       block.bias ? rows_of(block.bias).data + slab.first : nullptr);
     executor_.for_rows(block.x.rows, slab.columns, [&](Index row) {
       float* logits = rows_of(slab.values)[row];
@@ -101,9 +101,11 @@ void CrossEntropy::backward(const CrossEntropyProblem& block) {
       if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
     });
     const Operand d_logits = operand(slab.values);
-    product_.multiply(d_logits, slab.weight, block.dtype, rows_of(block.d_x), index > 0);
+    product_.set_left(d_logits, block.dtype);
+    product_.multiply(executor_, slab.weight, rows_of(block.d_x), index > 0);
     if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
-      product_.multiply(transposed(d_logits), operand(block.x), block.dtype,
+      product_.set_left(transposed(d_logits), block.dtype);
+      product_.multiply(executor_, operand(block.x),
                         rows_of(d_weight.some_rows(slab.first, slab.columns)), accumulate);
     }
     if (const auto [d_bias, accumulate] = block.d_bias; d_bias) {

@@ -4,14 +4,14 @@
 // product is taken twice, and memory does not grow with the rows.
 #pragma once
 
+#include "cpu/product.h"
 #include "cpu/sums.h"
-#include "cpu/training/product.h"
 
 namespace gptkern::cpu {
 
 class CrossEntropy {
  public:
-  CrossEntropy(Executor& executor, ArrayProduct& product, TokenSums& sums)
+  CrossEntropy(Executor& executor, Product& product, TokenSums& sums)
       : executor_(executor), product_(product), sums_(sums) {}
 
   void run(CrossEntropyProblem problem);
@@ -37,7 +37,7 @@ class CrossEntropy {
   void backward(const CrossEntropyProblem& block);
 
   Executor& executor_;
-  ArrayProduct& product_;
+  Product& product_;
   TokenSums& sums_;
   Index slabs_ = 0;
   const float* centre_ = nullptr;  // what is subtracted from the weight's rows, if anything

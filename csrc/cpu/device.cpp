@@ -12,7 +12,7 @@ namespace {
 
 // Past this, more rows make the matmul no faster, and only push activations out of the caches.
 constexpr Index kBatchRows = 768;
-// Rows are prepared this many at a time, so that working memory does not grow with them.
+// Rows are packed this many at a time, so that working memory does not grow with them.
 constexpr Index kRowsAtOnce = 1536;
 constexpr Index kSequences = 48;
 constexpr Index kCacheBytes = Index{2} << 30;
@@ -49,14 +49,19 @@ class CpuDevice final : public CpuPrimitives {
 
   Shared<Linear> load_linear(const LinearView& view, DType dtype) override {
     auto linear = std::make_shared<CpuLinear>();
-    linear->matrix = pack_in_arena(view.weight, {dtype, view.bias, view.norm});
+    linear->matrix = pack_in_arena(
+        view.weight, {.dtype = dtype, .bias = view.bias, .norm = view.norm, .pairs = true});
     return linear;
   }
 
   Shared<Head> load_head(const LinearView& view, DType dtype) override {
     auto head = std::make_shared<CpuHead>();
-    head->matrix =
-        pack_in_arena(view.weight, {dtype, view.bias, view.norm, dtype != DType::float32});
+    head->matrix = pack_in_arena(view.weight, {.dtype = dtype,
+                                               .bias = view.bias,
+                                               .norm = view.norm,
+                                               .centre = dtype != DType::float32,
+                                               .pairs = true,
+                                               .head = true});
     if (dtype == DType::int8) {
       head->shift_in_bias.assign(view.norm.shift, view.norm.shift + view.weight.rows);
     }
@@ -86,9 +91,9 @@ class CpuDevice final : public CpuPrimitives {
       require(matrix.bias(), "there is no such bias");
       return {matrix.bias(), matrix.bias() + matrix.columns()};
     }
-    const NormView& norm = matrix.weights().norm;
+    const NormView& norm = matrix.format().norm;
     const float* values = part == Linear::Part::norm_scale ? norm.scale : norm.shift;
-    return {values, values + matrix.weights().channels};
+    return {values, values + matrix.format().channels};
   }
 
   std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
@@ -99,7 +104,7 @@ class CpuDevice final : public CpuPrimitives {
   // The layers in int8, and the head's screen.
   Shared<Weights> rough_copy(const Weights& weights) override {
     const Shape& shape = weights.shape;
-    const DType dtype = matrix_of(*weights.head).weights().dtype;
+    const DType dtype = matrix_of(*weights.head).format().dtype;
     const Index width = shape.emb_dim, hidden = shape.hidden_dim;
     const double bytes = double(shape.n_layers()) * double(width) * double(4 * width + 2 * hidden);
     if (dtype == DType::int8 || bytes > kMostRoughBytes || hidden > kMaxInt8Channels)
@@ -109,7 +114,7 @@ class CpuDevice final : public CpuPrimitives {
       for (auto* linear : {&layer.qkv, &layer.attention_out, &layer.expand, &layer.contract}) {
         const PackedMatrix& matrix = matrix_of(**linear);
         auto copy = std::make_shared<CpuLinear>();
-        copy->matrix = pack_in_arena(matrix, {DType::int8, matrix.bias(), matrix.weights().norm});
+        copy->matrix = pack_in_arena(matrix, {DType::int8, matrix.bias(), matrix.format().norm});
         *linear = copy;
       }
     }
@@ -159,13 +164,13 @@ class CpuDevice final : public CpuPrimitives {
     });
   }
 
-  // The norm is applied as the rows are prepared, and the rest to a tile's sums.
+  // The norm is applied as the rows are packed, and the rest to a tile's sums.
   void linear(const Matrix& in, const Linear& linear, const Matrix& bias, Activation activation,
               const Destination& out) override {
     const PackedMatrix& matrix = matrix_of(linear);
     for (Index row = 0; row < in.rows; row += kRowsAtOnce) {
       const Index count = std::min(kRowsAtOnce, in.rows - row);
-      product_.prepare(executor_, rows_of(in.some_rows(row, count)), matrix);
+      product_.set_left(executor_, rows_of(in.some_rows(row, count)), matrix);
       product_.multiply(executor_,
                         {rows_of(out.matrix)[row], out.matrix.stride, matrix.columns(),
                          bias ? rows_of(bias).data : matrix.bias(), activation, out.accumulate});
@@ -212,8 +217,8 @@ class CpuDevice final : public CpuPrimitives {
   }
 
   std::vector<float> columns_of(const PackedMatrix& matrix) {
-    require(matrix.weights().dtype == DType::float32, "only float32 weights can be read back");
-    const Index channels = matrix.weights().channels;
+    require(matrix.format().dtype == DType::float32, "only float32 weights can be read back");
+    const Index channels = matrix.format().channels;
     std::vector<float> values(matrix.columns() * channels);
     executor_.for_rows(matrix.columns(), channels, 0, [&](Index column, float*) {
       matrix.read_column(column, &values[column * channels]);
@@ -235,9 +240,9 @@ class CpuDevice final : public CpuPrimitives {
   }
 
   static NormWeights norm_of(const Head& head) {
-    const PackedView& weights = matrix_of(head).weights();
-    return {host_matrix(weights.norm.scale, 1, weights.channels),
-            host_matrix(weights.norm.shift, 1, weights.channels), weights.norm.eps};
+    const Format& format = matrix_of(head).format();
+    return {host_matrix(format.norm.scale, 1, format.channels),
+            host_matrix(format.norm.shift, 1, format.channels), format.norm.eps};
   }
 
   // What the head's matrix is multiplied by.
@@ -256,12 +261,11 @@ class CpuDevice final : public CpuPrimitives {
 
   void prepare_for_head(const HeadInput& in, const Head& head) {
     const ConstRows x = in.normed ? head_operand(in, head) : ConstRows(rows_of(in.rows));
-    product_.prepare(executor_, x, matrix_of(head), in.normed);
+    product_.set_left(executor_, x, matrix_of(head), in.normed);
   }
 
   Arena arena_;
   // Working memory, which holds nothing from one call to the next.
-  Product product_;
   Scorer scorer_;
   Picker picker_;
   Buffer head_operand_;

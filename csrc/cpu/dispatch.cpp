@@ -19,34 +19,32 @@ namespace gptkern::cpu {
 GPTKERN_BUILT_ISAS
 #undef ISA
 
-// Whether this processor runs a set.
-struct Runs {
-  static bool scalar() { return true; }
-  static bool avx2() { return system::features().avx2; }
-  static bool avx2_vnni() { return system::features().avx_vnni; }
-  static bool avx512() { return system::features().avx512; }
-  static bool avx512_vnni() { return system::features().avx512_vnni; }
-  static bool avx512_bf16() { return system::features().avx512_bf16; }
-  static bool neon() { return true; }
-  static bool neon_dot() { return system::features().neon_dot; }
-};
-
 namespace {
 
 std::vector<const Kernels*> runnable() {
-  std::vector<const Kernels*> tables;
-#define ISA(name) \
-  if (Runs::name()) tables.push_back(&name::kKernels);
-  GPTKERN_BUILT_ISAS
+#define ISA(name) &name::kKernels,
+  std::vector<const Kernels*> tables{GPTKERN_BUILT_ISAS};
 #undef ISA
+  std::erase_if(tables, [has = system::processor()](const Kernels* table) {
+    return table->tuning.needs && !(has.*table->tuning.needs);
+  });
   return tables;
+}
+
+// The last that suits. A build of a few sets may have none that does.
+const Kernels& fastest(const std::vector<const Kernels*>& tables) {
+  const Kernels* best = tables.front();
+  for (const Kernels* table : tables) {
+    if (system::processor().amd_family >= table->tuning.amd_family) best = table;
+  }
+  return *best;
 }
 
 const Kernels& choose() {
   const auto tables = runnable();
   if (tables.empty()) throw std::runtime_error("this build has no kernels for this processor");
   const char* forced = std::getenv("GPTKERN_ISA");  // NOLINT(concurrency-mt-unsafe): under the GIL
-  if (forced == nullptr || *forced == '\0') return *tables.back();
+  if (forced == nullptr || *forced == '\0') return fastest(tables);
   std::string names;
   for (const Kernels* table : tables) {
     if (std::string(forced) == table->name) return *table;

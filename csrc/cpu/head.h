@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/matmul.h"
+#include "cpu/product.h"
 
 namespace gptkern::cpu {
 

@@ -8,93 +8,10 @@
 #include <cstdint>
 
 #include "core/adamw.h"
-#include "core/types.h"
+#include "cpu/product_layout.h"
+#include "cpu/tuning.h"
 
 namespace gptkern::cpu {
-
-// One float32, two int16 or bfloat16, or four int8: what a lane multiplies in one instruction.
-using Word = std::uint32_t;
-
-constexpr Index kCacheLine = 64;  // bytes
-
-// A matrix is packed in panels of 32 columns, so that even 768 columns give 24 tasks.
-constexpr Index kPanelColumns = 32;
-// Input channels are packed in chunks of 16 words, a cache line. Value j of word i is the chunk's
-// channel 16 j + i, so packing is shifts and ors on whole vectors, and needs no shuffle.
-constexpr Index kChunkWords = 16;
-// int8 channels are rotated in blocks of this many: one chunk.
-constexpr Index kRotationBlock = 64;
-// int16 products are summed in 32 bits along runs of this many channels. Rows and columns are
-// scaled so that no run is longer than kInt16Length. Rounding lengthens one by at most sqrt(64) /
-// 2 = 4, and by Cauchy and Schwarz no sum, whole or partial, passes 46,304^2, which is below 2^31.
-constexpr Index kInt16Run = 64;
-constexpr float kInt16Length = 46300, kInt16Peak = 32767;
-// Scaling up values that are all below this would overflow, so they count as 0.
-constexpr float kInt16Smallest = 1e-33f;
-// Adding it to a small float rounds that to an integer, which the low bits then hold.
-constexpr float kRoundingShift = 0x1.8p23f;
-
-// A packed matrix, with what must be done to a row before it is multiplied by it.
-struct PackedView {
-  DType dtype;
-  Index channels;
-  Index chunks;
-  const Word* words;     // [plane][panel][chunks * 16 / planes][32]
-  Index plane_words;     // from one plane to the next
-  const float* scales;   // integers: one for each column
-  const Word* sums;      // int8: of each column's values
-  NormView norm;         // scale is null for none
-  const float* centre;   // null, or what was subtracted from every column
-  const float* factors;  // integers: multiplies each channel
-};
-
-struct RowFacts {
-  float offset;  // the row times the matrix's centre
-  float scale;   // integers: what 1 stands for
-  float length;  // int8: of the row before rounding
-  float error;   // integers: the length of what rounding changed
-};
-
-// Rows made ready for one matrix: [tile of rows][chunk][row][16].
-struct Inputs {
-  Word* words;
-  RowFacts* facts;
-};
-
-// A float32 matrix that is about to be multiplied.
-struct Operand {
-  const float* data;
-  Index rows, columns, stride;  // as it is stored
-  bool transposed = false;
-  const float* centre = nullptr;  // null, or what to subtract from every stored row
-};
-
-// Operands are packed in squares of this many lines (rows on the left of a product, and columns on
-// the right) by one chunk of depth.
-constexpr Index kSquareLines = kChunkWords;
-
-// The squares that one thread packs.
-struct Squares {
-  Index first_line, end_line;
-  Index first_chunk, end_chunk;
-  Index chunks_before;  // in the packed depth, from another operand
-};
-
-// One thread's piece of a product. Unless it is a single row, it starts at a whole tile of rows.
-struct Block {
-  Index first_row, rows;
-  Index first_panel, panels;
-};
-
-// Where a block goes. `data` and `bias` point at the block's own first row and column.
-struct Output {
-  float* data;
-  Index stride;
-  Index columns;  // those past this are padding
-  const float* bias = nullptr;
-  Activation activation = Activation::none;
-  bool accumulate = false;
-};
 
 // What scoring needs of a slab of one row's logits, with e = exp(logit - peak).
 struct SlabSummary {
@@ -156,27 +73,27 @@ struct HeadGradients {
   float *d_q, *d_k, *d_v;
 };
 
-// What the matmul holds in registers at once.
-struct TileShape {
-  Index rows, panels;
-};
-
 struct Kernels {
   const char* name;
-  TileShape tile;
-  // A panel's words are dealt out to this many planes of memory, like cards: a power of two.
-  Index planes;
+  Tuning tuning;
+  Index tile_panels;
+  bool has_pairs;
   bool rounds_bfloat16_inputs;  // or only the weights are rounded
 
-  Index (*input_words)(const PackedView&);  // for each row
-  // `scratch` holds a float for each channel, padded to whole chunks.
-  void (*prepare)(const PackedView&, const float* x, Index row, const Inputs&, float* scratch);
-  // Into the layouts that `multiply` reads, for float32 or bfloat16. `chunks` is the depth.
-  void (*pack_left)(const Operand&, const Squares&, DType, Index chunks, Word* words);
-  void (*pack_right)(const Operand&, const Squares&, DType, Index chunks, Index plane_words,
-                     Word* words);
+  Index (*row_words)(const Format&);  // of the left side, once packed
+  // `scratch` holds a float for each of a row's channels, padded to whole chunks. A transposed
+  // operand cannot be scaled, and fills whole squares. Another goes in whole rows.
+  void (*pack_left)(const Operand&, const Format&, const PackRange&, const PackedLeft&,
+                    float* scratch);
+  // In whole panels. Only a scaled format needs `scratch`: a panel of floats, likewise padded,
+  // which may be the operand itself.
+  void (*pack_right)(const Operand&, const Format&, const PackRange&, const PackedRight&,
+                     float* scratch);
+  // A panel as plain [channel][32], padded with zeros to `channels`, a multiple of 16.
+  void (*gather_panel)(const Operand&, Index panel, Index channels, float* out);
   // `scratch` holds a word for each of the block's rows and columns.
-  void (*multiply)(const PackedView&, const Inputs&, const Block&, const Output&, Word* scratch);
+  void (*multiply)(const Format&, const PackedLeft&, const PackedRight&, const Block&,
+                   const Output&, Word* scratch);
 
   // With a `residual`, writes x + residual to `total` and its norm to `out`.
   void (*layer_norm)(const float* x, const float* residual, Index count, const NormView&,

@@ -20,7 +20,7 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
   if (head.estimates_only) {
     search_.estimate_all(executor, *head.screen, x, adjustments, logits);
   } else {
-    product_.prepare(executor, x, matrix, true);
+    product_.set_left(executor, x, matrix, true);
     if (head.screen && search_.rule_out(executor, *head.screen, x, product_, adjustments,
                                         logits_needed(sampling), logits)) {
       screened_picks_ += x.count;

@@ -53,9 +53,9 @@ class CpuPrimitives : public Device {
   }
 
   void matmul(const MatmulProblem& p, const Destination& out) override {
-    array_product_.multiply({operand(p.left), operand(p.left_tail)},
-                            {operand(p.right), operand(p.right_tail)}, p.dtype, rows_of(out.matrix),
-                            out.accumulate, rows_of(p.bias).data);
+    product_.set_left({operand(p.left), operand(p.left_tail)}, p.dtype);
+    product_.multiply(executor_, {operand(p.right), operand(p.right_tail)}, rows_of(out.matrix),
+                      out.accumulate, rows_of(p.bias).data);
   }
 
   void sum_rows(const Matrix& x, const Destination& out) override { sums_.sum_rows(x, out); }
@@ -150,6 +150,7 @@ class CpuPrimitives : public Device {
 
  protected:
   Executor executor_;
+  Product product_;
 
  private:
   // A task's share of a long run of values. The cuts do not depend on the threads.
@@ -204,9 +205,8 @@ class CpuPrimitives : public Device {
 
   const Kernels& kernels_ = executor_.kernels;
   // Working memory, which holds nothing from one call to the next.
-  ArrayProduct array_product_{executor_};
   TokenSums sums_{executor_};
-  CrossEntropy cross_entropy_{executor_, array_product_, sums_};
+  CrossEntropy cross_entropy_{executor_, product_, sums_};
   std::vector<TensorPiece> pieces_;
   Scratch<float> piece_sums_, zeros_;
 };

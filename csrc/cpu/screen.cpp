@@ -5,7 +5,7 @@
 //
 // The mean column adds the same to all of a row's logits, so it changes no comparison. The rounding
 // of float32 itself, in the full head and here, is covered by `slack_`. An int16 head rounds x
-// too, in its own way, which adds one more term like the last.
+// too, in its own way, which adds one more term like the last, and so do paired products.
 #include "cpu/screen.h"
 
 #include <bit>
@@ -51,16 +51,16 @@ std::vector<Index> largest_channels(const float* scale, Index channels) {
 }  // namespace
 
 bool Screen::suits(const PackedMatrix& head, Index keep) {
-  const PackedView& weights = head.weights();
-  return weights.dtype != DType::int8 && !head.bias() && weights.channels <= kMaxInt8Channels &&
+  const Format& format = head.format();
+  return format.dtype != DType::int8 && !head.bias() && format.channels <= kMaxInt8Channels &&
          keep <= head.panels() / 2;
 }
 
 Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
     : head_(head),
-      exact_channels_(largest_channels(head.weights().norm.scale, head.weights().channels)),
+      exact_channels_(largest_channels(head.format().norm.scale, head.format().channels)),
       slack_(head.panels()) {
-  const Index channels = head.weights().channels;
+  const Index channels = head.format().channels;
   std::vector<float> kept(channels, 1);
   for (const Index k : exact_channels_) kept[k] = 0;
   rounded_ = std::make_unique<PackedMatrix>(
@@ -70,7 +70,7 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
   // A sum of K products errs by at most K 2^-24 |w| |x|. Twice that, and 128 more, leaves room for
   // centring, rotating and scaling, whose operands may be as long as the means.
   const float means =
-      length(head.weights().centre, channels) + length(rounded_->weights().centre, channels);
+      length(head.format().centre, channels) + length(rounded_->format().centre, channels);
   const float epsilon = static_cast<float>(2 * channels + 128) * 0x1p-24f;
   means_slack_ = epsilon * means;
   const Index exact = std::ssize(exact_channels_);
@@ -94,9 +94,9 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
 // The copies were made without a centred head's own mean column. And the mean that the rounded copy
 // adds back covers the exact channels too, which the exact copy then counts a second time.
 float Screen::missing_from_estimates(const float* x, const float* operand) const {
-  const PackedView& head = head_.weights();
+  const Format& head = head_.format();
   float missing = head.centre ? std::inner_product(x, x + head.channels, head.centre, 0.f) : 0;
-  for (const Index k : exact_channels_) missing -= operand[k] * rounded_->weights().centre[k];
+  for (const Index k : exact_channels_) missing -= operand[k] * rounded_->format().centre[k];
   return missing;
 }
 
@@ -170,7 +170,7 @@ void ScreenSearch::estimate_all(Executor& executor, const Screen& screen, ConstR
 void ScreenSearch::prepare(Executor& executor, const Screen& screen, ConstRows x,
                            bool needs_offsets) {
   const Kernels& kernels = executor.kernels;
-  const PackedView& head = screen.head_.weights();
+  const Format& head = screen.head_.format();
   const Index exact = std::ssize(screen.exact_channels_);
   const Rows operands{operands_.reserve(x.count * head.channels), x.count, head.channels};
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
@@ -187,19 +187,19 @@ void ScreenSearch::prepare(Executor& executor, const Screen& screen, ConstRows x
     if (needs_offsets) offsets_[row] = screen.missing_from_estimates(x[row], operand);
     for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
   });
-  rounded_product_.prepare(executor, operands, *screen.rounded_);
-  exact_product_.prepare(executor, exact_inputs, *screen.exact_);
+  rounded_product_.set_left(executor, operands, *screen.rounded_);
+  exact_product_.set_left(executor, exact_inputs, *screen.exact_);
 }
 
 float ScreenSearch::error_bound(const Screen& screen, const Product& full, Index row,
                                 Index panel) const {
   const auto times = [](float a, float b) { return (a + kAbsoluteMargin) * (b + kAbsoluteMargin); };
-  const RowFacts& facts = rounded_product_.facts(row);
+  const auto [x_length, x_error] = rounded_product_.scaling(row).rounding;
   const auto [w_length, w_error] = screen.rounded_->rounding(panel);
-  float bound = times(w_error, facts.length) + times(w_length, facts.error) +
+  float bound = times(w_error, x_length) + times(w_length, x_error) +
                 screen.slack_[panel] * (lengths_[row] + kAbsoluteMargin);
-  if (screen.head_.weights().dtype == DType::int16) {
-    bound += times(screen.head_.rounding(panel).length, full.facts(row).error);
+  if (const Format& head = screen.head_.format(); head.dtype == DType::int16 || head.paired) {
+    bound += times(screen.head_.rounding(panel).length, full.scaling(row).rounding.error);
   }
   return kRelativeMargin * bound;
 }

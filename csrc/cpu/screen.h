@@ -10,7 +10,7 @@
 
 #include "core/penalties.h"
 #include "cpu/choice.h"
-#include "cpu/matmul.h"
+#include "cpu/product.h"
 
 namespace gptkern::cpu {
 

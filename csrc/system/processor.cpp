@@ -52,11 +52,11 @@ bool saves_avx512_registers() {
 
 }  // namespace
 
-Features features() {
+Processor processor() {
   constexpr unsigned kXmmAndYmm = 0x6;
   const Leaf basic = cpuid(1, 0), extended = cpuid(7, 0);
   const Leaf newest = extended.a >= 1 ? cpuid(7, 1) : Leaf{};
-  Features has;
+  Processor has;
   has.avx2 = all(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA) && all(extended.b, bit_AVX2) &&
              all(saved_registers(), kXmmAndYmm);
   has.avx_vnni = has.avx2 && all(newest.a, bit_AVXVNNI);
@@ -65,20 +65,25 @@ Features features() {
                saves_avx512_registers();
   has.avx512_vnni = has.avx512 && all(extended.c, bit_AVX512VNNI);
   has.avx512_bf16 = has.avx512_vnni && all(newest.a, bit_AVX512BF16);
+  // The family's number is the sum of two fields.
+  if (cpuid(0, 0).b == signature_AMD_ebx)
+    has.amd_family = int((basic.a >> 8 & 0xf) + (basic.a >> 20 & 0xff));
   return has;
 }
 
 #elif defined(__aarch64__) && defined(__linux__)
 
-Features features() { return {.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
+Processor processor() { return {.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
 
 #elif defined(__aarch64__) && defined(__APPLE__)
 
-Features features() { return {.neon_dot = true}; }  // every Apple processor that runs macOS has it
+Processor processor() {
+  return {.neon_dot = true};
+}  // every Apple processor that runs macOS has it
 
 #else
 
-Features features() { return {}; }
+Processor processor() { return {}; }
 
 #endif
 

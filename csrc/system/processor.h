@@ -2,16 +2,18 @@
 
 namespace gptkern::system {
 
-// The instructions that this processor has, and whose registers the system saves.
-struct Features {
+struct Processor {
+  // The instructions that it has, and whose registers the system saves.
   bool avx2 = false;  // with FMA
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
   bool neon_dot = false;
+
+  int amd_family = 0;  // 25 for Zen 3 and Zen 4, 26 for Zen 5, and 0 for another maker's
 };
 
-Features features();
+Processor processor();
 
 }  // namespace gptkern::system

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
 JOBS = min(4, len(os.sched_getaffinity(0)))  # each run may hold a copy of GPT-2
 
-MODELLED = ["avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16"]
+MODELLED = ["avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_paired"]
 ARM_PYTHON = ArmPython(CHECKOUT / "build/arm-python")
 
 

@@ -40,7 +40,13 @@ COMMON_CODE = [[*SMALL, *MODELS]]
 
 # Each of these sets is its base with instructions for some types, and is otherwise the same source.
 VNNI = "(int16 or int8)"
-ADDS = {"avx2_vnni": VNNI, "avx512_vnni": VNNI, "avx512_bf16": "bfloat16", "neon_dot": "int8"}
+ADDS = {
+    "avx2_vnni": VNNI,
+    "avx512_vnni": VNNI,
+    "avx512_bf16": "bfloat16",
+    "avx512_paired": "(pairs or same_bits or matmul)",
+    "neon_dot": "int8",
+}
 
 
 def emulated(isa, tests):

@@ -1,6 +1,7 @@
 """The engine offers the instruction sets that Linux says this processor has."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -17,9 +18,11 @@ NEEDS = {
     "avx512": AVX512,
     "avx512_vnni": AVX512 | {"avx512_vnni"},
     "avx512_bf16": AVX512 | {"avx512_vnni", "avx512_bf16"},
+    "avx512_paired": AVX512 | {"avx512_vnni", "avx512_bf16"},
     "neon": {"asimd"},
     "neon_dot": {"asimd", "asimddp"},
 }
+AMD_FAMILY = {"avx512_bf16": 25, "avx512_paired": 26}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
@@ -29,6 +32,10 @@ def test_every_set_that_the_processor_has_is_offered_and_no_other():
     assert gptkern.info()["available_isas"] == expected
 
 
-def test_the_widest_set_is_used_unless_another_is_named():
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
+def test_the_widest_set_that_suits_the_maker_is_used_unless_another_is_named():
+    about = Path("/proc/cpuinfo").read_text()
+    family = int(re.search(r"cpu family\s*: (\d+)", about)[1]) if "AuthenticAMD" in about else 0
     info = gptkern.info()
-    assert info["isa"] == (os.environ.get("GPTKERN_ISA") or info["available_isas"][-1])
+    suited = [isa for isa in info["available_isas"] if family >= AMD_FAMILY.get(isa, 0)]
+    assert info["isa"] == (os.environ.get("GPTKERN_ISA") or suited[-1])

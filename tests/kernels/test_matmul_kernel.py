@@ -101,7 +101,11 @@ def test_small_integers_multiply_exactly(rows, precision, device):
 
 def test_bfloat16_rounds_its_inputs_only_where_an_instruction_needs_it():
     a = normal(13, 70, seed=1)
-    expected = a.astype(bfloat16).astype(np.float32) if info()["isa"].endswith("bf16") else a
+    expected = (
+        a.astype(bfloat16).astype(np.float32)
+        if info()["isa"] in ("avx512_bf16", "avx512_paired")
+        else a
+    )
     assert_same_bits(ops.matmul(a, ops.pack(np.eye(70), dtype="bfloat16")), expected)
 
 

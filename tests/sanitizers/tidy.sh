@@ -8,7 +8,7 @@ cd "$(dirname "$0")/../.."
 build=build/tidy
 
 case ${1:-} in
-  quick) isas=avx512_bf16 checks='-clang-analyzer-*' ;;
+  quick) isas=avx512_paired checks='-clang-analyzer-*' ;;
   full) isas='' checks='' ;;
   *) echo "usage: $0 quick|full" >&2 && exit 2 ;;
 esac

@@ -7,14 +7,24 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
+// All that one task is given.
+struct Task {
+  const Format& format;
+  PackedLeft left;
+  PackedRight right;
+  Block block;
+  Output output;
+  Word* scratch;
+};
+
 // Scales, bias, activation and residual, applied to one panel of a tile's sums before they leave
 // the core. `row` and `column` are its place in the block. A `Plain` one is whole and has no
 // activation, which leaves little enough to keep in registers.
 template <class Dot, int Panels, bool Plain>
-inline void finish_panel(const PackedView& weights, const Inputs& inputs, const Block& block,
-                         const Output& output, const Word* sums, Index row, Index rows,
-                         Index column) {
-  const RowFacts* facts = inputs.facts + block.first_row + row;
+inline void finish_panel(const Task& task, const Word* sums, Index row, Index rows, Index column) {
+  const PackedRight& weights = task.right;
+  const Output& output = task.output;
+  const RowScaling* scaling = task.left.rows + task.block.first_row + row;
   const Index stride = output.stride;
   const bool accumulate = output.accumulate;
   if constexpr (Plain) rows = kTileRows;
@@ -22,17 +32,20 @@ inline void finish_panel(const PackedView& weights, const Inputs& inputs, const 
     const Index left = Plain ? kLanes : output.columns - column;
     if (left <= 0) break;
     const Floats bias = output.bias ? load(output.bias + column, left) : Floats{};
-    [[maybe_unused]] const Index at = block.first_panel * kPanelColumns + column;
+    [[maybe_unused]] const Index at = task.block.first_panel * kPanelColumns + column;
     float* out = output.data + row * stride + column;
     for (Index r = 0; r < rows; ++r, out += stride) {
       Floats value = load(sums + r * Panels * kPanelColumns);
       if constexpr (Dot::kType == DType::int16) {
-        value *= load(weights.scales + at) * facts[r].scale;
+        value *= load(weights.scales + at) * scaling[r].scale;
       } else if constexpr (Dot::kType == DType::int8) {
         const Ints exact = Ints(Words(value) - load<Words>(weights.sums + at) * Dot::kBias);
-        value = to_floats(exact) * load(weights.scales + at) * facts[r].scale;
+        value = to_floats(exact) * load(weights.scales + at) * scaling[r].scale;
+      } else if constexpr (kPaired<Dot>) {
+        value -= load(weights.sums + at) + scaling[r].pairs;
+        value = value * load(weights.scales + at) * scaling[r].scale;
       }
-      value = value + bias + facts[r].offset;
+      value = value + bias + scaling[r].offset;
       if constexpr (!Plain) value = activate(value, output.activation);
       store(out, accumulate ? load(out, left) + value : value, left);
     }
@@ -45,86 +58,95 @@ struct Piece {
   Index chunk, chunks;
 };
 
-inline std::uintptr_t weights_at(const PackedView& weights, Index panel, Index chunk) {
-  return address_of(weights.words) +
-         (panel * weights.chunks + chunk) * kPlaneChunkWords * sizeof(Word);
-}
-
 template <class Dot, int Panels>
-inline void multiply_piece(const PackedView weights, const Inputs inputs, const Block block,
-                           const Output output, const Piece piece, Word* scratch) {
+inline void multiply_piece(const Task task, const Piece piece) {
   constexpr Index kColumns = Panels * kPanelColumns;
-  const Strides strides{weights.plane_words, weights.chunks * kPlaneChunkWords};
+  const Block& block = task.block;
+  const Index all_chunks = task.format.chunks;
+  const Strides strides{task.right.plane_words, all_chunks * kPlaneChunkWords};
+  const auto weights_at = [&](Index panel, Index chunk) {
+    return address_of(task.right.words) +
+           (panel * strides.panel + chunk * kPlaneChunkWords) * sizeof(Word);
+  };
   const Index panel = block.first_panel + piece.panel, first_column = piece.panel * kPanelColumns;
   const Index end = piece.chunk + piece.chunks;
-  const bool last = end == weights.chunks;
+  const bool last = end == all_chunks;
   const std::uintptr_t next_piece = piece.panel + Panels < block.panels
-                                        ? weights_at(weights, panel + Panels, piece.chunk)
-                                    : last ? weights_at(weights, panel + Panels, 0)
-                                           : weights_at(weights, block.first_panel, end);
-  Prefetch ahead = Prefetch::of_piece(weights_at(weights, panel, piece.chunk), next_piece,
+                                        ? weights_at(panel + Panels, piece.chunk)
+                                    : last ? weights_at(panel + Panels, 0)
+                                           : weights_at(block.first_panel, end);
+  Prefetch ahead = Prefetch::of_piece(weights_at(panel, piece.chunk), next_piece,
                                       (block.rows + kTileRows - 1) / kTileRows);
+  constexpr bool kPairedInt16 = kPaired<Dot> && Dot::kType == DType::int16;
+  RunSummary column_runs[kPairedInt16 ? kBlockChunks / kInt16RunChunks : 1];
+  TileRuns runs{};
+  if constexpr (kPairedInt16) {
+    summarise_columns<Dot>(reinterpret_cast<const Word*>(weights_at(panel, piece.chunk)),
+                           strides.plane, piece.chunks, column_runs);
+  }
 
   for (Index row = 0; row < block.rows; row += kTileRows) {
     const Index rows = lesser(kTileRows, block.rows - row);
-    const Word* input = input_row<Dot>(inputs, weights.chunks, block.first_row + row);
+    const Word* input = left_row<Dot>(task.left.words, all_chunks, block.first_row + row);
     // With a single piece of depth, every tile can use the same few cache lines.
     Word* totals =
-        scratch + (piece.chunks < weights.chunks ? first_column * block.rows + row * kColumns : 0);
+        task.scratch + (piece.chunks < all_chunks ? first_column * block.rows + row * kColumns : 0);
     for (Index offset = 0; last && offset < kColumns; offset += kPanelColumns) {
-      prefetch_finish(weights, block, output, row, rows, first_column + offset);
+      prefetch_finish(task.right, block, task.output, row, rows, first_column + offset);
+    }
+    if constexpr (kPairedInt16) {
+      const RunSummary* row_runs = row_summaries(task.left, all_chunks, block.first_row + row);
+      runs = TileRuns::of<Dot>(row_runs + piece.chunk / kInt16RunChunks, column_runs, piece.chunks);
     }
     Index at = piece.chunk;
     do {
       const Index run = lesser(kTileChunks<Dot>, end - at);
       multiply_rows<Dot, Panels>(rows, input + at * Dot::kParts * kTileChunkWords,
-                                 reinterpret_cast<const Word*>(weights_at(weights, panel, at)),
-                                 strides, run, totals, at == 0, ahead);
+                                 reinterpret_cast<const Word*>(weights_at(panel, at)), strides, run,
+                                 totals, at == 0, ahead, runs);
       ahead.skip_chunks(run);
       at += run;
     } while (at < end);
     for (Index offset = 0; last && offset < kColumns; offset += kPanelColumns) {
       const Index column = first_column + offset;
-      if (rows == kTileRows && column + kPanelColumns <= output.columns &&
-          output.activation == Activation::none) {
-        finish_panel<Dot, Panels, true>(weights, inputs, block, output, totals + offset, row, rows,
-                                        column);
+      if (rows == kTileRows && column + kPanelColumns <= task.output.columns &&
+          task.output.activation == Activation::none) {
+        finish_panel<Dot, Panels, true>(task, totals + offset, row, rows, column);
       } else {
-        finish_panel<Dot, Panels, false>(weights, inputs, block, output, totals + offset, row, rows,
-                                         column);
+        finish_panel<Dot, Panels, false>(task, totals + offset, row, rows, column);
       }
     }
   }
 }
 
 template <class Dot>
-inline void multiply_block(const PackedView& weights, const Inputs& inputs, const Block& block,
-                           const Output& output, Word* scratch) {
+inline void multiply_block(const Task& task) {
   // A single tile reads each weight once, so it has nothing to keep in a cache. It takes one whole
   // panel after another, in the order of memory.
-  const bool single = block.rows <= kTileRows;
-  const Index block_chunks = single ? weights.chunks : kBlockChunks / Dot::kParts;
+  const Index all_chunks = task.format.chunks, panels = task.block.panels;
+  const bool single = task.block.rows <= kTileRows;
+  const Index block_chunks = single ? all_chunks : kPieceChunks<Dot>;
   Index chunk = 0;
   do {
-    const Index chunks = lesser(block_chunks, weights.chunks - chunk);
+    const Index chunks = lesser(block_chunks, all_chunks - chunk);
     Index panel = 0;
     if constexpr (kTilePanels > 1) {
-      for (; !single && panel + kTilePanels <= block.panels; panel += kTilePanels) {
-        multiply_piece<Dot, kTilePanels>(weights, inputs, block, output, {panel, chunk, chunks},
-                                         scratch);
+      for (; !single && panel + kTilePanels <= panels; panel += kTilePanels) {
+        multiply_piece<Dot, kTilePanels>(task, {panel, chunk, chunks});
       }
     }
-    for (; panel < block.panels; ++panel) {
-      multiply_piece<Dot, 1>(weights, inputs, block, output, {panel, chunk, chunks}, scratch);
-    }
+    for (; panel < panels; ++panel) multiply_piece<Dot, 1>(task, {panel, chunk, chunks});
     chunk += chunks;
-  } while (chunk < weights.chunks);
+  } while (chunk < all_chunks);
 }
 
-inline void multiply(const PackedView& weights, const Inputs& inputs, const Block& block,
-                     const Output& output, Word* scratch) {
-  with_dot(weights.dtype,
-           [&]<class Dot>(Dot) { multiply_block<Dot>(weights, inputs, block, output, scratch); });
+inline void multiply(const Format& format, const PackedLeft& left, const PackedRight& right,
+                     const Block& block, const Output& output, Word* scratch) {
+  const Task task{format, left, right, block, output, scratch};
+  if (left.run_summaries && block.rows >= kLeastPairedInt16Rows) {
+    return multiply_block<PairedInt16Dot>(task);
+  }
+  with_dot(format, [&]<class Dot>(Dot) { multiply_block<Dot>(task); });
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

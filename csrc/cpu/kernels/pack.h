@@ -1,121 +1,158 @@
-// Packs the operands of training's products, which change too often to be packed at load.
+// The one packer: it lays out either side of a product for the tile, at load or just before use.
 //
-// The matmul wants a left operand's words to run along the depth, and a right operand's across it.
-// Either may be stored either way, so half of the four cases transpose as they pack.
+// The tile wants the left side's words to run along the channels, and the right side's across them.
+// Either may be stored either way, so half of the four cases transpose. A scaled format takes each
+// line through scratch memory, and the others go straight from where they lie.
 #pragma once
 
-#include "cpu/kernels/dot.h"
+#include "cpu/kernels/layer_norm.h"
+#include "cpu/kernels/pairs_int16.h"
+#include "cpu/kernels/quantise.h"
+#include "cpu/kernels/squares.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// Packs one square of 16 x 16 words, each of `Channels` values. Stored rows run along the depth if
-// `AlongDepth`. Row i of the result goes to place(i).
-template <int Channels, bool AlongDepth, bool Transpose, class Place>
-[[gnu::always_inline]] inline void pack_square(const float* x, Index stride, const Place& place) {
-  const Index partner = AlongDepth ? kChunkWords : kChunkWords * stride;
-  const auto words = [&](const float* p) {
-    if constexpr (Channels == 1) return load(p);
-    return Floats(Words(round_to_bfloat16(load(p))) >> 16 |
-                  Words(round_to_bfloat16(load(p + partner))));
-  };
-  for (int i = 0; i < kChunkWords; i += kLanes) {
-    for (int j = 0; j < kChunkWords; j += kLanes) {
-      Floats rows[kLanes];
-      GPTKERN_UNROLL
-      for (int r = 0; r < kLanes; ++r) rows[r] = words(x + (i + r) * stride + j);
-      if constexpr (Transpose) transpose(rows);
-      GPTKERN_UNROLL
-      for (int r = 0; r < kLanes; ++r) {
-        store(Transpose ? place(j + r) + i : place(i + r) + j, rows[r]);
-      }
-    }
+inline float dot_product(const float* a, const float* b, Index count) {
+  Floats sums{};
+  for (Index i = 0; i < count; i += kLanes) sums = fma(load(a + i), load(b + i), sums);
+  return sum_lanes(sums);
+}
+
+inline Index row_words(const Format& format) {
+  return format.chunks * kChunkWords * with_dot(format, []<class Dot>(Dot) { return Dot::kParts; });
+}
+
+// Its norm, its scaling, and its layout.
+template <class Dot>
+inline void pack_row(const Operand& a, const Format& format, const PackRange& range, Index row,
+                     const PackedLeft& out, float* scratch) {
+  constexpr Index kChannels = kChunkWords * kWordChannels<Dot::kType>;
+  const Index channels = a.columns, chunks = range.end_chunk, padded = chunks * kChannels;
+  const float* x = a.data + row * a.stride;
+  std::uintptr_t next_row = address_of(x) + a.stride * sizeof(float);
+  if (format.norm.scale) {
+    layer_norm(x, nullptr, channels, format.norm, scratch, nullptr);
+    x = scratch;
   }
-}
-
-// Copies a piece that needs centring, or that reaches past the operand, where it gets zeros.
-inline void stage(const Operand& x, Index row, Index column, Index rows, Index columns,
-                  float* out) {
-  for (Index r = row; r < row + rows; ++r) {
-    for (Index c = column; c < column + columns; c += kLanes, out += kLanes) {
-      const Index left = x.columns - c;
-      Floats v{};
-      if (r < x.rows && left > 0) {
-        v = load(x.data + r * x.stride + c, left);
-        if (x.centre) v -= load(x.centre + c, left);
-      }
-      store(out, v);
-    }
+  if (padded > channels) {
+    __builtin_memmove(scratch, x, channels * sizeof(float));
+    __builtin_memset(scratch + channels, 0, (padded - channels) * sizeof(float));
+    x = scratch;
   }
-}
 
-// place(line, chunk, i) is where row i of a square goes. Squares go in the order of memory.
-template <int Channels, bool AlongDepth, bool Transpose, class Place>
-void pack_squares(const Operand x, const Squares s, const Place place) {
-  constexpr Index kDepth = kChunkWords * Channels;
-  constexpr Index kRows = AlongDepth ? kSquareLines : kDepth;
-  constexpr Index kColumns = AlongDepth ? kDepth : kSquareLines;
-  const Index first_row = AlongDepth ? s.first_line : s.first_chunk * kDepth;
-  const Index end_row = AlongDepth ? s.end_line : s.end_chunk * kDepth;
-  const Index first_column = AlongDepth ? s.first_chunk * kDepth : s.first_line;
-  const Index end_column = AlongDepth ? s.end_chunk * kDepth : s.end_line;
-  const Index ahead = end_column - first_column <= 128 ? 3 * kRows : kRows;
-  float staged[kRows * kColumns];
-  for (Index row = first_row; row < end_row; row += kRows) {
-    for (Index column = first_column; column < end_column; column += kColumns) {
-      // The rows below come next, and rows are too short for the processor to foresee.
-      const std::uintptr_t below =
-          address_of(x.data) + ((row + ahead) * x.stride + column) * sizeof(float);
-      for (Index i = 0; i < kRows * kColumns / kChunkWords; ++i) {
-        prefetch<2>(below + (i % kRows * x.stride + i / kRows * kChunkWords) * sizeof(float));
-      }
-      const bool direct = !x.centre && row + kRows <= x.rows && column + kColumns <= x.columns;
-      if (!direct) stage(x, row, column, kRows, kColumns, staged);
-      const std::size_t line = AlongDepth ? row : column;
-      const std::size_t chunk = s.chunks_before + (AlongDepth ? column : row) / kDepth;
-      pack_square<Channels, AlongDepth, Transpose>(
-          direct ? x.data + row * x.stride + column : staged, direct ? x.stride : kColumns,
-          [&](std::size_t i) { return place(line, chunk, i); });
-    }
-  }
-}
-
-template <int Channels>
-inline void pack_left_as(const Operand& x, const Squares& squares, Index chunks, Word* words) {
-  const auto place = [=](std::size_t line, std::size_t chunk, std::size_t i) {
-    return input_row<Float32Dot>({words, nullptr}, chunks, Index(line + i)) +
-           chunk * kTileChunkWords;
-  };
-  x.transposed ? pack_squares<Channels, false, true>(x, squares, place)
-               : pack_squares<Channels, true, false>(x, squares, place);
-}
-
-inline void pack_left(const Operand& x, const Squares& squares, DType dtype, Index chunks,
-                      Word* words) {
-  if (dtype == DType::float32) return pack_left_as<1>(x, squares, chunks, words);
-  if constexpr (BFloat16Dot::kParts == 1) {
-    pack_left_as<2>(x, squares, chunks, words);
+  const float offset = format.centre ? dot_product(x, format.centre, padded) : 0;
+  if constexpr (kScaled<Dot>) {
+    const auto [scale, length, error, sums] = quantise<Dot, OneRow>({format, x, scratch, padded});
+    out.rows[row] = {offset, scale, kPaired<Dot> ? sum_lanes(Floats(sums)) : 0, {length, error}};
+    x = scratch;
   } else {
-    // Without an instruction for bfloat16, inputs stay float32: two chunks for each of the
-    // weights'.
-    const Squares doubled{squares.first_line, squares.end_line, 2 * squares.first_chunk,
-                          2 * squares.end_chunk, 2 * squares.chunks_before};
-    pack_left_as<1>(x, doubled, 2 * chunks, words);
+    out.rows[row] = {offset, 1, 0, {}};
+  }
+
+  Word* words = left_row<Dot>(out.words, format.chunks, row) +
+                range.chunks_before * Dot::kParts * kTileChunkWords;
+  for (Index chunk = 0; chunk < chunks; ++chunk, x += kChannels) {
+    for (Index k = 0; k < kChannels; k += kChunkWords, next_row += kCacheLine)
+      prefetch<2>(next_row);
+    for (int part = 0; part < Dot::kParts; ++part, words += kTileChunkWords) {
+      for (int i = 0; i < kChunkWords; i += kLanes) store(words + i, Dot::pack(x + i, part));
+    }
   }
 }
 
-inline void pack_right(const Operand& x, const Squares& squares, DType dtype, Index chunks,
-                       Index plane_words, Word* words) {
+template <DType Type>
+inline void pack_transposed_rows(const Operand& a, const PackRange& range, Index chunks,
+                                 Word* words) {
+  copy_squares<Type, false, true>(
+      a, range, [=](std::size_t line, std::size_t chunk, std::size_t i) {
+        return left_row<Float32Dot>(words, chunks, Index(line + i)) + chunk * kTileChunkWords;
+      });
+}
+
+inline void pack_left(const Operand& a, const Format& format, const PackRange& range,
+                      const PackedLeft& out, float* scratch) {
+  if (a.transposed) {
+    if constexpr (BFloat16Dot::kParts == 1) {
+      if (format.dtype == DType::bfloat16) {
+        return pack_transposed_rows<DType::bfloat16>(a, range, format.chunks, out.words);
+      }
+    }
+    // Without an instruction for bfloat16, rows stay float32: two chunks for each of the weights'.
+    const Index parts = format.dtype == DType::bfloat16 ? 2 : 1;
+    const PackRange in_floats{range.first_line, range.end_line, parts * range.first_chunk,
+                              parts * range.end_chunk, parts * range.chunks_before};
+    return pack_transposed_rows<DType::float32>(a, in_floats, parts * format.chunks, out.words);
+  }
+  with_dot(format, [&]<class Dot>(Dot) {
+    for (Index row = range.first_line; row < range.end_line; ++row) {
+      pack_row<Dot>(a, format, range, row, out, scratch);
+    }
+    if constexpr (Dot::kType == DType::int16 && kPaired<PairedInt16Dot>) {
+      for (Index row = range.first_line; out.run_summaries && row < range.end_line;
+           row += kTileRows) {
+        summarise_rows<PairedInt16Dot>(left_row<Dot>(out.words, format.chunks, row),
+                                       range.end_line - row, format.chunks,
+                                       row_summaries(out, format.chunks, row));
+      }
+    }
+  });
+}
+
+// One panel as [channel][32], with zeros past the operand's columns, and on to `channels`.
+inline void gather_panel(const Operand& b, Index panel, Index channels, float* out) {
+  const PackRange range{panel * kPanelColumns, (panel + 1) * kPanelColumns, 0,
+                        channels / kChunkWords, 0};
   const auto place = [=](std::size_t line, std::size_t chunk, std::size_t word) {
-    return words + (line / kPanelColumns * chunks + chunk) * kPlaneChunkWords +
-           line % kPanelColumns + word % kPlanes * plane_words + word / kPlanes * kPanelColumns;
+    return out + (chunk * kChunkWords + word) * kPanelColumns + line % kPanelColumns;
   };
-  if (dtype == DType::float32) {
-    x.transposed ? pack_squares<1, true, true>(x, squares, place)
-                 : pack_squares<1, false, false>(x, squares, place);
-  } else {
-    x.transposed ? pack_squares<2, true, true>(x, squares, place)
-                 : pack_squares<2, false, false>(x, squares, place);
+  b.transposed ? copy_squares<DType::float32, true, true>(b, range, place)
+               : copy_squares<DType::float32, false, false>(b, range, place);
+}
+
+// Where a square of the right side goes.
+struct RightPlace {
+  Word* words;
+  Index chunks, plane_words;
+
+  Word* operator()(std::size_t line, std::size_t chunk, std::size_t word) const {
+    return words + (line / kPanelColumns * chunks + chunk) * kPlaneChunkWords +
+           line % kPanelColumns + word_at(word, plane_words);
   }
+};
+
+template <class Dot>
+inline void pack_scaled_panel(const Operand& b, const Format& format, Index panel,
+                              const PackedRight& out, float* scratch) {
+  const Index channels = format.chunks * kChunkWords * kWordChannels<Dot::kType>;
+  if (b.data != scratch || b.rows != channels) gather_panel(b, panel, channels, scratch);
+  Floats lengths{}, errors{};
+  for (Index c = 0; c < kPanelColumns; c += kLanes) {
+    const auto [scale, length, error, sums] =
+        quantise<Dot, ManyColumns>({format, scratch + c, scratch + c, channels});
+    store(out.scales + panel * kPanelColumns + c, scale);
+    if (out.sums) store(out.sums + panel * kPanelColumns + c, sums);
+    lengths = max(length, lengths);
+    errors = max(error, errors);
+  }
+  out.roundings[panel] = {max_lanes(lengths), max_lanes(errors)};
+  copy_squares<Dot::kType, false, false>(
+      {scratch, channels, kPanelColumns, kPanelColumns}, {0, kPanelColumns, 0, format.chunks, 0},
+      RightPlace{out.words + panel * format.chunks * kPlaneChunkWords, 0, out.plane_words});
+}
+
+inline void pack_right(const Operand& b, const Format& format, const PackRange& range,
+                       const PackedRight& out, float* scratch) {
+  with_dot(format, [&]<class Dot>(Dot) {
+    if constexpr (kScaled<Dot>) {
+      for (Index line = range.first_line; line < range.end_line; line += kPanelColumns) {
+        pack_scaled_panel<Dot>(b, format, line / kPanelColumns, out, scratch);
+      }
+    } else {
+      const RightPlace place{out.words, format.chunks, out.plane_words};
+      b.transposed ? copy_squares<Dot::kType, true, true>(b, range, place)
+                   : copy_squares<Dot::kType, false, false>(b, range, place);
+    }
+  });
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -5,12 +5,6 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// In each plane: enough bytes under way to cover the latency of memory. Ice Lake, whose AVX-512
-// has four planes, is fastest with fewer.
-constexpr Index kStreamDistance = kLanes == 16 && kPlanes == 4 ? 384 : 4096 / kPlanes;
-// The largest step whose prefetches can all be under way at once.
-constexpr Index kSmallShare = 8;
-
 // How often a tile asks for the weights that come next.
 enum class Fetch { each_word, each_line, never };
 
@@ -22,7 +16,7 @@ struct Prefetch {
   // A single tile streams through its piece of the weights, and asks a little ahead of itself.
   // While many tiles reuse a piece, each fetches its share of the next one.
   static Prefetch of_piece(std::uintptr_t piece, std::uintptr_t next_piece, Index tiles) {
-    return {tiles == 1 ? piece + kStreamDistance : next_piece,
+    return {tiles == 1 ? piece + kTuning.stream_bytes : next_piece,
             (Index{sizeof(Word)} * kPanelColumns / tiles + 3) & ~3};
   }
 
@@ -30,13 +24,28 @@ struct Prefetch {
 
   void skip_chunks(Index chunks) { address += chunks * chunk_bytes(); }
 
-  // Before a chunk whose share is at most a cache line: asks for the line that it has just entered.
-  [[gnu::always_inline]] void fetch_new_line(int panels, Strides strides) const {
-    if (static_cast<Index>(address % kCacheLine) >= chunk_bytes()) return;
-    for (Index panel = 0; panel < panels; ++panel) {
-      for (Index p = 0; p < kPlanes; ++p) {
-        prefetch<2>(address + (panel * strides.panel + p * strides.plane) * sizeof(Word));
+  // Before a chunk: asks for the lines that begin in its share.
+  [[gnu::always_inline]] void fetch_lines(int panels, Strides strides) const {
+    GPTKERN_KEEP_LOOP
+    for (auto line = (address + kCacheLine - 1) & -kCacheLine; line < address + chunk_bytes();
+         line += kCacheLine) {
+      for (Index panel = 0; panel < panels; ++panel) {
+        for (Index p = 0; p < kPlanes; ++p) {
+          prefetch<2>(line + (panel * strides.panel + p * strides.plane) * sizeof(Word));
+        }
       }
+    }
+  }
+
+  // Asks for one of several equal parts of a chunk's share.
+  template <Index Parts>
+  [[gnu::always_inline]] void fetch_part(Index part, Index plane) const {
+    constexpr Index kMostLines = (kPlaneChunkWords / kChunkWords + Parts - 1) / Parts;
+    const Index apart = chunk_bytes() / (Parts * kMostLines);
+    GPTKERN_UNROLL
+    for (Index i = 0; i < kMostLines * kPlanes; ++i) {
+      prefetch<2>(address + (part * kMostLines + i / kPlanes) * apart +
+                  i % kPlanes * plane * sizeof(Word));
     }
   }
 
@@ -49,7 +58,7 @@ struct Prefetch {
 };
 
 // Asks for what finish_panel() will touch, which is too scattered for the processor to foresee.
-[[gnu::always_inline]] inline void prefetch_finish(const PackedView& weights, const Block& block,
+[[gnu::always_inline]] inline void prefetch_finish(const PackedRight& weights, const Block& block,
                                                    const Output& output, Index row, Index rows,
                                                    Index column) {
   const auto prefetch_panel = [](const void* values, Index at) __attribute__((always_inline)) {

@@ -4,20 +4,20 @@
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/pack.h"
-#include "cpu/kernels/prepare.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
 extern const Kernels kKernels;
 constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
-    .tile = {kTileRows, kTilePanels},
-    .planes = kPlanes,
+    .tuning = kTuning,
+    .tile_panels = kTilePanels,
+    .has_pairs = kPaired<PairedFloat32Dot>,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
-    .input_words = input_words,
-    .prepare = prepare,
+    .row_words = row_words,
     .pack_left = pack_left,
     .pack_right = pack_right,
+    .gather_panel = gather_panel,
     .multiply = multiply,
     .layer_norm = layer_norm,
     .layer_norm_backward = layer_norm_backward,

@@ -4,25 +4,31 @@
 // That is why neither the threads nor the batch can change a bit of it.
 #pragma once
 
-#include "cpu/kernels/dot.h"
+#include "cpu/kernels/pairs_int16.h"
 #include "cpu/kernels/prefetch.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// A tile spans as many panels as its registers hold: two with AVX-512, and otherwise one at most.
+// A tile spans as many panels as its registers hold: one or two.
 constexpr int kTilePanels = tile_vectors(kTileRows, 2 * kPanelVectors) > kPanelVectors ? 2 : 1;
 // 768 words of input: a tile's rows stay in the first-level cache, and 96 KB of each panel in
 // the second while the rows go by.
 constexpr Index kBlockChunks = 48;
+// The chunks of the weights that all of a block's rows use before any others. Paired float32 reads
+// them fastest, and so wants few enough to stay in the first-level cache.
+template <class Dot>
+constexpr Index kPieceChunks =
+    kPaired<Dot> && Dot::kType == DType::float32 ? 16 : kBlockChunks / Dot::kParts;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
 // float32 terms would round four times as far from the truth, and int16's sums would overflow.
 template <class Dot>
 constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
-                             : Dot::kType == DType::int16 ? kInt16Run / (2 * kChunkWords)
+                             : Dot::kType == DType::int16 ? kInt16RunChunks
                                                           : kBlockChunks / Dot::kParts;
-// One call of the tile is one run, except that int16's runs are too short to pay for a call each.
+// One call of the tile is one run, except where a run is over too soon to pay for a call.
 template <class Dot>
-constexpr Index kTileChunks = Dot::kType == DType::int16 ? kBlockChunks : kRunChunks<Dot>;
+constexpr Index kTileChunks =
+    Dot::kType == DType::int16 || kPaired<Dot> ? kBlockChunks : kRunChunks<Dot>;
 
 // Totals are floats, but for int8, whose integers have room for all runs.
 template <class Dot>
@@ -57,15 +63,14 @@ template <class Dot, int Panels, Fetch When, int Rows, int Vectors>
     }
     add_step<Dot>(sums, word, line + offset, part, strides.panel);
   };
-  if constexpr (When == Fetch::each_line) ahead.fetch_new_line(Panels, strides);
+  if constexpr (When == Fetch::each_line) ahead.fetch_lines(Panels, strides);
   GPTKERN_UNROLL
   for (int part = 0; part < Dot::kParts; ++part, input += kTileChunkWords - kChunkWords) {
     GPTKERN_KEEP_LOOP
     for (const Word* line = words; line != words + kPlaneChunkWords; line += kPanelColumns) {
       Index offset = 0;
-      // These AVX2 steps are so short that a loop's own instructions slow them by up to a tenth.
-      // Clang's loop is slow for the types with two parts as well.
-      if constexpr (kLanes == 8 && Rows > 2 && (Dot::kParts == 1 || kClang)) {
+      // Of the types with two parts, only Clang's loop is slow.
+      if constexpr (kTuning.unroll_planes && Rows > 2 && (Dot::kParts == 1 || kClang)) {
         GPTKERN_UNROLL
         for (int p = 0; p < kPlanes; ++p, offset += strides.plane)
           add_word(input++, line, offset, part);
@@ -80,11 +85,30 @@ template <class Dot, int Panels, Fetch When, int Rows, int Vectors>
   }
 }
 
+// The same chunk with pairs, in five steps of three words and one of the last.
+template <class Dot, Fetch When, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_paired_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
+                                                    const Word*& input, const Word* words,
+                                                    Strides strides, Prefetch& ahead) {
+  constexpr int kLast = kChunkWords - 1;
+  if constexpr (When == Fetch::each_line) ahead.fetch_lines(1, strides);
+  // The processor's own prefetcher follows each load of a short loop, and loses an unrolled one.
+  GPTKERN_KEEP_LOOP
+  for (Index pair = 0; pair < kChunkPairs; ++pair) {
+    if constexpr (When == Fetch::each_word) ahead.fetch_part<kChunkPairs>(pair, strides.plane);
+    add_paired_step<Dot>(sums, input, words, strides.plane, pair);
+  }
+  ahead.skip_chunks(1);
+  add_step<Dot>(sums, input + kLast, words + word_at(kLast, strides.plane), 0);
+  input += kTileChunkWords;
+}
+
 // The inner loop: the sums of Rows x Panels, held in registers. After a run they are added to
 // `totals`, or replace them if the run is the `first`.
 template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Strides strides,
-                                     Index chunks, Word* totals, bool first, Prefetch ahead) {
+                                     Index chunks, Word* totals, bool first, Prefetch ahead,
+                                     TileRuns runs) {
   using Sums = typename Dot::Sums;
   constexpr int kColumns = Panels * kPanelColumns;
   constexpr int kVectors = tile_vectors(Rows, Panels * kPanelVectors);
@@ -96,10 +120,20 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
     Index chunk = 0;
     do {
       const bool replace = first && chunk == 0;
+      const Index end = lesser(chunks, chunk + kRunChunks<Dot>);
       Sums sums[Rows][kVectors];
       clear(sums);
-      for (const Index end = lesser(chunks, chunk + kRunChunks<Dot>); chunk < end;
-           ++chunk, words += kPlaneChunkWords) {
+      bool paired = kPaired<Dot>;
+      if constexpr (kPaired<Dot>) {
+        if constexpr (Dot::kType == DType::int16) {
+          paired = runs.start(sums);
+        }
+        GPTKERN_KEEP_LOOP
+        for (; paired && chunk < end; ++chunk, words += kPlaneChunkWords) {
+          add_paired_chunk<Dot, When>(sums, input, words, strides, ahead);
+        }
+      }
+      for (; !paired && chunk < end; ++chunk, words += kPlaneChunkWords) {
         add_chunk<Dot, Panels, When>(sums, input, words, strides, ahead);
       }
       GPTKERN_UNROLL
@@ -113,24 +147,23 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
   }
 }
 
-// Among many tiles, one's share of the next weights is a few cache lines. Asking at each word would
-// ask for the same line again and again, which the fullest loops have no time for.
+// Whole tiles do nearly all the work, so they alone have a loop for each way to prefetch.
 template <class Dot, int Panels>
 inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides strides,
-                                Index chunks, Word* totals, bool first, Prefetch ahead) {
-  if constexpr (Panels > 1) {
-    if (ahead.chunk_bytes() <= kCacheLine) {
-      return multiply_tile<Dot, kTileRows, Panels, Fetch::each_line>(inputs, panel, strides, chunks,
-                                                                     totals, first, ahead);
+                                Index chunks, Word* totals, bool first, Prefetch ahead,
+                                TileRuns runs) {
+  auto* tile = multiply_tile<Dot, kTileRows, Panels>;
+  if constexpr (kTuning.share_by_lines > 0 && Panels == kTilePanels) {
+    if (ahead.chunk_bytes() <= kTuning.share_by_lines) {
+      tile = multiply_tile<Dot, kTileRows, Panels, Fetch::each_line>;
     }
-  } else if constexpr (kLanes == 8 && Dot::kType == DType::int16) {
-    if (ahead.step <= kSmallShare) {
+  } else if constexpr (kTuning.int16_share_at_once > 0 && Dot::kType == DType::int16) {
+    if (ahead.chunk_bytes() <= kTuning.int16_share_at_once) {
       ahead.fetch_chunks(chunks, strides.plane);
-      return multiply_tile<Dot, kTileRows, Panels, Fetch::never>(inputs, panel, strides, chunks,
-                                                                 totals, first, ahead);
+      tile = multiply_tile<Dot, kTileRows, Panels, Fetch::never>;
     }
   }
-  multiply_tile<Dot, kTileRows, Panels>(inputs, panel, strides, chunks, totals, first, ahead);
+  tile(inputs, panel, strides, chunks, totals, first, ahead, runs);
 }
 
 template <class Dot, int Panels, int Rows = kTileRows - 1, class... Arguments>

@@ -7,8 +7,6 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kLanes = 8;
 constexpr int kRegisters = 16;
-// 6 rows x 2 vectors = 12 accumulators; with two weight vectors and a broadcast, 15 registers.
-constexpr int kTileRows = 6;
 
 using Floats = float __attribute__((vector_size(32)));
 using Ints = int __attribute__((vector_size(32)));

@@ -7,8 +7,6 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kLanes = 16;
 constexpr int kRegisters = 32;
-// 6 rows x 4 vectors = 24 accumulators; with four weight vectors and a broadcast, 29 registers.
-constexpr int kTileRows = 6;
 
 using Floats = float __attribute__((vector_size(64)));
 using Ints = int __attribute__((vector_size(64)));
@@ -40,6 +38,10 @@ constexpr unsigned kInputBias = 128;
 inline Ints dot_int8(Ints sums, Words inputs, Words weights) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(inputs), __m512i(weights)));
 }
+#endif
+
+#ifdef GPTKERN_PAIRS
+inline bool any_negative_int16(Words v) { return _mm512_movepi16_mask(__m512i(v)) != 0; }
 #endif
 
 #ifdef GPTKERN_DOT_BFLOAT16

@@ -7,8 +7,6 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 constexpr int kLanes = 4;
 constexpr int kRegisters = 32;
-// 6 rows x 4 vectors = 24 accumulators; with four weight vectors and a broadcast, 29 registers.
-constexpr int kTileRows = 6;
 
 using Floats = float __attribute__((vector_size(16)));
 using Ints = int __attribute__((vector_size(16)));

@@ -52,7 +52,7 @@ inline void store(void* p, Vector v) {
 
 [[gnu::noinline, gnu::cold]] inline Floats load_tail(const float* p, Index count, float padding) {
   Floats v = splat(padding);
-  for (Index i = 0; i < count; ++i) v[i] = p[i];
+  for (Index i = 0; i < count; ++i) v[i] = load<float>(p + i);
   return v;
 }
 

@@ -1,12 +1,11 @@
-// Matrices in the matmul's layout and number type, converted once.
+// A right side that is packed once, such as a layer's weights, with its bias and its norm.
 #pragma once
 
 #include <bit>
-#include <functional>
 #include <memory>
 #include <vector>
 
-#include "cpu/executor.h"
+#include "cpu/equalising.h"
 
 namespace gptkern::cpu {
 
@@ -19,19 +18,25 @@ inline Word bfloat16_bits(float value) {
   return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
 }
 
-// From one plane of a matrix of `words` words to the next. It is part of a page over whole pages,
-// so that the streams fall in different cache sets.
-constexpr Index plane_words(Index words, Index planes) {
-  constexpr Index kPageWords = 1024;
-  return round_up(words / planes, kPageWords) + kPageWords / planes;
+constexpr Index chunk_channels(DType dtype) {
+  return kChunkWords * kChannelsPerWord[static_cast<int>(dtype)];
 }
 
-// A float32 matrix that is read a panel at a time, as [channel][32] with zeros past its last
-// column.
-struct PanelSource {
-  Index channels, columns;
-  std::function<void(Index panel, float* out)> read;
-};
+// The channels, padded to whole chunks.
+constexpr Index depth_of(const Format& format) {
+  return format.chunks * chunk_channels(format.dtype);
+}
+
+constexpr Index panel_words(const Format& format) {
+  return format.chunks * kChunkWords * kPanelColumns;
+}
+
+// From one plane of a right side to the next. It is part of a page over whole pages, so that the
+// streams fall in different cache sets.
+constexpr Index plane_words(const Format& format, Index panels, Index planes) {
+  constexpr Index kPageWords = 1024;
+  return round_up(panels * panel_words(format) / planes, kPageWords) + kPageWords / planes;
+}
 
 PanelSource panels_of(const MatrixView& matrix);
 
@@ -44,6 +49,11 @@ struct PackOptions {
   bool centre = false;
   // For int8, in place of equalising: 1 for each channel to keep, and 0 for each to leave out.
   const float* kept_channels = nullptr;
+  // For float32, in a set that has them: paired products. Their error follows the lengths of a row
+  // and a column and not each term's size, which suits a model's layers, but not any numbers at
+  // all.
+  bool pairs = false;
+  bool head = false;  // see equalising_factors
 };
 
 class PackedMatrix {
@@ -52,40 +62,31 @@ class PackedMatrix {
                const PackOptions& options);
   PackedMatrix(const PackedMatrix&) = delete;
 
-  const PackedView& weights() const { return weights_; }
+  const Format& format() const { return format_; }
+  const PackedRight& packed() const { return packed_; }
   Index columns() const { return columns_; }
   Index panels() const { return ceil_div(columns_, kPanelColumns); }
-  // The channels, padded to whole chunks.
-  Index depth() const { return depth_; }
   const float* bias() const { return bias_.empty() ? nullptr : bias_.data(); }
+  // For a scaled format.
+  const Rounding& rounding(Index panel) const { return roundings_[panel]; }
 
   // For all types but int8: a panel as stored, and a column with the centre added back.
   void read_panel(Index panel, float* out) const;
   void read_column(Index column, float* out) const;
 
-  // For integers: the longest of a panel's columns as they are multiplied, and of what rounding
-  // changed in one.
-  struct Rounding {
-    float length, error;
-  };
-  const Rounding& rounding(Index panel) const { return roundings_[panel]; }
-
  private:
-  void measure_channels(Executor& executor, const PanelSource& source, const PackOptions& options);
-  void pack_panel(Index panel, float* values, const PackOptions& options);
-  void quantise_int16(Index panel, float* values);
-  void quantise_int8(Index panel, float* values);
-  void round_columns(Index panel, float* values, const float* inverses);
-  template <int Depth, class Bits>
-  void interleave(Index panel, const float* values, const Bits& bits);
-  Word* words_at(Index panel, Index word) const;
+  void keep_bias_and_norm(const PackOptions& options);
+  void measure(Executor& executor, const PanelSource& source, const PackOptions& options);
+  void pack(Executor& executor, const PanelSource& source, const PackOptions& options);
+  PackedRight from_panel(Index panel) const;
   template <class Use>
   void for_each_channel(Index panel, const Use& use) const;
 
-  PackedView weights_{};
-  Index columns_, planes_, depth_;
+  Format format_;
+  PackedRight packed_{};
+  Index columns_, planes_;
   std::shared_ptr<std::byte> words_;
-  std::vector<float> bias_, norm_scale_, norm_shift_, centre_, factors_, scales_;
+  std::vector<float> bias_, norm_scale_, norm_shift_, centre_, factors_, inverse_factors_, scales_;
   std::vector<Word> sums_;
   std::vector<Rounding> roundings_;
 };

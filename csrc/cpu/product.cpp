@@ -1,0 +1,201 @@
+#include "cpu/product.h"
+
+namespace gptkern::cpu {
+namespace {
+
+// A task packs squares from this many stored rows, by up to so many columns.
+constexpr Index kTaskRows = 32, kTaskColumns = 1024;
+// Or it packs whole rows, with at least this many values among them.
+constexpr Index kTaskValues = 8192;
+// Up to here, packing the right side is much of a product's work.
+constexpr Index kFewRows = 384;
+
+Index row_count(const Operand& x) { return x.transposed ? x.columns : x.rows; }
+Index column_count(const Operand& x) { return row_count(transposed(x)); }
+
+Operand some_rows(Operand x, Index first, Index count) {
+  (x.transposed ? x.columns : x.rows) = count;
+  x.data += x.transposed ? first : first * x.stride;
+  if (x.centre && x.transposed) x.centre += first;
+  return x;
+}
+
+Operand some_columns(const Operand& x, Index first, Index count) {
+  return transposed(some_rows(transposed(x), first, count));
+}
+
+// The lines that the packer writes for so many rows of a left side.
+Index packed_rows(const Operand& x, Index rows) {
+  return x.transposed ? round_up(rows, kSquareLines) : rows;
+}
+
+// Calls pack(range, scratch) for pieces of `lines` x `chunks` that cover `all`.
+template <class Pack>
+void share_out(Executor& executor, const PackRange& all, Index lines, Index chunks, Index floats,
+               const Pack& pack) {
+  const Index across = ceil_div(all.end_line, lines);
+  const Index along = std::max<Index>(ceil_div(all.end_chunk, chunks), 1);
+  executor.run(across * along, floats, [&](Index task, float* scratch) {
+    // In the order of memory, where a piece's longer way is its stored rows.
+    const bool by_lines = lines == kTaskColumns;
+    const Index line = (by_lines ? task % across : task / along) * lines;
+    const Index chunk = (by_lines ? task / across : task % along) * chunks;
+    pack(PackRange{line, std::min(all.end_line, line + lines), chunk,
+                   std::min(all.end_chunk, chunk + chunks), all.chunks_before},
+         scratch);
+  });
+}
+
+// A whole product's output, for one block.
+Output part_of(Output output, const Block& block) {
+  const Index column = block.first_panel * kPanelColumns;
+  output.data += block.first_row * output.stride + column;
+  output.columns -= column;
+  if (output.bias) output.bias += column;
+  return output;
+}
+
+}  // namespace
+
+void Product::set_left(const Factor& left, DType dtype) {
+  left_ = left;
+  rows_ = row_count(left.main);
+  main_chunks_ = ceil_div(column_count(left.main), chunk_channels(dtype));
+  format_ = {dtype, column_count(left.main),
+             main_chunks_ + ceil_div(column_count(left.tail), chunk_channels(dtype))};
+  packed_left_ = {nullptr, scalings_.reserve(rows_)};
+  if (left.main.transposed) std::fill_n(packed_left_.rows, rows_, RowScaling{});
+}
+
+void Product::set_left(Executor& executor, ConstRows x, const PackedMatrix& matrix, bool normed) {
+  set_left(Operand{x.data, x.count, matrix.format().channels, x.stride}, matrix.format().dtype);
+  matrix_ = &matrix;
+  format_ = matrix.format();
+  if (normed) format_.norm = {};
+  if (kernels_.has_pairs && format_.dtype == DType::int16 && rows_ >= kLeastPairedInt16Rows) {
+    packed_left_.run_summaries =
+        run_summaries_.reserve(ceil_div(rows_, kernels_.tuning.tile_rows) *
+                               ceil_div(format_.chunks, kInt16RunChunks) * kRunSummaryWords);
+  }
+  pack_left(executor);
+}
+
+void Product::multiply(Executor& executor, const Output& output) const {
+  run(executor, plan_blocks(size(matrix_->panels()), kernels_, executor.threads()),
+      matrix_->packed(), Operand{}, output);
+}
+
+// A side that each task packs for itself never leaves that task's core. Where both sides are too
+// large for a core, they are packed first and shared.
+void Product::multiply(Executor& executor, const Factor& right, Rows out, bool accumulate,
+                       const float* bias) {
+  const Index columns = column_count(right.main);
+  if (rows_ == 0 || columns == 0) return;
+  const Output output{out.data, out.stride, columns, bias, Activation::none, accumulate};
+  const ProductSize whole = size(ceil_div(columns, kPanelColumns));
+  if (rows_ > columns && columns * whole.chunks * kChunkWords <= kernels_.tuning.cached_words) {
+    return run(executor, plan_rows(whole), pack_right(executor, right, whole.panels), right,
+               output);
+  }
+  if (!packed_left_.words) pack_left(executor);
+  if (rows_ <= kFewRows) {
+    return run(executor, plan_columns(whole, kernels_, executor.threads()), {}, right, output);
+  }
+  run(executor, plan_blocks(whole, kernels_, executor.threads()),
+      pack_right(executor, right, whole.panels), right, output);
+}
+
+void Product::multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const {
+  const Index column = block.first_panel * kPanelColumns;
+  const float* bias = matrix_->bias();
+  const Output output{.data = out.data,
+                      .stride = out.stride,
+                      .columns = matrix_->columns() - column,
+                      .bias = bias ? bias + column : nullptr,
+                      .accumulate = accumulate};
+  kernels_.multiply(format_, packed_left_, matrix_->packed(), block, output,
+                    reinterpret_cast<Word*>(scratch));
+}
+
+void Product::multiply_panel(Index row, Index panel, float* out) const {
+  float scratch[kPanelColumns];
+  multiply_block({row, 1, panel, 1}, {out, 1, kPanelColumns}, false, scratch);
+}
+
+Index Product::left_words(Index rows) const {
+  const Index lines = std::max(packed_rows(left_.main, rows), packed_rows(left_.tail, rows));
+  return round_up(lines, kernels_.tuning.tile_rows) * kernels_.row_words(format_);
+}
+
+// Calls use(operand, the range of its chunks) for a side's main part, and for its tail.
+template <class Use>
+void Product::for_both_parts(const Factor& side, Index lines, const Use& use) const {
+  use(side.main, PackRange{0, lines, 0, main_chunks_, 0});
+  const Index rest = format_.chunks - main_chunks_;
+  if (rest > 0) use(side.tail, PackRange{0, lines, 0, rest, main_chunks_});
+}
+
+void Product::pack_left(Executor& executor) {
+  packed_left_.words = left_memory_.reserve(left_words(rows_));
+  const Index depth = std::max<Index>(depth_of(format_), 1);
+  const Index together = packed_left_.run_summaries ? kernels_.tuning.tile_rows : 1;
+  for_both_parts(left_, rows_, [&](const Operand& x, const PackRange& all) {
+    const Index lines =
+        x.transposed ? kTaskColumns : round_up(ceil_div(kTaskValues, depth), together);
+    const Index chunks = x.transposed ? kTaskRows / chunk_channels(format_.dtype) : depth;
+    share_out(executor, all, lines, chunks, x.transposed ? 0 : depth,
+              [&](const PackRange& range, float* scratch) {
+                kernels_.pack_left(x, format_, range, packed_left_, scratch);
+              });
+  });
+}
+
+PackedRight Product::pack_right(Executor& executor, const Factor& right, Index panels) {
+  const Index plane = plane_words(format_, panels, kernels_.tuning.planes);
+  const PackedRight packed{right_memory_.reserve(kernels_.tuning.planes * plane), plane};
+  for_both_parts(right, panels * kPanelColumns, [&](const Operand& x, const PackRange& all) {
+    const Index lines = x.transposed ? kTaskRows : kTaskColumns;
+    const Index chunks = (x.transposed ? kTaskColumns : kTaskRows) / chunk_channels(format_.dtype);
+    share_out(executor, all, lines, chunks, 0, [&](const PackRange& range, float* scratch) {
+      kernels_.pack_right(x, format_, range, packed, scratch);
+    });
+  });
+  return packed;
+}
+
+// Each task first packs its own part of a side that has no words yet.
+void Product::run(Executor& executor, const BlockPlan& plan, const PackedRight& packed_right,
+                  const Factor& right, const Output& output) const {
+  const Index planes = kernels_.tuning.planes, plane = plane_words(format_, plan.panels, planes);
+  const Index own_words = !packed_left_.words   ? left_words(plan.rows)
+                          : !packed_right.words ? planes * plane
+                                                : 0;
+  const auto multiply_task = [&](Index task, float* scratch) {
+    Word* const own = reinterpret_cast<Word*>(scratch);
+    scratch += own_words;
+    Block block = plan.block_at(task);
+    const Output part = part_of(output, block);
+    PackedLeft a = packed_left_;
+    PackedRight b = packed_right;
+    if (!a.words) {
+      a = {own, a.rows + block.first_row};
+      for_both_parts(left_, block.rows, [&](const Operand& x, const PackRange& all) {
+        kernels_.pack_left(some_rows(x, block.first_row, block.rows), format_, all, a, scratch);
+      });
+      block.first_row = 0;
+    } else if (!b.words) {
+      b = {own, plane};
+      const Index first = block.first_panel * kPanelColumns, lines = block.panels * kPanelColumns;
+      for_both_parts(right, lines, [&](const Operand& x, const PackRange& all) {
+        kernels_.pack_right(some_columns(x, first, std::min(lines, part.columns)), format_, all, b,
+                            scratch);
+      });
+      block.first_panel = 0;
+    }
+    kernels_.multiply(format_, a, b, block, part, reinterpret_cast<Word*>(scratch));
+  };
+  executor.run_reading(plan.whole.panels * panel_bytes(), plan.tasks(),
+                       own_words + std::max(plan.block_floats(), depth_of(format_)), multiply_task);
+}
+
+}  // namespace gptkern::cpu

@@ -1,0 +1,98 @@
+// The one driver of products: has each side packed, and shares the blocks out among the threads.
+//
+// A model's weights are packed once, at load. Any other side is packed just before its use, into
+// memory that the next product takes over. So training's packed forms stay in the cache, and it has
+// no second copy of the model to keep up to date.
+#pragma once
+
+#include "cpu/block_plan.h"
+#include "cpu/packed_matrix.h"
+#include "cpu/rows.h"
+
+namespace gptkern::cpu {
+
+inline Operand operand(const MaybeTransposed& x) {
+  return {rows_of(x.stored).data, x.stored.rows, x.stored.columns, x.stored.stride, x.transposed};
+}
+
+inline Operand transposed(Operand x) {
+  x.transposed = !x.transposed;
+  return x;
+}
+
+// One side of a product. A `tail` goes on along the channels where `main` ends, so that with one on
+// both sides, the product is left.main @ right.main + left.tail @ right.tail.
+struct Factor {
+  Factor(const Operand& first, const Operand& second = {}) : main(first), tail(second) {}
+  Operand main, tail;
+};
+
+// A left side, which serves every product until it is set again. It keeps its memory between uses.
+class Product {
+ public:
+  // For arrays on the right, in float32 or bfloat16. `left` must not change while it serves.
+  void set_left(const Factor& left, DType dtype);
+  // out = left @ right + bias, or with `accumulate` out += that. `bias` may be null.
+  void multiply(Executor& executor, const Factor& right, Rows out, bool accumulate = false,
+                const float* bias = nullptr);
+
+  // For the rest, which have `matrix` on the right. It applies its norm, unless `x` is `normed`.
+  void set_left(Executor& executor, ConstRows x, const PackedMatrix& matrix, bool normed = false);
+
+  Index rows() const { return rows_; }
+  const PackedMatrix& matrix() const { return *matrix_; }
+  const RowScaling& scaling(Index row) const { return packed_left_.rows[row]; }
+  Index panel_bytes() const { return panel_words(format_) * Index{sizeof(Word)}; }
+
+  // The whole product. `output` is for all of it, as if that were one block.
+  void multiply(Executor& executor, const Output& output) const;
+
+  // One block with the matrix's bias, on this thread. `scratch` is as large as the block.
+  void multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const;
+
+  // One row of one panel, on this thread, to the 32 floats at `out`.
+  void multiply_panel(Index row, Index panel, float* out) const;
+
+  // Calls consume(block, values, scratch) for every slab of columns, so that the whole is never
+  // stored.
+  template <class Consume>
+  void for_each_slab(Executor& executor, const Consume& consume) const {
+    const BlockPlan plan =
+        plan_blocks(size(matrix_->panels()), kernels_, executor.threads(), kSlabPanels);
+    const Index floats = plan.rows * kSlabStride;
+    executor.run_reading(matrix_->panels() * panel_bytes(), plan.tasks(), 2 * floats,
+                         [&](Index task, float* scratch) {
+                           const Block block = plan.block_at(task);
+                           const Rows values{scratch, block.rows, kSlabStride};
+                           multiply_block(block, values, false, scratch + floats);
+                           consume(block, values, scratch + floats);
+                         });
+  }
+
+  // 192 rows of a slab are 200 KB, which stay in the second-level cache.
+  static constexpr Index kSlabPanels = 8;
+  static constexpr Index kSlabColumns = kSlabPanels * kPanelColumns;
+
+ private:
+  static constexpr Index kSlabStride = kSlabColumns + 16;
+
+  ProductSize size(Index panels) const { return {rows_, panels, format_.chunks}; }
+  Index left_words(Index rows) const;
+  template <class Use>
+  void for_both_parts(const Factor& side, Index lines, const Use& use) const;
+  void pack_left(Executor& executor);
+  PackedRight pack_right(Executor& executor, const Factor& right, Index panels);
+  void run(Executor& executor, const BlockPlan& plan, const PackedRight& packed_right,
+           const Factor& right, const Output& output) const;
+
+  const Kernels& kernels_ = active_kernels();
+  Factor left_{Operand{}};
+  Format format_{};
+  Index rows_ = 0, main_chunks_ = 0;  // the other chunks are the tail's
+  PackedLeft packed_left_{};          // its words are null until it is packed
+  const PackedMatrix* matrix_ = nullptr;
+  Scratch<Word> left_memory_, right_memory_, run_summaries_;
+  Scratch<RowScaling> scalings_;
+};
+
+}  // namespace gptkern::cpu
