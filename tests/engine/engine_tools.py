@@ -1,6 +1,9 @@
-"""Shapes, tolerances and comparisons for the tests of whole models."""
+"""Shapes and comparisons for the tests of whole models."""
+
+from functools import partial
 
 import numpy as np
+from rounding import allowed_errors
 
 from gptkern import Config, _engine
 
@@ -8,11 +11,6 @@ DTYPES = ["float32", "int16", "bfloat16", "int8"]
 
 # No size is a whole number of vectors, and the context spans three pages of the cache.
 SMALL = Config(vocab_size=211, context_length=140, emb_dim=38, n_heads=2, n_layers=2, qkv_bias=True)
-
-# The largest error allowed to a small model's logit, as a share of the logits' spread; the typical
-# error may be an eighth of it. Rounding the oracle's own nine products to a low precision costs a
-# typical logit 2 or 3 of that precision's steps, and the worst in a million up to 36.
-TOLERANCE = {"float32": 1e-4, "int16": 64 / 32767, "bfloat16": 64 / 256, "int8": 64 / 127}
 
 
 def random_ids(config, *shape, seed=0):
@@ -102,8 +100,15 @@ def logits_behind(model, prompt, new):
     return np.array([*within, *(model(ids[end - context : end])[-1] for end in ends)])
 
 
+def errors_behind(oracle, dtype, prompt, new):
+    """The largest error allowed to any of those logits, for each new token."""
+    allowed = partial(allowed_errors, oracle, dtype)
+    allowed.config = oracle.config
+    return logits_behind(allowed, prompt, new).max(axis=-1)
+
+
 def assert_greedy(oracle, prompt, new, dtype):
     """Each token is the oracle's first choice, or so close to it that rounding may swap them."""
     logits = logits_behind(oracle, prompt, new)
     shortfall = logits.max(axis=-1) - logits[np.arange(len(new)), new]
-    assert shortfall.max() <= TOLERANCE[dtype] * logits.std()
+    assert (shortfall <= errors_behind(oracle, dtype, prompt, new)).all()

@@ -9,9 +9,9 @@ import pytest
 from engine_tools import (
     DTYPES,
     SMALL,
-    TOLERANCE,
     adjusted,
     counted,
+    errors_behind,
     log_softmax,
     logits_behind,
     random_rows,
@@ -20,6 +20,7 @@ from engine_tools import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rounding import FLOAT32
 
 from gptkern import GPT2, reference
 
@@ -170,13 +171,14 @@ def test_options_follow_the_oracle_on_every_device(small_weights, dtype, device)
     for prompt, new in zip(
         prompts, model.generate_ids(prompts, 5, details=True, **options), strict=True
     ):
-        logits = logits_behind(reference.GPT2(CONFIG, weights), prompt, new.ids)
-        allowed = TOLERANCE[dtype] * logits.std()
+        oracle = reference.GPT2(CONFIG, weights)
+        logits = logits_behind(oracle, prompt, new.ids)
+        allowed = errors_behind(oracle, dtype, prompt, new.ids)
         assert len(new.ids) == 5
         for step, (row, token) in enumerate(zip(logits, new.ids, strict=True)):
             changed = adjusted(row, prompt + new.ids[:step], step, EOS, **options)
-            assert changed.max() - changed[token] <= allowed
-            assert abs(new.logprobs[step] - log_softmax(row)[token]) <= allowed
+            assert changed.max() - changed[token] <= allowed[step]
+            assert abs(new.logprobs[step] - log_softmax(row)[token]) <= allowed[step]
 
 
 def test_beams_follow_the_oracle_on_every_device(make_weights, device):
@@ -261,7 +263,7 @@ def test_samples_share_their_prompt_on_every_device(small_model, small_oracle, a
     model, options = small_model(device=device), {"temperature": 1, "seed": 5}
     ((first, second),) = model.generate_ids([[4, 0, 210]], 4, n=2, **options)
     logits = logits_behind(small_oracle, [4, 0, 210], first)
-    assert_won(logits, [4, 0, 210], first, 5, slack=TOLERANCE["float32"] * logits.std())
+    assert_won(logits, [4, 0, 210], first, 5, slack=FLOAT32 * logits.std())
     assert second != first
 
 

@@ -1,4 +1,4 @@
-"""The package checks arguments first, but a slip there must still be an error, not a crash."""
+"""The package checks arguments first, but a mistake there must still be an error, not a crash."""
 
 import numpy as np
 import pytest
@@ -84,7 +84,7 @@ def attention(_, v=(1, 3, 4), mask=(1, 2, 3), index=(0,)):
     _engine.attention(q, k, floats(*v), True, mask, sizes(*index), 1.0, floats(1, 2, 4), **CPU)
 
 
-SLIPS = [
+MISTAKES = [
     (logits, {"row": (1, -1)}),
     (logits, {"row": (1, 211)}),
     (logits, {"lengths": (3,)}),
@@ -144,9 +144,9 @@ SLIPS = [
 ]
 
 
-@pytest.mark.parametrize(("call", "slip"), SLIPS)
-def test_a_slip_is_refused_and_the_engine_goes_on(call, slip, small_model):
+@pytest.mark.parametrize(("call", "mistake"), MISTAKES)
+def test_a_mistake_is_refused_and_the_engine_goes_on(call, mistake, small_model):
     engine = small_model()._network.engine
     with pytest.raises((ValueError, TypeError)):
-        call(engine, **slip)
+        call(engine, **mistake)
     call(engine)

@@ -2,9 +2,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-from engine_tools import SMALL, TOLERANCE, assert_same_bits, random_ids
+from engine_tools import SMALL, assert_same_bits, random_ids
+from rounding import FLOAT32, assert_within_rounding
 
-from gptkern import GPT2, info, reference
+from gptkern import GPT2, reference
 
 VARIANTS = {
     "plain": {},
@@ -28,18 +29,14 @@ LARGE_VARIANTS = {
     "full_vocabulary": {"vocab_size": 50257, "tie_weights": True},
 }
 
-
-def relative_errors(model, oracle, ids):
-    logits, expected = model(ids), oracle(ids)
-    assert logits.dtype == np.float32
-    assert logits.shape == expected.shape
-    return np.abs(logits - expected) / expected.std()
+# The typical logit's error, as a share of their spread: 8 steps of a short type.
+TYPICAL = {"float32": FLOAT32 / 8, "int16": 8 / 32767, "bfloat16": 8 / 256, "int8": 8 / 127}
 
 
 def assert_matches(model, oracle, ids):
-    errors = relative_errors(model, oracle, ids)
-    assert errors.max() <= TOLERANCE[model.dtype]
-    assert np.sqrt(np.square(errors).mean()) <= TOLERANCE[model.dtype] / 8
+    logits, expected = model(ids), oracle(ids)
+    assert_within_rounding(logits, oracle, model.dtype, ids)
+    assert np.sqrt(np.square(logits - expected).mean()) <= TYPICAL[model.dtype] * expected.std()
 
 
 @pytest.mark.parametrize(
@@ -67,34 +64,28 @@ def test_a_channel_that_a_norm_silences_spoils_nothing(norm, scale, make_weights
     assert_matches(model, reference.GPT2(config, weights), random_ids(config, 9))
 
 
-@pytest.mark.parametrize("shape", [(1,), (2,), (64,), (65,), (140,), (5, 1)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(1,), (2,), (64,), (65,), (140,), (5, 1), pytest.param((150, 133), marks=pytest.mark.large)],
+    ids=str,
+)
 def test_every_length_matches_the_oracle(shape, small_model, small_oracle, dtype, device):
     assert_matches(small_model(dtype=dtype, device=device), small_oracle, random_ids(SMALL, *shape))
 
 
 @pytest.mark.large
-def test_a_large_batch_matches_the_oracle(small_model, small_oracle, dtype, device, request):
-    model = small_model(dtype=dtype, device=device)
-    errors = relative_errors(model, small_oracle, random_ids(SMALL, 150, 133))
-    assert np.sqrt(np.square(errors).mean()) <= TOLERANCE[dtype] / 8
-    if dtype == "int16":
-        # The limit counts steps of 1/32,767 of a row's peak. Sums of 32 bits allow no such step.
-        reason = "int16's worst of these four million logits is off by 78 steps, not 64"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-    assert errors.max() <= TOLERANCE[dtype]
-
-
-@pytest.mark.large
-def test_a_context_longer_than_gpt2s_matches_the_oracle(make_weights, dtype, device, request):
+def test_a_context_longer_than_gpt2s_matches_the_oracle(make_weights, dtype, device):
     config = dataclasses.replace(SMALL, context_length=2100)
     weights = make_weights(config)
     model = GPT2.from_state_dict(weights, config=config, dtype=dtype, device=device)
-    errors = relative_errors(model, reference.GPT2(config, weights), random_ids(config, 2100))
-    assert np.sqrt(np.square(errors).mean()) <= TOLERANCE[dtype] / 8
-    if dtype == "int16" and info()["isa"].startswith("avx512"):
-        reason = "on a model of AVX-512, int16's worst logit is off by 67 steps, not 64"
-        request.applymarker(pytest.mark.xfail(reason=reason))
-    assert errors.max() <= TOLERANCE[dtype]
+    assert_matches(model, reference.GPT2(config, weights), random_ids(config, 2100))
+
+
+@pytest.mark.parametrize(("coarse", "fine"), [("int8", "bfloat16"), ("bfloat16", "int16")])
+def test_the_bounds_tell_a_type_from_the_next_finer(coarse, fine, small_model, small_oracle):
+    ids = random_ids(SMALL, 64)
+    with pytest.raises(AssertionError):
+        assert_within_rounding(small_model(dtype=coarse)(ids), small_oracle, fine, ids)
 
 
 def test_a_call_gives_the_same_bits_whatever_ran_before(small_model, dtype, device):

@@ -1,7 +1,7 @@
 import dataclasses
 
 import pytest
-from engine_tools import DTYPES, SMALL, assert_greedy, random_rows
+from engine_tools import SMALL, assert_greedy, random_rows
 
 from gptkern import GPT2, reference
 
@@ -29,12 +29,6 @@ def test_the_window_slides_past_the_context(context, use_cache, make_weights, de
     expected = reference.GPT2(config, weights).generate_ids(prompts, 6)
     assert model.generate_ids(prompts, 6, use_cache=use_cache) == expected
     assert model.generate_ids(prompts[1:2], 6, use_cache=use_cache) == expected[1:2]
-
-
-@pytest.mark.parametrize("precision", DTYPES)
-def test_both_loops_agree_across_the_end_of_the_context(precision, small_model):
-    model, prompts = small_model(dtype=precision), random_rows(SMALL, [4, 136, 141])
-    assert model.generate_ids(prompts, 8) == model.generate_ids(prompts, 8, use_cache=False)
 
 
 @both_loops

@@ -5,7 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, TOLERANCE, assert_same_bits, random_rows
+from engine_tools import DTYPES, SMALL, assert_same_bits, random_rows
+from rounding import allowed_errors
 
 from gptkern import reference
 
@@ -36,15 +37,15 @@ def test_scaling_a_site_is_scaling_its_weights(site, small_model, small_weights,
     weights = {name: weight.copy() for name, weight in small_weights.items()}
     for name, part in SAME_AS[site].items():
         weights[name][part] *= -1
-    expected = reference.GPT2(SMALL, weights)(IDS)
-    allowed = TOLERANCE[dtype] * expected.std()
+    oracle = reference.GPT2(SMALL, weights)
+    expected, allowed = oracle(IDS), allowed_errors(oracle, dtype, IDS)
     model = small_model(dtype=dtype, device=device).with_hooks({site: lambda x, _: -x})
-    assert np.abs(model(IDS) - expected).max() <= allowed
-    assert np.abs(model.session(IDS[:3]).feed(IDS[3:]) - expected[-1]).max() <= allowed
+    assert (np.abs(model(IDS) - expected) <= allowed).all()
+    assert (np.abs(model.session(IDS[:3]).feed(IDS[3:]) - expected[-1]) <= allowed[-1]).all()
     ((token,),) = model.generate_ids([IDS], 1)
-    assert expected[-1].max() - expected[-1, token] <= allowed
+    assert expected[-1].max() - expected[-1, token] <= allowed[-1].max()
     logprobs = np.log(reference.softmax(expected))[range(4), IDS[1:]]
-    assert np.abs(model.score_ids([IDS])[0].logprobs - logprobs).max() <= allowed
+    assert (np.abs(model.score_ids([IDS])[0].logprobs - logprobs) <= allowed[:4].max(axis=1)).all()
 
 
 @pytest.mark.parametrize("precision", DTYPES)

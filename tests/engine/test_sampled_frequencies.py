@@ -3,7 +3,8 @@ import math
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, TOLERANCE, adjusted, random_rows
+from engine_tools import DTYPES, SMALL, adjusted, random_rows
+from rounding import FLOAT32
 
 from gptkern import GPT2, reference
 
@@ -179,11 +180,11 @@ def test_a_seed_mostly_draws_the_same_token_in_any_type_on_any_device(make_weigh
     assert np.mean(draw(model, 100, temperature=2) == draw(exact, 100, temperature=2)) >= 0.9
 
 
-def test_each_token_wins_its_race(small_model, small_oracle, assert_won, device):
+def test_each_token_is_the_gumbel_max(small_model, small_oracle, assert_won, device):
     prompt = [4, 0, 210]
     (new,) = small_model(device=device).generate_ids([prompt], 12, temperature=1, seed=2**64 - 1)
     logits = small_oracle(prompt + new)[len(prompt) - 1 : -1]
-    assert_won(logits, prompt, new, 2**64 - 1, slack=TOLERANCE["float32"] * logits.std())
+    assert_won(logits, prompt, new, 2**64 - 1, slack=FLOAT32 * logits.std())
 
 
 def test_one_seed_gives_other_prompts_other_draws(make_weights, device):

@@ -6,12 +6,12 @@ import pytest
 from engine_tools import (
     DTYPES,
     SMALL,
-    TOLERANCE,
     assert_same_bits,
     log_softmax,
     random_ids,
     random_rows,
 )
+from rounding import FLOAT32, allowed_errors
 
 from gptkern import GPT2, reference
 
@@ -26,18 +26,16 @@ def predictions(model, ids, stride):
 
 
 def assert_follows(score, logits, targets, error):
-    """`score` is what these logits give, if each may be off by `error`."""
+    """`score` is what these logits give, if each may be off by `error`, or by its row's."""
     logprobs = log_softmax(logits)
     chosen = logprobs[np.arange(len(targets)), targets]
     entropy = -(np.exp(logprobs) * logprobs).sum(axis=-1)
     assert score.ids.tolist() == list(targets)
-    np.testing.assert_allclose(score.logprobs, chosen, rtol=0, atol=2 * error + 1e-5)
-    np.testing.assert_allclose(
-        score.entropy_bits * math.log(2), entropy, rtol=0, atol=2 * error + 1e-5
-    )
-    above = logprobs - chosen[:, None]
-    assert (score.ranks >= 1 + (above > 2 * error).sum(axis=-1)).all()
-    assert (score.ranks <= 1 + (above > -2 * error).sum(axis=-1)).all()
+    assert (np.abs(score.logprobs - chosen) <= 2 * error + 1e-5).all()
+    assert (np.abs(score.entropy_bits * math.log(2) - entropy) <= 2 * error + 1e-5).all()
+    above, slack = logprobs - chosen[:, None], 2 * np.reshape(error, (-1, 1))
+    assert (score.ranks >= 1 + (above > slack).sum(axis=-1)).all()
+    assert (score.ranks <= 1 + (above > -slack).sum(axis=-1)).all()
 
 
 def score_windows(model, rows, scored, marked=None):
@@ -46,7 +44,7 @@ def score_windows(model, rows, scored, marked=None):
     return model._network.engine.score(np.concatenate(rows).astype(np.int32), windows, marked)
 
 
-def assert_as_if_alone(model, rows, scored):
+def assert_as_if_alone(model, oracle, rows, scored):
     marked = np.arange(SMALL.vocab_size) % 3 == 0
     together = score_windows(model, rows, scored, marked)
     alone = [score_windows(model, [row], [n], marked) for row, n in zip(rows, scored, strict=True)]
@@ -55,7 +53,7 @@ def assert_as_if_alone(model, rows, scored):
         if model.device == "cpu":
             assert_same_bits(actual, expected)
         elif actual.dtype == np.float32:
-            error = TOLERANCE[model.dtype] * model(rows[0][:-1]).std()
+            error = allowed_errors(oracle, model.dtype, max(rows, key=len)).mean()
             np.testing.assert_allclose(actual, expected, rtol=0, atol=2 * error)
 
 
@@ -64,8 +62,8 @@ def test_scores_match_the_oracle(small_model, small_oracle, dtype, device):
     rows[2][1:3] = 0, SMALL.vocab_size - 1
     scores = small_model(dtype=dtype, device=device).score_ids(rows)
     for row, score in zip(rows, scores, strict=True):
-        logits = small_oracle(row[:-1])
-        assert_follows(score, logits, row[1:], TOLERANCE[dtype] * logits.std())
+        allowed = allowed_errors(small_oracle, dtype, row[:-1]).max(axis=-1)
+        assert_follows(score, small_oracle(row[:-1]), row[1:], allowed)
 
 
 @pytest.mark.parametrize("precision", DTYPES)
@@ -85,7 +83,7 @@ def test_long_rows_are_scored_once_in_windows(stride, make_weights, device):
     model = GPT2.from_state_dict(weights, config=config, device=device)
     for row, score in zip(rows, model.score_ids(rows, stride=stride), strict=True):
         logits = predictions(reference.GPT2(config, weights), row, stride or 4)
-        assert_follows(score, logits, row[1:], TOLERANCE["float32"] * logits.std())
+        assert_follows(score, logits, row[1:], FLOAT32 * logits.std())
         assert score.loss == pytest.approx(-score.logprobs.mean(), rel=1e-6)
 
 
@@ -94,7 +92,7 @@ def test_more_tokens_than_one_batch_holds(small_model, small_oracle, device):
     row = random_ids(SMALL, 12000)
     logits = predictions(small_oracle, row, 97)
     (score,) = small_model(device=device).score_ids([row], stride=97)
-    assert_follows(score, logits, row[1:], TOLERANCE["float32"] * logits.std())
+    assert_follows(score, logits, row[1:], FLOAT32 * logits.std())
 
 
 def test_tied_logits_share_the_better_rank(small_weights, dtype, device):
@@ -116,7 +114,8 @@ def test_the_marked_tokens_share_matches_the_oracle(
     *_, share = score_windows(small_model(dtype=dtype, device=device), [row], [11], marked)
     logits = small_oracle(row[:-1])
     expected = np.logaddexp.reduce(log_softmax(logits)[:, marked], axis=-1)
-    np.testing.assert_allclose(share, expected, rtol=0, atol=2 * TOLERANCE[dtype] * logits.std())
+    allowed = allowed_errors(small_oracle, dtype, row[:-1]).max(axis=-1)
+    assert (np.abs(share - expected) <= 2 * allowed).all()
 
 
 def test_marking_changes_nothing_else_and_no_marks_have_no_share(small_model, device):
@@ -134,7 +133,7 @@ def test_a_very_unlikely_token_has_a_finite_score(small_weights, device):
     weights = small_weights | {"lm_head.weight": 300 * small_weights["lm_head.weight"]}
     row, marked = random_ids(SMALL, 12), np.arange(SMALL.vocab_size) == 4
     logits = reference.GPT2(SMALL, weights)(row[:-1])
-    error = TOLERANCE["float32"] * logits.std()
+    error = FLOAT32 * logits.std()
     assert log_softmax(logits)[:, 4].min() < -200  # exp of it is 0 in float32
     model = GPT2.from_state_dict(weights, config=SMALL, device=device)
     assert_follows(model.score_ids([row])[0], logits, row[1:], error)
@@ -146,7 +145,7 @@ def test_a_very_unlikely_token_has_a_finite_score(small_weights, device):
     ("shared", "count"),
     [(1, 4), (2, 4), (20, 4), (64, 3), (65, 3), pytest.param(130, 900, marks=pytest.mark.large)],
 )
-def test_a_shared_context_changes_nothing(shared, count, small_model, dtype, device):
+def test_a_shared_context_changes_nothing(shared, count, small_model, small_oracle, dtype, device):
     model = small_model(dtype=dtype, device=device)
     context = random_ids(SMALL, shared, seed=99).tolist()
     endings = random_rows(SMALL, 1 + np.arange(count) % 5)
@@ -154,23 +153,27 @@ def test_a_shared_context_changes_nothing(shared, count, small_model, dtype, dev
     # Then a repeat, a longer context that starts alike, and one that parts from it at its end.
     rows += [rows[-1], [*context, 8, 9, 10], [*context[:-1], (context[-1] + 1) % 211, 9]]
     scored = [*map(len, endings), len(endings[-1]), 1, 1]
-    assert_as_if_alone(model, rows, scored)
+    assert_as_if_alone(model, small_oracle, rows, scored)
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(4000, marks=pytest.mark.large)])
 @pytest.mark.parametrize("longest", [1, 5])
-def test_a_shared_start_token_changes_nothing(count, longest, small_model, dtype, device):
+def test_a_shared_start_token_changes_nothing(
+    count, longest, small_model, small_oracle, dtype, device
+):
     model = small_model(dtype=dtype, device=device)
     endings = random_rows(SMALL, 1 + np.arange(count) % longest)
     rows = [[3 if row % 1999 == 7 else 9, *ending] for row, ending in enumerate(endings)]
     scored = [*map(len, endings)]
     scored[4] = 1
-    assert_as_if_alone(model, rows, scored)
+    assert_as_if_alone(model, small_oracle, rows, scored)
 
 
 @pytest.mark.parametrize("count", [30, pytest.param(1500, marks=pytest.mark.large)])
 @pytest.mark.parametrize("whole", [True, False], ids=["whole", "ends"])
-def test_rows_that_begin_alike_change_nothing(count, whole, small_model, dtype, device):
+def test_rows_that_begin_alike_change_nothing(
+    count, whole, small_model, small_oracle, dtype, device
+):
     random = np.random.default_rng(count)
     rows = [[9, 9]]
     for _ in range(count):
@@ -178,4 +181,4 @@ def test_rows_that_begin_alike_change_nothing(count, whole, small_model, dtype, 
         fewest = max(2 - len(kept), 0)
         rows.append(kept + random.integers(8, 11, random.integers(fewest, 9)).tolist())
     scored = [len(row) - 1 if whole else random.integers(1, len(row)) for row in rows]
-    assert_as_if_alone(small_model(dtype=dtype, device=device), rows, scored)
+    assert_as_if_alone(small_model(dtype=dtype, device=device), small_oracle, rows, scored)

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from engine_tools import DTYPES, SMALL, TOLERANCE, assert_same_bits, counted, random_ids, window
+from engine_tools import DTYPES, SMALL, assert_same_bits, counted, random_ids, window
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rounding import allowed_errors
 
 from gptkern import GPT2, Config, Session
 
@@ -89,8 +90,8 @@ def test_forks_part_inside_a_page_and_at_its_edge(small_model, small_oracle, dty
     second.rewind(3)
     found = model.feed([first, second, third], [[4], [], [5]])
     for logits, row in zip(found, [[*ids, 1, 4], ids[:-1], [*ids, 1, 5]], strict=True):
-        expected = small_oracle(row)[-1]
-        assert np.abs(logits - expected).max() <= TOLERANCE[dtype] * expected.std()
+        allowed = allowed_errors(small_oracle, dtype, row)[-1]
+        assert (np.abs(logits - small_oracle(row)[-1]) <= allowed).all()
 
 
 def test_the_past_is_not_run_again(small_model):

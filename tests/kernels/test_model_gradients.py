@@ -102,6 +102,30 @@ def test_logits_are_the_oracles_without_dropout(kind, precision):
         assert np.sqrt(np.square(ours - exact).mean()) <= share * expected.std()
 
 
+@pytest.mark.parametrize("site", range(9))
+def test_hooks_on_the_way_back_see_the_gradient_by_their_site(site):
+    """It is the loss's slope when a hook on the way there nudges that site."""
+    engine = stirred(ODD, trainable=["ln_f.*"], dropout=0.1)._state.engine
+    ids = np.arange(12, dtype=np.int32)
+    targets = np.where(np.isin(ids, [0, 1, 4, 7]), -100, ids[::-1]).astype(np.int32)
+    watched, seen = np.zeros((ODD.n_layers, 9), bool), {}
+    watched[0, site] = True
+
+    def loss(nudge):
+        def there(_site, _layer, rows, _first):
+            return rows + np.float32(nudge) * seen[len(rows)] if nudge else None
+
+        def back(_site, _layer, rows, _first):
+            seen.setdefault(len(rows), rows)
+
+        return engine.gradients(ids, targets, np.array([7, 5]), (there, back, watched))
+
+    assert loss(0) == engine.gradients(ids, targets, np.array([7, 5]))
+    squares = sum(np.square(gradient, dtype=np.float64).sum() for gradient in seen.values())
+    nudge = 0.02 / np.sqrt(squares)  # a step of length 0.02, along the gradient
+    assert (loss(nudge) - loss(-nudge)) / (2 * nudge) == pytest.approx(squares, rel=2e-3)
+
+
 @pytest.mark.large
 def test_each_weight_can_be_the_only_one_trained():
     config = dataclasses.replace(ODD, tie_weights=False)

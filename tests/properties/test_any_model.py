@@ -1,10 +1,8 @@
 """A model of any shape follows the oracle, whatever its threads and however a batch is split."""
 
-import numpy as np
 import pytest
 from engine_tools import (
     DTYPES,
-    TOLERANCE,
     assert_same_bits,
     log_softmax,
     logits_behind,
@@ -14,6 +12,7 @@ from engine_tools import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_tools import quick, seeds
+from rounding import allowed_errors, assert_within_rounding
 
 from gptkern import GPT2, Config, reference
 
@@ -21,7 +20,7 @@ from gptkern import GPT2, Config, reference
 @st.composite
 def configs(draw):
     heads = draw(st.integers(1, 5))
-    # The tolerances are shares of the logits' spread, which a narrower model leaves to chance.
+    # float32's tolerance is a share of the logits' spread, which a narrower model leaves to chance.
     head_dim = draw(st.integers(-(-16 // heads), 70 // heads))
     return Config(
         vocab_size=draw(st.integers(20, 300)),
@@ -74,8 +73,8 @@ def test_logits(load, data, config, threads, seed):
     one, several, oracle = load(config, threads, seed)
     shape = data.draw(st.tuples(st.integers(1, 6), st.integers(1, config.context_length)))
     ids = random_ids(config, *shape, seed=seed)
-    logits, expected = one(ids), oracle(ids)
-    assert np.abs(logits - expected).max() <= TOLERANCE[one.dtype] * expected.std()
+    logits = one(ids)
+    assert_within_rounding(logits, oracle, one.dtype, ids)
     for batch in dealt(data, len(ids)):
         stored = ids[batch].astype(data.draw(st.sampled_from(["i2", "u8", ">i4"])), order="F")
         length = data.draw(st.integers(1, shape[1]))
@@ -99,7 +98,7 @@ def test_scores(load, data, config, threads, seed):
             start = next(s for s in range(0, len(row), stride) if s + context >= len(row) - 1)
             logits = oracle(row[start:-1])[-1]
             error = abs(score.logprobs[-1] - log_softmax(logits)[row[-1]])
-            assert error <= 2 * TOLERANCE[one.dtype] * logits.std()
+            assert error <= 2 * allowed_errors(oracle, one.dtype, row[start:-1])[-1].max()
 
 
 @any_model
