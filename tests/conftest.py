@@ -80,7 +80,7 @@ def make_weights():
 
 @pytest.fixture(scope="session")
 def assert_won():
-    """Replays the races of csrc/core/sampling.h: each new token won, or lost by `slack` at most.
+    """Replays the draws of csrc/core/sampling.h: each new token won, or lost by `slack` at most.
 
     Any logit may win, so that tests more of a row than a greedy token does.
     """

@@ -1,7 +1,7 @@
 """Generation at full size, through the graph and its early starts, against the float64 oracle.
 
 Greedy tokens of a wrong model are often the right ones. So most cases sample: each token then has
-to win a race in which every logit runs, and the race can be run again with the oracle's logits.
+to be the largest of all logits plus noise, and the same noise can be added to the oracle's logits.
 """
 
 import functools
@@ -56,7 +56,7 @@ def _mix(key: np.ndarray, count: int | np.ndarray) -> np.ndarray:
 
 
 def head_starts(prompt: Sequence[int], seed: int, step: int, count: int) -> np.ndarray:
-    """What the race of csrc/core/sampling.h adds to each logit; the largest sum wins."""
+    """The Gumbel noise that csrc/core/sampling.h adds to each logit; the largest sum wins."""
     key = _mix(functools.reduce(_mix, prompt, _scramble(np.array([seed], np.uint64))), step)
     uniforms = (_mix(key, np.arange(count)) >> 11 | 1) / 2**53
     return -np.log(-np.log1p(-uniforms))

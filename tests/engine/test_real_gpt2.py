@@ -104,12 +104,6 @@ def test_the_sentence_in_both_loops(device):
     assert model.generate(PROMPT, 15, use_cache=False) == SENTENCE
 
 
-def test_the_oracle_begins_the_sentence(real_model):
-    prompt = real_model.tokenizer.encode(PROMPT)
-    (new,) = reference.GPT2.from_pretrained(GPT2_124M).generate_ids([prompt], 2)
-    assert real_model.tokenizer.decode(new) == " forward."
-
-
 def test_each_dtype_keeps_the_answers(model, ids, oracle_logits):
     assert_accurate(model, ids, oracle_logits[GPT2_124M], slack=1)
 

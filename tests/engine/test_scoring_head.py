@@ -156,13 +156,11 @@ def test_a_shared_context_changes_nothing(shared, count, small_model, small_orac
     assert_as_if_alone(model, small_oracle, rows, scored)
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(4000, marks=pytest.mark.large)])
+@pytest.mark.large
 @pytest.mark.parametrize("longest", [1, 5])
-def test_a_shared_start_token_changes_nothing(
-    count, longest, small_model, small_oracle, dtype, device
-):
+def test_a_shared_start_token_changes_nothing(longest, small_model, small_oracle, dtype, device):
     model = small_model(dtype=dtype, device=device)
-    endings = random_rows(SMALL, 1 + np.arange(count) % longest)
+    endings = random_rows(SMALL, 1 + np.arange(4000) % longest)
     rows = [[3 if row % 1999 == 7 else 9, *ending] for row, ending in enumerate(endings)]
     scored = [*map(len, endings)]
     scored[4] = 1

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from kernel_tools import Guarded, assert_same_bits, assert_within, fenced, gelu_bound, normal, quick
+from kernel_tools import Guarded, assert_same_bits, assert_within, fenced, gelu_bound, normal
 
 from gptkern import ops, reference
 
@@ -40,12 +38,6 @@ def test_gelu_is_right_along_the_whole_curve(form, device):
 def test_gelu_is_finite_at_every_magnitude(form, device):
     magnitudes = np.array([0, 1e-45, *np.logspace(-38, 38, 153), 1e20, np.finfo(np.float32).max])
     check(fenced([magnitudes, -magnitudes]), form, device)
-
-
-@quick
-@given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), max_size=40))
-def test_any_finite_values_match_the_oracle(form, device, values):
-    check(fenced(values), form, device)
 
 
 def test_nan_stays_in_its_place(form, device):

@@ -61,10 +61,6 @@ def check_fused(x, residual, *, device, eps=1e-5, threads=None):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_norm_matches_the_oracle(shape, device):
     check(normal(*shape, seed=1), device=device)
-
-
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_fused_add_and_norm_matches_the_oracle(shape, device):
     check_fused(normal(*shape, seed=1), normal(*shape, seed=2), device=device)
 
 
