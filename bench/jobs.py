@@ -54,7 +54,7 @@ def scoring(config: Config, rows: TokenRows) -> Job:
 
 
 def standard(config: Config, ids: list[int], sentences: TokenRows) -> dict[str, Job]:
-    # The text decides how drafts and the screened head fare, so each round decodes another.
+    # The text decides how drafts and the shortlist fare, so each round decodes another.
     prompts = [ids[at : at + 16] for at in range(0, LONGEST_ROW, 64)]
     decode = replace(generating(config, prompts[:1], 128), prompts=prompts)
     prompt = reading(config, ids[:512])

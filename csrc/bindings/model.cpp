@@ -105,7 +105,7 @@ Array<float> tensor(const BoundModel& bound, const std::string& name) {
 std::map<std::string, Index> counts(const BoundModel& bound) {
   const std::lock_guard lock(bound.model.turn());
   return {{"rows_run", bound.model.rows_run()},
-          {"screened_picks", bound.model.device().screened_picks()}};
+          {"shortlisted_picks", bound.model.device().shortlisted_picks()}};
 }
 
 }  // namespace

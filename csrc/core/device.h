@@ -178,7 +178,7 @@ class Device {
                          Index /*steps*/, Token* /*out*/) {}
 
   // How many picks have done without most of the head. Tests use it to see the shortcut taken.
-  virtual Index screened_picks() const { return 0; }
+  virtual Index shortlisted_picks() const { return 0; }
 };
 
 }  // namespace gptkern

@@ -101,7 +101,7 @@ class CpuDevice final : public CpuPrimitives {
     return part == Embedding::Part::tokens ? columns_of(*tables.tokens) : tables.positions;
   }
 
-  // The layers in int8, and the head's screen.
+  // The layers in int8, and the quantised head.
   Shared<Weights> rough_copy(const Weights& weights) override {
     const Shape& shape = weights.shape;
     const DType dtype = matrix_of(*weights.head).format().dtype;
@@ -118,8 +118,8 @@ class CpuDevice final : public CpuPrimitives {
         *linear = copy;
       }
     }
-    auto head = std::make_shared<CpuHead>(with_screen(*weights.head, 1));
-    head->estimates_only = head->screen != nullptr;
+    auto head = std::make_shared<CpuHead>(with_quantised(*weights.head, 1));
+    head->estimates_only = head->quantised != nullptr;
     rough->head = head;
     return rough;
   }
@@ -205,10 +205,10 @@ class CpuDevice final : public CpuPrimitives {
   void pick(const Layout& layout, const HeadInput& in, const Head& head,
             const Adjustments& adjustments, const Sampling& sampling, Token* out) override {
     picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head),
-                 with_screen(head, logits_needed(sampling)), adjustments, sampling, out);
+                 with_quantised(head, logits_needed(sampling)), adjustments, sampling, out);
   }
 
-  Index screened_picks() const override { return picker_.screened_picks(); }
+  Index shortlisted_picks() const override { return picker_.shortlisted_picks(); }
 
  private:
   template <class Source>
@@ -226,14 +226,14 @@ class CpuDevice final : public CpuPrimitives {
     return values;
   }
 
-  // Makes the head's screen first, if that helps to find its `needed` largest logits.
-  const CpuHead& with_screen(const Head& head, Index needed) {
+  // Makes the quantised head first, if that helps to find its `needed` largest logits.
+  const CpuHead& with_quantised(const Head& head, Index needed) {
     const auto& own = static_cast<const CpuHead&>(head);
-    if (!own.screen && !own.no_room_for_screen && Screen::suits(*own.matrix, needed)) {
+    if (!own.quantised && !own.no_room_to_quantise && QuantisedHead::suits(*own.matrix, needed)) {
       try {
-        own.screen = std::make_shared<Screen>(executor_, arena_, *own.matrix);
+        own.quantised = std::make_shared<QuantisedHead>(executor_, arena_, *own.matrix);
       } catch (const std::bad_alloc&) {
-        own.no_room_for_screen = true;  // the full head gives the same tokens
+        own.no_room_to_quantise = true;  // the full head gives the same tokens
       }
     }
     return own;

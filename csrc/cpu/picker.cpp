@@ -18,18 +18,18 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
   };
 
   if (head.estimates_only) {
-    search_.estimate_all(executor, *head.screen, x, adjustments, logits);
+    shortlist_.estimate_all(executor, *head.quantised, x, adjustments, logits);
   } else {
     product_.set_left(executor, x, matrix, true);
-    if (head.screen && search_.rule_out(executor, *head.screen, x, product_, adjustments,
-                                        logits_needed(sampling), logits)) {
-      screened_picks_ += x.count;
-      const auto left = search_.panels_left();
+    if (head.quantised && shortlist_.rule_out(executor, *head.quantised, x, product_, adjustments,
+                                              logits_needed(sampling), logits)) {
+      shortlisted_picks_ += x.count;
+      const auto left = shortlist_.panels_left();
       const Index count = std::ssize(left);
       executor.run_reading(count * product_.panel_bytes(), count, kPanelColumns,
                            [&](Index task, float* values) {
                              for (Index row = 0; row < x.count; ++row) {
-                               if (!search_.wants(row, left[task])) continue;
+                               if (!shortlist_.wants(row, left[task])) continue;
                                product_.multiply_panel(row, left[task], values);
                                adjust_and_store(row, left[task], 1, values);
                              }

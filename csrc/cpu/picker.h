@@ -16,14 +16,14 @@ class Picker {
   void pick(Executor& executor, const Batch& batch, ConstRows x, const CpuHead& head,
             const Adjustments& adjustments, const Sampling& sampling, Token* out);
 
-  Index screened_picks() const { return screened_picks_; }
+  Index shortlisted_picks() const { return shortlisted_picks_; }
 
  private:
   Product product_;
-  ScreenSearch search_;
+  Shortlist shortlist_;
   Scratch<float> logits_, peaks_;
   std::vector<GumbelNoise> noises_;
-  Index screened_picks_ = 0;
+  Index shortlisted_picks_ = 0;
 };
 
 }  // namespace gptkern::cpu

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/weights.h"
-#include "cpu/screen.h"
+#include "cpu/shortlist.h"
 
 namespace gptkern::cpu {
 
@@ -15,9 +15,9 @@ struct CpuLinear : Linear {
 
 struct CpuHead : CpuLinear {
   // Made when a token is first picked, so that scoring pays neither its time nor its memory.
-  mutable Shared<Screen> screen;
-  mutable bool no_room_for_screen = false;
-  // A rough copy picks from the screen's estimates alone.
+  mutable Shared<QuantisedHead> quantised;
+  mutable bool no_room_to_quantise = false;
+  // A rough copy picks from the quantised head's estimates alone.
   bool estimates_only = false;
   // int8 moves the norm's shift into the matrix's bias. A hook on the norm must see it all the
   // same.

@@ -117,7 +117,7 @@ class Model:
         """A float32 model's tensor, flattened. A layer's matrix comes back as (out, in)."""
 
     def counts(self) -> dict[str, int]:
-        """For tests: "rows_run" through the layers so far, and "screened_picks"."""
+        """For tests: "rows_run" through the layers so far, and "shortlisted_picks"."""
 
 class Options:
     def __init__(self, **options: object) -> None:

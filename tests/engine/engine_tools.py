@@ -38,7 +38,7 @@ def finish(generation):
 
 
 def counted(model, call):
-    """What the engine did during a call: "rows_run" through the layers, and "screened_picks"."""
+    """What the engine did during a call: "rows_run" by the layers, and "shortlisted_picks"."""
     engine = model._network.engine
     before = engine.counts()
     call()

@@ -389,7 +389,7 @@ def too_many_logits():
 
 
 def no_room_for_a_draft(megabytes):
-    """The copy of the blocks takes 50 MB, and the screen as much again."""
+    """The copy of the blocks takes 50 MB, and the quantised head as much again."""
     model = GPT2.random(Config(48_000, 128, 1024, 8, 4, tie_weights=True), threads=1)
     os.environ["GPTKERN_DRAFT"] = "0"
     expected = model.generate_ids([[1]], 6, temperature=1, seed=0)

@@ -7,7 +7,7 @@ from engine_tools import DTYPES, SMALL, assert_same_bits, random_ids, random_row
 
 from gptkern import GPT2, _engine
 
-# Long enough for threads to share a head's pages, and with enough panels for a screen.
+# Long enough for threads to share a head's pages, and with enough panels for a shortlist.
 LONG = dataclasses.replace(SMALL, vocab_size=700, context_length=400)
 
 recorded = pytest.mark.skipif(

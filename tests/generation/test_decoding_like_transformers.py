@@ -90,7 +90,7 @@ def test_beams(options, real_model, prompts, theirs):
         assert len(set(map(len, expected))) > 3
 
 
-def test_a_penalty_costs_neither_the_screen_nor_the_drafts(real_model, monkeypatch):
+def test_a_penalty_costs_neither_the_shortlist_nor_the_drafts(real_model, monkeypatch):
     monkeypatch.setenv("GPTKERN_DRAFT", "1")
     options = {"repetition_penalty": 1.2, "no_repeat_ngram_size": 3, "stop_at_eos": False}
     engine = real_model._network.engine
@@ -98,5 +98,5 @@ def test_a_penalty_costs_neither_the_screen_nor_the_drafts(real_model, monkeypat
     real_model.generate_ids([[464]], 48, **options)
     done = {name: count - before[name] for name, count in engine.counts().items()}
     # Eight rows are checked for every seven that are guessed, and few guesses are wrong.
-    assert 48 <= done["screened_picks"] < 72
-    assert done["rows_run"] > 1.8 * done["screened_picks"]
+    assert 48 <= done["shortlisted_picks"] < 72
+    assert done["rows_run"] > 1.8 * done["shortlisted_picks"]

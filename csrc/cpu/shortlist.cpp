@@ -6,7 +6,7 @@
 // The mean column adds the same to all of a row's logits, so it changes no comparison. The rounding
 // of float32 itself, in the full head and here, is covered by `slack_`. An int16 head rounds x
 // too, in its own way, which adds one more term like the last, and so do paired products.
-#include "cpu/screen.h"
+#include "cpu/shortlist.h"
 
 #include <bit>
 #include <cmath>
@@ -50,13 +50,13 @@ std::vector<Index> largest_channels(const float* scale, Index channels) {
 
 }  // namespace
 
-bool Screen::suits(const PackedMatrix& head, Index keep) {
+bool QuantisedHead::suits(const PackedMatrix& head, Index keep) {
   const Format& format = head.format();
   return format.dtype != DType::int8 && !head.bias() && format.channels <= kMaxInt8Channels &&
          keep <= head.panels() / 2;
 }
 
-Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
+QuantisedHead::QuantisedHead(Executor& executor, Arena& arena, const PackedMatrix& head)
     : head_(head),
       exact_channels_(largest_channels(head.format().norm.scale, head.format().channels)),
       slack_(head.panels()) {
@@ -93,7 +93,7 @@ Screen::Screen(Executor& executor, Arena& arena, const PackedMatrix& head)
 
 // The copies were made without a centred head's own mean column. And the mean that the rounded copy
 // adds back covers the exact channels too, which the exact copy then counts a second time.
-float Screen::missing_from_estimates(const float* x, const float* operand) const {
+float QuantisedHead::missing_from_estimates(const float* x, const float* operand) const {
   const Format& head = head_.format();
   float missing = head.centre ? std::inner_product(x, x + head.channels, head.centre, 0.f) : 0;
   for (const Index k : exact_channels_) missing -= operand[k] * rounded_->format().centre[k];
@@ -103,7 +103,7 @@ float Screen::missing_from_estimates(const float* x, const float* operand) const
 // Calls use(row, first_panel, panels, estimates) for each slab of each row. The estimates lack a
 // constant for each row.
 template <class Use>
-void ScreenSearch::for_each_estimate(Executor& executor, const Use& use) const {
+void Shortlist::for_each_estimate(Executor& executor, const Use& use) const {
   rounded_product_.for_each_slab(executor, [&](const Block& block, Rows values, float* scratch) {
     exact_product_.multiply_block(block, values, true, scratch);
     for (Index r = 0; r < block.rows; ++r) {
@@ -112,14 +112,14 @@ void ScreenSearch::for_each_estimate(Executor& executor, const Use& use) const {
   });
 }
 
-bool ScreenSearch::rule_out(Executor& executor, const Screen& screen, ConstRows x,
-                            const Product& full, const Adjustments& adjustments, Index keep,
-                            const Logits& logits) {
+bool Shortlist::rule_out(Executor& executor, const QuantisedHead& quantised, ConstRows x,
+                         const Product& full, const Adjustments& adjustments, Index keep,
+                         const Logits& logits) {
   const Index full_cost = std::max(x.count, kFetchCost) * logits.panels();
   if (2 * kLoneRowCost * keep * x.count > full_cost || keep > logits.panels()) return false;
 
-  prepare(executor, screen, x, !adjustments.all.empty());
-  panels_ = screen.head_.panels();
+  prepare(executor, quantised, x, !adjustments.all.empty());
+  panels_ = quantised.head_.panels();
   set_aside_.resize(adjustments.all.size());
   bounds_.resize(x.count * panels_);
   for_each_estimate(executor, [&](Index row, Index first_panel, Index count, float* estimates) {
@@ -130,12 +130,12 @@ bool ScreenSearch::rule_out(Executor& executor, const Screen& screen, ConstRows 
     }
     logits.store(executor.kernels, row, first_panel, count, estimates);
     for (Index panel = first_panel; panel < first_panel + count; ++panel) {
-      bounds_[row * panels_ + panel] = error_bound(screen, full, row, panel);
+      bounds_[row * panels_ + panel] = error_bound(quantised, full, row, panel);
     }
   });
   wanted_.resize(x.count * panels_);
   executor.run(x.count, keep, [&](Index row, float* scratch) {
-    select(screen, row, adjustments, keep, logits, scratch);
+    select(quantised, row, adjustments, keep, logits, scratch);
     std::fill_n(logits.peaks[row], panels_, -INFINITY);
   });
 
@@ -154,9 +154,9 @@ bool ScreenSearch::rule_out(Executor& executor, const Screen& screen, ConstRows 
   return cost <= full_cost;
 }
 
-void ScreenSearch::estimate_all(Executor& executor, const Screen& screen, ConstRows x,
-                                const Adjustments& adjustments, const Logits& logits) {
-  prepare(executor, screen, x, !adjustments.all.empty());
+void Shortlist::estimate_all(Executor& executor, const QuantisedHead& quantised, ConstRows x,
+                             const Adjustments& adjustments, const Logits& logits) {
+  prepare(executor, quantised, x, !adjustments.all.empty());
   for_each_estimate(executor, [&](Index row, Index first_panel, Index count, float* estimates) {
     const Index first = first_panel * kPanelColumns;
     for (const Adjustment& one : adjustments.of_row(row, first, count * kPanelColumns)) {
@@ -167,11 +167,11 @@ void ScreenSearch::estimate_all(Executor& executor, const Screen& screen, ConstR
   });
 }
 
-void ScreenSearch::prepare(Executor& executor, const Screen& screen, ConstRows x,
-                           bool needs_offsets) {
+void Shortlist::prepare(Executor& executor, const QuantisedHead& quantised, ConstRows x,
+                        bool needs_offsets) {
   const Kernels& kernels = executor.kernels;
-  const Format& head = screen.head_.format();
-  const Index exact = std::ssize(screen.exact_channels_);
+  const Format& head = quantised.head_.format();
+  const Index exact = std::ssize(quantised.exact_channels_);
   const Rows operands{operands_.reserve(x.count * head.channels), x.count, head.channels};
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
   lengths_.resize(x.count);
@@ -184,30 +184,30 @@ void ScreenSearch::prepare(Executor& executor, const Screen& screen, ConstRows x
                      [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
     }
     lengths_[row] = length(operand, head.channels);
-    if (needs_offsets) offsets_[row] = screen.missing_from_estimates(x[row], operand);
-    for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[screen.exact_channels_[i]];
+    if (needs_offsets) offsets_[row] = quantised.missing_from_estimates(x[row], operand);
+    for (Index i = 0; i < exact; ++i) exact_inputs[row][i] = operand[quantised.exact_channels_[i]];
   });
-  rounded_product_.set_left(executor, operands, *screen.rounded_);
-  exact_product_.set_left(executor, exact_inputs, *screen.exact_);
+  rounded_product_.set_left(executor, operands, *quantised.rounded_);
+  exact_product_.set_left(executor, exact_inputs, *quantised.exact_);
 }
 
-float ScreenSearch::error_bound(const Screen& screen, const Product& full, Index row,
-                                Index panel) const {
+float Shortlist::error_bound(const QuantisedHead& quantised, const Product& full, Index row,
+                             Index panel) const {
   const auto times = [](float a, float b) { return (a + kAbsoluteMargin) * (b + kAbsoluteMargin); };
   const auto [x_length, x_error] = rounded_product_.scaling(row).rounding;
-  const auto [w_length, w_error] = screen.rounded_->rounding(panel);
+  const auto [w_length, w_error] = quantised.rounded_->rounding(panel);
   float bound = times(w_error, x_length) + times(w_length, x_error) +
-                screen.slack_[panel] * (lengths_[row] + kAbsoluteMargin);
-  if (const Format& head = screen.head_.format(); head.dtype == DType::int16 || head.paired) {
-    bound += times(screen.head_.rounding(panel).length, full.scaling(row).rounding.error);
+                quantised.slack_[panel] * (lengths_[row] + kAbsoluteMargin);
+  if (const Format& head = quantised.head_.format(); head.dtype == DType::int16 || head.paired) {
+    bound += times(quantised.head_.rounding(panel).length, full.scaling(row).rounding.error);
   }
   return kRelativeMargin * bound;
 }
 
 // At least `keep` logits reach the keep-th best lower bound, so a panel whose upper bound does not
 // holds none of the largest.
-void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& adjustments,
-                          Index keep, const Logits& estimates, float* scratch) {
+void Shortlist::select(const QuantisedHead& quantised, Index row, const Adjustments& adjustments,
+                       Index keep, const Logits& estimates, float* scratch) {
   const Index panels = estimates.panels();
   const float *peaks = estimates.peaks[row], *bounds = &bounds_[row * panels_];
   std::uint8_t* wanted = &wanted_[row * panels_];
@@ -235,7 +235,7 @@ void ScreenSearch::select(const Screen& screen, Index row, const Adjustments& ad
 
   // A penalty depends on a logit's own size, so here the part that all have in common does count.
   const float common_error =
-      kRelativeMargin * screen.means_slack_ * (lengths_[row] + kAbsoluteMargin);
+      kRelativeMargin * quantised.means_slack_ * (lengths_[row] + kAbsoluteMargin);
   for (const Adjustment& one : adjustments.of_row(row)) {
     const Index panel = one.id / kPanelColumns;
     const float estimate = set_aside_[&one - adjustments.all.data()] + offsets_[row];

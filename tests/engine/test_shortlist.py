@@ -134,11 +134,12 @@ def test_a_penalty_counts_what_all_logits_have_in_common(penalty, scale, level, 
     ],
     ids=str,
 )
-def test_the_screen_is_what_picks(options, precision, weights):
+def test_the_shortlist_is_what_picks(options, precision, weights):
     model = GPT2.from_state_dict(weights, config=CONFIG, dtype=precision)
-    assert counted(model, lambda: model.generate_ids([[1]], 8, **options))["screened_picks"] == 8
+    assert counted(model, lambda: model.generate_ids([[1]], 8, **options))["shortlisted_picks"] == 8
     assert (
-        counted(model, lambda: model.generate_ids([[1]], 8, temperature=1))["screened_picks"] == 0
+        counted(model, lambda: model.generate_ids([[1]], 8, temperature=1))["shortlisted_picks"]
+        == 0
     )
 
 
