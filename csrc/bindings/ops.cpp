@@ -51,11 +51,6 @@ std::vector<Token> ids_below(const Array<Token>& given, Index end) {
   return ids;
 }
 
-DType training_dtype(const std::string& name) {
-  require(trains_in(dtype_named(name)), "training needs float32 or bfloat16");
-  return dtype_named(name);
-}
-
 void matmul(const Floats& a, const BoundPacked& b, const std::optional<Floats>& bias,
             const std::string& activation, Floats& out, int threads) {
   const Index rows = a.shape(0);
@@ -75,7 +70,7 @@ void matmul_backward(const Floats& grad, const Floats& a, const Floats& b, const
   const Matrix w = input_matrix(b, {depth, columns}), d_w = output_matrix(grad_b, {depth, columns});
   const Matrix d_y = input_matrix(grad, {rows, columns});
   const Matrix d_bias = output_matrix(grad_bias, {columns});
-  const DType type = training_dtype(dtype);
+  const DType type = dtype_named(dtype);
   run_kernel(device, threads, kTraining, [&](KernelCall& call) {
     if (depth + columns == 0) return;
     TrainableLinear linear;
@@ -117,7 +112,7 @@ void linear_cross_entropy_backward(const Floats& x, const Floats& w, const Array
   const Index rows = std::ssize(ids);
   CrossEntropyProblem p{.x = input_matrix(x, {rows, depth}),
                         .weight = input_matrix(w, {columns, depth}),
-                        .dtype = training_dtype(dtype),
+                        .dtype = dtype_named(dtype),
                         .targets = ids.data(),
                         .losses = output(losses, {rows}),
                         .d_losses = input(grad, {rows}),

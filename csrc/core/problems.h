@@ -11,15 +11,22 @@
 
 namespace gptkern {
 
-constexpr bool trains_in(DType dtype) {
-  return dtype == DType::float32 || dtype == DType::bfloat16;
-}
+constexpr bool is_integer(DType dtype) { return dtype == DType::int16 || dtype == DType::int8; }
+
+// The way back bears 8 bits, and the way forward does not.
+constexpr DType forward_type(DType dtype) { return dtype == DType::int8 ? DType::int16 : dtype; }
+
+// Before they are rounded to integers, each channel of the summed axis is multiplied by a factor on
+// one side and divided by it on the other. Forward, the weights alone decide the factors, so that
+// no row can change a bit of another.
+enum class Equalise { by_right, by_both };
 
 // left @ right + left_tail @ right_tail + bias. The tails are LoRA's: they lengthen the summed
-// axis, so that one product gives both terms.
+// axis, so that one product gives both terms. Integers take them in float32.
 struct MatmulProblem {
   MaybeTransposed left, right;
-  DType dtype = DType::float32;  // what both sides are rounded to; it must be one that trains
+  DType dtype = DType::float32;  // what both sides are rounded to
+  Equalise equalise = Equalise::by_right;
   Matrix bias = {};
   MaybeTransposed left_tail = {}, right_tail = {};
 };

@@ -33,7 +33,10 @@ BlockPlan plan_blocks(ProductSize whole, const Kernels& kernels, int threads, In
 // For tasks that each take all the rows, and pack their own panels.
 BlockPlan plan_columns(ProductSize whole, const Kernels& kernels, int threads);
 
-// For tasks that each take all the panels, and pack their own rows: whole tiles, and whole squares.
-inline BlockPlan plan_rows(ProductSize whole) { return {whole, 48, whole.panels}; }
+// Whole tiles, and whole squares.
+constexpr Index kOwnRows = 48;
+
+// For tasks that each take all the panels, and pack their own rows.
+inline BlockPlan plan_rows(ProductSize whole) { return {whole, kOwnRows, whole.panels}; }
 
 }  // namespace gptkern::cpu

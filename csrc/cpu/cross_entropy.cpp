@@ -22,7 +22,7 @@ Index CrossEntropy::bytes(Index outputs, Index channels) {
 }
 
 void CrossEntropy::run(CrossEntropyProblem problem) {
-  centre_ = problem.dtype == DType::bfloat16 ? centre_of(problem.weight) : nullptr;
+  centre_ = problem.dtype == DType::float32 ? nullptr : centre_of(problem.weight);
   slabs_ = ceil_div(problem.weight.rows, kSlabColumns);
   const Index rows = problem.x.rows;
   const Index size = ceil_div(rows, std::max<Index>(ceil_div(rows, kLogitRows), 1));
@@ -44,7 +44,7 @@ void CrossEntropy::run(CrossEntropyProblem problem) {
 }
 
 // The mean of the weight's rows adds the same to all of a token's logits, about -100 in GPT-2, and
-// would use up bfloat16's few bits. No loss or gradient depends on it, so it is left out.
+// would use up a short type's few bits. No loss or gradient depends on it, so it is left out.
 const float* CrossEntropy::centre_of(const Matrix& weight) {
   float* mean = mean_row_.reserve(weight.columns);
   sums_.sum_rows(weight, host_matrix(mean, 1, weight.columns));
@@ -63,7 +63,7 @@ CrossEntropy::Slab CrossEntropy::slab_at(const CrossEntropyProblem& block, Index
 // Leaves exp(logit - the peak of its row in its slab).
 void CrossEntropy::forward(const CrossEntropyProblem& block) {
   const Kernels& kernels = executor_.kernels;
-  product_.set_left(operand(block.x), block.dtype);
+  product_.set_left(operand(block.x), forward_type(block.dtype));
   for (Index index = 0; index < slabs_; ++index) {
     const Slab slab = slab_at(block, index);
     product_.multiply(executor_, transposed(slab.weight), rows_of(slab.values), false,
@@ -101,10 +101,10 @@ void CrossEntropy::backward(const CrossEntropyProblem& block) {
       if (target >= 0 && target < slab.columns) values[target] -= block.d_losses[row];
     });
     const Operand d_logits = operand(slab.values);
-    product_.set_left(d_logits, block.dtype);
+    product_.set_left(d_logits, block.dtype, Equalise::by_both);
     product_.multiply(executor_, slab.weight, rows_of(block.d_x), index > 0);
     if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
-      product_.set_left(transposed(d_logits), block.dtype);
+      product_.set_left(transposed(d_logits), block.dtype, Equalise::by_both);
       product_.multiply(executor_, operand(block.x),
                         rows_of(d_weight.some_rows(slab.first, slab.columns)), accumulate);
     }

@@ -81,8 +81,13 @@ struct Kernels {
   bool rounds_bfloat16_inputs;  // or only the weights are rounded
 
   Index (*row_words)(const Format&);  // of the left side, once packed
-  // `scratch` holds a float for each of a row's channels, padded to whole chunks. A transposed
-  // operand cannot be scaled, and fills whole squares. Another goes in whole rows.
+  // The factors of `count` channels from `first`, and their inverses. `a` may be null. Both have
+  // room for whole chunks.
+  void (*equalise)(const Operand* a, const Operand& b, Index first, Index count, float* factors,
+                   float* inverses);
+  // A transposed operand fills whole squares, and another goes in whole rows. `scratch` holds a
+  // float for each channel, padded to whole chunks; if it is transposed and scaled, for each line
+  // of those.
   void (*pack_left)(const Operand&, const Format&, const PackRange&, const PackedLeft&,
                     float* scratch);
   // In whole panels. Only a scaled format needs `scratch`: a panel of floats, likewise padded,

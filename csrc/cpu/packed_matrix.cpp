@@ -3,9 +3,7 @@
 namespace gptkern::cpu {
 namespace {
 
-bool is_scaled(const Format& format) {
-  return format.paired || format.dtype == DType::int16 || format.dtype == DType::int8;
-}
+bool is_scaled(const Format& format) { return format.paired || is_integer(format.dtype); }
 
 bool has_long_columns(const std::vector<Rounding>& panels) {
   if (panels.empty()) return false;

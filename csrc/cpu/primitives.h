@@ -53,7 +53,11 @@ class CpuPrimitives : public Device {
   }
 
   void matmul(const MatmulProblem& p, const Destination& out) override {
-    product_.set_left({operand(p.left), operand(p.left_tail)}, p.dtype);
+    if (is_integer(p.dtype) && p.left_tail.stored) {
+      matmul({p.left, p.right, p.dtype, p.equalise, p.bias}, out);
+      return matmul({p.left_tail, p.right_tail}, added_to(out.matrix));
+    }
+    product_.set_left({operand(p.left), operand(p.left_tail)}, p.dtype, p.equalise);
     product_.multiply(executor_, {operand(p.right), operand(p.right_tail)}, rows_of(out.matrix),
                       out.accumulate, rows_of(p.bias).data);
   }

@@ -57,8 +57,9 @@ Output part_of(Output output, const Block& block) {
 
 }  // namespace
 
-void Product::set_left(const Factor& left, DType dtype) {
+void Product::set_left(const Factor& left, DType dtype, Equalise equalise) {
   left_ = left;
+  equalise_ = equalise;
   rows_ = row_count(left.main);
   main_chunks_ = ceil_div(column_count(left.main), chunk_channels(dtype));
   format_ = {dtype, column_count(left.main),
@@ -72,11 +73,7 @@ void Product::set_left(Executor& executor, ConstRows x, const PackedMatrix& matr
   matrix_ = &matrix;
   format_ = matrix.format();
   if (normed) format_.norm = {};
-  if (kernels_.has_pairs && format_.dtype == DType::int16 && rows_ >= kLeastPairedInt16Rows) {
-    packed_left_.run_summaries =
-        run_summaries_.reserve(ceil_div(rows_, kernels_.tuning.tile_rows) *
-                               ceil_div(format_.chunks, kInt16RunChunks) * kRunSummaryWords);
-  }
+  make_room_for_pairs();
   pack_left(executor);
 }
 
@@ -93,16 +90,59 @@ void Product::multiply(Executor& executor, const Factor& right, Rows out, bool a
   if (rows_ == 0 || columns == 0) return;
   const Output output{out.data, out.stride, columns, bias, Activation::none, accumulate};
   const ProductSize whole = size(ceil_div(columns, kPanelColumns));
+  const PackedRight unpacked =
+      is_integer(format_.dtype) ? equalise(executor, right.main, whole.panels) : PackedRight{};
   if (rows_ > columns && columns * whole.chunks * kChunkWords <= kernels_.tuning.cached_words) {
-    return run(executor, plan_rows(whole), pack_right(executor, right, whole.panels), right,
-               output);
+    return run(executor, plan_rows(whole), pack_right(executor, right, whole.panels, unpacked),
+               right, output);
   }
   if (!packed_left_.words) pack_left(executor);
   if (rows_ <= kFewRows) {
-    return run(executor, plan_columns(whole, kernels_, executor.threads()), {}, right, output);
+    return run(executor, plan_columns(whole, kernels_, executor.threads()), unpacked, right,
+               output);
   }
   run(executor, plan_blocks(whole, kernels_, executor.threads()),
-      pack_right(executor, right, whole.panels), right, output);
+      pack_right(executor, right, whole.panels, unpacked), right, output);
+}
+
+// Finds this product's factors, with which the left side must be packed anew. Returns a right side
+// that has room for its scales, and no words yet.
+PackedRight Product::equalise(Executor& executor, const Operand& right, Index panels) {
+  const Index channels = format_.channels, depth = depth_of(format_);
+  require(format_.dtype != DType::int8 || channels <= kMaxInt8Channels,
+          "an int8 product may have at most 131,072 terms");
+  float *const factors = factors_.reserve(2 * depth), *const inverses = factors + depth;
+  std::fill(factors + channels, inverses, 0.f);
+  std::fill(inverses + channels, inverses + depth, 0.f);
+  const Operand* left = equalise_ == Equalise::by_both ? &left_.main : nullptr;
+  const Index each = round_up(ceil_div(depth + 1, 2 * executor.threads()), 4 * kChunkWords);
+  executor.run(ceil_div(channels, each), 0, [&](Index task, float*) {
+    const Index first = task * each;
+    kernels_.equalise(left, right, first, std::min(each, channels - first), factors + first,
+                      inverses + first);
+  });
+  format_.factors = factors;
+  format_.inverse_factors = inverses;
+  packed_left_.words = nullptr;
+  make_room_for_pairs();
+  return {nullptr, 0, column_scales_.reserve(panels * kPanelColumns),
+          column_sums_.reserve(panels * kPanelColumns)};
+}
+
+void Product::make_room_for_pairs() {
+  if (!kernels_.has_pairs || format_.dtype != DType::int16 || rows_ < kLeastPairedInt16Rows) return;
+  packed_left_.run_summaries =
+      run_summaries_.reserve(summary_words(round_up(rows_, kernels_.tuning.tile_rows)));
+}
+
+Index Product::summary_words(Index rows) const {
+  return rows / kernels_.tuning.tile_rows * ceil_div(format_.chunks, kInt16RunChunks) *
+         kRunSummaryWords;
+}
+
+// The packer's scratch, for a panel or for up to kOwnRows rows.
+Index Product::packing_floats() const {
+  return format_.factors ? kOwnRows * (depth_of(format_) + kChunkWords) : depth_of(format_);
 }
 
 void Product::multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const {
@@ -140,25 +180,36 @@ void Product::pack_left(Executor& executor) {
   const Index depth = std::max<Index>(depth_of(format_), 1);
   const Index together = packed_left_.run_summaries ? kernels_.tuning.tile_rows : 1;
   for_both_parts(left_, rows_, [&](const Operand& x, const PackRange& all) {
-    const Index lines =
-        x.transposed ? kTaskColumns : round_up(ceil_div(kTaskValues, depth), together);
-    const Index chunks = x.transposed ? kTaskRows / chunk_channels(format_.dtype) : depth;
-    share_out(executor, all, lines, chunks, x.transposed ? 0 : depth,
-              [&](const PackRange& range, float* scratch) {
-                kernels_.pack_left(x, format_, range, packed_left_, scratch);
-              });
+    const auto pack = [&](const PackRange& range, float* scratch) {
+      kernels_.pack_left(x, format_, range, packed_left_, scratch);
+    };
+    if (!x.transposed) {
+      share_out(executor, all, round_up(ceil_div(kTaskValues, depth), together), depth, depth,
+                pack);
+    } else if (format_.factors) {
+      share_out(executor, all, kOwnRows, depth, packing_floats(), pack);
+    } else {
+      share_out(executor, all, kTaskColumns, kTaskRows / chunk_channels(format_.dtype), 0, pack);
+    }
   });
 }
 
-PackedRight Product::pack_right(Executor& executor, const Factor& right, Index panels) {
-  const Index plane = plane_words(format_, panels, kernels_.tuning.planes);
-  const PackedRight packed{right_memory_.reserve(kernels_.tuning.planes * plane), plane};
+PackedRight Product::pack_right(Executor& executor, const Factor& right, Index panels,
+                                PackedRight packed) {
+  packed.plane_words = plane_words(format_, panels, kernels_.tuning.planes);
+  packed.words = right_memory_.reserve(kernels_.tuning.planes * packed.plane_words);
   for_both_parts(right, panels * kPanelColumns, [&](const Operand& x, const PackRange& all) {
-    const Index lines = x.transposed ? kTaskRows : kTaskColumns;
-    const Index chunks = (x.transposed ? kTaskColumns : kTaskRows) / chunk_channels(format_.dtype);
-    share_out(executor, all, lines, chunks, 0, [&](const PackRange& range, float* scratch) {
+    const auto pack = [&](const PackRange& range, float* scratch) {
       kernels_.pack_right(x, format_, range, packed, scratch);
-    });
+    };
+    const Index chunk = chunk_channels(format_.dtype);
+    if (format_.factors) {
+      share_out(executor, all, kPanelColumns, format_.chunks + 1, packing_floats(), pack);
+    } else if (x.transposed) {
+      share_out(executor, all, kTaskRows, kTaskColumns / chunk, 0, pack);
+    } else {
+      share_out(executor, all, kTaskColumns, kTaskRows / chunk, 0, pack);
+    }
   });
   return packed;
 }
@@ -178,14 +229,17 @@ void Product::run(Executor& executor, const BlockPlan& plan, const PackedRight& 
     PackedLeft a = packed_left_;
     PackedRight b = packed_right;
     if (!a.words) {
-      a = {own, a.rows + block.first_row};
+      a.words = own;
+      a.rows += block.first_row;
+      if (a.run_summaries) a.run_summaries += summary_words(block.first_row);
       for_both_parts(left_, block.rows, [&](const Operand& x, const PackRange& all) {
         kernels_.pack_left(some_rows(x, block.first_row, block.rows), format_, all, a, scratch);
       });
       block.first_row = 0;
     } else if (!b.words) {
-      b = {own, plane};
       const Index first = block.first_panel * kPanelColumns, lines = block.panels * kPanelColumns;
+      b = b.scales ? PackedRight{own, plane, b.scales + first, b.sums + first}
+                   : PackedRight{own, plane};
       for_both_parts(right, lines, [&](const Operand& x, const PackRange& all) {
         kernels_.pack_right(some_columns(x, first, std::min(lines, part.columns)), format_, all, b,
                             scratch);
@@ -194,8 +248,10 @@ void Product::run(Executor& executor, const BlockPlan& plan, const PackedRight& 
     }
     kernels_.multiply(format_, a, b, block, part, reinterpret_cast<Word*>(scratch));
   };
-  executor.run_reading(plan.whole.panels * panel_bytes(), plan.tasks(),
-                       own_words + std::max(plan.block_floats(), depth_of(format_)), multiply_task);
+  executor.run_reading(
+      plan.whole.panels * panel_bytes(), plan.tasks(),
+      own_words + std::max(plan.block_floats(), own_words > 0 ? packing_floats() : 0),
+      multiply_task);
 }
 
 }  // namespace gptkern::cpu

@@ -30,8 +30,8 @@ struct Factor {
 // A left side, which serves every product until it is set again. It keeps its memory between uses.
 class Product {
  public:
-  // For arrays on the right, in float32 or bfloat16. `left` must not change while it serves.
-  void set_left(const Factor& left, DType dtype);
+  // For arrays on the right. `left` must not change while it serves. Integers take no tail.
+  void set_left(const Factor& left, DType dtype, Equalise equalise = Equalise::by_right);
   // out = left @ right + bias, or with `accumulate` out += that. `bias` may be null.
   void multiply(Executor& executor, const Factor& right, Rows out, bool accumulate = false,
                 const float* bias = nullptr);
@@ -80,8 +80,12 @@ class Product {
   Index left_words(Index rows) const;
   template <class Use>
   void for_both_parts(const Factor& side, Index lines, const Use& use) const;
+  Index packing_floats() const;
+  Index summary_words(Index rows) const;
+  void make_room_for_pairs();
+  PackedRight equalise(Executor& executor, const Operand& right, Index panels);
   void pack_left(Executor& executor);
-  PackedRight pack_right(Executor& executor, const Factor& right, Index panels);
+  PackedRight pack_right(Executor& executor, const Factor& right, Index panels, PackedRight packed);
   void run(Executor& executor, const BlockPlan& plan, const PackedRight& packed_right,
            const Factor& right, const Output& output) const;
 
@@ -90,8 +94,10 @@ class Product {
   Format format_{};
   Index rows_ = 0, main_chunks_ = 0;  // the other chunks are the tail's
   PackedLeft packed_left_{};          // its words are null until it is packed
+  Equalise equalise_ = Equalise::by_right;
   const PackedMatrix* matrix_ = nullptr;
-  Scratch<Word> left_memory_, right_memory_, run_summaries_;
+  Scratch<Word> left_memory_, right_memory_, run_summaries_, column_sums_;
+  Scratch<float> factors_, column_scales_;
   Scratch<RowScaling> scalings_;
 };
 

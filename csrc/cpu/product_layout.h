@@ -89,7 +89,7 @@ struct PackedRight {
   // For scaled formats. The first two have a number for each column.
   float* scales = nullptr;
   Word* sums = nullptr;           // int8: of its values. Pairs: of its own pairs' products
-  Rounding* roundings = nullptr;  // the largest in each panel
+  Rounding* roundings = nullptr;  // null, or the largest in each panel
 };
 
 // One thread's piece of a product. Unless it is a single row, it starts at a whole tile of rows.

@@ -24,7 +24,7 @@ from gptkern import ops, reference
 from gptkern.reference._backward import cross_entropy_slopes
 from gptkern.reference._kernels import attention_scale, attention_weights
 
-both_types = pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+every_type = pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
 
 
 def large(*shape):
@@ -57,7 +57,7 @@ def check_product(rows, depth, columns, precision, seed=0):
     check("matmul_backward", (grad, a, b), bounds, precision)
 
 
-@both_types
+@every_type
 @pytest.mark.parametrize(
     "shape",
     [
@@ -69,6 +69,56 @@ def check_product(rows, depth, columns, precision, seed=0):
 )
 def test_product(shape, precision):
     check_product(*shape, precision)
+
+
+integers = pytest.mark.parametrize("precision", ["int16", "int8"])
+
+
+@integers
+@quick
+@given(
+    shape=st.tuples(*[st.sampled_from([1, 17, 48, 70])] * 3),
+    size=st.sampled_from([1e-20, 1, 1e20]),
+    seed=seeds,
+)
+def test_integers_equalise_channels_of_any_size(shape, size, seed, precision):
+    """Scaling a summed channel up on one side and down on the other changes no product."""
+    rows, depth, columns = shape
+    a, b = normal(rows, depth, seed=seed), normal(depth, columns, seed=seed + 1)
+    grad = normal(rows, columns, seed=seed + 2) * np.float32(size)
+    gains = np.exp2(np.random.default_rng(seed).integers(-20, 20, 70), dtype=np.float32)
+    by_row, by_column = gains[:rows, None], gains[:columns]
+    grad_a = ops.matmul_backward(grad * by_column, a, b / by_column, dtype=precision)[0]
+    grad_b = ops.matmul_backward(grad * by_row, a / by_row, b, dtype=precision)[1]
+    exact_a, exact_b, _ = reference.matmul_backward(grad, a, b)
+    assert_within(grad_a, exact_a, product_bound(grad, b.T, precision))
+    assert_within(grad_b, exact_b, product_bound(a.T, grad, precision))
+
+
+@integers
+@pytest.mark.parametrize("value", [0, 1e-30, 1e-38, 1e30])
+@pytest.mark.parametrize("where", [np.s_[:], np.s_[3], np.s_[:, 5], np.s_[3, 5]], ids=str)
+def test_integers_bear_zeros_and_extremes(where, value, precision):
+    a, b, grad = normal(50, 70, seed=0), normal(70, 40, seed=1), normal(50, 40, seed=2)
+    grad[where] *= np.float32(value)
+    ours = ops.matmul_backward(grad, a, b, dtype=precision)
+    for result, exact in zip(ours, reference.matmul_backward(grad, a, b), strict=True):
+        # Below 1e-27, the product of int16's two scales is subnormal.
+        assert_within(result, exact, 0.05 * np.abs(exact).max() + 1e-27)
+
+
+@integers
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("spoilt", range(3))
+def test_integers_hide_no_nan_or_infinity(spoilt, value, precision):
+    arguments = [normal(50, 40, seed=0), normal(50, 70, seed=1), normal(70, 40, seed=2)]
+    arguments[spoilt][3, 5] = value
+    with np.errstate(invalid="ignore"):
+        exact = reference.matmul_backward(*arguments)
+    for result, expected in zip(
+        ops.matmul_backward(*arguments, dtype=precision), exact, strict=True
+    ):
+        assert not np.isfinite(result[~np.isfinite(expected)]).any()
 
 
 def check_norm(rows, columns, eps=1e-5, offset=0, seed=0):
@@ -161,7 +211,7 @@ def check_head(rows, depth, columns, precision, seed=0, size=1):
     check("linear_cross_entropy_backward", (grad, x, b, targets), bounds, precision)
 
 
-@both_types
+@every_type
 @pytest.mark.parametrize(
     "shape",
     [
@@ -241,7 +291,7 @@ def test_adamw_works_in_place_without_a_copy():
 
 
 @pytest.mark.large
-@both_types
+@every_type
 @settings(quick, max_examples=12)
 @given(sizes=st.tuples(*[st.integers(1, 140)] * 3), causal=st.booleans(), seed=seeds)
 def test_any_shape(sizes, causal, seed, precision):

@@ -11,7 +11,12 @@ from kernel_tools import assert_same_bits, quick, seeds
 from gptkern import AdamW, Config, LoRA, Trainer, reference
 
 ODD = Config(37, 70, 18, 3, 2, qkv_bias=True, tie_weights=True, hidden_dim=35)
-both_types = pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+every_type = pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
+
+# int8 goes forward in int16.
+LOSS_ERROR = {"float32": 2e-5, "int16": 0.001, "bfloat16": 0.02, "int8": 0.001}
+# Of a tensor's gradient, over its length. 0.044 is a cosine of 0.999, and the right length too.
+DISTANCE = {"int16": 0.003, "bfloat16": 0.044, "int8": 0.044}
 
 
 def stirred(config, **options):
@@ -49,12 +54,13 @@ def check(config, lengths, precision="float32", seed=0, **options):
     masks = {"dropout": options.get("dropout", 0), "seed": seed, "steps": 1}
     (loss, ours), (exact_loss, exact) = trainer.gradients(*batch), oracle.gradients(*batch, **masks)
     assert tuple(ours) == trainer.trainable
-    assert loss == pytest.approx(exact_loss, abs=2e-5 if precision == "float32" else 0.02)
+    assert loss == pytest.approx(exact_loss, abs=LOSS_ERROR[precision])
     for name, grad in ours.items():
         if precision == "float32":
             assert np.abs(grad - exact[name]).max() <= 1e-4 * np.abs(exact[name]).max() + 1e-7, name
-        else:  # which is a cosine of 0.999, and the right length too
-            assert np.linalg.norm(grad - exact[name]) <= 0.044 * np.linalg.norm(exact[name]), name
+        else:
+            distance = np.linalg.norm(grad - exact[name])
+            assert distance <= DISTANCE[precision] * np.linalg.norm(exact[name]), name
 
 
 KINDS = {
@@ -73,14 +79,14 @@ KINDS = {
 }
 
 
-@both_types
+@every_type
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_model(kind, precision):
     changes, options = KINDS[kind]
     check(dataclasses.replace(ODD, **changes), [13, 1, 6], precision, **options)
 
 
-@both_types
+@every_type
 @pytest.mark.parametrize("kind", KINDS)
 def test_logits_are_the_oracles_without_dropout(kind, precision):
     changes, options = KINDS[kind]
@@ -96,10 +102,20 @@ def test_logits_are_the_oracles_without_dropout(kind, precision):
     last = np.empty((len(rows), expected.shape[1]), np.float32)
     trainer._state.engine.logits(ids, lengths, every, last_only=False)
     trainer._state.engine.logits(ids, lengths, last, last_only=True)
-    # The typical error may be 8 of bfloat16's steps, as in inference.
-    share = 1e-5 if precision == "float32" else 8 / 256
+    # The typical error may be 8 of a type's steps, as in inference.
+    share = {"float32": 1e-5, "bfloat16": 8 / 256}.get(precision, 8 / 16384)
     for ours, exact in (every, expected), (last, expected[np.cumsum(lengths) - 1]):
         assert np.sqrt(np.square(ours - exact).mean()) <= share * expected.std()
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_in_integers_no_row_changes_a_bit_of_another(precision):
+    engine = stirred(ODD, dtype=precision, lora=LoRA(3))._state.engine
+    ids = np.random.default_rng(0).integers(ODD.vocab_size, size=75, dtype=np.int32)
+    alone, together = (np.empty((rows, ODD.vocab_size), np.float32) for rows in (5, 75))
+    engine.logits(ids[:5], np.array([5]), alone, last_only=False)
+    engine.logits(ids, np.array([5, 70]), together, last_only=False)
+    assert_same_bits(together[:5], alone)
 
 
 @pytest.mark.parametrize("site", range(9))
@@ -135,7 +151,7 @@ def test_each_weight_can_be_the_only_one_trained():
 
 
 @pytest.mark.large
-@both_types
+@every_type
 @pytest.mark.parametrize(
     ("config", "lengths", "options"),
     [
@@ -177,7 +193,7 @@ def test_any_model(data, seed):
     check(config, lengths, seed=seed, lora=lora, dropout=0.25 * flag())
 
 
-@both_types
+@every_type
 @pytest.mark.parametrize("lora", [None, LoRA(3)], ids=["full", "adapters"])
 @pytest.mark.parametrize(
     ("config", "lengths"),

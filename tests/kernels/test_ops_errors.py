@@ -101,7 +101,7 @@ def test_a_packed_matrix_that_does_not_fit_is_named():
         ("softmax", {"out": np.broadcast_to(np.float32(0), (2, 3))}, ValueError, "read-only"),
         ("add_layer_norm", {"out": np.ones((2, 3), "f4")}, TypeError, "out must be a pair"),
         ("add_layer_norm", {"out": (np.ones((2, 3), "f4"),) * 2}, ValueError, "overlap"),
-        ("matmul_backward", {"dtype": "int8"}, ValueError, "training .*'bfloat16'.*'int8'"),
+        ("matmul_backward", {"dtype": "int4"}, ValueError, "dtype .*'int8'.*'int4'"),
         ("matmul_backward", {"out": (None, None)}, TypeError, "out must be a tuple of 3"),
         ("adamw", {"betas": (0.9, 1)}, ValueError, r"betas\[1\] must be below 1"),
         ("adamw", {"eps": 0}, ValueError, "eps must be at least"),

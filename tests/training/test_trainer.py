@@ -100,7 +100,7 @@ def test_a_new_model_has_gpt2s_initialisation():
     assert (Trainer(config, seed=2).weights()["wte.weight"] != weights["wte.weight"]).all()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "int16", "bfloat16", "int8"])
 def test_threads_change_no_bit_of_a_run_with_dropout(dtype):
     """Wide enough that threads share every kernel, and small enough for the sanitizers."""
     config = Config(700, 96, 96, 3, 1, tie_weights=True)
@@ -184,7 +184,7 @@ def test_tied_weights_stay_one_tensor(tiny_config, lora, tmp_path):
     assert_array_equal(weights["wte.weight"], trainer.weights()["wte.weight"])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "int16", "bfloat16", "int8"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_loss_that_is_not_finite_changes_nothing(tiny_folder, dtype, value):
     trainer, undisturbed = (train(Trainer(tiny_folder, dtype=dtype), 1) for _ in range(2))
@@ -255,7 +255,7 @@ def test_too_little_memory_is_an_error_that_says_what_would_fit(monkeypatch):
     ("options", "kind", "message"),
     [
         ({"device": "cuda"}, ValueError, "no CUDA kernels and runs on the CPU"),
-        ({"dtype": "int8"}, ValueError, "'bfloat16'.*'int8'"),
+        ({"dtype": "int4"}, ValueError, "'int8'.*'int4'"),
         ({"dropout": 1}, ValueError, "dropout must be below 1"),
         ({"optimizer": "adamw"}, TypeError, "optimizer .*AdamW"),
         ({"lora": 8}, TypeError, "lora .*LoRA"),

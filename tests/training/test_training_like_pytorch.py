@@ -31,22 +31,38 @@ def pytorchs_run(need):
         loss.backward()
         return loss.item()
 
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = model(inputs).logits
+    torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), targets.ravel()).backward()
+    autocast = {name: x.grad.numpy().copy() for name, x in model.transformer.named_parameters()}
     # In float32, the rounding of PyTorch's own loss moves some of its gradients by over 1%.
     model.double()
     loss_and_backward()
     gradients = {name: x.grad.float().numpy() for name, x in model.transformer.named_parameters()}
     optimizer = torch.optim.AdamW(model.float().parameters(), 1e-4, weight_decay=0.01, fused=True)
     losses = [optimizer.step(loss_and_backward) for _ in range(STEPS)]
-    return rows, losses, gradients
+    return rows, losses, gradients, distance_of(autocast, gradients)
+
+
+def distance_of(gradients, exact):
+    """Of the whole gradient, over its length."""
+    errors = sum(np.square(gradients[name] - exact[name]).sum(dtype=np.float64) for name in exact)
+    return np.sqrt(errors / sum(np.square(x).sum(dtype=np.float64) for x in exact.values()))
 
 
 @pytest.mark.real_weights
-@pytest.mark.parametrize(("dtype", "distance"), [("float32", 0.002), ("bfloat16", 0.05)])
+@pytest.mark.parametrize(
+    ("dtype", "distance"),
+    [("float32", 0.002), ("int16", 0.005), ("bfloat16", 0.05), ("int8", 0.05)],
+)
 def test_gpt2_has_pytorchs_gradients_and_losses(pytorchs_run, dtype, distance):
-    rows, losses, theirs = pytorchs_run
+    rows, losses, theirs, autocasts_distance = pytorchs_run
     trainer = Trainer(optimizer=AdamW(1e-4, weight_decay=0.01, decay_vectors=True), dtype=dtype)
     ours = trainer.gradients(*rows)[1]
     assert ours.keys() == theirs.keys()
+    assert distance_of(ours, theirs) <= (
+        0.003 if dtype in ("float32", "int16") else autocasts_distance
+    )
     for name, exact in theirs.items():
         grad = ours.pop(name)
         if dtype == "float32":

@@ -261,7 +261,7 @@ def test_a_sorted_table_gives_mixed_batches_and_each_class_is_held_out(cli, fed)
         ("--steps 0", 2, "--steps must be"),
         ("--lr nan", 2, "--lr must be"),
         ("--dropout 1", 2, "--dropout must be"),
-        ("--dtype int8", 2, "'float32' or 'bfloat16'"),
+        ("--dtype int4", 2, "'bfloat16' or 'int8'"),
         ("--device cuda", 2, "only on the CPU"),
         ("--new --characters --width 30", 1, "--heads must divide --width"),
         ("--model model --context 33", 1, "at most the model's, 32"),

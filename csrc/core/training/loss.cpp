@@ -43,7 +43,8 @@ void head_logits(Device& device, const Matrix& outputs, const Head& head, float*
   Buffer buffer;
   const Matrix logits = device.mirror(host_matrix(out, outputs.rows, own.weight.values.rows),
                                       buffer, Padding::as_reserved);
-  device.matmul({outputs, transposed(own.weight.values), DType::float32, own.bias.values}, logits);
+  device.matmul({outputs, transposed(own.weight.values), DType::float32, {}, own.bias.values},
+                logits);
   device.read(logits, out);
 }
 

@@ -44,9 +44,7 @@ void TrainingPass::embed_backward(const Matrix& d_out, const Embedding& embeddin
 void TrainingPass::norm_linear(const Matrix& in, const Linear& linear, Activation activation,
                                const Matrix& out) {
   const TrainableLinear& own = trainable(linear);
-  // Attention magnifies the rounding of queries and keys. With them in bfloat16, the gradients of
-  // some of GPT-2's norms have a cosine of only 0.998 with the true ones.
-  const DType dtype = own.member == &Layer::qkv ? DType::float32 : options.dtype;
+  const DType dtype = type_of(own);
   if (activation == Activation::none) return products_.forward(norm(in, own), own, dtype, out);
   const bool kept = own.layer >= tape.first_kept();
   const Matrix pre = kept ? tape.at(Slot::mlp_pre, own.layer, out.rows) : out;
@@ -77,9 +75,9 @@ void TrainingPass::attention_backward(const Matrix& d_out, Index layer, const Ma
 
 void TrainingPass::linear_add(const Matrix& in, const Linear& linear, const Matrix& out) {
   const TrainableLinear& own = trainable(linear);
-  if (!drops()) return products_.forward(in, own, options.dtype, added_to(out));
+  if (!drops()) return products_.forward(in, own, type_of(own), added_to(out));
   const Matrix branch = tape.at(Slot::spare, 0, out.rows);
-  products_.forward(in, own, options.dtype, branch);
+  products_.forward(in, own, type_of(own), branch);
   device.dropout(branch, dropout_at(after(own), out.rows), added_to(out));
 }
 
@@ -112,6 +110,14 @@ void TrainingPass::norm_backward(const Matrix& d_out, const Matrix& in,
                                  const TrainableLinear& linear, const Destination& d_in) {
   device.layer_norm_backward(d_out, in, norm_of(linear), d_in, gradient_of(linear.norm_scale),
                              gradient_of(linear.norm_shift));
+}
+
+// Of its product on the way forward.
+DType TrainingPass::type_of(const TrainableLinear& linear) const {
+  // Attention magnifies the rounding of queries and keys. With them in bfloat16, the gradients of
+  // some of GPT-2's norms have a cosine of only 0.998 with the true ones.
+  if (options.dtype == DType::bfloat16 && linear.member == &Layer::qkv) return DType::float32;
+  return forward_type(options.dtype);
 }
 
 NormWeights TrainingPass::norm_of(const TrainableLinear& linear) const {

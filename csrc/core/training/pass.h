@@ -59,6 +59,7 @@ class TrainingPass final : public Pass {
   Matrix norm(const Matrix& in, const TrainableLinear& linear);
   void norm_backward(const Matrix& d_out, const Matrix& in, const TrainableLinear& linear,
                      const Destination& d_in);
+  DType type_of(const TrainableLinear& linear) const;
   NormWeights norm_of(const TrainableLinear& linear) const;
   AttentionProblem attention_problem(Index layer, const Matrix& qkv, Index queries);
   bool drops() const { return options.dropout > 0; }

@@ -45,7 +45,6 @@ Trainer::Trainer(std::unique_ptr<Device> device, const Shape& shape,
       tape_(*device_, shape),
       products_(*device_) {
   require(shape.activation != Activation::none, "training needs an activation");
-  require(trains_in(options.dtype), "training needs float32 or bfloat16");
   require(options.dropout >= 0 && options.dropout < 1, "dropout is not in [0, 1)");
   device_->flush_subnormals(true);
   for (const auto& [name, parameter] : parameters) {

@@ -24,12 +24,11 @@ inline Index row_words(const Format& format) {
 
 // Its norm, its scaling, and its layout.
 template <class Dot>
-inline void pack_row(const Operand& a, const Format& format, const PackRange& range, Index row,
-                     const PackedLeft& out, float* scratch) {
+inline void pack_row(const float* x, Index channels, Index stride, const Format& format,
+                     const PackRange& range, Index row, const PackedLeft& out, float* scratch) {
   constexpr Index kChannels = kChunkWords * kWordChannels<Dot::kType>;
-  const Index channels = a.columns, chunks = range.end_chunk, padded = chunks * kChannels;
-  const float* x = a.data + row * a.stride;
-  std::uintptr_t next_row = address_of(x) + a.stride * sizeof(float);
+  const Index chunks = range.end_chunk, padded = chunks * kChannels;
+  std::uintptr_t next_row = address_of(x) + stride * sizeof(float);
   if (format.norm.scale) {
     layer_norm(x, nullptr, channels, format.norm, scratch, nullptr);
     x = scratch;
@@ -69,9 +68,20 @@ inline void pack_transposed_rows(const Operand& a, const PackRange& range, Index
       });
 }
 
+// The rows of a transposed operand, padded with zeros to `channels`. They lie a cache line more
+// than that apart, so that a square's do not all fall in one set of the cache.
+inline void gather_rows(const Operand& a, const PackRange& range, Index channels, float* out) {
+  const Index first = range.first_line;
+  copy_squares<DType::float32, false, true>(
+      a, {first, range.end_line, 0, channels / kChunkWords, 0},
+      [=](std::size_t line, std::size_t chunk, std::size_t i) {
+        return out + (line + i - first) * (channels + kChunkWords) + chunk * kChunkWords;
+      });
+}
+
 inline void pack_left(const Operand& a, const Format& format, const PackRange& range,
                       const PackedLeft& out, float* scratch) {
-  if (a.transposed) {
+  if (a.transposed && !format.factors) {
     if constexpr (BFloat16Dot::kParts == 1) {
       if (format.dtype == DType::bfloat16) {
         return pack_transposed_rows<DType::bfloat16>(a, range, format.chunks, out.words);
@@ -84,8 +94,16 @@ inline void pack_left(const Operand& a, const Format& format, const PackRange& r
     return pack_transposed_rows<DType::float32>(a, in_floats, parts * format.chunks, out.words);
   }
   with_dot(format, [&]<class Dot>(Dot) {
+    const Index depth = format.chunks * kChunkWords * kWordChannels<Dot::kType>;
+    if (a.transposed) gather_rows(a, range, depth, scratch);
     for (Index row = range.first_line; row < range.end_line; ++row) {
-      pack_row<Dot>(a, format, range, row, out, scratch);
+      if (a.transposed) {
+        float* const x = scratch + (row - range.first_line) * (depth + kChunkWords);
+        pack_row<Dot>(x, depth, 0, format, range, row, out, x);
+      } else {
+        pack_row<Dot>(a.data + row * a.stride, a.columns, a.stride, format, range, row, out,
+                      scratch);
+      }
     }
     if constexpr (Dot::kType == DType::int16 && kPaired<PairedInt16Dot>) {
       for (Index row = range.first_line; out.run_summaries && row < range.end_line;
@@ -134,7 +152,7 @@ inline void pack_scaled_panel(const Operand& b, const Format& format, Index pane
     lengths = max(length, lengths);
     errors = max(error, errors);
   }
-  out.roundings[panel] = {max_lanes(lengths), max_lanes(errors)};
+  if (out.roundings) out.roundings[panel] = {max_lanes(lengths), max_lanes(errors)};
   copy_squares<Dot::kType, false, false>(
       {scratch, channels, kPanelColumns, kPanelColumns}, {0, kPanelColumns, 0, format.chunks, 0},
       RightPlace{out.words + panel * format.chunks * kPlaneChunkWords, 0, out.plane_words});

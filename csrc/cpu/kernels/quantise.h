@@ -28,6 +28,20 @@ inline Floats hadamard_lanes(Floats v) {
   }
 }
 
+template <int Count>
+[[gnu::always_inline]] inline void hadamard_vectors(Floats (&v)[Count]) {
+  GPTKERN_UNROLL
+  for (int distance = 1; distance < Count; distance *= 2) {
+    GPTKERN_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (i & distance) continue;
+      const Floats low = v[i], high = v[i + distance];
+      v[i] = low + high;
+      v[i + distance] = low - high;
+    }
+  }
+}
+
 // The left side goes a row at a time: a vector holds some of its channels.
 struct OneRow {
   using PerLine = float;
@@ -166,26 +180,31 @@ struct Quantiser {
   // Equalises a block of channels, then rotates it by the orthonormal Hadamard transform, which
   // shares an outlier out among all 64. Returns each lane's largest size.
   Floats rotate_block(Index first) const {
-    constexpr int kVectors = kRotationBlock / kStep;
-    Floats v[kVectors], peak{};
-    GPTKERN_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      v[i] = Lines::rotate_lanes(equalised(first + i * kStep) * 0.125f);
-    }
-    GPTKERN_UNROLL
-    for (int distance = 1; distance < kVectors; distance *= 2) {
+    // In two rounds, each of which fits the registers.
+    constexpr int kVectors = kRotationBlock / kStep, kNear = lesser(kVectors, 8),
+                  kFar = kVectors / kNear;
+    const auto at = [&](int i) { return out + (first + i * kStep) * kStride; };
+    Floats peak{};
+    for (int group = 0; group < kVectors; group += kNear) {
+      Floats v[kNear];
       GPTKERN_UNROLL
-      for (int pair = 0; pair < kVectors / 2; ++pair) {
-        const int i = pair + (pair & -distance);
-        const Floats low = v[i], high = v[i + distance];
-        v[i] = low + high;
-        v[i + distance] = low - high;
+      for (int i = 0; i < kNear; ++i) {
+        v[i] = Lines::rotate_lanes(equalised(first + (group + i) * kStep) * 0.125f);
       }
+      hadamard_vectors(v);
+      GPTKERN_UNROLL
+      for (int i = 0; i < kNear; ++i) store(at(group + i), v[i]);
     }
-    GPTKERN_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      store(out + (first + i * kStep) * kStride, v[i]);
-      peak = max(abs(v[i]), peak);
+    for (int near = 0; near < kNear; ++near) {
+      Floats v[kFar];
+      GPTKERN_UNROLL
+      for (int i = 0; i < kFar; ++i) v[i] = load(at(near + i * kNear));
+      hadamard_vectors(v);
+      GPTKERN_UNROLL
+      for (int i = 0; i < kFar; ++i) {
+        if constexpr (kFar > 1) store(at(near + i * kNear), v[i]);
+        peak = max(abs(v[i]), peak);
+      }
     }
     return peak;
   }

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, into the namespace that GPTKERN_ISA names.
 #include "cpu/kernels/adamw.h"
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/equalise.h"
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/pack.h"
@@ -15,6 +16,7 @@ constinit const Kernels kKernels = {
     .has_pairs = kPaired<PairedFloat32Dot>,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
     .row_words = row_words,
+    .equalise = equalise,
     .pack_left = pack_left,
     .pack_right = pack_right,
     .gather_panel = gather_panel,

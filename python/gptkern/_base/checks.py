@@ -119,11 +119,6 @@ def training_device(value: object) -> str:
     return "cpu"
 
 
-def training_dtype(value: object) -> str:
-    """Integer weights are scaled once, so they cannot follow small updates."""
-    return choice("dtype for training", value, ("float32", "bfloat16"))
-
-
 def threads(value: object) -> int:
     """The number of threads to run on; None is the cores that this process may use."""
     if value is None:

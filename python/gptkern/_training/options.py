@@ -110,8 +110,8 @@ class Stepping(TypedDict, total=False):
         str,
         Option(
             "float32",
-            "The type of the products, float32 or bfloat16. The weights stay float32.",
-            check=lambda _, value: checks.training_dtype(value),
+            "The type of the products: float32, int16, bfloat16 or int8. The weights stay float32.",
+            check=lambda _, value: checks.dtype(value),
         ),
     ]
 

@@ -29,10 +29,10 @@ def matmul_backward(
 ) -> _Three:
     """The gradients of a (..., K), b (K, N) and the bias (N,), in a @ b + bias.
 
-    `dtype` is "float32" or "bfloat16": the precision of the two products.
+    `dtype` is "float32", "int16", "bfloat16" or "int8": the precision of the two products.
     """
     operation = "matmul_backward"
-    threads, dtype = _threads(threads, device), checks.training_dtype(dtype)
+    threads, dtype = _threads(threads, device), checks.dtype(dtype)
     a, b = arrays.floats(f"{operation}: a", a, axes=1), arrays.floats(f"{operation}: b", b)
     operands.require_right_matrix(operation, "a", a.shape, b.shape)
     grad = operands.like(operation, "grad", grad, "a", a.shape, (*a.shape[:-1], b.shape[1]))
@@ -154,7 +154,7 @@ def linear_cross_entropy_backward(
     b costs no copy if it is a transposed view, like an embedding's `table.T`.
     """
     operation = "linear_cross_entropy_backward"
-    threads, dtype = _threads(threads, device), checks.training_dtype(dtype)
+    threads, dtype = _threads(threads, device), checks.dtype(dtype)
     x, b = arrays.floats(f"{operation}: x", x, axes=1), arrays.real(f"{operation}: b", b)
     operands.require_right_matrix(operation, "x", x.shape, b.shape)
     ids = operands.ids_per_row(operation, "targets", targets, b.shape[1], "x", x.shape)
