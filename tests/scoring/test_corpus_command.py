@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gptkern import GPT2, load_weights
 from gptkern._tools.corpus import job, local, shards
 
 TEXTS = [f"The cat sat {'on the mat ' * n}{n} times, café." for n in range(12)]
@@ -91,6 +92,21 @@ def test_a_bad_line_gets_an_error_and_the_job_goes_on(corpus, run_cli, monkeypat
     assert rows[6]["id"] == 1
     assert len({row["perplexity"] for row in rows[1::2]}) == 1
     assert run_cli("filter", "out", "-o", "-").out.encode() == LINES[0] * len(BAD_LINES)
+
+
+def test_a_text_on_which_the_model_overflows_gets_an_error(corpus, tiny_folder, tiny_model):
+    config, weights = load_weights(tiny_folder)
+    weights["wpe.weight"][6, :2] = 3e38  # their sum overflows in the first norm
+    GPT2.from_state_dict(weights, config=config).save("broken")
+    texts = ["The cat", TEXTS[3], "The"]
+    Path("a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    done = corpus("a.jsonl", "--model=broken")
+    assert done.code == 0
+    assert "1 line with an error, the first being a.jsonl:2: the model's logits are NaN" in done.err
+    first, broken, last = rows_in()
+    assert "NaN" in broken["error"] and broken["n_tokens"] is broken["perplexity"] is None
+    for row, score in zip((first, last), tiny_model.score(texts[::2]), strict=True):
+        assert (row["error"], row["loss"]) == (None, pytest.approx(score.loss))
 
 
 def test_empty_texts_and_files_are_no_error(corpus):
