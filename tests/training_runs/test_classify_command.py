@@ -35,6 +35,19 @@ def test_a_classifier_learns_and_answers_with_the_labels_as_typed(cli, options):
     assert [float(row["probability"]) for row in rows] == pytest.approx(expected, abs=1e-6)
 
 
+def test_line_ends_inside_a_text_change_no_answer(cli, classifier):
+    texts = [f"The cat{end}sat" for end in ("\n", "\r\n", "\r")]
+    model = GPT2.from_pretrained("out")
+    odds = np.exp(model(model.tokenizer.encode(texts[0]))[-1])
+    expected = pytest.approx([odds.max() / odds.sum()] * 3, abs=1e-6)
+    assert model.classify(texts).max(axis=1) == expected
+    Path("t.jsonl").write_text("".join(json.dumps({"line": text}) + "\n" for text in texts))
+    Path("t.csv").write_text("line\n" + "".join(f'"{text}"\n' for text in texts), newline="")
+    for file in ("t.jsonl", "t.csv"):
+        rows = json.loads(cli(f"classify {file} --model out --json").out)
+        assert [row["probability"] for row in rows] == expected
+
+
 def test_it_repeats_the_validation_of_training_even_with_a_short_context(cli):
     trained = json.loads(cli(f"{TRAIN} --steps 3 --context 6 --valid moods.csv --json").out)
     done = cli("classify moods.csv --label mood --model out --json -o rows.jsonl")

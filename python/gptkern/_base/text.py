@@ -7,6 +7,11 @@ END_OF_TEXT = "<|endoftext|>"
 MAX_MARKS = 1_000
 
 
+def with_newlines(text: str) -> str:
+    """The text with each line end a newline, as it is when read from a file."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def composed(text: str) -> str:
     """The text with each accent joined to its letter (NFC).
 

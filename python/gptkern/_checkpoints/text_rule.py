@@ -19,10 +19,10 @@ class TextRule:
     """By default, what transformers' tokenizer does with `truncation=True`."""
 
     max_tokens: int | None = None  # None is as many as the model and its tokenizer take
-    trim: bool = False  # drops white space at both ends, and joins accents to their letters
+    trim: bool = False  # drops white space at both ends, and unifies accents and line ends
     allow_special: bool = False
     column: str | None = None  # of the table that it was trained on
-    plain: bool = False  # ignores the tokens that the tokenizer adds, and its side for cutting
+    plain: bool = False  # keeps line ends; ignores the tokenizer's added tokens and cutting side
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gptkern._base.text import composed
+from gptkern._base.text import composed, with_newlines
 from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._inference.codec import TextCodec
@@ -32,6 +32,8 @@ class ClassifierRows:
         """The ids up to the one at which the head reads, and whether the text was cut."""
         if self._rule.trim:
             text = composed(text).strip()
+            if not self._rule.plain:
+                text = with_newlines(text)
         pieces = encode_in_pieces(self._codec, text, self._rule.allow_special)
         ids = np.concatenate([piece for _, piece in pieces])
         kept = ids[-self._room :] if self._specials.cuts_start else ids[: self._room]

@@ -4,7 +4,7 @@ import datetime
 import re
 from collections.abc import Iterable, Iterator
 
-from gptkern._base.text import composed
+from gptkern._base.text import composed, with_newlines
 from gptkern._tools.inputs.table import Formula, Row, Table, cell_text
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -19,7 +19,7 @@ def text_of(table: Table, row: Row, column: int) -> str:
 
 def written_text(table: Table, row: Row, column: int) -> str:
     """What a text file with the cell's content would give: all of it, each line end a newline."""
-    return _checked_text(table, row, column).replace("\r\n", "\n").replace("\r", "\n")
+    return with_newlines(_checked_text(table, row, column))
 
 
 def _checked_text(table: Table, row: Row, column: int) -> str:
