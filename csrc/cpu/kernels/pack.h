@@ -127,17 +127,6 @@ inline void gather_panel(const Operand& b, Index panel, Index channels, float* o
                : copy_squares<DType::float32, false, false>(b, range, place);
 }
 
-// Where a square of the right side goes.
-struct RightPlace {
-  Word* words;
-  Index chunks, plane_words;
-
-  Word* operator()(std::size_t line, std::size_t chunk, std::size_t word) const {
-    return words + (line / kPanelColumns * chunks + chunk) * kPlaneChunkWords +
-           line % kPanelColumns + word_at(word, plane_words);
-  }
-};
-
 template <class Dot>
 inline void pack_scaled_panel(const Operand& b, const Format& format, Index panel,
                               const PackedRight& out, float* scratch) {
@@ -153,9 +142,15 @@ inline void pack_scaled_panel(const Operand& b, const Format& format, Index pane
     errors = max(error, errors);
   }
   if (out.roundings) out.roundings[panel] = {max_lanes(lengths), max_lanes(errors)};
-  copy_squares<Dot::kType, false, false>(
-      {scratch, channels, kPanelColumns, kPanelColumns}, {0, kPanelColumns, 0, format.chunks, 0},
-      RightPlace{out.words + panel * format.chunks * kPlaneChunkWords, 0, out.plane_words});
+  constexpr Index kApart = kChunkWords * kPanelColumns;
+  Word* words = out.words + panel * format.chunks * kPlaneChunkWords;
+  for (Index chunk = 0; chunk < format.chunks; ++chunk, words += kPlaneChunkWords) {
+    const float* values = scratch + chunk * kWordChannels<Dot::kType> * kApart;
+    for (Index i = 0; i < kApart; i += kLanes) {
+      store(words + word_at(i / kPanelColumns, out.plane_words) + i % kPanelColumns,
+            to_words<Dot::kType>(values + i, kApart));
+    }
+  }
 }
 
 inline void pack_right(const Operand& b, const Format& format, const PackRange& range,
@@ -166,7 +161,11 @@ inline void pack_right(const Operand& b, const Format& format, const PackRange& 
         pack_scaled_panel<Dot>(b, format, line / kPanelColumns, out, scratch);
       }
     } else {
-      const RightPlace place{out.words, format.chunks, out.plane_words};
+      const auto place = [words = out.words, chunks = format.chunks, plane = out.plane_words](
+                             std::size_t line, std::size_t chunk, std::size_t word) {
+        return words + (line / kPanelColumns * chunks + chunk) * kPlaneChunkWords +
+               line % kPanelColumns + word_at(word, plane);
+      };
       b.transposed ? copy_squares<Dot::kType, true, true>(b, range, place)
                    : copy_squares<Dot::kType, false, false>(b, range, place);
     }
