@@ -27,6 +27,8 @@ SUBCOMMANDS = {
     "growth": "commands.growth:growth",
     "training": "training.command:training",
     "training-runs": "training_runs.command:training_runs",
+    "training-seeds": "training_runs.seeds:training_seeds",
+    "gradients": "training.gradients:gradients",
     "accuracy": "commands.accuracy:accuracy",
     "published": "commands.published:published",
     "soak": "commands.soak:soak",

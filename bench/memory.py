@@ -12,17 +12,22 @@ def private_bytes(pid: int | str = "self") -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-class PeakMemory:
-    """Samples every millisecond until it is stopped, since Linux keeps no high-water mark."""
+def available_megabytes() -> float:
+    return int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) * 1024e-6
 
-    def __init__(self, pid: int) -> None:
+
+class PeakMemory:
+    """Samples every so many `seconds` until it is stopped, since Linux keeps no high-water mark."""
+
+    def __init__(self, pid: int, seconds: float = 0.001) -> None:
+        self._seconds = seconds
         self._pid, self._peak, self._stopped = pid, 0, threading.Event()
         self._sampler = threading.Thread(target=self._sample, daemon=True)
         self._sampler.start()
 
     def _sample(self) -> None:
         with suppress(FileNotFoundError, ProcessLookupError):  # the process is gone
-            while not self._stopped.wait(0.001):
+            while not self._stopped.wait(self._seconds):
                 self._peak = max(self._peak, private_bytes(self._pid))
 
     def stop(self) -> float:

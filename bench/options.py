@@ -2,6 +2,8 @@
 
 import filecmp
 import functools
+import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +45,21 @@ def rounds(default: int = 3, least: int = 1) -> Decorator:
     )
 
 
+def python(context: click.Context, parameter: click.Parameter, value: str | None) -> list[str]:
+    """Reads a command that starts a Python."""
+    words = shlex.split(value or "")
+    if value is not None and not (words and shutil.which(words[0])):
+        raise click.BadParameter(f"{value!r} starts no program")
+    return words
+
+
+baseline_name = click.option(
+    "--baseline-name", help="What to call the other build in the results, such as its commit."
+)
+BASELINE = (
+    click.option("--baseline", callback=python, metavar="PYTHON", help="Another build, to beat."),
+    baseline_name,
+)
 model = click.option("--model", default="openai-community/gpt2", help="A hub name or a folder.")
 dtypes = some_of("--dtypes", DTYPES, "gptkern's types")
 threads = click.option("--threads", type=click.IntRange(1), default=2)

@@ -40,6 +40,7 @@ class Report:
             **{name: getattr(self, name) for name in ("tables", "samples")},
         }
         results.store(path, {})  # A file that cannot be written should fail before the run.
+        self._old = results.read(path)["sections"].get(name)
 
     def uses(self, *packages: str) -> None:
         self.versions.update({package: version(package) for package in packages})
@@ -66,4 +67,5 @@ class Report:
 
     def _store(self) -> None:
         if self.tables:  # or else the last run's are worth more
-            results.store(self._path, {self._name: results.as_stored(self._section)})
+            section = results.after(self._old, results.as_stored(self._section))
+            results.store(self._path, {self._name: section})

@@ -76,6 +76,25 @@ def read(path: Path) -> dict[str, Any]:
     return results
 
 
+def runs_in(section: dict[str, Any]) -> list[dict[str, Any]]:
+    """The latest run, and then what is left of those before it."""
+    return [{k: v for k, v in section.items() if k != "earlier"}, *section.get("earlier", [])]
+
+
+def after(old: dict[str, Any] | None, new: dict[str, Any]) -> dict[str, Any]:
+    """A new section, with the old one's tables that it does not repeat under their own date."""
+
+    def subject(run: dict[str, Any]) -> tuple[object, ...]:
+        return run["isa"], run["settings"].get("model"), run["settings"].get("threads")
+
+    earlier = []
+    for run in runs_in(old) if old else []:
+        repeated = new["tables"] if subject(run) == subject(new) else {}
+        if tables := {title: t for title, t in run["tables"].items() if title not in repeated}:
+            earlier.append(run | {"tables": tables})
+    return new | {"earlier": earlier} if earlier else new
+
+
 def store(path: Path, sections: dict[str, Any]) -> None:
     """Replaces these sections, and keeps the others."""
     results = read(path) if path.exists() else {"processor": processor(), "sections": {}}

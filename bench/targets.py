@@ -58,8 +58,35 @@ TRAINING = {
     "lora": Training({"float32": (0.75, 1.7), "bfloat16": (0.65, 1.3)}, 1700),
     "characters": Training({"float32": (0.65, 1.5)}, 200),
 }
-LLMC_DISTANCE = {"float32": 0.002, "bfloat16": 0.05}  # from each of its ten losses
+# From each of its ten losses.
+LLMC_DISTANCE = {"float32": 0.002, "int16": 0.005, "bfloat16": 0.05, "int8": 0.05}
 NANOGPT_LOSS = 1.92
+INT16_GRADIENT = 0.003  # its distance from float32's; int8's must be below PyTorch's autocast's
+SEEDS_LOSS = 0.01  # between two types' mean validation losses, or the seeds' spread if that is more
+
+# The type that training defaults to where integers gain. Its baseline is float32 at commit 6150475.
+INTEGER_DEFAULT = "int8"
+MEGABYTES_ABOVE_BASELINE = 300
+_VNNI = ("avx2_vnni", "avx512_vnni", "avx512_bf16", "avx512_paired")
+_WITHOUT_VNNI = ("avx2", "avx512")
+# Whole default runs: the most validation loss or the least test accuracy, and the most time.
+RUN_RESULT = {"verdict": 3.43, "fine-tuning": 3.48, "characters": 1.77, "spam": 0.97}
+_SHARE_OF_BASELINE = {"verdict": 1 / 3, "fine-tuning": 0.55, "characters": 0.55, "spam": 0.40}
+
+
+def integer_leads(job: str, isa: str) -> dict[str, float]:
+    """Over the baseline, and over PyTorch's best in each of its types."""
+    is_large = job in ("long", "lora")
+    if isa in _VNNI:
+        bfloat16 = 1.5 if job == "short" else 1.7
+        return {"baseline": 2.0 if is_large else 1.8, "float32": 2.0, "bfloat16": bfloat16}
+    return {"baseline": 1.3 if is_large else 1.2, "float32": 1.4} if isa in _WITHOUT_VNNI else {}
+
+
+def share_of_baseline(job: str, isa: str) -> float | None:
+    if job not in _SHARE_OF_BASELINE or isa not in (*_VNNI, *_WITHOUT_VNNI):
+        return None
+    return _SHARE_OF_BASELINE[job] * (1 if isa in _VNNI else 1.5)
 
 
 @dataclass(frozen=True)
@@ -88,10 +115,8 @@ class Int16Leads:
 
 # x86 multiplies pairs of int16 at twice float32's rate with VNNI, and 1.5 times without.
 INT16_LEADS = {
-    **dict.fromkeys(("avx2", "avx512"), Int16Leads(1.5, 1.25)),
-    **dict.fromkeys(
-        ("avx2_vnni", "avx512_vnni", "avx512_bf16", "avx512_paired"), Int16Leads(2.0, 1.7)
-    ),
+    **dict.fromkeys(_WITHOUT_VNNI, Int16Leads(1.5, 1.25)),
+    **dict.fromkeys(_VNNI, Int16Leads(2.0, 1.7)),
 }
 
 

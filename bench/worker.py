@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,6 +60,17 @@ def _wait_until_idle(_: object) -> None:
         time.sleep(0.02)
         if time.process_time() - used < 0.002:
             return
+
+
+def _describe(_: object) -> str:
+    gptkern = import_module("gptkern")
+    return f"{gptkern.__version__} with {gptkern.info()['isa']}"
+
+
+def build_in(python: Sequence[str]) -> str:
+    """The version and the instruction set of the gptkern that this command's Python has."""
+    with Worker(1, object, python=python) as worker:
+        return worker.call(_describe)
 
 
 def release_freed_memory(_: object) -> None:

@@ -1,7 +1,5 @@
 """Two installed builds, each behind a command that starts a Python, through public names alone."""
 
-import shlex
-import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -10,7 +8,6 @@ from typing import Any
 
 import click
 
-import gptkern
 from bench import jobs as inference
 from bench import options, runtimes, targets
 from bench.commands import new_process
@@ -19,7 +16,7 @@ from bench.report import progress
 from bench.tables import SECONDS, Figure, Row
 from bench.timing import LEAST_ROUNDS, Contestant, take_turns
 from bench.training import jobs as training
-from bench.worker import Worker
+from bench.worker import Worker, build_in
 
 OURS, BASELINE = "this", "baseline"
 TRAINING_JOBS = {f"train-{name}": name for name in training.JOBS}
@@ -27,17 +24,6 @@ FIRST_TOKEN, FIRST_TOKEN_ROUNDS = "first-token", 5
 SHARE = "{:.1%}"
 
 Pythons = Mapping[str, Sequence[str]]
-
-
-def _python(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
-    words = shlex.split(value)
-    if not words or not shutil.which(words[0]):
-        raise click.BadParameter(f"{value!r} starts no program")
-    return words
-
-
-def _describe(_: object) -> str:
-    return f"{gptkern.__version__} with {gptkern.info()['isa']}"
 
 
 def _compare(
@@ -96,9 +82,9 @@ def _first_token(harness: Harness, pythons: Pythons) -> Row:
 
 
 @subcommand(
-    click.argument("python", callback=_python),
-    click.argument("baseline", callback=_python),
-    click.option("--baseline-name", help="What to call it in the results, such as its commit."),
+    click.argument("python", callback=options.python),
+    click.argument("baseline", callback=options.python),
+    options.baseline_name,
     options.some_of("--jobs", [*inference.NAMES, *TRAINING_JOBS, FIRST_TOKEN], "Jobs"),
     options.dtypes,
     options.rounds(15),
@@ -127,8 +113,7 @@ def builds(
     report, pythons = harness.report, {OURS: python, BASELINE: baseline}
     del report.settings["python"], report.settings["baseline"]
     for side, command in pythons.items():
-        with Worker(1, object, python=command) as worker:
-            report.versions[f"{side} build"] = worker.call(_describe)
+        report.versions[f"{side} build"] = build_in(command)
     compare = partial(_compare, harness, pythons, seconds)
 
     rows = []

@@ -28,12 +28,14 @@ def tables(subcommands: tuple[str, ...], targets: bool, results_file: Path) -> N
     sections = {name: _section(stored, name) for name in subcommands or stored["sections"]}
     click.echo(f"# {escaped(stored['processor'])}")
     for name, section in sections.items():
-        click.echo(f"\n## {escaped(name)}\n\n{description(section)}")
-        for note in section["notes"] + ([] if section["finished"] else ["The run stopped early."]):
-            click.echo(f"\n{escaped(note)}")
-        for title, rows in section["tables"].items():
-            click.echo(f"\n### {escaped(title)}\n")
-            click.echo(markdown(rows, targets=targets, aligned=False))
+        click.echo(f"\n## {escaped(name)}")
+        for run in results.runs_in(section):
+            click.echo(f"\n{description(run)}")
+            for note in run["notes"] + ([] if run["finished"] else ["The run stopped early."]):
+                click.echo(f"\n{escaped(note)}")
+            for title, rows in run["tables"].items():
+                click.echo(f"\n### {escaped(title)}\n")
+                click.echo(markdown(rows, targets=targets, aligned=False))
 
 
 @click.command()

@@ -39,8 +39,12 @@ class TrainingJob:
             width, hidden = config.emb_dim, config.feed_forward_dim
             trained = config.n_layers * self.lora.rank * (8 * width + 2 * hidden)
             products = 2 * forward.matmul_flops + 6 * self.tokens * (trained - width**2)
-        attention = 3 * forward.attention_flops / limits.peak("float32")  # in either type
-        return products / limits.peak(dtype) + attention + UPDATE_BYTES * trained / limits.bandwidth
+        seconds = products / limits.peak(dtype)
+        if dtype == "int8":  # It goes forward in int16, and back no slower than that.
+            wide, back = limits.peak("int16"), products - forward.matmul_flops
+            seconds = forward.matmul_flops / wide + back / max(wide, limits.peak("int8"))
+        attention = 3 * forward.attention_flops / limits.peak("float32")  # in every type
+        return seconds + attention + UPDATE_BYTES * trained / limits.bandwidth
 
 
 JOBS = {

@@ -1,26 +1,45 @@
 """A job's step in PyTorch: transformers' model, with fused attention, GELU and AdamW."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import torch
 import transformers
 
 from bench.training.jobs import TrainingJob
 
 
-def stepper(
-    job: TrainingJob, source: str, dtype: str, threads: int, compiled: str
-) -> Callable[[], float]:
-    """`compiled` is "whole", "blocks" or "nothing"."""
+def _load(source: str, threads: int) -> torch.nn.Module:
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()
-    model = transformers.GPT2LMHeadModel.from_pretrained(
+    return transformers.GPT2LMHeadModel.from_pretrained(
         source,
         dtype=torch.float32,
         attn_implementation="sdpa",
         activation_function="gelu_pytorch_tanh",
         **{f"{site}_pdrop": 0.0 for site in ("attn", "embd", "resid")},
     )
+
+
+def gradients(
+    source: str, dtype: str, threads: int, batches: Iterable[np.ndarray]
+) -> Iterator[dict[str, np.ndarray]]:
+    """For each batch of ids, under gptkern's names."""
+    model = _load(source, threads)
+    for ids in map(torch.from_numpy, batches):
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
+            logits = model(ids[:, :-1], use_cache=False).logits
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+        loss.backward()
+        yield {n.removeprefix("transformer."): w.grad.numpy() for n, w in model.named_parameters()}
+
+
+def stepper(
+    job: TrainingJob, source: str, dtype: str, threads: int, compiled: str
+) -> Callable[[], float]:
+    """`compiled` is "whole", "blocks" or "nothing"."""
+    model = _load(source, threads)
     if job.lora:
         import peft
 

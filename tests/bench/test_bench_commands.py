@@ -144,11 +144,40 @@ def test_two_builds_are_compared_in_speed_memory_and_first_token(run_bench, tmp_
 def test_a_training_job_is_reported_beside_pytorch(run_bench, monkeypatch, need):
     need("peft")
     monkeypatch.setattr(contestants, "TURN_SECONDS", 0)
-    found = run_bench("training --jobs characters --dtype float32 --pytorch eager-kept --rounds 1")
-    (row,), turns = found["tables"]["Training"], found["samples"]["characters:float32"]
-    assert row["Lead"] == pytest.approx(turns["eager-kept"][0] / turns["gptkern"][0], rel=1e-4)
-    assert 16 * 0.8 < row["Peak MB"] < row["PyTorch's least MB"]  # 0.8 million weights
+    monkeypatch.setattr("bench.training.command.available_megabytes", lambda: 0)
+    line = "training --jobs characters --dtypes int8 --pytorch eager-kept:float32 --rounds 1"
+    found = run_bench(line, "--baseline", shlex.quote(sys.executable))
+    (peer, baseline, ours), turns = found["tables"]["characters"], found["samples"]["characters"]
+    for rival, name in [("eager-kept", "PyTorch's float32"), ("baseline", "the baseline")]:
+        lead = turns[f"{rival}:float32"][0] / turns["gptkern:int8"][0]
+        assert ours[f"Over {name}"] == pytest.approx(lead, rel=1e-4)
+    assert 16 * 0.8 < ours["Peak MB"] < peer["Peak MB"]  # 0.8 million weights
+    assert ours["First loss"] == pytest.approx(baseline["First loss"], abs=1e-3)
+    assert any("int8 anew for each turn" in note for note in found["notes"])
     assert "torch" in found["versions"]
+
+
+def test_gradients_rank_the_types(run_bench, tmp_path, need):
+    need("transformers")
+    (text := tmp_path / "story.txt").write_text("The pilot found the bridge, and the boat. " * 30)
+    ((row,),) = run_bench("gradients TINY --threads 1", text)["tables"].values()
+    assert row["PyTorch's float32"] < 1e-5 < row["int16"] < row["int8"] < 0.1
+    assert row["int16"] < row["PyTorch's bfloat16"]
+
+
+@linux_only
+def test_whole_runs_are_set_against_a_baseline_and_float32(run_bench, tmp_path):
+    (tmp_path / "the-verdict.txt").write_text("The pilot found the bridge, and the boat. " * 30)
+    line, python = "training-runs TINY --steps 2 --baseline", shlex.quote(sys.executable)
+    rows = run_bench(line, python, tmp_path, "verdict")["tables"]["verdict"]
+    found = {row["Measure"]: row["Result"] for row in rows}
+    share = found["The command"] / found["The command (baseline)"]
+    assert found["Share of the baseline's time"] == pytest.approx(share, rel=1e-4)
+    assert found["Steps"] == 2 and found["Peak MB"] > 10
+    line = "training-seeds TINY --steps 2 --seeds 1 --dtype int8"
+    exact, other = run_bench(line, tmp_path, "verdict")["tables"]["verdict"]
+    assert (exact["Type"], other["Type"]) == ("float32", "int8")
+    assert 0 < other["Distance from float32"] < 0.01
 
 
 @linux_only

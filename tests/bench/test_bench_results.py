@@ -1,6 +1,7 @@
 """The stored results, and the tables that are made from them."""
 
 import math
+import re
 
 import click
 import pytest
@@ -34,6 +35,17 @@ def test_a_run_replaces_its_own_section_once_it_has_a_result(path):
     assert "20%" in printed(path) and "10%" not in printed(path)
     assert "isa: avx2; threads: 2" in printed(path)
     assert "the file has jobs, race" in printed(path, "growth")
+
+
+def test_a_partial_run_keeps_other_tables_under_their_own_commit(path, monkeypatch):
+    for commit, isa, titles in [("c1", "avx2", "ab"), ("c2", "neon", "a"), ("c3", "avx2", "a")]:
+        monkeypatch.setattr(results, "commit", lambda commit=commit: commit)
+        report = Report(path, "training", isa, {})
+        for title in titles:
+            report.table(title, [{"Made by": f"{title} of {commit}"}])
+        report.finish()
+    shown = re.findall(r"commit: c\d|\w of c\d", printed(path))
+    assert shown == ["commit: c3", "a of c3", "commit: c2", "a of c2", "commit: c1", "b of c1"]
 
 
 def test_a_stopped_run_says_so(path):

@@ -11,6 +11,8 @@ from bench.commands import published_training as published
 from bench.roof import Limits
 from bench.training.jobs import JOBS, stepper
 from bench.training_runs.jobs import last_tenth_loss
+from bench.training_runs.seeds import compared
+from bench.training_runs.workspace import Run
 from gptkern import Config, Trainer
 
 GPT2 = Config(qkv_bias=True, tie_weights=True)
@@ -42,6 +44,27 @@ def test_the_roof_counts_three_passes_and_the_update():
     assert job.roof_seconds(config, memory, "float32") == 28 * trained
     share = job.roof_seconds(GPT2, arithmetic, "float32") / (job.tokens * products)
     assert share == pytest.approx(2.07, abs=0.01)
+
+
+def test_int8_goes_forward_at_the_peak_of_int16():
+    limits = Limits(np.inf, {"float32": np.inf, "int16": 2, "int8": 4})
+    int16, int8 = (JOBS["long"].roof_seconds(GPT2, limits, dtype) for dtype in ("int16", "int8"))
+    assert int8 / int16 == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("exact", "other", "met"),
+    [
+        ([3, 3], [3.009, 3.009], True),
+        ([3, 3.1], [3.1, 3.1], True),
+        ([3, 3.01], [2.9, 3.2], False),
+    ],
+)
+def test_only_float32s_spread_excuses_a_distance(exact, other, met):
+    def runs(losses):
+        return [Run(None, 0, 0, {}, {"valid_loss": loss, "steps": 1}, "") for loss in losses]
+
+    assert compared(runs(exact), runs(other))[1]["Distance from float32"].met is met
 
 
 def test_nanogpts_run_in_short(monkeypatch):
