@@ -64,6 +64,7 @@ BoundTrainer make_trainer(const std::vector<GivenParameter>& all, int threads,
   read_option(given, "lora_scale", options.lora_scale);
   read_option(given, "dropout", options.dropout);
   read_option(given, "seed", options.seed);
+  read_option(given, "frozen_cache_bytes", options.frozen_cache_bytes);
   BoundTrainer bound;
   NamedParameters parameters;
   for (const GivenParameter& one : all) {
@@ -150,6 +151,8 @@ void bind_trainer(py::module_& module) {
       .def(py::init(&make_trainer), "parameters"_a, py::kw_only(), "threads"_a)
       .def_property(
           "steps", [](const BoundTrainer& self) { return self.trainer->steps(); }, set_steps)
+      .def_property_readonly("reused_rows",
+                             [](const BoundTrainer& self) { return self.trainer->reused_rows(); })
       .def("loss", trainer_loss, array("ids"), array("targets"), array("lengths"))
       .def("logits", trainer_logits, array("ids"), array("lengths"), array("out"), py::kw_only(),
            "last_only"_a)

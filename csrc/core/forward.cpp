@@ -3,21 +3,23 @@
 #include "core/process.h"
 
 namespace gptkern {
+namespace {
 
-HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks) {
+Matrix output_rows_of(Pass& pass, const Matrix& all) {
+  if (all.rows == pass.batch.outputs()) return all;
+  const Matrix outputs = pass.at(Slot::outputs, 0, pass.batch.outputs());
+  pass.device.gather(all, pass.batch.output_rows, outputs);
+  return outputs;
+}
+
+// Returns the residual stream.
+Matrix apply_layers(Pass& pass, const Weights& weights, const PassHooks& hook, Index first,
+                    Index end) {
   using enum HookSite;
   const Batch& batch = pass.batch;
-  const PassHooks hook(hooks, pass.device, batch);
-  const auto output_rows = [&](const Matrix& all) {
-    if (all.rows == batch.outputs()) return all;
-    const Matrix outputs = pass.at(Slot::outputs, 0, batch.outputs());
-    pass.device.gather(all, batch.output_rows, outputs);
-    return outputs;
-  };
-
   Matrix x = pass.at(Slot::residual, 0, batch.rows());
-  pass.embed(*weights.embedding, x);
-  for (Index i = 0; i < std::ssize(weights.layers); ++i) {
+  if (first == 0) pass.embed(*weights.embedding, x);
+  for (Index i = first; i < end; ++i) {
     const Layer& layer = weights.layers[i];
     // Of rows whose logits nobody wants, the last layer needs only the keys and values.
     const bool outputs_only = i + 1 == std::ssize(weights.layers) && !hook.any();
@@ -32,7 +34,7 @@ HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks) {
     hook({q, k, v}, i, qkv);
     pass.attention(i, qkv, attended);
     hook({z}, i, attended);
-    if (outputs_only) x = output_rows(x);
+    if (outputs_only) x = output_rows_of(pass, x);
     pass.linear_add(attended, *layer.attention_out, x);
     hook({resid_mid}, i, x);
     pass.keep(Slot::mlp_input, i, x);
@@ -42,8 +44,20 @@ HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks) {
     hook({resid_post}, i, x);
     check_interrupt();
   }
+  return x;
+}
+
+}  // namespace
+
+HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks, Index first_layer) {
+  const PassHooks hook(hooks, pass.device, pass.batch);
+  const Matrix x = apply_layers(pass, weights, hook, first_layer, std::ssize(weights.layers));
   const auto [rows, normed] = pass.final_norm(x, *weights.head, hook);
-  return {output_rows(rows), normed};
+  return {output_rows_of(pass, rows), normed};
+}
+
+Matrix forward_up_to(Pass& pass, const Weights& weights, Index layer) {
+  return apply_layers(pass, weights, {nullptr, pass.device, pass.batch}, 0, layer);
 }
 
 }  // namespace gptkern

@@ -19,7 +19,7 @@ class Pass {
   // The pass is about to add to `x`. Training copies it to the slot first.
   virtual void keep(Slot, Index /*layer*/, const Matrix& /*x*/) {}
 
-  // It comes first.
+  // out = each token's vector + its position's
   virtual void embed(const Embedding& embedding, const Matrix& out) = 0;
   // out = activation(norm(in) @ weight + bias)
   virtual void norm_linear(const Matrix& in, const Linear& linear, Activation activation,
@@ -36,7 +36,11 @@ class Pass {
   const Batch& batch;
 };
 
-// `hooks` may be null. A hooked batch must not share beginnings.
-HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks);
+// `hooks` may be null. A hooked batch must not share beginnings. A pass that starts above layer 0
+// finds that layer's input in Slot::residual.
+HeadInput forward(Pass& pass, const Weights& weights, const Hooks* hooks, Index first_layer = 0);
+
+// Stops before that layer, and returns its input.
+Matrix forward_up_to(Pass& pass, const Weights& weights, Index layer);
 
 }  // namespace gptkern

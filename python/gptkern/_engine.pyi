@@ -206,13 +206,17 @@ def attention(
     """
 
 class Trainer:
-    """Changes the caller's arrays in place. dtype is "float32" or "bfloat16".
+    """Changes the caller's arrays in place. Frozen ones must stay as the first call found them.
 
     Rows of 1 to context_length ids lie end to end, and each id has a target: a column of the head,
     or -100 for none. A loss is the mean over the targets, of which there must be one.
     """
 
     steps: int  # updates so far, on which dropout's draws and AdamW's corrections depend
+
+    @property
+    def reused_rows(self) -> int:
+        """How many tokens have skipped the frozen blocks, since their output was known."""
 
     def __init__(
         self,
@@ -230,6 +234,7 @@ class Trainer:
         dropout: float,
         seed: int,
         dtype: str,
+        frozen_cache_bytes: int,
         threads: int,
     ) -> None:
         """A parameter is its name, its values, its gradient and two moments, and whether it decays.

@@ -25,6 +25,11 @@ class TrainingPass final : public Pass {
                LinearProducts& products, const PassOptions& chosen)
       : Pass(on, of), tape(memory), options(chosen), shape_(shape), products_(products) {}
 
+  // With the same options and memory.
+  TrainingPass for_batch(const Batch& other) const {
+    return {device, other, shape_, tape, products_, options};
+  }
+
   Matrix at(Slot slot, Index layer, Index rows) override { return tape.at(slot, layer, rows); }
   void keep(Slot slot, Index layer, const Matrix& x) override;
 

@@ -12,8 +12,8 @@ namespace {
 
 bool is_target(Token target) { return target != kNoTarget; }
 
-// Calls use(batch, targets) with a target for each of the batch's outputs. A row's outputs run from
-// its first target to its last. What follows that cannot change the loss, and is left out.
+// Calls use(batch, targets) with a target for each of the batch's outputs. A sequence's outputs run
+// from its first target to its last. What follows that cannot change the loss, and is left out.
 template <class Use>
 void for_each_batch_of(const Examples& examples, std::uint64_t seed, const Use& use) {
   Batch batch;
@@ -43,7 +43,8 @@ Trainer::Trainer(std::unique_ptr<Device> device, const Shape& shape,
       weights_(arrange(shape, parameters, options.lora_scale)),
       options_(options),
       tape_(*device_, shape),
-      products_(*device_) {
+      products_(*device_),
+      frozen_(weights_, options.frozen_cache_bytes) {
   require(shape.activation != Activation::none, "training needs an activation");
   require(options.dropout >= 0 && options.dropout < 1, "dropout is not in [0, 1)");
   device_->flush_subnormals(true);
@@ -56,7 +57,7 @@ Trainer::Trainer(std::unique_ptr<Device> device, const Shape& shape,
 
 double Trainer::loss(const Examples& examples) {
   const std::lock_guard lock(turn_);
-  return run(examples, false, {});
+  return forward_and_back(examples, false, {});
 }
 
 void Trainer::logits(IdRows rows, bool last_only, float* out) {
@@ -65,19 +66,19 @@ void Trainer::logits(IdRows rows, bool last_only, float* out) {
   tape_.keep_from(shape().n_layers());
   for_each_batch(rows, last_only, kBatchRows, [&](const Batch& batch) {
     TrainingPass pass(*device_, batch, shape(), tape_, products_, {.dtype = options_.dtype});
-    head_logits(*device_, forward(pass, weights_, nullptr).rows, *weights_.head, out);
+    head_logits(*device_, frozen_.forward(pass, nullptr), *weights_.head, out);
     out += batch.outputs() * n_outputs();
   });
 }
 
 double Trainer::gradients(const Examples& examples, const TrainingHooks& hooks) {
   const std::lock_guard lock(turn_);
-  return run(examples, true, hooks);
+  return forward_and_back(examples, true, hooks);
 }
 
 std::pair<double, double> Trainer::step(const Examples& examples, const AdamW& optimizer) {
   const std::lock_guard lock(turn_);
-  const double mean_loss = run(examples, true, {});
+  const double mean_loss = forward_and_back(examples, true, {});
   const double norm = std::sqrt(device_->sum_of_squares(gradients_));
   if (std::isfinite(mean_loss) && std::isfinite(norm)) {
     const double clipping = std::min(1.0, optimizer.clip / (norm + 1e-6));
@@ -108,7 +109,9 @@ Index Trainer::count_targets(const Examples& examples) const {
   return count;
 }
 
-double Trainer::run(const Examples& examples, bool learning, const TrainingHooks& hooks) {
+// Returns the mean loss. It goes back only if it is `learning`.
+double Trainer::forward_and_back(const Examples& examples, bool learning,
+                                 const TrainingHooks& hooks) {
   const auto count = static_cast<double>(count_targets(examples));
   const Index lowest = hooks.backward ? 0 : first_trained_layer(weights_);
   tape_.keep_from(learning ? lowest : shape().n_layers());
@@ -116,7 +119,7 @@ double Trainer::run(const Examples& examples, bool learning, const TrainingHooks
   double total = 0;
   const auto run_batch = [&](const Batch& batch, std::span<const Token> targets) {
     TrainingPass pass(*device_, batch, shape(), tape_, products_, options);
-    const Matrix outputs = forward(pass, weights_, hooks.forward).rows;
+    const Matrix outputs = frozen_.forward(pass, hooks.forward);
     const Matrix d_outputs = learning ? tape_.gradient(Slot::outputs, outputs.rows) : Matrix{};
     total +=
         cross_entropy_loss(pass, outputs, *weights_.head, targets, float(1 / count), d_outputs);

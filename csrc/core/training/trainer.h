@@ -4,11 +4,12 @@
 #include <cstdint>
 
 #include "core/process.h"
-#include "core/training/pass.h"
+#include "core/training/frozen_cache.h"
 
 namespace gptkern {
 
-// Rows of ids, and for each id a column of the head or kNoTarget.
+// Sequences of ids, which Python calls rows. In a Batch or a Matrix, a row is one token.
+// There is a target for each id: a column of the head or kNoTarget.
 struct Examples {
   std::vector<std::span<const Token>> inputs, targets;
 };
@@ -18,6 +19,7 @@ struct TrainerOptions {
   float lora_scale = 0;
   double dropout = 0;
   std::uint64_t seed = 0;
+  Index frozen_cache_bytes = 0;
 };
 
 // For the way there and the way back: both, or neither.
@@ -53,9 +55,11 @@ class Trainer {
   Index steps() const { return steps_; }
   void set_steps(Index steps);
 
+  Index reused_rows() const { return frozen_.reused_rows(); }
+
  private:
   Index count_targets(const Examples& examples) const;
-  double run(const Examples& examples, bool learning, const TrainingHooks& hooks);
+  double forward_and_back(const Examples& examples, bool learning, const TrainingHooks& hooks);
 
   TurnLock turn_;
   std::unique_ptr<Device> device_;  // outlives its buffers
@@ -65,6 +69,7 @@ class Trainer {
   std::vector<Matrix> gradients_;  // of those
   Tape tape_;
   LinearProducts products_;
+  FrozenCache frozen_;
   std::atomic<Index> steps_ = 0;
 };
 

@@ -14,6 +14,7 @@ from gptkern._training.setup import Setup, choose_trainable, weight_shapes
 from gptkern.config import Config
 
 _LINE = 16  # float32 values in a cache line
+_FROZEN_CACHE_BYTES = 256_000_000
 
 
 def zeros(shapes: Mapping[str, Shape]) -> dict[str, Floats]:
@@ -26,6 +27,13 @@ def zeros(shapes: Mapping[str, Shape]) -> dict[str, Floats]:
         name: aligned[start : start + math.prod(shape)].reshape(shape)
         for (name, shape), start in zip(shapes.items(), starts, strict=False)
     }
+
+
+def frozen_cache_bytes(config: Config, trainable: Collection[str]) -> int:
+    """Room for the frozen blocks' output. It is never more than freezing their matrices saves."""
+    blocks = min(config.n_layers - 1, *(_depth(name, config) for name in trainable))
+    block_weights = config.emb_dim * (4 * config.emb_dim + 2 * config.feed_forward_dim)
+    return min(_FROZEN_CACHE_BYTES, 12 * blocks * block_weights)
 
 
 def bytes_needed(
@@ -43,6 +51,7 @@ def bytes_needed(
         trained_layers=config.n_layers - lowest,
         threads=threads,
     )
+    working += frozen_cache_bytes(config, trainable)
     return 4 * sum(sizes.values()) + 12 * sum(sizes[name] for name in trainable) + working
 
 

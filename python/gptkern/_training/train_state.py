@@ -69,6 +69,7 @@ class TrainState:
         trained = {name: shapes[name] for name in setup.trainable}
         self.weights = memory.zeros(shapes)
         self.first_moments, self.second_moments = memory.zeros(trained), memory.zeros(trained)
+        self._unsealed = [values for name, values in self.weights.items() if name not in trained]
         self._gradients = memory.zeros(trained)
         kept = (self._gradients, self.first_moments, self.second_moments)
         self.engine = _engine.Trainer(
@@ -86,6 +87,7 @@ class TrainState:
             dropout=setup.stepping["dropout"],
             seed=setup.stepping["seed"],
             dtype=setup.stepping["dtype"],
+            frozen_cache_bytes=memory.frozen_cache_bytes(config, setup.trainable),
             threads=threads,
         )
 
@@ -169,9 +171,16 @@ class TrainState:
         with self.turn:
             return {name: array.copy() for name, array in arrays.items()}
 
+    def _seal_frozen_weights(self) -> None:
+        """From its first pass on, the engine keeps results that they gave."""
+        for values in self._unsealed:
+            values.flags.writeable = False
+        self._unsealed = []
+
     def _batch(
         self, inputs: Rows, targets: Rows
     ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]:
+        self._seal_frozen_weights()
         config = self.setup.model.config
         rows, wanted = checked_examples(
             inputs, targets, config.vocab_size, config.context_length, config.n_classes
