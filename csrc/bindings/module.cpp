@@ -125,6 +125,7 @@ PYBIND11_MODULE(_engine, module) {
                            pybind11::handle(PyExc_FloatingPointError)));
   module.def("isa", cpu::isa);
   module.def("available_isas", cpu::available_isas);
+  module.def("integer_training_width", cpu::integer_training_width);
   module.def("default_threads", cpu::default_threads);
   module.def("cuda_devices", bindings::cuda_devices);
 #ifdef GPTKERN_RECORD_ROUNDS

@@ -19,6 +19,8 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
 // Throws if that one does not run here.
 std::string isa();
 std::vector<std::string> available_isas();
+// The least width of a model that this set trains faster in int8 than in float32, or 0 for none.
+Index integer_training_width();
 
 // The cores that this process may use, by its affinity mask and its container's quota.
 int default_threads();

@@ -69,6 +69,8 @@ std::vector<std::string> available_isas() {
   return names;
 }
 
+Index integer_training_width() { return active_kernels().tuning.integer_training_width; }
+
 int default_threads() { return std::clamp(system::usable_cores(), 1, kMaxThreads); }
 
 }  // namespace gptkern::cpu

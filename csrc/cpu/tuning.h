@@ -1,5 +1,5 @@
 // All that depends on the processor, beyond its instructions: one row for each instruction set.
-// Nothing here changes a result, except by deciding which set is the default.
+// Nothing here changes a result, except by deciding which set or type is the default.
 #pragma once
 
 #include "core/types.h"
@@ -34,6 +34,10 @@ struct Tuning {
   Index block_rows = 192;
   // A right side of this many words stays in a core's second-level cache.
   Index cached_words = 98304;
+
+  // From this width of a model on, int8 trains faster than float32; 0 is never. In narrower models,
+  // rounding a product's operands takes longer than it saves.
+  Index integer_training_width = 0;
 };
 
 namespace tuning {
@@ -41,23 +45,35 @@ namespace tuning {
 using Has = system::Processor;
 
 // Untimed.
-constexpr Tuning scalar{}, neon{}, neon_dot{.needs = &Has::neon_dot};
+constexpr Tuning scalar{}, neon{}, neon_dot{.needs = &Has::neon_dot, .integer_training_width = 256};
 
 // Timed on Zen 3.
-constexpr Tuning avx2{.needs = &Has::avx2, .int16_share_at_once = 32, .unroll_planes = true};
-constexpr Tuning avx2_vnni{
-    .needs = &Has::avx_vnni, .int16_share_at_once = 32, .unroll_planes = true};
+constexpr Tuning avx2{.needs = &Has::avx2,
+                      .int16_share_at_once = 32,
+                      .unroll_planes = true,
+                      .integer_training_width = 256};
+constexpr Tuning avx2_vnni{.needs = &Has::avx_vnni,
+                           .int16_share_at_once = 32,
+                           .unroll_planes = true,
+                           .integer_training_width = 128};
 
 // Timed on Intel's Ice Lake.
-constexpr Tuning avx512{.needs = &Has::avx512, .stream_bytes = 384, .share_by_lines = 64};
-constexpr Tuning avx512_vnni{.needs = &Has::avx512_vnni, .stream_bytes = 384, .share_by_lines = 64};
+constexpr Tuning avx512{.needs = &Has::avx512,
+                        .stream_bytes = 384,
+                        .share_by_lines = 64,
+                        .integer_training_width = 256};
+constexpr Tuning avx512_vnni{.needs = &Has::avx512_vnni,
+                             .stream_bytes = 384,
+                             .share_by_lines = 64,
+                             .integer_training_width = 128};
 
 // Timed on Zen 4. Intel's bfloat16 instruction has half of float32's rate, so it does not suit.
 constexpr Tuning avx512_bf16{.needs = &Has::avx512_bf16,
                              .amd_family = 25,
                              .planes = 2,
                              .stream_bytes = 2048,
-                             .share_by_lines = 64};
+                             .share_by_lines = 64,
+                             .integer_training_width = 128};
 
 // Timed on Zen 5. Intel's adders share the multipliers' ports, so pairs gain nothing there.
 // 8 x 2 sums, six weight vectors, two broadcasts and two sums of those are 26 registers.
@@ -66,7 +82,8 @@ constexpr Tuning avx512_paired{.needs = &Has::avx512_bf16,
                                .tile_rows = 8,
                                .planes = 1,
                                .stream_bytes = 8192,
-                               .share_by_lines = 512};
+                               .share_by_lines = 512,
+                               .integer_training_width = 128};
 
 }  // namespace tuning
 }  // namespace gptkern::cpu

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +174,7 @@ def test_training_that_only_does_harm_shows_in_the_result_and_gets_a_note_each_t
 def test_a_text_shorter_than_the_context_trains(cli, text, noted):
     Path("story.txt").write_text(text, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --json")
-    assert json.loads(done.out)["steps"] == 30
+    assert "at most 30, each of 1 window" in done.err and json.loads(done.out)["steps"] > 1
     assert ("too little data to hold any out" in done.err) == noted
 
 
@@ -184,10 +185,46 @@ def test_the_rate_warms_up_and_decays(cli, log_of):
     assert rates[15] == pytest.approx(0.0003 + 0.0027 * 0.75)  # a third of the way
 
 
+@pytest.mark.parametrize(("warmup", "steps"), [(0, 0), (1, 1), (4, 4), (0.3, 3), (10, 10)])
+def test_the_warm_up_is_steps_or_a_share(cli, log_of, warmup, steps):
+    cli(f"train story.txt -o out {NEW} --steps 10 --batch 1 --lr 0.003 --warmup {warmup}")
+    rates = list(log_of("out", "lr").values())
+    assert rates[:steps] == pytest.approx([0.003 * (n + 1) / steps for n in range(steps)])
+    assert all(one > next_ for one, next_ in pairwise([0.003, *rates[steps:]]))
+
+
+@pytest.mark.parametrize("start", [NEW, "--model model"])
+def test_weight_decay_shrinks_matrices_by_its_product_with_the_rate(cli, start):
+    for decay in (0, 5):
+        cli(f"train story.txt -o {decay} {start} --steps 1 --lr 0.01 --weight-decay {decay}")
+    plain, decayed = (load_weights(folder)[1] for folder in "05")
+    name = "h.0.mlp.c_fc.weight"  # the step itself moves each number by at most the rate
+    assert decayed[name] == pytest.approx(0.95 * plain[name], abs=0.05 * 0.0101)
+    assert np.array_equal(decayed["ln_f.weight"], plain["ln_f.weight"])
+
+
+@pytest.mark.parametrize(
+    ("least", "named", "dtype"),
+    [(32, "", "int8"), (33, "", "float32"), (0, "", "float32"), (32, "--dtype float32", "float32")],
+)
+def test_the_type_is_the_fastest_for_the_processor_and_the_width(
+    cli, monkeypatch, least, named, dtype
+):
+    monkeypatch.setattr("gptkern._engine.integer_training_width", lambda: least)
+    done = cli(f"train story.txt -o out {NEW} --steps 1 {named}")
+    assert ["type", dtype] in map(str.split, done.err.splitlines())
+
+
+def test_the_command_leaves_out_slow_samples_but_the_first_and_the_last(cli, monkeypatch):
+    monkeypatch.setattr("gptkern._tools.train.commands.display.Display.sample_spacing", 10**9)
+    shown = cli("train story.txt --model model -o out --steps 4").err.split("\nstep ")[1:]
+    assert ["  | " in one for one in shown] == [True, False, False, False, True]
+
+
 def test_the_plan_comes_first_and_the_plot_last(cli, need):
     need("matplotlib")
     done = cli(f"{MOODS} --steps 3 --plot out/losses.svg")
-    plan = dict(line.split("  ", 1) for line in done.err.splitlines()[:8])
+    plan = dict(line.split("  ", 1) for line in done.err.splitlines()[:9])
     assert "36 examples" in plan["training"] and "4 examples" in plan["validation"]
     assert "56,736 weights" in plan["trainable"] and "MB" in plan["memory"]
     assert "valid_accuracy" in done.out
@@ -229,7 +266,9 @@ def test_only_a_sample_that_is_shown_packs_a_copy_of_the_model(
     monkeypatch, task, callback, n_copies
 ):
     copies, pack = [], gptkern.Trainer.model
-    monkeypatch.setattr(gptkern.Trainer, "model", lambda self: copies.append(1) or pack(self))
+    monkeypatch.setattr(
+        gptkern.Trainer, "model", lambda self, **how: copies.append(1) or pack(self, **how)
+    )
     options = {"column": "line", "model": "model", "steps": 2, "callback": callback}
     assert gptkern.train("moods.csv", "out", **options, **task).valid_loss > 0
     assert len(copies) == n_copies
@@ -260,8 +299,12 @@ def test_a_sorted_table_gives_mixed_batches_and_each_class_is_held_out(cli, fed)
         ("--prompt {a}", 2, "--prompt needs --response"),
         ("--steps 0", 2, "--steps must be"),
         ("--lr nan", 2, "--lr must be"),
+        ("--warmup 1.5", 2, "whole number of steps, or a share"),
+        ("--warmup -1", 2, "--warmup must be"),
+        ("--model model --steps 3 --warmup 4", 1, "at most the run's 3 steps"),
+        ("--weight-decay -1", 2, "--weight-decay must be"),
         ("--dropout 1", 2, "--dropout must be"),
-        ("--dtype int4", 2, "'bfloat16' or 'int8'"),
+        ("--dtype int4", 2, "'int4' is not one of"),
         ("--device cuda", 2, "only on the CPU"),
         ("--new --characters --width 30", 1, "--heads must divide --width"),
         ("--model model --context 33", 1, "at most the model's, 32"),

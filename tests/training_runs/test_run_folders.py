@@ -46,7 +46,7 @@ def test_keep_weights_last(cli, log_of):
 def test_a_run_of_the_default_length_keeps_only_its_best(cli):
     done = cli(f"{HARMED} -o out")
     result = json.loads(done.out)
-    assert f"so the weights of step {result['best_step']} were kept" in done.err
+    assert f"the weights of step {result['best_step']} were kept" in done.err
     assert result["best_step"] < result["steps"] and not Path("out/last").exists()
 
 

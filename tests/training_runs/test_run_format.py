@@ -34,7 +34,8 @@ ADAPTER = f"{SHORT} plain.jsonl --model base --context 4 --lora 1 --lr 3"
 
 
 @pytest.fixture(autouse=True)
-def stored(workplace):
+def stored(workplace, monkeypatch):
+    monkeypatch.setattr("gptkern._engine.integer_training_width", lambda: 1)  # for new runs only
     for name in ("run_v1", "corrected_v1", "run_v2"):
         shutil.copytree(Path(__file__).with_name(name), ".", dirs_exist_ok=True)
 
@@ -49,6 +50,19 @@ def test_it_goes_on_with_the_rows_and_rates_that_it_would_have_had(cli, log_of, 
         assert list(log_of(name, key).values()) == pytest.approx(values, rel=1e-4)
     assert json.loads(Path(name, "run.json").read_text())["version"] == 2
     assert not log_of(name, "sample")
+
+
+@pytest.mark.parametrize("name", ["text", "documents"])
+def test_a_run_that_was_given_float32_stored_no_type_and_goes_on(cli, refused, name):
+    assert "--dtype was not given" in refused(f"{COMMANDS[name]} -o {name} --dtype int8")
+    assert "resuming after step 3" in cli(f"{COMMANDS[name]} -o {name} --dtype float32").err
+
+
+@pytest.mark.parametrize("name", ["text", "documents", "spaces"])
+def test_a_run_that_was_killed_before_its_first_save_keeps_its_type(cli, name):
+    Path(name, "training_state.json").unlink()
+    shown = cli(f"{(COMMANDS | CORRECTED)[name]} -o {name}").err.splitlines()
+    assert ["type", "bfloat16" if name == "spaces" else "float32"] in map(str.split, shown)
 
 
 @pytest.mark.parametrize("name", CORRECTED)

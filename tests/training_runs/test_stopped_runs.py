@@ -15,6 +15,7 @@ import pytest
 import gptkern
 from gptkern import GPT2, Trainer
 from gptkern._base.lock import locked
+from gptkern._tools.train.validation import has_turned
 from gptkern._training import state_files
 
 STORY = "train story.txt --model model --steps 12 --batch 2 --dropout 0.1 --json"
@@ -82,6 +83,69 @@ def test_ctrl_c_saves_and_the_same_command_goes_on(cli, fed, monkeypatch, comman
     done = cli(f"{command} -o out")
     assert "resuming after step 12" in done.err and done.out == whole.out
     assert fed == 2 * rows and outcome("out") == outcome("whole")
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+@pytest.mark.parametrize(("least", "dtype"), [(1, "int8"), (0, "float32")])
+def test_a_run_keeps_its_type_on_another_processor(cli, monkeypatch, least, dtype, has_state):
+    monkeypatch.setattr("gptkern._engine.integer_training_width", lambda: least)
+    cli(f"{STORY} -o whole")
+    stop_after(5 * has_state)
+    monkeypatch.setattr("gptkern._engine.integer_training_width", lambda: 1 - least)
+    assert ["type", dtype] in map(str.split, cli(f"{STORY} -o out").err.splitlines())
+    assert outcome("out") == outcome("whole")
+
+
+# Learning a story by heart only does harm to these characters.
+TURNING = "train story.txt --model model --valid valid.txt --lr 0.01 --batch 8 --json"
+
+
+def test_a_run_that_ends_early_ends_there_wherever_it_was_stopped(cli, monkeypatch, log_of):
+    Path("valid.txt").write_text("QZX!?")
+    whole, evaluate = cli(f"{TURNING} -o whole"), Trainer.evaluate
+    steps, losses = json.loads(whole.out)["steps"], log_of("whole", "valid_loss")
+    planned = json.loads(Path("whole/run.json").read_text())["plan"]["steps"]
+    assert steps == max(losses) == max(log_of("whole", "lr")) < planned
+    assert f"ended early, after step {steps} of {planned}" in whole.err
+
+    def interrupted(self, *batch):
+        if self.steps:
+            signal.raise_signal(signal.SIGINT)
+        return evaluate(self, *batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "evaluate", interrupted)
+        for step in [*losses][1:]:
+            assert f"stopped after step {step};" in cli(f"{TURNING} -o out", code=130).err
+    assert cli(f"{TURNING} -o out").out == whole.out and outcome("out") == outcome("whole")
+
+
+@pytest.mark.parametrize("wish", ["--epochs 3", "--steps 20", "--keep-weights last", "stored"])
+def test_a_length_or_last_weights_that_were_asked_for_are_reached(cli, log_of, wish):
+    Path("valid.txt").write_text("QZX!?")
+    if wish == "stored":  # by a release whose runs never ended early
+        stop_after(1, valid="valid.txt", lr=0.01, batch=8, steps=None, dropout=0.0)
+        record, wish = json.loads(Path("out/run.json").read_text()), ""
+        del record["plan"]["ends_early"]
+        Path("out/run.json").write_text(json.dumps(record))
+    steps = json.loads(cli(f"{TURNING} -o out {wish}").out)["steps"]
+    assert steps == json.loads(Path("out/run.json").read_text())["plan"]["steps"]
+    assert has_turned([*log_of("out", "valid_loss").values()][1:5])
+
+
+@pytest.mark.parametrize(
+    ("losses", "turned"),
+    [
+        ([3.4, 3.42, 3.5], True),
+        ([3.6, 3.4, 3.5, 3.45, 3.46, 3.47], True),
+        ([3.4, 3.9], False),
+        ([3.5, 3.4, 3.9], False),
+        ([3.4, 3.9, 3.8], False),
+        ([3.4, 3.41, 3.42], False),
+    ],
+)
+def test_one_rise_or_small_ones_are_no_turn(losses, turned):
+    assert has_turned(losses) == turned
 
 
 def test_a_second_ctrl_c_does_not_wait():

@@ -85,9 +85,7 @@ def _replace(options: object, **checked: object) -> None:
         object.__setattr__(options, name, value)
 
 
-class Stepping(TypedDict, total=False):
-    """Plain values that decide a step. A save stores them; any that it lacks has its default."""
-
+class Randomness(TypedDict, total=False):
     dropout: Annotated[
         float,
         Option(
@@ -106,6 +104,11 @@ class Stepping(TypedDict, total=False):
             metavar="N",
         ),
     ]
+
+
+class Stepping(Randomness, total=False):
+    """Plain values that decide a step. A save stores them; any that it lacks has its default."""
+
     dtype: Annotated[
         str,
         Option(

@@ -36,7 +36,7 @@ def save(
     target = check_target(folder, overwrite)
     with state.turn, sole_writer(target):
         check_target(target, overwrite)  # another writer may have had its turn meanwhile
-        _require_finite(state)
+        _require_finite(state, with_state)
         if state.setup.base and not _outlasts_save(state.setup.base, target):
             state.setup = dataclasses.replace(state.setup, base=None)  # each save must now hold it
         if state.setup.base:
@@ -92,9 +92,10 @@ def _with_available_tokenizer(state: TrainState) -> TrainState:
     return state
 
 
-def _require_finite(state: TrainState) -> None:
+def _require_finite(state: TrainState, with_moments: bool) -> None:
     """A finite gradient can still overflow in the update. Such a save could not be opened."""
-    for arrays in (state.weights, state.first_moments, state.second_moments):
+    moments = (state.first_moments, state.second_moments) if with_moments else ()
+    for arrays in (state.weights, *moments):
         for name in state.setup.trainable:
             if not np.isfinite([arrays[name].min(), arrays[name].max()]).all():
                 raise FloatingPointError(

@@ -16,7 +16,7 @@ from gptkern._tools.train.log import Line, Log
 from gptkern._tools.train.options import may_keep_both
 from gptkern._tools.train.preparation import Run
 from gptkern._tools.train.record import LoopState, TrainingResult, Validation
-from gptkern._tools.train.validation import sample, validate
+from gptkern._tools.train.validation import has_turned, sample, validate
 
 _LAST_LOSSES = 20
 LEAST_RISE = 0.001  # that a note's three decimals can show
@@ -24,6 +24,8 @@ LEAST_RISE = 0.001  # that a note's three decimals can show
 
 class Watcher:
     """Hears how a run goes. This one only passes on each line of the log."""
+
+    sample_spacing = 0  # between two samples, the run goes on for so many times as long as one took
 
     def __init__(self, callback: Callable[[Line], object] | None = None) -> None:
         self._callback = callback
@@ -53,7 +55,7 @@ class Loop:
         self._log = Log(folder, self._is_behind)
         self._keeps_last = run.options["keep_weights"] == "last"
         self._saved_at = time.perf_counter()
-        self._began = self._saved_at - state.seconds
+        self._began, self._next_sample_at = self._saved_at - state.seconds, self._saved_at
 
     def run_to_end(self) -> TrainingResult:
         """A signal waits for the step in hand, so that what is saved is between two steps."""
@@ -62,7 +64,7 @@ class Loop:
                 while not stopping():
                     if self._validation_is_due():
                         self._validate(stopping)
-                    elif self._trainer.steps == self._plan.steps:
+                    elif self._is_over():
                         return self._finish()
                     else:
                         self._step()
@@ -106,6 +108,13 @@ class Loop:
             return not self._run.has_new_weights
         return step == self._plan.steps or step % self._plan.validate_every == 0
 
+    def _is_over(self) -> bool:
+        """A model can begin to learn its data by heart only once rows come again."""
+        step, plan, losses = self._trainer.steps, self._plan, self._state.valid_losses
+        repeats = step * plan.batch > len(self._run.data.train)
+        may_end = plan.ends_early and repeats and str(step) in losses
+        return step == plan.steps or (may_end and has_turned([*losses.values()]))
+
     def _validate(self, stopping: Callable[[], bool]) -> None:
         """Without data to validate on, there is still a sample to show."""
         facts: Line = {}
@@ -114,17 +123,26 @@ class Loop:
                 return
             self._keep(found)
             facts = {"valid_loss": found.loss, "valid_accuracy": found.accuracy}
-        text = sample(self._trainer, self._run) if self._watcher.shows_samples else None
+        text = self._sample() if self._watcher.shows_samples else None
         self._state.validated_step = self._trainer.steps
         self._report(**facts, sample=text)
+
+    def _sample(self) -> str | None:
+        if (start := time.perf_counter()) < self._next_sample_at and not self._is_over():
+            return None
+        text, end = sample(self._trainer, self._run), time.perf_counter()
+        self._next_sample_at = end + self._watcher.sample_spacing * (end - start)
+        return text
 
     def _keep(self, found: Validation) -> None:
         best, self._state.last_valid_loss = self._record.best, found.loss
         if found.step == 0:
             self._record.start_loss = found.loss
-        elif self._keeps_last or best is None or found.loss < best.loss:
-            self._trainer.save(self._folder, overwrite=True, state=False)
-            self._record.best = found
+        else:
+            self._state.valid_losses[str(found.step)] = found.loss
+            if self._keeps_last or best is None or found.loss < best.loss:
+                self._trainer.save(self._folder, overwrite=True, state=False)
+                self._record.best = found
         record.save(self._folder, self._record)
 
     def _report(self, **facts: float | str | None) -> None:
@@ -146,7 +164,7 @@ class Loop:
         self._saved_at = time.perf_counter()
 
     def _finish(self) -> TrainingResult:
-        best, steps, last = self._record.best, self._plan.steps, self._folder / folders.LAST
+        best, steps, last = self._record.best, self._trainer.steps, self._folder / folders.LAST
         if best is None:
             self._trainer.save(self._folder, overwrite=True, state=False)
         elif best.step < steps and may_keep_both(self._run.options):
@@ -170,9 +188,11 @@ class Loop:
                 f"was the lowest; the last ones, with {loss:.3f}, are in {last}"
             )
         elif best and loss and loss > best.loss + LEAST_RISE:
+            ended = f"the run ended early, after step {steps:,} of {self._plan.steps:,}, and "
             note(
                 f"the validation loss rose from {best.loss:.3f} after step {best.step:,} to "
-                f"{loss:.3f}, so the weights of step {best.step:,} were kept; a model that learns "
-                "its data by heart needs more data or fewer steps"
+                f"{loss:.3f}, so {ended * (steps < self._plan.steps)}the weights of step "
+                f"{best.step:,} were kept; a model that learns its data by heart needs more data "
+                "or fewer steps"
             )
         return result

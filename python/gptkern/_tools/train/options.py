@@ -10,7 +10,7 @@ from gptkern._base.paths import DEFAULT_MODEL, Source, as_path
 from gptkern._checkpoints.options import Loading, Reading
 from gptkern._inference.options import Special, Threads
 from gptkern._tools.inputs.reader import InputOptions
-from gptkern._training.options import Stepping
+from gptkern._training.options import Randomness
 
 Task = Literal["text", "classes", "responses"]
 
@@ -34,6 +34,12 @@ def _files_or_none(name: str, value: Any) -> list[str] | str:
 def _positive(name: str, value: object) -> float:
     if (number := checks.number(name, value)) <= 0:
         raise ValueError(f"{name} must be above 0, not {value}")
+    return number
+
+
+def _steps_or_share(name: str, value: object) -> float:
+    if (number := checks.number(name, value, minimum=0)) > 1 and number % 1:
+        raise ValueError(f"{name} must be a whole number of steps, or a share below 1, not {value}")
     return number
 
 
@@ -71,6 +77,28 @@ class _Learning(TypedDict, total=False):
     lr: Annotated[
         float | None, Option(None, "The highest learning rate.", check=_positive, metavar="X")
     ]
+    warmup: Annotated[
+        float | None,
+        Option(
+            None,
+            "The steps in which the rate rises to that; below 1, their share.",
+            check=_steps_or_share,
+            metavar="N",
+        ),
+    ]
+    weight_decay: Annotated[
+        float | None,
+        Option(None, "How strongly matrices are drawn to zero.", minimum=0, metavar="X"),
+    ]
+    dtype: Annotated[
+        str | None,
+        Option(
+            None,
+            "The type of the products. The weights stay float32.",
+            choices=checks.DTYPES,
+            shown="the fastest for this processor and model",
+        ),
+    ]
     lora: Annotated[
         int | None, _count("Train only adapters of this rank, such as 8.", metavar="RANK")
     ]
@@ -87,7 +115,7 @@ class _Learning(TypedDict, total=False):
     new: Annotated[bool, Option(False, "Start from random weights, not from a model.")]
 
 
-class Hyperparameters(_Data, Special, _Learning, _NewModel, Stepping):
+class Hyperparameters(_Data, Special, _Learning, _NewModel, Randomness):
     """Those that decide the result, beside the model and the data. A run stores them."""
 
 
@@ -178,8 +206,20 @@ def valid_files(options: TrainOptions) -> list[str]:
 
 def may_keep_both(options: TrainOptions) -> bool:
     """The weights at the end of a length that the user named are never thrown away."""
-    is_named = bool(options["steps"] or options["epochs"])
-    return is_named and options["keep_weights"] == "best" and validates(options)
+    return _keeps_best(options) and _names_length(options)
+
+
+def may_end_early(options: TrainOptions) -> bool:
+    """Only where nobody asked for the steps that are left, or for the weights that they make."""
+    return _keeps_best(options) and not _names_length(options)
+
+
+def _keeps_best(options: TrainOptions) -> bool:
+    return options["keep_weights"] == "best" and validates(options)
+
+
+def _names_length(options: TrainOptions) -> bool:
+    return bool(options["steps"] or options["epochs"])
 
 
 def stored_options(options: TrainOptions) -> dict[str, Any]:

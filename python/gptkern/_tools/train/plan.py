@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from gptkern import Config
+from gptkern import Config, _engine
 from gptkern._tools.train.datasets import Dataset, Windows
-from gptkern._tools.train.options import TrainOptions, task_of
+from gptkern._tools.train.options import TrainOptions, may_end_early, task_of
 
 _NEW_CONTEXT, _NEW_BATCH = 64, 12
 _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
 _EXAMPLES_BATCH = 8
 _CLASSIFIER_BLOCKS = 4
 _NEW_RATE_BY_WIDTH = 0.384  # 3e-3 at a width of 128, and 5e-4 at GPT-2's
+_NEW_WEIGHT_DECAY = 0.1
+_WARMUP_SHARE = 0.05
 _RATES = {
     "text": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
     "classes": {"full": 5e-5, "blocks": 2e-4, "lora": 5e-4},
@@ -59,14 +61,19 @@ class Plan:
     trainable: list[str] | None
     validate_every: int
     valid_rows: int
+    # The defaults below are what a stored plan without that field meant.
     order: str = ""  # with the seed, it decides the order of the rows
+    dtype: str = "float32"
+    decay: Literal["cosine", "linear"] = "cosine"
+    ends_early: bool = False
 
     def rate(self, step: int) -> float:
-        """For a step counted from 1: up in a line, then down half a cosine."""
+        """For a step counted from 1: up in a line, then down in one or along half a cosine."""
         if step <= self.warmup:
             return self.lr * step / self.warmup
         done = (step - self.warmup) / (self.steps - self.warmup)
-        return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * done)) / 2
+        left = 1 - done if self.decay == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return self.final_lr + (self.lr - self.final_lr) * left
 
 
 def context_for(options: TrainOptions, limit: int | None) -> int:
@@ -93,21 +100,36 @@ def plan_for(
     n_validations, valid_rows = _validation(
         steps, steps * batch / len(train) * train.n_tokens, valid
     )
+    weight_decay = options["weight_decay"]
     return Plan(
         context=context,
         batch=batch,
         steps=steps,
         lr=lr,
-        warmup=math.ceil(steps / 20),
+        warmup=_warmup(options, steps),
         final_lr=lr / 10,
         betas=[0.9, 0.99],
-        weight_decay=0.1 if options["new"] else 0.0,
+        weight_decay=_NEW_WEIGHT_DECAY * options["new"] if weight_decay is None else weight_decay,
         clip=1.0,
         trainable=_patterns(options, config, blocks) if blocks else None,
         validate_every=math.ceil(steps / n_validations),
         valid_rows=valid_rows,
         order=_order(options, digest),
+        dtype=options["dtype"] or _fastest_type(config),
+        ends_early=may_end_early(options),
     )
+
+
+def _fastest_type(config: Config) -> str:
+    """int8 learns as well as float32 (docs/trainer.md), so only their speed decides."""
+    return "int8" if 0 < _engine.integer_training_width() <= config.emb_dim else "float32"
+
+
+def _warmup(options: TrainOptions, steps: int) -> int:
+    warmup = _WARMUP_SHARE if options["warmup"] is None else options["warmup"]
+    if warmup > steps:
+        raise ValueError(f"--warmup must be at most the run's {steps:,} steps, not {warmup:,.0f}")
+    return math.ceil(round(warmup * steps, 6)) if warmup < 1 else int(warmup)
 
 
 def _order(options: TrainOptions, digest: str) -> str:

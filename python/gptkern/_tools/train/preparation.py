@@ -25,7 +25,7 @@ from gptkern._tools.train.options import (
 from gptkern._tools.train.plan import context_for, plan_for
 from gptkern._tools.train.record import RunRecord
 from gptkern._tools.train.token_files import TokenFile, is_token_file
-from gptkern._training.options import Stepping
+from gptkern._training.options import Randomness
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Run:
             lora=LoRA(rank, 2 * rank) if rank else None,
             labels=self.record.labels or None,
             threads=self.options["threads"],
-            **among(Stepping, self.options),
+            dtype=plan.dtype,
+            **among(Randomness, self.options),
             **self.loading,
         )
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,7 @@ class LoopState:
     last_losses: list[float] = field(default_factory=list)
     validated_step: int = -1
     last_valid_loss: float | None = None
+    valid_losses: dict[str, float] = field(default_factory=dict)  # by the step, from 1 on
 
     @classmethod
     def of(cls, trainer: Trainer) -> "LoopState":
@@ -76,6 +77,8 @@ class RunRecord:
     version: int = VERSION
 
     def other_options(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if "dtype" not in self.options and options.get("dtype") == self.plan.dtype:
+            options = {**options, "dtype": None}  # naming the type that it has changes nothing
         for name in dict.fromkeys([*self.options, *options]):
             if self.options.get(name) != options.get(name):
                 old, new = (_shown(some.get(name)) for some in (self.options, options))
@@ -129,9 +132,12 @@ def load(folder: Path) -> RunRecord | None:
             f"{path} has version {version!r}, and this gptkern reads up to {VERSION}; upgrade it"
         )
     try:
-        return checks.structure(content, RunRecord)
+        found = checks.structure(content, RunRecord)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error.__context__}") from None
+    # Before plans had a type, it stood only among the options.
+    found.plan = replace(found.plan, dtype=found.options.get("dtype", found.plan.dtype))
+    return found
 
 
 def _shown(value: object) -> str:

@@ -1,7 +1,7 @@
 """How good the present weights are on data that they did not learn from, and what they write."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from gptkern._tools.train.record import Validation
 
 _TOKENS_AT_ONCE = 2048  # a few seconds for GPT-2, after which a signal is heard
 _PROMPT_TOKENS, _SAMPLE_TOKENS, _SAMPLE_CHARACTERS = 8, 48, 160
+_SAMPLE_TYPE = "bfloat16"  # half of float32's memory, and so of its time
+_CLEAR_RISE = 0.03  # in nats
 
 
 def memory_needed(trainer: Trainer, shows_samples: bool) -> int:
     """A sample comes from a copy of the model."""
     has_copy = shows_samples and not trainer.config.n_classes
-    return trainer.num_bytes + has_copy * trainer.config.num_bytes()
+    return trainer.num_bytes + has_copy * trainer.config.num_bytes(_SAMPLE_TYPE)
 
 
 def validate(trainer: Trainer, run: Run, stopping: Callable[[], bool]) -> Validation | None:
@@ -42,11 +44,18 @@ def validate(trainer: Trainer, run: Run, stopping: Callable[[], bool]) -> Valida
     return Validation(trainer.steps, nats / n_targets, accuracy)
 
 
+def has_turned(losses: Sequence[float]) -> bool:
+    """Whether they have risen twice running, to well above the lowest. One rise may be chance."""
+    if len(losses) < 3:
+        return False
+    return losses[-3] < losses[-2] < losses[-1] and losses[-1] > min(losses) + _CLEAR_RISE
+
+
 def sample(trainer: Trainer, run: Run) -> str | None:
     """The start of some data, as the model goes on from it. Each has the same seed."""
     if (task := task_of(run.options)) == "classes":
         return None
-    first, model = (run.data.valid or run.data.train)[0], trainer.model()
+    first, model = (run.data.valid or run.data.train)[0], trainer.model(dtype=_SAMPLE_TYPE)
     length = _SAMPLE_CHARACTERS if model.config.vocab_size < 1000 else _SAMPLE_TOKENS
     if task == "responses":
         prompt, temperature = first.inputs[: np.argmax(first.targets != IGNORED) + 1], 0.0

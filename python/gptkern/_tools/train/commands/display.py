@@ -22,6 +22,7 @@ _SMOOTHING = 0.1  # how far each step moves the bar's loss and speed
 
 class Display(Watcher):
     shows_samples = True
+    sample_spacing = 30
 
     @contextmanager
     def watching(self, run: Run, trainer: Trainer) -> Iterator[None]:
@@ -86,13 +87,15 @@ def _plan(run: Run, trainer: Trainer) -> dict[str, str]:
     shape = f"{counted(config.n_layers, 'layer')}, width {config.emb_dim:,}"
     name = "new" if options["new"] else run.source
     epochs = plan.steps * plan.batch / len(run.data.train)
+    steps = f"{'at most ' * plan.ends_early}{plan.steps:,}"
     return {
         "model": f"{name}: {shape}, {config.vocab_size:,} tokens",
         **({"classes": listing(run.record.labels)} if run.record.labels else {}),
         "training": f"{size(run.data.train)}; context {plan.context:,}",
         "validation": validation if len(run.data.valid) else "none",
-        "steps": f"{plan.steps:,}, each of {counted(plan.batch, noun)}: {epochs:.3g} epochs",
+        "steps": f"{steps}, each of {counted(plan.batch, noun)}: {epochs:.3g} epochs",
         "learning rate": f"{plan.lr:.3g} at step {plan.warmup:,}, falling to {plan.final_lr:.3g}",
+        "type": trainer.dtype,
         "trainable": f"{trainer.num_trainable:,} weights; the model has {config.num_parameters:,}",
         "memory": f"about {readable_size(memory_needed(trainer, shows_samples=True))}",
     }

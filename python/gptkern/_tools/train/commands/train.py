@@ -31,7 +31,7 @@ from gptkern._tools.train.run import train_in
     prompt={"callback": lambda _, __, template: template and unescaped(template)},
     valid={"multiple": True, "callback": with_wildcards},
     model={"default": DEFAULT_MODEL, "show_default": True},
-    dtype={"type": click.Choice(checks.DTYPES), "metavar": "TYPE"},
+    dtype={"metavar": "TYPE"},
 )
 @click.option(
     "--device", type=click.Choice(checks.DEVICES), default="cpu", help="Only the CPU trains."
