@@ -36,12 +36,18 @@ def steps(vectors, dtype):
     return np.maximum(np.abs(vectors).max(axis=-1, keepdims=True) / 32767, longest / 46300)
 
 
+def times(x, matrix):
+    """One product, where NumPy's own would take one for each row of the batch."""
+    return np.tensordot(x, matrix, 1)
+
+
 class Rounded(Forward):
     """Rounds what any instruction set or device does, so some do better than it."""
 
     def __init__(self, oracle, dtype):
         super().__init__(oracle.config, oracle._forward.weights, 0.0)
         self.dtype, self.random = dtype, np.random.default_rng(0)
+        self.parts = functools.cache(self.parts)
 
     def logits(self, ids, draws):
         """(draws, rows, tokens, vocab)"""
@@ -51,19 +57,23 @@ class Rounded(Forward):
         self.table_errors = self.errors(tokens, "bfloat16" if self.dtype == "int8" else self.dtype)
         return self.head(self.stream(ids))
 
-    def errors(self, vectors, dtype, *draws):
-        return steps(vectors, dtype) * (self.random.random((*draws, *vectors.shape)) - 0.5)
+    def errors(self, vectors, dtype):
+        return steps(vectors, dtype) * (self.random.random(vectors.shape) - 0.5)
 
     def drop(self, x, site):
         return x + self.table_errors if site == 0 else x
 
-    def linear(self, x, name):
+    def parts(self, name):
+        """The head's mean column, which is multiplied in float32; the rest; and its errors."""
         matrix = self.matrix(name)
-        # The head's mean column is multiplied in float32.
         centre = matrix.mean(axis=1, keepdims=True) * (name == self.head_name)
-        columns = (matrix - centre).T
-        rounded = (columns + self.errors(columns, self.dtype, len(x), 1)).swapaxes(-1, -2)
-        product = (x + self.errors(x, self.dtype)) @ rounded
+        return centre, matrix - centre, self.errors((matrix - centre).T, self.dtype).T
+
+    def linear(self, x, name):
+        centre, matrix, errors = self.parts(name)
+        # New signs make new errors of the weights for each draw, at far less cost.
+        signs = self.random.choice([-1, 1], (len(x), 1, 1, len(matrix)))
+        product = times(x + self.errors(x, self.dtype), matrix) + times(x * signs, errors)
         return product + x @ centre + self.weights.get(f"{name}.bias", 0.0)
 
     def attend(self, qkv, layer):
@@ -76,7 +86,7 @@ class Rounded(Forward):
 def deviations(oracle, dtype, ids):
     """Each logit's standard deviation in a type that is shorter than float32."""
     exact, model = oracle(ids), Rounded(oracle, dtype)
-    at_once = DRAWS if exact.size + oracle.config.num_parameters < 100_000 else 1
+    at_once = DRAWS if exact.size < 100_000 else 1
     squares = sum(
         np.square(model.logits(ids, at_once) - exact).sum(axis=0) for _ in range(DRAWS // at_once)
     )
