@@ -88,6 +88,8 @@ void PackedMatrix::keep_bias_and_norm(const PackOptions& options) {
 // Finds the centre and the factors, and makes room for what scaling gives.
 void PackedMatrix::measure(Executor& executor, const PanelSource& source,
                            const PackOptions& options) {
+  // First, so that more columns than memory holds are refused before a walk over them.
+  if (is_scaled(format_)) scales_.resize(panels() * kPanelColumns);
   const ChannelStatistics channels = measure_channels(executor, source, options.centre);
   if (options.centre) {
     centre_ = channels.means;
@@ -103,7 +105,6 @@ void PackedMatrix::measure(Executor& executor, const PanelSource& source,
   for (float& factor : inverse_factors_) factor = factor == 0 ? 0 : 1 / factor;
   format_.factors = factors_.data();
   format_.inverse_factors = inverse_factors_.data();
-  scales_.resize(panels() * kPanelColumns);
   roundings_.resize(panels());
   packed_.scales = scales_.data();
   packed_.roundings = roundings_.data();

@@ -215,6 +215,7 @@ void ThreadPool::abandon_after_fork() {
 }
 
 void ThreadPool::run(Index tasks, const void* closure, Function function) {
+  require(tasks < Index{1} << 32, "the job has too many parts");
   if (threads_ == 1 || tasks <= 1) {
     for (Index task = 0; task < tasks; ++task) {
       function(closure, task, 0);
@@ -222,7 +223,6 @@ void ThreadPool::run(Index tasks, const void* closure, Function function) {
     }
     return;
   }
-  require(tasks < Index{1} << 32, "the job has too many parts");
   abandon_after_fork();
   if (!workers_) workers_ = std::make_unique<Workers>(threads_);
   workers_->run(tasks, closure, function);
