@@ -21,10 +21,12 @@ OPTIONS = {"optimizer": AdamW(0.01, (0.8, 0.9), 1e-6, 0.1, True, 0.5), "dropout"
 IDS = [3, 1, 4, 1, 5]
 
 
-@pytest.mark.parametrize("new", [False, True], ids=["checkpoint", "new model"])
+@pytest.mark.parametrize(
+    ("new", "precision"), [(False, "float32"), (True, "bfloat16"), (True, "int16"), (False, "int8")]
+)
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_resumed_run_has_the_same_bits(tiny_folder, tiny_config, tmp_path, kind, new):
-    options = OPTIONS | KINDS[kind] | {"dtype": "bfloat16" if new else "float32"}
+def test_a_resumed_run_has_the_same_bits(tiny_folder, tiny_config, tmp_path, kind, new, precision):
+    options = OPTIONS | KINDS[kind] | {"dtype": precision}
     trainer = train(Trainer(tiny_config if new else tiny_folder, **options, threads=1), 2)
     trainer.save(tmp_path / "first")
     folder = (tmp_path / "first").rename(tmp_path / "moved")
