@@ -284,7 +284,8 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
   const double products = (2 * rows + width) * widest;  // both sides, packed
   const Index attention =
       active_kernels().attend_backward_scratch(shape.context_length, shape.head_dim());
-  const double floats = tape + products + threads * double(attention + 458752);
+  constexpr Index kTaskFloats = 458752;  // a product's own panels and sums, for each thread
+  const double floats = tape + products + threads * double(attention + kTaskFloats);
   return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
 }
 

@@ -1,4 +1,5 @@
-// Chooses each channel's factor for a scaled product, from the weights alone.
+// Chooses each channel's factor for weights that are packed once, and so can afford a careful look.
+// kernels/equalise.h does it quickly, for every product of training.
 #pragma once
 
 #include <functional>

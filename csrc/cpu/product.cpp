@@ -57,7 +57,7 @@ Output part_of(Output output, const Block& block) {
 
 }  // namespace
 
-void Product::set_left(const Factor& left, DType dtype, Equalise equalise) {
+void Product::set_left(const Side& left, DType dtype, Equalise equalise) {
   left_ = left;
   equalise_ = equalise;
   rows_ = row_count(left.main);
@@ -84,7 +84,7 @@ void Product::multiply(Executor& executor, const Output& output) const {
 
 // A side that each task packs for itself never leaves that task's core. Where both sides are too
 // large for a core, they are packed first and shared.
-void Product::multiply(Executor& executor, const Factor& right, Rows out, bool accumulate,
+void Product::multiply(Executor& executor, const Side& right, Rows out, bool accumulate,
                        const float* bias) {
   const Index columns = column_count(right.main);
   if (rows_ == 0 || columns == 0) return;
@@ -169,7 +169,7 @@ Index Product::left_words(Index rows) const {
 
 // Calls use(operand, the range of its chunks) for a side's main part, and for its tail.
 template <class Use>
-void Product::for_both_parts(const Factor& side, Index lines, const Use& use) const {
+void Product::for_both_parts(const Side& side, Index lines, const Use& use) const {
   use(side.main, PackRange{0, lines, 0, main_chunks_, 0});
   const Index rest = format_.chunks - main_chunks_;
   if (rest > 0) use(side.tail, PackRange{0, lines, 0, rest, main_chunks_});
@@ -194,7 +194,7 @@ void Product::pack_left(Executor& executor) {
   });
 }
 
-PackedRight Product::pack_right(Executor& executor, const Factor& right, Index panels,
+PackedRight Product::pack_right(Executor& executor, const Side& right, Index panels,
                                 PackedRight packed) {
   packed.plane_words = plane_words(format_, panels, kernels_.tuning.planes);
   packed.words = right_memory_.reserve(kernels_.tuning.planes * packed.plane_words);
@@ -216,7 +216,7 @@ PackedRight Product::pack_right(Executor& executor, const Factor& right, Index p
 
 // Each task first packs its own part of a side that has no words yet.
 void Product::run(Executor& executor, const BlockPlan& plan, const PackedRight& packed_right,
-                  const Factor& right, const Output& output) const {
+                  const Side& right, const Output& output) const {
   const Index planes = kernels_.tuning.planes, plane = plane_words(format_, plan.panels, planes);
   const Index own_words = !packed_left_.words   ? left_words(plan.rows)
                           : !packed_right.words ? planes * plane

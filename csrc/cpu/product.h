@@ -22,8 +22,8 @@ inline Operand transposed(Operand x) {
 
 // One side of a product. A `tail` goes on along the channels where `main` ends, so that with one on
 // both sides, the product is left.main @ right.main + left.tail @ right.tail.
-struct Factor {
-  Factor(const Operand& first, const Operand& second = {}) : main(first), tail(second) {}
+struct Side {
+  Side(const Operand& first, const Operand& second = {}) : main(first), tail(second) {}
   Operand main, tail;
 };
 
@@ -31,9 +31,9 @@ struct Factor {
 class Product {
  public:
   // For arrays on the right. `left` must not change while it serves. Integers take no tail.
-  void set_left(const Factor& left, DType dtype, Equalise equalise = Equalise::by_right);
+  void set_left(const Side& left, DType dtype, Equalise equalise = Equalise::by_right);
   // out = left @ right + bias, or with `accumulate` out += that. `bias` may be null.
-  void multiply(Executor& executor, const Factor& right, Rows out, bool accumulate = false,
+  void multiply(Executor& executor, const Side& right, Rows out, bool accumulate = false,
                 const float* bias = nullptr);
 
   // For the rest, which have `matrix` on the right. It applies its norm, unless `x` is `normed`.
@@ -79,18 +79,18 @@ class Product {
   ProductSize size(Index panels) const { return {rows_, panels, format_.chunks}; }
   Index left_words(Index rows) const;
   template <class Use>
-  void for_both_parts(const Factor& side, Index lines, const Use& use) const;
+  void for_both_parts(const Side& side, Index lines, const Use& use) const;
   Index packing_floats() const;
   Index summary_words(Index rows) const;
   void make_room_for_pairs();
   PackedRight equalise(Executor& executor, const Operand& right, Index panels);
   void pack_left(Executor& executor);
-  PackedRight pack_right(Executor& executor, const Factor& right, Index panels, PackedRight packed);
+  PackedRight pack_right(Executor& executor, const Side& right, Index panels, PackedRight packed);
   void run(Executor& executor, const BlockPlan& plan, const PackedRight& packed_right,
-           const Factor& right, const Output& output) const;
+           const Side& right, const Output& output) const;
 
   const Kernels& kernels_ = active_kernels();
-  Factor left_{Operand{}};
+  Side left_{Operand{}};
   Format format_{};
   Index rows_ = 0, main_chunks_ = 0;  // the other chunks are the tail's
   PackedLeft packed_left_{};          // its words are null until it is packed

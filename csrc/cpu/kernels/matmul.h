@@ -1,5 +1,8 @@
 // One task of the matmul, for all number types and for one row or many: takes its tiles in an order
 // that suits the caches, and writes their sums out.
+//
+// Read it from the bottom: multiply > multiply_block > multiply_piece, and then in tile.h
+// multiply_rows > multiply_tile > add_chunk > add_step > Dot::add.
 #pragma once
 
 #include "cpu/kernels/gelu.h"
@@ -78,7 +81,7 @@ inline void multiply_piece(const Task task, const Piece piece) {
   Prefetch ahead = Prefetch::of_piece(weights_at(panel, piece.chunk), next_piece,
                                       (block.rows + kTileRows - 1) / kTileRows);
   constexpr bool kPairedInt16 = kPaired<Dot> && Dot::kType == DType::int16;
-  RunSummary column_runs[kPairedInt16 ? kBlockChunks / kInt16RunChunks : 1];
+  RunSummary column_runs[kPairedInt16 ? kLongestPiece / kInt16RunChunks : 1];
   TileRuns runs{};
   if constexpr (kPairedInt16) {
     summarise_columns<Dot>(reinterpret_cast<const Word*>(weights_at(panel, piece.chunk)),

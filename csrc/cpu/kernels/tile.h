@@ -13,22 +13,22 @@ namespace gptkern::cpu::GPTKERN_ISA {
 constexpr int kTilePanels = tile_vectors(kTileRows, 2 * kPanelVectors) > kPanelVectors ? 2 : 1;
 // 768 words of input: a tile's rows stay in the first-level cache, and 96 KB of each panel in
 // the second while the rows go by.
-constexpr Index kBlockChunks = 48;
+constexpr Index kLongestPiece = 48;
 // The chunks of the weights that all of a block's rows use before any others. Paired float32 reads
 // them fastest, and so wants few enough to stay in the first-level cache.
 template <class Dot>
 constexpr Index kPieceChunks =
-    kPaired<Dot> && Dot::kType == DType::float32 ? 16 : kBlockChunks / Dot::kParts;
+    kPaired<Dot> && Dot::kType == DType::float32 ? 16 : kLongestPiece / Dot::kParts;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
 // float32 terms would round four times as far from the truth, and int16's sums would overflow.
 template <class Dot>
 constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
                              : Dot::kType == DType::int16 ? kInt16RunChunks
-                                                          : kBlockChunks / Dot::kParts;
+                                                          : kLongestPiece / Dot::kParts;
 // One call of the tile is one run, except where a run is over too soon to pay for a call.
 template <class Dot>
 constexpr Index kTileChunks =
-    Dot::kType == DType::int16 || kPaired<Dot> ? kBlockChunks : kRunChunks<Dot>;
+    Dot::kType == DType::int16 || kPaired<Dot> ? kLongestPiece : kRunChunks<Dot>;
 
 // Totals are floats, but for int8, whose integers have room for all runs.
 template <class Dot>
@@ -166,6 +166,7 @@ inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides s
   tile(inputs, panel, strides, chunks, totals, first, ahead, runs);
 }
 
+// Picks the tile that has this many rows.
 template <class Dot, int Panels, int Rows = kTileRows - 1, class... Arguments>
 inline void multiply_rows(Index rows, Arguments... arguments) {
   if (rows == kTileRows) return multiply_whole_tile<Dot, Panels>(arguments...);
