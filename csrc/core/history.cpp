@@ -7,7 +7,6 @@
 #include "core/process.h"
 
 namespace gptkern {
-namespace {
 
 // Copies that have parted within this many ids still share their log.
 constexpr Index kRecentIds = 64;
@@ -32,8 +31,6 @@ struct Ngrams {
   std::set<Index, NgramOrder> starts;  // of each one's first occurrence
   Index next_start = 0;
 };
-
-}  // namespace
 
 struct History::Log {
   // Brought up to date when asked for, so that only penalties pay for them.

@@ -73,7 +73,6 @@ void Product::set_left(Executor& executor, ConstRows x, const PackedMatrix& matr
   matrix_ = &matrix;
   format_ = matrix.format();
   if (normed) format_.norm = {};
-  make_room_for_pairs();
   pack_left(executor);
 }
 
@@ -124,20 +123,8 @@ PackedRight Product::equalise(Executor& executor, const Operand& right, Index pa
   format_.factors = factors;
   format_.inverse_factors = inverses;
   packed_left_.words = nullptr;
-  make_room_for_pairs();
   return {nullptr, 0, column_scales_.reserve(panels * kPanelColumns),
           column_sums_.reserve(panels * kPanelColumns)};
-}
-
-void Product::make_room_for_pairs() {
-  if (!kernels_.has_pairs || format_.dtype != DType::int16 || rows_ < kLeastPairedInt16Rows) return;
-  packed_left_.run_summaries =
-      run_summaries_.reserve(summary_words(round_up(rows_, kernels_.tuning.tile_rows)));
-}
-
-Index Product::summary_words(Index rows) const {
-  return rows / kernels_.tuning.tile_rows * ceil_div(format_.chunks, kInt16RunChunks) *
-         kRunSummaryWords;
 }
 
 // The packer's scratch, for a panel or for up to kOwnRows rows.
@@ -178,14 +165,12 @@ void Product::for_both_parts(const Side& side, Index lines, const Use& use) cons
 void Product::pack_left(Executor& executor) {
   packed_left_.words = left_memory_.reserve(left_words(rows_));
   const Index depth = std::max<Index>(depth_of(format_), 1);
-  const Index together = packed_left_.run_summaries ? kernels_.tuning.tile_rows : 1;
   for_both_parts(left_, rows_, [&](const Operand& x, const PackRange& all) {
     const auto pack = [&](const PackRange& range, float* scratch) {
       kernels_.pack_left(x, format_, range, packed_left_, scratch);
     };
     if (!x.transposed) {
-      share_out(executor, all, round_up(ceil_div(kTaskValues, depth), together), depth, depth,
-                pack);
+      share_out(executor, all, ceil_div(kTaskValues, depth), depth, depth, pack);
     } else if (format_.factors) {
       share_out(executor, all, kOwnRows, depth, packing_floats(), pack);
     } else {
@@ -229,9 +214,7 @@ void Product::run(Executor& executor, const BlockPlan& plan, const PackedRight& 
     PackedLeft a = packed_left_;
     PackedRight b = packed_right;
     if (!a.words) {
-      a.words = own;
-      a.rows += block.first_row;
-      if (a.run_summaries) a.run_summaries += summary_words(block.first_row);
+      a = {own, a.rows + block.first_row};
       for_both_parts(left_, block.rows, [&](const Operand& x, const PackRange& all) {
         kernels_.pack_left(some_rows(x, block.first_row, block.rows), format_, all, a, scratch);
       });

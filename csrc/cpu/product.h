@@ -81,8 +81,6 @@ class Product {
   template <class Use>
   void for_both_parts(const Side& side, Index lines, const Use& use) const;
   Index packing_floats() const;
-  Index summary_words(Index rows) const;
-  void make_room_for_pairs();
   PackedRight equalise(Executor& executor, const Operand& right, Index panels);
   void pack_left(Executor& executor);
   PackedRight pack_right(Executor& executor, const Side& right, Index panels, PackedRight packed);
@@ -96,7 +94,7 @@ class Product {
   PackedLeft packed_left_{};          // its words are null until it is packed
   Equalise equalise_ = Equalise::by_right;
   const PackedMatrix* matrix_ = nullptr;
-  Scratch<Word> left_memory_, right_memory_, run_summaries_, column_sums_;
+  Scratch<Word> left_memory_, right_memory_, column_sums_;
   Scratch<float> factors_, column_scales_;
   Scratch<RowScaling> scalings_;
 };

@@ -25,17 +25,12 @@ constexpr int kChannelsPerWord[] = {1, 2, 2, 4};
 // The packer transposes squares of this many lines by one chunk.
 constexpr Index kSquareLines = kChunkWords;
 // int16 products are summed in 32 bits along runs of this many channels.
-constexpr Index kInt16Run = 64, kInt16RunChunks = kInt16Run / (2 * kChunkWords);
+constexpr Index kInt16Run = 64;
 constexpr float kInt16Peak = 32767;
 // Scaling up values that are all below this would overflow, so they count as 0.
 constexpr float kInt16Smallest = 1e-33f;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
 constexpr float kRoundingShift = 0x1.8p23f;
-
-// With fewer rows than this, int16's pairs would not pay for measuring the weights.
-constexpr Index kLeastPairedInt16Rows = 40;
-// The size of kernels/pairs_int16.h's RunSummary.
-constexpr Index kRunSummaryWords = 4 * kChunkWords;
 
 // A float32 matrix that is about to be packed. Its data need not be aligned.
 struct Operand {
@@ -80,7 +75,6 @@ struct RowScaling {
 struct PackedLeft {
   Word* words;  // [tile of rows][chunk][row][16]
   RowScaling* rows;
-  Word* run_summaries = nullptr;  // [tile of rows][run], or null to multiply int16 without pairs
 };
 
 struct PackedRight {

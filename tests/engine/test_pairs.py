@@ -4,34 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
-from engine_tools import SMALL, TOLERANCE, assert_same_bits, random_ids
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from engine_tools import SMALL, assert_same_bits, random_ids
 
 import gptkern
-from gptkern import GPT2, ops, reference
+from gptkern import GPT2, reference
 
 # Wide enough that the factors come from a sample of the columns.
 WIDE = dataclasses.replace(SMALL, emb_dim=96, hidden_dim=512, vocab_size=400, tie_weights=True)
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(
-    rows=st.sampled_from([40, 47, 64, 201]),
-    depth=st.sampled_from([1, 31, 64, 96, 200, 1600, 1700]),
-    share_at_peak=st.sampled_from([0, 0.002, 0.05, 1]),
-    seed=st.integers(0, 2**32),
-)
-def test_int16_rows_in_pairs_have_the_bits_of_each_alone(rows, depth, share_at_peak, seed):
-    # A lone row goes unpaired. Values at their line's peak make sums that do not fit 16 bits.
-    random = np.random.default_rng(seed)
-
-    def values(*shape):
-        x = random.standard_normal(shape, np.float32)
-        return np.where(random.random(shape) < share_at_peak, 50 * np.sign(x), x)
-
-    a, b = values(rows, depth), ops.pack(values(depth, 70), dtype="int16")
-    assert_same_bits(ops.matmul(a, b), np.concatenate([ops.matmul(row[None], b) for row in a]))
 
 
 def outlying_input(weights):
@@ -72,7 +51,7 @@ def test_float32_in_pairs_bears_uneven_weights(change, make_weights):
     change(weights)
     expected = reference.GPT2(WIDE, weights)(ids)
     errors = np.abs(GPT2.from_state_dict(weights, config=WIDE)(ids) - expected)
-    assert errors.max() <= TOLERANCE["float32"] * expected.std()
+    assert errors.max() <= 1e-4 * expected.std()
 
 
 @pytest.mark.parametrize("extreme", [0.0, -0.0, 1e-45, 3e-39, 1e-30, 1e25, 3e38])

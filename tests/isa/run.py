@@ -44,7 +44,7 @@ ADDS = {
     "avx2_vnni": VNNI,
     "avx512_vnni": VNNI,
     "avx512_bf16": "bfloat16",
-    "avx512_paired": "(pairs or same_bits or matmul)",
+    "avx512_paired": "(pairs or float32)",
     "neon_dot": "int8",
 }
 

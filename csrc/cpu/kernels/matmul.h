@@ -80,13 +80,6 @@ inline void multiply_piece(const Task task, const Piece piece) {
                                            : weights_at(block.first_panel, end);
   Prefetch ahead = Prefetch::of_piece(weights_at(panel, piece.chunk), next_piece,
                                       (block.rows + kTileRows - 1) / kTileRows);
-  constexpr bool kPairedInt16 = kPaired<Dot> && Dot::kType == DType::int16;
-  RunSummary column_runs[kPairedInt16 ? kLongestPiece / kInt16RunChunks : 1];
-  TileRuns runs{};
-  if constexpr (kPairedInt16) {
-    summarise_columns<Dot>(reinterpret_cast<const Word*>(weights_at(panel, piece.chunk)),
-                           strides.plane, piece.chunks, column_runs);
-  }
 
   for (Index row = 0; row < block.rows; row += kTileRows) {
     const Index rows = lesser(kTileRows, block.rows - row);
@@ -97,16 +90,12 @@ inline void multiply_piece(const Task task, const Piece piece) {
     for (Index offset = 0; last && offset < kColumns; offset += kPanelColumns) {
       prefetch_finish(task.right, block, task.output, row, rows, first_column + offset);
     }
-    if constexpr (kPairedInt16) {
-      const RunSummary* row_runs = row_summaries(task.left, all_chunks, block.first_row + row);
-      runs = TileRuns::of<Dot>(row_runs + piece.chunk / kInt16RunChunks, column_runs, piece.chunks);
-    }
     Index at = piece.chunk;
     do {
       const Index run = lesser(kTileChunks<Dot>, end - at);
       multiply_rows<Dot, Panels>(rows, input + at * Dot::kParts * kTileChunkWords,
                                  reinterpret_cast<const Word*>(weights_at(panel, at)), strides, run,
-                                 totals, at == 0, ahead, runs);
+                                 totals, at == 0, ahead);
       ahead.skip_chunks(run);
       at += run;
     } while (at < end);
@@ -146,9 +135,6 @@ inline void multiply_block(const Task& task) {
 inline void multiply(const Format& format, const PackedLeft& left, const PackedRight& right,
                      const Block& block, const Output& output, Word* scratch) {
   const Task task{format, left, right, block, output, scratch};
-  if (left.run_summaries && block.rows >= kLeastPairedInt16Rows) {
-    return multiply_block<PairedInt16Dot>(task);
-  }
   with_dot(format, [&]<class Dot>(Dot) { multiply_block<Dot>(task); });
 }
 

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "cpu/kernels/layer_norm.h"
-#include "cpu/kernels/pairs_int16.h"
 #include "cpu/kernels/quantise.h"
 #include "cpu/kernels/squares.h"
 
@@ -103,14 +102,6 @@ inline void pack_left(const Operand& a, const Format& format, const PackRange& r
       } else {
         pack_row<Dot>(a.data + row * a.stride, a.columns, a.stride, format, range, row, out,
                       scratch);
-      }
-    }
-    if constexpr (Dot::kType == DType::int16 && kPaired<PairedInt16Dot>) {
-      for (Index row = range.first_line; out.run_summaries && row < range.end_line;
-           row += kTileRows) {
-        summarise_rows<PairedInt16Dot>(left_row<Dot>(out.words, format.chunks, row),
-                                       range.end_line - row, format.chunks,
-                                       row_summaries(out, format.chunks, row));
       }
     }
   });

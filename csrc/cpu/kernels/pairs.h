@@ -16,24 +16,13 @@ namespace gptkern::cpu::GPTKERN_ISA {
 // That is 11 multiplications and 10 additions, an even share for the four pipes.
 constexpr int kChunkPairs = 5;
 
-// The two halves of each word.
-using Halves = short __attribute__((vector_size(sizeof(Words))));
-
 #ifdef GPTKERN_PAIRS
 // Its error follows the lengths of a row and a column, so the packer gives both a like length.
 struct PairedFloat32Dot : Float32Dot {
   static Words plus(Words a, Words b) { return Words(Floats(a) + Floats(b)); }
 };
-
-// Exact wherever each a + b fits 16 bits, since sums that wrap come right again. Other runs go
-// unpaired, so pairs change no bit of an int16 product.
-struct PairedInt16Dot : Int16Dot {
-  static Words plus(Words a, Words b) { return Words(Halves(a) + Halves(b)); }
-  static bool any_negative(Words a) { return any_negative_int16(a); }
-};
 #else
 using PairedFloat32Dot = Float32Dot;
-using PairedInt16Dot = Int16Dot;
 #endif
 
 template <class Dot>
@@ -75,12 +64,10 @@ template <class Dot, int Rows, int Vectors>
 }
 
 // Adds a row's own products, from a chunk of it, to the even lanes of `sums`.
-template <class Dot>
-inline typename Dot::Sums add_own_pairs(typename Dot::Sums sums, Words chunk) {
-  static_assert(sizeof sums == kChunkWords * sizeof(Word), "a chunk is one vector");
+inline Floats add_own_pairs(Floats sums, Floats chunk) {
   const Ints lane = lane_numbers();
-  const Words firsts = chunk & Words((lane % 2 == 0) & (lane < 2 * kChunkPairs));
-  return Dot::add(sums, firsts, Words(exchange<1>(Floats(chunk))));
+  const Words firsts = Words(chunk) & Words((lane % 2 == 0) & (lane < 2 * kChunkPairs));
+  return fma(Floats(firsts), exchange<1>(chunk), sums);
 }
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -156,7 +156,8 @@ struct Quantiser {
     for (Index k = 0; k < count; k += kStep) {
       const Floats v = equalised(k) * gain;
       if constexpr (kLeft) {
-        pairs = add_own_pairs<Float32Dot>(pairs, Words(v));
+        static_assert(kStep == kChunkWords, "a chunk is one vector");
+        pairs = add_own_pairs(pairs, v);
       } else {
         if (k % 2 == 1 && k % kChunkWords < 2 * kChunkPairs) pairs = fma(before, v, pairs);
         changed |= v * scale * format.factors[k] != load(x + k * kStride);

@@ -4,7 +4,7 @@
 // That is why neither the threads nor the batch can change a bit of it.
 #pragma once
 
-#include "cpu/kernels/pairs_int16.h"
+#include "cpu/kernels/pairs.h"
 #include "cpu/kernels/prefetch.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -17,13 +17,12 @@ constexpr Index kLongestPiece = 48;
 // The chunks of the weights that all of a block's rows use before any others. Paired float32 reads
 // them fastest, and so wants few enough to stay in the first-level cache.
 template <class Dot>
-constexpr Index kPieceChunks =
-    kPaired<Dot> && Dot::kType == DType::float32 ? 16 : kLongestPiece / Dot::kParts;
+constexpr Index kPieceChunks = kPaired<Dot> ? 16 : kLongestPiece / Dot::kParts;
 // Sums start afresh after a run of this many chunks, and are added to a total. One chain of 3,072
 // float32 terms would round four times as far from the truth, and int16's sums would overflow.
 template <class Dot>
 constexpr Index kRunChunks = Dot::kType == DType::float32 ? 8
-                             : Dot::kType == DType::int16 ? kInt16RunChunks
+                             : Dot::kType == DType::int16 ? kInt16Run / (2 * kChunkWords)
                                                           : kLongestPiece / Dot::kParts;
 // One call of the tile is one run, except where a run is over too soon to pay for a call.
 template <class Dot>
@@ -107,8 +106,7 @@ template <class Dot, Fetch When, int Rows, int Vectors>
 // `totals`, or replace them if the run is the `first`.
 template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, const Word* panel, Strides strides,
-                                     Index chunks, Word* totals, bool first, Prefetch ahead,
-                                     TileRuns runs) {
+                                     Index chunks, Word* totals, bool first, Prefetch ahead) {
   using Sums = typename Dot::Sums;
   constexpr int kColumns = Panels * kPanelColumns;
   constexpr int kVectors = tile_vectors(Rows, Panels * kPanelVectors);
@@ -123,18 +121,12 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
       const Index end = lesser(chunks, chunk + kRunChunks<Dot>);
       Sums sums[Rows][kVectors];
       clear(sums);
-      bool paired = kPaired<Dot>;
-      if constexpr (kPaired<Dot>) {
-        if constexpr (Dot::kType == DType::int16) {
-          paired = runs.start(sums);
-        }
-        GPTKERN_KEEP_LOOP
-        for (; paired && chunk < end; ++chunk, words += kPlaneChunkWords) {
+      for (; chunk < end; ++chunk, words += kPlaneChunkWords) {
+        if constexpr (kPaired<Dot>) {
           add_paired_chunk<Dot, When>(sums, input, words, strides, ahead);
+        } else {
+          add_chunk<Dot, Panels, When>(sums, input, words, strides, ahead);
         }
-      }
-      for (; !paired && chunk < end; ++chunk, words += kPlaneChunkWords) {
-        add_chunk<Dot, Panels, When>(sums, input, words, strides, ahead);
       }
       GPTKERN_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -150,8 +142,7 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
 // Whole tiles do nearly all the work, so they alone have a loop for each way to prefetch.
 template <class Dot, int Panels>
 inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides strides,
-                                Index chunks, Word* totals, bool first, Prefetch ahead,
-                                TileRuns runs) {
+                                Index chunks, Word* totals, bool first, Prefetch ahead) {
   auto* tile = multiply_tile<Dot, kTileRows, Panels>;
   if constexpr (kTuning.share_by_lines > 0 && Panels == kTilePanels) {
     if (ahead.chunk_bytes() <= kTuning.share_by_lines) {
@@ -163,7 +154,7 @@ inline void multiply_whole_tile(const Word* inputs, const Word* panel, Strides s
       tile = multiply_tile<Dot, kTileRows, Panels, Fetch::never>;
     }
   }
-  tile(inputs, panel, strides, chunks, totals, first, ahead, runs);
+  tile(inputs, panel, strides, chunks, totals, first, ahead);
 }
 
 // Picks the tile that has this many rows.

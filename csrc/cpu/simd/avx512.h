@@ -40,10 +40,6 @@ inline Ints dot_int8(Ints sums, Words inputs, Words weights) {
 }
 #endif
 
-#ifdef GPTKERN_PAIRS
-inline bool any_negative_int16(Words v) { return _mm512_movepi16_mask(__m512i(v)) != 0; }
-#endif
-
 #ifdef GPTKERN_DOT_BFLOAT16
 // Adds to each lane the products of its two bfloat16.
 inline Floats dot_bfloat16(Floats sums, Words a, Words b) {

@@ -28,7 +28,6 @@ inline Ints dot_int16(Ints sums, Words a, Words b) {
 // A set with instructions for low precision also defines, as avx512.h does:
 //   GPTKERN_DOT_INT16, if its dot_int16 is right for all values of 16 bits;
 //   GPTKERN_DOT_BFLOAT16, with dot_bfloat16(Floats sums, Words a, Words b);
-//   GPTKERN_DOT_INT8, with dot_int8(Ints sums, Words inputs, Words weights) and kInputBias;
-//   GPTKERN_PAIRS, for kernels/pairs.h, with any_negative_int16(Words).
+//   GPTKERN_DOT_INT8, with dot_int8(Ints sums, Words inputs, Words weights) and kInputBias.
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

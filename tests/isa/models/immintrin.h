@@ -69,15 +69,6 @@ inline Wide zero_unless(Wide v) {
   return Wide(lanes);
 }
 
-// VPMOVW2M: the sign of each int16.
-template <class Wide>
-inline unsigned signs_of_int16(Wide v) {
-  const auto halves = Vector<short, 64>(v);
-  unsigned signs = 0;
-  for (int i = 0; i < 32; ++i) signs |= unsigned{halves[i] < 0} << i;
-  return signs;
-}
-
 }  // namespace
 }  // namespace model
 
@@ -89,7 +80,6 @@ inline unsigned signs_of_int16(Wide v) {
 #define _mm512_fmadd_ps(a, b, c) model::in_pieces<model::fmadd>(a, b, c)
 #define _mm512_madd_epi16(a, b) model::in_pieces<model::madd>(a, b)
 #define _mm512_maskz_max_ps(mask, a, b) model::zero_unless<mask>(model::in_pieces<model::max>(a, b))
-#define _mm512_movepi16_mask(v) model::signs_of_int16(v)
 
 // The kernels' empty asm statements only steer the optimiser, and name registers that are not here.
 #define asm(...)
