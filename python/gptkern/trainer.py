@@ -131,6 +131,12 @@ class Trainer:
         parts = checks.flag("model", model), checks.flag("state", state)
         return saving.save(self._state, folder, overwrite, *parts, extra)
 
+    def _scale_matrices(self, factor: float) -> None:
+        """Before a new model's first step."""
+        for values in self._state.weights.values():
+            if values.ndim == 2:
+                values *= factor
+
     def _set_text_rule(self, rule: TextRule) -> None:
         """Says how a classifier's texts became its rows. Every later save stores that."""
         model = self._state.setup.model

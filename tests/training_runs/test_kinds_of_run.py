@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -179,10 +178,24 @@ def test_a_text_shorter_than_the_context_trains(cli, text, noted):
 
 
 def test_the_rate_warms_up_and_decays(cli, log_of):
-    cli(f"train story.txt -o out {NEW} --steps 42 --batch 1 --lr 0.003")
+    cli(f"train story.txt -o out {NEW} --steps 30 --batch 1 --lr 0.003")
     rates = list(log_of("out", "lr").values())
-    assert rates[:3] == pytest.approx([0.001, 0.002, 0.003]) and rates[-1] == pytest.approx(0.0003)
-    assert rates[15] == pytest.approx(0.0003 + 0.0027 * 0.75)  # a third of the way
+    assert rates[:3] == pytest.approx([0.001, 0.002, 0.003]) and set(rates[3:15]) == {0.003}
+    assert rates[15:] == pytest.approx([0.0002 * left for left in range(15, 0, -1)])
+
+
+@pytest.mark.parametrize(("width", "deviation"), [(32, 0.07), (224, 0.04), (512, 0.02)])
+def test_a_narrow_model_starts_with_larger_matrices(cli, width, deviation):
+    cli(f"train story.txt -o out {NEW} --width {width} --steps 1 --lr 1e-9")
+    weights = load_weights("out")[1]
+    assert weights["h.0.mlp.c_fc.weight"].std() == pytest.approx(deviation, rel=0.05)
+    assert weights["ln_f.weight"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("options", "epochs"), [("", 2), ("--lora 2", 5), ("--last-blocks 1", 5)])
+def test_all_the_weights_get_fewer_epochs_of_a_short_text(cli, options, epochs):
+    done = cli(f"train story.txt --model model -o out --batch 3 --lr 1e-9 {options}")
+    assert f"each of 3 windows: {epochs} epochs" in done.err
 
 
 @pytest.mark.parametrize(("warmup", "steps"), [(0, 0), (1, 1), (4, 4), (0.3, 3), (10, 10)])
@@ -190,7 +203,7 @@ def test_the_warm_up_is_steps_or_a_share(cli, log_of, warmup, steps):
     cli(f"train story.txt -o out {NEW} --steps 10 --batch 1 --lr 0.003 --warmup {warmup}")
     rates = list(log_of("out", "lr").values())
     assert rates[:steps] == pytest.approx([0.003 * (n + 1) / steps for n in range(steps)])
-    assert all(one > next_ for one, next_ in pairwise([0.003, *rates[steps:]]))
+    assert rates[steps:] == pytest.approx([0.0006 * min(10 - n, 5) for n in range(steps, 10)])
 
 
 @pytest.mark.parametrize("start", [NEW, "--model model"])

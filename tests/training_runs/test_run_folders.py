@@ -91,7 +91,7 @@ def test_overwrite_leaves_a_fresh_run_and_the_users_files(cli, refused, earlier)
         Trainer("model").save("out")
         Path("out/training_state.json").write_text("{")
     else:
-        cli(f"{HARMED} --steps 12 -o out" + " --lora 2" * (earlier == "adapter"))
+        cli(f"{HARMED} --steps 12 -o out" + " --lora 2 --lr 0.3" * (earlier == "adapter"))
         assert Path("out/last").exists()
     Path("out/notes.txt").write_text("mine")
     assert "--overwrite" in refused(STORY)

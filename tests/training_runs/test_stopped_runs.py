@@ -97,7 +97,7 @@ def test_a_run_keeps_its_type_on_another_processor(cli, monkeypatch, least, dtyp
 
 
 # Learning a story by heart only does harm to these characters.
-TURNING = "train story.txt --model model --valid valid.txt --lr 0.01 --batch 8 --json"
+TURNING = "train story.txt --model model --valid valid.txt --lr 0.01 --batch 4 --json"
 
 
 def test_a_run_that_ends_early_ends_there_wherever_it_was_stopped(cli, monkeypatch, log_of):
@@ -120,17 +120,18 @@ def test_a_run_that_ends_early_ends_there_wherever_it_was_stopped(cli, monkeypat
     assert cli(f"{TURNING} -o out").out == whole.out and outcome("out") == outcome("whole")
 
 
-@pytest.mark.parametrize("wish", ["--epochs 3", "--steps 20", "--keep-weights last", "stored"])
+@pytest.mark.parametrize("wish", ["--epochs 2", "--steps 20", "--keep-weights last", "stored"])
 def test_a_length_or_last_weights_that_were_asked_for_are_reached(cli, log_of, wish):
     Path("valid.txt").write_text("QZX!?")
     if wish == "stored":  # by a release whose runs never ended early
-        stop_after(1, valid="valid.txt", lr=0.01, batch=8, steps=None, dropout=0.0)
+        stop_after(1, valid="valid.txt", lr=0.01, batch=4, steps=None, dropout=0.0)
         record, wish = json.loads(Path("out/run.json").read_text()), ""
         del record["plan"]["ends_early"]
         Path("out/run.json").write_text(json.dumps(record))
     steps = json.loads(cli(f"{TURNING} -o out {wish}").out)["steps"]
     assert steps == json.loads(Path("out/run.json").read_text())["plan"]["steps"]
-    assert has_turned([*log_of("out", "valid_loss").values()][1:5])
+    losses = [*log_of("out", "valid_loss").values()][1:]
+    assert any(has_turned(losses[:count]) for count in range(len(losses) * 2 // 3, len(losses)))
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
 _EXAMPLES_BATCH = 8
 _CLASSIFIER_BLOCKS = 4
 _NEW_RATE_BY_WIDTH = 0.384  # 3e-3 at a width of 128, and 5e-4 at GPT-2's
+_NEW_SCALE_BY_WIDTH, _MOST_NEW_SCALE = 448, 3.5  # the most up to a width of 128
 _NEW_WEIGHT_DECAY = 0.1
-_WARMUP_SHARE = 0.05
+_WARMUP_SHARE = 0.1
 _RATES = {
     "text": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
     "classes": {"full": 5e-5, "blocks": 2e-4, "lora": 5e-4},
@@ -31,9 +32,10 @@ class _UsualLength(NamedTuple):
 
 
 _LENGTHS = {
-    "new": _UsualLength(2000, 0, 30),
+    "new": _UsualLength(1350, 0, 30),
     "text": _UsualLength(100, 0, 5),
-    "classes": _UsualLength(150, 1, 10),
+    "text, all weights": _UsualLength(100, 0, 2),  # which soon learn it by heart
+    "classes": _UsualLength(120, 1, 10),
     "responses": _UsualLength(120, 1, 5),
 }
 
@@ -64,16 +66,21 @@ class Plan:
     # The defaults below are what a stored plan without that field meant.
     order: str = ""  # with the seed, it decides the order of the rows
     dtype: str = "float32"
-    decay: Literal["cosine", "linear"] = "cosine"
+    decay: Literal["cosine", "late"] = "cosine"
+    initial_scale: float = 1.0  # of a new model's matrices, over GPT-2's
     ends_early: bool = False
 
     def rate(self, step: int) -> float:
-        """For a step counted from 1: up in a line, then down in one or along half a cosine."""
+        """For a step counted from 1: up in a line, level, and down in a line for the last half.
+
+        Earlier plans go down along half a cosine instead.
+        """
         if step <= self.warmup:
             return self.lr * step / self.warmup
+        if self.decay == "late":
+            return min(self.lr, self.final_lr * (self.steps - step + 1))
         done = (step - self.warmup) / (self.steps - self.warmup)
-        left = 1 - done if self.decay == "linear" else (1 + math.cos(math.pi * done)) / 2
-        return self.final_lr + (self.lr - self.final_lr) * left
+        return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * done)) / 2
 
 
 def context_for(options: TrainOptions, limit: int | None) -> int:
@@ -107,8 +114,8 @@ def plan_for(
         steps=steps,
         lr=lr,
         warmup=_warmup(options, steps),
-        final_lr=lr / 10,
-        betas=[0.9, 0.99],
+        final_lr=lr / max(steps / 2, 1),
+        betas=[0.8, 0.99],
         weight_decay=_NEW_WEIGHT_DECAY * options["new"] if weight_decay is None else weight_decay,
         clip=1.0,
         trainable=_patterns(options, config, blocks) if blocks else None,
@@ -116,6 +123,8 @@ def plan_for(
         valid_rows=valid_rows,
         order=_order(options, digest),
         dtype=options["dtype"] or _fastest_type(config),
+        decay="late",
+        initial_scale=_initial_scale(config) if options["new"] else 1.0,
         ends_early=may_end_early(options),
     )
 
@@ -123,6 +132,11 @@ def plan_for(
 def _fastest_type(config: Config) -> str:
     """int8 learns as well as float32 (docs/trainer.md), so only their speed decides."""
     return "int8" if 0 < _engine.integer_training_width() <= config.emb_dim else "float32"
+
+
+def _initial_scale(config: Config) -> float:
+    """GPT-2's deviation of 0.02 is too small for a narrow model, which then learns slowly."""
+    return min(max(_NEW_SCALE_BY_WIDTH / config.emb_dim, 1.0), _MOST_NEW_SCALE)
 
 
 def _warmup(options: TrainOptions, steps: int) -> int:
@@ -147,7 +161,10 @@ def _batch(options: TrainOptions, context: int) -> int:
 
 
 def _steps(options: TrainOptions, per_epoch: float) -> int:
-    length = _LENGTHS["new" if options["new"] else task_of(options)]
+    kind: str = "new" if options["new"] else task_of(options)
+    if kind == "text" and not (options["lora"] or options["last_blocks"]):
+        kind = "text, all weights"
+    length = _LENGTHS[kind]
     usual = min(max(length.steps, length.least_epochs * per_epoch), length.most_epochs * per_epoch)
     steps = options["epochs"] * per_epoch if options["epochs"] else usual
     return max(math.ceil(round(steps, 6)), 1)

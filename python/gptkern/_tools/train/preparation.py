@@ -42,7 +42,7 @@ class Run:
     def new_trainer(self) -> Trainer:
         plan, rank = self.record.plan, self.options["lora"]
         beta1, beta2 = plan.betas
-        return Trainer(
+        trainer = Trainer(
             self.source,
             optimizer=AdamW(
                 plan.lr, (beta1, beta2), weight_decay=plan.weight_decay, clip=plan.clip
@@ -55,6 +55,9 @@ class Run:
             **among(Randomness, self.options),
             **self.loading,
         )
+        if plan.initial_scale != 1:
+            trainer._scale_matrices(plan.initial_scale)
+        return trainer
 
 
 def prepare(
