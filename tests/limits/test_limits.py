@@ -53,6 +53,6 @@ def test_past_a_limit_comes_a_refusal_that_names_it(name, tiny_folder, tmp_path)
 @pytest.mark.parametrize("row", [row for row in LIMITS if row.endswith("on the GPU")])
 def test_the_gpus_limits_are_those_in_its_source(row):
     # To reach them takes a GPU and gigabytes of input.
-    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/cuda/*.cpp"))
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/cuda/*.[ch]*"))
     powers = re.findall(r'<= 1 << (\d+),\s+"on the GPU', sources)
     assert figure(row)[1] in [2 ** int(power) for power in powers]

@@ -85,9 +85,15 @@ def test_transformers_and_peft_open_a_save(
     bare = dataclasses.replace(config, bias=False, qkv_bias=False, activation="gelu")
     start = bare if source.startswith("new") else write_checkpoint(config)
     trainer = train(Trainer(start, optimizer=AdamW(0.01), **KINDS[kind]), 3)
-    library, prefix = (peft, "AutoPeftModelFor") if trainer.lora else (transformers, "AutoModelFor")
-    opener = getattr(library, prefix + ("SequenceClassification" if trainer.labels else "CausalLM"))
-    model, ids = opener.from_pretrained(trainer.save(tmp_path)).eval(), [3, 1, 4, 1, 5]
+    folder, ids = trainer.save(tmp_path), [3, 1, 4, 1, 5]
+    opener, head = transformers.AutoModelForCausalLM, {}
+    if trainer.labels:
+        opener = transformers.AutoModelForSequenceClassification
+        head = {"num_labels": len(trainer.labels)} if trainer.lora else {}
+    # The manual's calls. A new model's folder holds the adapter's base too.
+    has_base = trainer.lora and start is not bare
+    model = opener.from_pretrained(start if has_base else folder, **head)
+    model = (peft.PeftModel.from_pretrained(model, folder) if trainer.lora else model).eval()
     with torch.no_grad():
         theirs = model(torch.tensor([ids])).logits[0].numpy()
     ours = trainer.model()(ids)
