@@ -36,7 +36,8 @@ IN_FULL = [
     ["tests/engine/test_real_gpt2.py::test_the_sentence_in_both_loops[cpu]"],
 ]
 UNDER_QEMU = [[*SMALL, *KERNELS, *MODELS, f"{SENTENCE}[float32]"]]
-COMMON_CODE = [[*SMALL, *MODELS]]
+# These sets meet the oracle on the hardware, so the emulator need only run every type's code.
+COMMON_CODE = [[*SMALL, "tests/engine/test_same_bits.py", "tests/engine/test_greedy_loops.py"]]
 
 # Each of these sets is its base with instructions for some types, and is otherwise the same source.
 VNNI = "(int16 or int8)"

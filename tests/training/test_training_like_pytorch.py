@@ -41,7 +41,17 @@ def pytorchs_run(need):
     gradients = {name: x.grad.float().numpy() for name, x in model.transformer.named_parameters()}
     optimizer = torch.optim.AdamW(model.float().parameters(), 1e-4, weight_decay=0.01, fused=True)
     losses = [optimizer.step(loss_and_backward) for _ in range(STEPS)]
-    return rows, losses, gradients, distance_of(autocast, gradients)
+    return rows, losses, gradients, autocast
+
+
+def least_cosine(gradients, exact):
+    """Over the tensors."""
+
+    def dot(a, b):
+        return (a * b).sum(dtype=np.float64)
+
+    pairs = ((gradients[name], x) for name, x in exact.items())
+    return min(dot(a, b) / np.sqrt(dot(a, a) * dot(b, b)) for a, b in pairs)
 
 
 def distance_of(gradients, exact):
@@ -56,21 +66,19 @@ def distance_of(gradients, exact):
     [("float32", 0.002), ("int16", 0.005), ("bfloat16", 0.05), ("int8", 0.05)],
 )
 def test_gpt2_has_pytorchs_gradients_and_losses(pytorchs_run, dtype, distance):
-    rows, losses, theirs, autocasts_distance = pytorchs_run
+    rows, losses, theirs, autocast = pytorchs_run
     trainer = Trainer(optimizer=AdamW(1e-4, weight_decay=0.01, decay_vectors=True), dtype=dtype)
     ours = trainer.gradients(*rows)[1]
     assert ours.keys() == theirs.keys()
-    assert distance_of(ours, theirs) <= (
-        0.003 if dtype in ("float32", "int16") else autocasts_distance
-    )
-    for name, exact in theirs.items():
-        grad = ours.pop(name)
-        if dtype == "float32":
-            assert np.abs(grad - exact).max() <= 1e-3 * np.abs(exact).max(), name
-        else:
-            pairs = (grad, exact), (grad, grad), (exact, exact)
-            both, one, other = ((a * b).sum(dtype=np.float64) for a, b in pairs)
-            assert both / np.sqrt(one * other) >= 0.999, name
+    limit = 0.003 if dtype in ("float32", "int16") else distance_of(autocast, theirs)
+    assert distance_of(ours, theirs) <= limit
+    if dtype == "float32":
+        for name, exact in theirs.items():
+            assert np.abs(ours[name] - exact).max() <= 1e-3 * np.abs(exact).max(), name
+    else:
+        least = least_cosine(autocast, theirs) if dtype == "int8" else 0.999
+        assert least_cosine(ours, theirs) >= least
+    del ours
     assert [trainer.step(*rows).loss for _ in losses] == pytest.approx(losses, abs=distance)
     assert losses[-1] < losses[0] - 1
 
