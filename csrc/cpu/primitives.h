@@ -53,13 +53,14 @@ class CpuPrimitives : public Device {
   }
 
   void matmul(const MatmulProblem& p, const Destination& out) override {
-    if (is_integer(p.dtype) && p.left_tail.stored) {
-      matmul({p.left, p.right, p.dtype, p.equalise, p.bias}, out);
-      return matmul({p.left_tail, p.right_tail}, added_to(out.matrix));
-    }
-    product_.set_left({operand(p.left), operand(p.left_tail)}, p.dtype, p.equalise);
-    product_.multiply(executor_, {operand(p.right), operand(p.right_tail)}, rows_of(out.matrix),
+    const bool apart = is_integer(p.dtype) && p.left_tail.stored;
+    const Operand left_tail = operand(p.left_tail), right_tail = operand(p.right_tail);
+    product_.set_left({operand(p.left), apart ? Operand{} : left_tail}, p.dtype, p.equalise);
+    product_.multiply(executor_, {operand(p.right), right_tail}, rows_of(out.matrix),
                       out.accumulate, rows_of(p.bias).data);
+    if (!apart) return;
+    product_.set_left(left_tail, DType::float32);
+    product_.multiply(executor_, right_tail, rows_of(out.matrix), true);
   }
 
   void sum_rows(const Matrix& x, const Destination& out) override { sums_.sum_rows(x, out); }
