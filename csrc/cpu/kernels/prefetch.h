@@ -40,7 +40,7 @@ struct Prefetch {
   // Asks for one of several equal parts of a chunk's share.
   template <Index Parts>
   [[gnu::always_inline]] void fetch_part(Index part, Index plane) const {
-    constexpr Index kMostLines = (kPlaneChunkWords / kChunkWords + Parts - 1) / Parts;
+    constexpr Index kMostLines = kPlaneChunkWords / kChunkWords / Parts;
     const Index apart = chunk_bytes() / (Parts * kMostLines);
     GPTKERN_UNROLL
     for (Index i = 0; i < kMostLines * kPlanes; ++i) {

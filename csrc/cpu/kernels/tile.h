@@ -94,7 +94,8 @@ template <class Dot, Fetch When, int Rows, int Vectors>
   // The processor's own prefetcher follows each load of a short loop, and loses an unrolled one.
   GPTKERN_KEEP_LOOP
   for (Index pair = 0; pair < kChunkPairs; ++pair) {
-    if constexpr (When == Fetch::each_word) ahead.fetch_part<kChunkPairs>(pair, strides.plane);
+    // In quarters, since fifths would ask for some lines twice, which slows a lone row by a fifth.
+    if (When == Fetch::each_word && pair < 4) ahead.fetch_part<4>(pair, strides.plane);
     add_paired_step<Dot>(sums, input, words, strides.plane, pair);
   }
   ahead.skip_chunks(1);

@@ -33,8 +33,8 @@ class _UsualLength(NamedTuple):
 
 _LENGTHS = {
     "new": _UsualLength(1350, 0, 30),
-    "text": _UsualLength(100, 0, 5),
-    "text, all weights": _UsualLength(100, 0, 2),  # which soon learn it by heart
+    "text": _UsualLength(105, 0, 5),
+    "text, all weights": _UsualLength(105, 0, 2),  # which soon learn it by heart
     "classes": _UsualLength(120, 1, 10),
     "responses": _UsualLength(120, 1, 5),
 }
