@@ -37,15 +37,17 @@ struct Prefetch {
     }
   }
 
-  // Asks for one of several equal parts of a chunk's share.
-  template <Index Parts>
-  [[gnu::always_inline]] void fetch_part(Index part, Index plane) const {
-    constexpr Index kMostLines = kPlaneChunkWords / kChunkWords / Parts;
-    const Index apart = chunk_bytes() / (Parts * kMostLines);
+  // Asks for the share of some of a chunk's words. A lone tile then asks for each line just once,
+  // and at the pace at which it reads: asking for some twice slows it by a fifth.
+  template <int Count>
+  [[gnu::always_inline]] void fetch_words(std::size_t first, Index plane) const {
     GPTKERN_UNROLL
-    for (Index i = 0; i < kMostLines * kPlanes; ++i) {
-      prefetch<2>(address + (part * kMostLines + i / kPlanes) * apart +
-                  i % kPlanes * plane * sizeof(Word));
+    for (int i = 0; i < Count; ++i) {
+      const std::size_t word = first + i;
+      const std::uintptr_t at =
+          address + word / kPlanes * step + word % kPlanes * plane * sizeof(Word);
+      prefetch<2>(at);
+      prefetch<2>(at + static_cast<std::size_t>(step) / 2);
     }
   }
 

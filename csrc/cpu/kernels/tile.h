@@ -94,10 +94,10 @@ template <class Dot, Fetch When, int Rows, int Vectors>
   // The processor's own prefetcher follows each load of a short loop, and loses an unrolled one.
   GPTKERN_KEEP_LOOP
   for (Index pair = 0; pair < kChunkPairs; ++pair) {
-    // In quarters, since fifths would ask for some lines twice, which slows a lone row by a fifth.
-    if (When == Fetch::each_word && pair < 4) ahead.fetch_part<4>(pair, strides.plane);
+    if constexpr (When == Fetch::each_word) ahead.fetch_words<3>(3 * pair, strides.plane);
     add_paired_step<Dot>(sums, input, words, strides.plane, pair);
   }
+  if constexpr (When == Fetch::each_word) ahead.fetch_words<1>(kLast, strides.plane);
   ahead.skip_chunks(1);
   add_step<Dot>(sums, input + kLast, words + word_at(kLast, strides.plane), 0);
   input += kTileChunkWords;
