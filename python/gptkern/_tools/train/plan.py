@@ -130,7 +130,7 @@ def plan_for(
 
 
 def _fastest_type(config: Config) -> str:
-    """int8 learns as well as float32 (docs/trainer.md), so only their speed decides."""
+    """int8's gradient is near float32's (docs/trainer.md), so their speed decides."""
     return "int8" if 0 < _engine.integer_training_width() <= config.emb_dim else "float32"
 
 
