@@ -9,6 +9,7 @@ SUBCOMMANDS = {
     "roof": "commands.whole_jobs:roof",
     "jobs": "commands.whole_jobs:whole_jobs",
     "race": "race.command:race",
+    "wide": "wide.command:wide",
     "builds": "commands.builds:builds",
     "kernels": "commands.kernels:kernels",
     "drift": "commands.generation:drift",
