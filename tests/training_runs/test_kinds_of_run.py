@@ -26,6 +26,13 @@ def changed(folder):
     return {name for name in after if not np.array_equal(before.get(name), after[name])}
 
 
+@pytest.mark.parametrize(("windows", "steps"), [(1, 5), (6, 16), (12, 24)])
+def test_all_weights_get_two_epochs_of_a_text_unless_it_is_very_short(windows, steps):
+    (np.arange(8 * windows + 1, dtype="<u2") % 7).tofile("ids.bin")
+    result = gptkern.train("ids.bin", "out", model="model", valid="none", context=8, batch=1)
+    assert result.steps == steps
+
+
 def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
     Path("story.txt").write_text("Où est le chat? 猫はここ。\n" * 60, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --steps 100 --batch 4 --json")

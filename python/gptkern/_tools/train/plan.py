@@ -38,6 +38,7 @@ _LENGTHS = {
     "classes": _UsualLength(120, 1, 10),
     "responses": _UsualLength(120, 1, 5),
 }
+_FEW_STEPS, _EPOCHS_FOR_FEW_STEPS = 16, 5  # a very short text would hardly move the weights
 
 _LEAST_VALIDATIONS, _MOST_EXTRA_VALIDATIONS, _MOST_STEPS_BETWEEN = 4, 10, 500
 # Tokens to validate on for each one trained on. They cost a third as much: 5% of the run.
@@ -165,7 +166,8 @@ def _steps(options: TrainOptions, per_epoch: float) -> int:
     if kind == "text" and not (options["lora"] or options["last_blocks"]):
         kind = "text, all weights"
     length = _LENGTHS[kind]
-    usual = min(max(length.steps, length.least_epochs * per_epoch), length.most_epochs * per_epoch)
+    most = max(length.most_epochs * per_epoch, min(_FEW_STEPS, _EPOCHS_FOR_FEW_STEPS * per_epoch))
+    usual = min(max(length.steps, length.least_epochs * per_epoch), most)
     steps = options["epochs"] * per_epoch if options["epochs"] else usual
     return max(math.ceil(round(steps, 6)), 1)
 
