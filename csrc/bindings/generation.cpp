@@ -49,6 +49,7 @@ std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const>
   for (const Session* session : sessions) {
     require(session->model() == model, "a session is another model's");
     require(prompts.emplace_back(session->sequence()).size() > 0, "a prompt is empty");
+    prompts.back().text = std::ssize(prompts) - 1;
   }
   return prompts;
 }

@@ -25,7 +25,7 @@ class PythonHooks final : public Hooks {
       std::memcpy(shown.mutable_data(row), x.data + row * x.stride, row_bytes);
     }
     const py::object result =
-        call_python(function_, static_cast<int>(site), layer, shown, x.first_position);
+        call_python(function_, static_cast<int>(site), layer, shown, x.first_position, x.text);
     if (result.is_none()) return false;
     if (!py::isinstance<Array<float>>(result)) throw py::type_error("a hook gave no float32 array");
     const float* values = input(py::reinterpret_borrow<Array<float>>(result), {x.rows, x.columns});

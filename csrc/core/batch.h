@@ -30,6 +30,8 @@ struct Segment {
   // A sampled token depends on nothing but these and the logits.
   std::uint64_t seed = 0;
   Index generated = 0;  // tokens before that of the first output row
+
+  Index text = 0;  // its index in the caller's list, for hooks
 };
 
 struct Batch {
@@ -75,7 +77,7 @@ void for_each_batch(IdRows rows, bool last_only, Index budget, const Use& use) {
   Batch batch;
   for (auto row = rows.begin(); row != rows.end(); batch.clear()) {
     for (; row != rows.end() && batch.has_room(std::ssize(*row), budget); ++row) {
-      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row)});
+      batch.add(*row, {.outputs = last_only ? 1 : std::ssize(*row), .text = row - rows.begin()});
     }
     use(batch);
   }

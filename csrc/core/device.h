@@ -155,7 +155,7 @@ class Device {
   // Causal attention within each segment, whose pages get its keys and values. `out` has a row for
   // each of the batch's rows, or only for its outputs.
   virtual void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
-                               const Matrix& out) = 0;
+                               const Pattern& pattern, const Matrix& out) = 0;
   // The head's norm by itself.
   virtual void final_norm(const Matrix& in, const Head& head, const Matrix& out) = 0;
 

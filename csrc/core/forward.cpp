@@ -12,6 +12,36 @@ Matrix output_rows_of(Pass& pass, const Matrix& all) {
   return outputs;
 }
 
+// Each of the next three is one fused call, unless a hook watches a value inside it. On the CPU,
+// its parts give the same bits.
+
+void attend(Pass& pass, const PassHooks& hook, Index layer, Index heads, const Matrix& qkv,
+            const Matrix& out) {
+  if (!hook.watches(HookSite::pattern, layer)) return pass.attention(layer, qkv, {}, out);
+  const Matrix weights = hook.pattern(heads);
+  pass.attention(layer, qkv, {weights}, out);
+  if (hook({HookSite::pattern}, layer, weights)) pass.attention(layer, qkv, {weights, true}, out);
+}
+
+void expand(Pass& pass, const PassHooks& hook, Index layer, const Matrix& x, const Linear& linear,
+            Activation activation, const Matrix& out) {
+  if (!hook.watches(HookSite::mlp_pre, layer)) return pass.norm_linear(x, linear, activation, out);
+  const Matrix pre = pass.at(Slot::mlp_pre, layer, x.rows);
+  pass.norm_linear(x, linear, Activation::none, pre);
+  hook({HookSite::mlp_pre}, layer, pre);
+  pass.device.gelu(pre, activation, out);
+}
+
+void add_branch(Pass& pass, const PassHooks& hook, HookSite site, Index layer, const Matrix& in,
+                const Linear& linear, const Matrix& x) {
+  if (!hook.watches(site, layer)) return pass.linear_add(in, linear, x);
+  const Matrix branch = pass.at(Slot::branch, layer, x.rows);
+  pass.device.clear(branch);
+  pass.linear_add(in, linear, branch);
+  hook({site}, layer, branch);
+  pass.device.copy(branch, added_to(x));
+}
+
 // Returns the residual stream.
 Matrix apply_layers(Pass& pass, const Weights& weights, const PassHooks& hook, Index first,
                     Index end) {
@@ -32,15 +62,15 @@ Matrix apply_layers(Pass& pass, const Weights& weights, const PassHooks& hook, I
     pass.keep(Slot::attention_input, i, x);
     pass.norm_linear(x, *layer.qkv, Activation::none, qkv);
     hook({q, k, v}, i, qkv);
-    pass.attention(i, qkv, attended);
+    attend(pass, hook, i, weights.shape.n_heads, qkv, attended);
     hook({z}, i, attended);
     if (outputs_only) x = output_rows_of(pass, x);
-    pass.linear_add(attended, *layer.attention_out, x);
+    add_branch(pass, hook, attn_out, i, attended, *layer.attention_out, x);
     hook({resid_mid}, i, x);
     pass.keep(Slot::mlp_input, i, x);
-    pass.norm_linear(x, *layer.expand, weights.shape.activation, hidden);
+    expand(pass, hook, i, x, *layer.expand, weights.shape.activation, hidden);
     hook({mlp_post}, i, hidden);
-    pass.linear_add(hidden, *layer.contract, x);
+    add_branch(pass, hook, mlp_out, i, hidden, *layer.contract, x);
     hook({resid_post}, i, x);
     check_interrupt();
   }

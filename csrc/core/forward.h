@@ -26,7 +26,8 @@ class Pass {
                            const Matrix& out) = 0;
   // Causal, within each segment. `out` has a row for each of the batch's rows, or only for its
   // outputs.
-  virtual void attention(Index layer, const Matrix& qkv, const Matrix& out) = 0;
+  virtual void attention(Index layer, const Matrix& qkv, const Pattern& pattern,
+                         const Matrix& out) = 0;
   // out += in @ weight + bias
   virtual void linear_add(const Matrix& in, const Linear& linear, const Matrix& out) = 0;
   // Applies the head's norm and shows the result to the hooks, or leaves the norm to the head.

@@ -9,14 +9,29 @@
 namespace gptkern {
 
 // In the order of a pass. Each layer has all but the last, which counts as a site of layer 0.
-enum class HookSite { resid_pre, q, k, v, z, resid_mid, mlp_post, resid_post, final_norm };
-constexpr Index kHookSites = 9;
+enum class HookSite {
+  resid_pre,
+  q,
+  k,
+  v,
+  pattern,
+  z,
+  attn_out,
+  resid_mid,
+  mlp_pre,
+  mlp_post,
+  mlp_out,
+  resid_post,
+  final_norm
+};
+constexpr Index kHookSites = static_cast<Index>(HookSite::final_norm) + 1;
 
 // What a hook sees of one sequence, in host memory.
 struct HookedRows {
   float* data;
   Index rows, columns, stride;
   Index first_position;
+  Index text;  // see Segment
 };
 
 class Hooks {
@@ -44,12 +59,16 @@ class PassHooks {
     return hooks_ && visit(sites, layer, x);
   }
 
+  // Zeros for the batch's Pattern. Of these, the hooks see only each segment's own columns.
+  Matrix pattern(Index heads) const;
+
  private:
   bool visit(std::initializer_list<HookSite> sites, Index layer, const Matrix& x) const;
 
   const Hooks* hooks_;
   Device& device_;
   const Batch& batch_;
+  mutable Buffer pattern_;
 };
 
 }  // namespace gptkern

@@ -86,7 +86,8 @@ void project(const Model& model, const float* hidden, Index sequences, Index len
   const Index step = model.hooks() ? length : model.capacity().batch_rows;
   for (Index row = 0; row < rows; row += step) {
     const Index count = std::min(step, rows - row);
-    const HeadInput in = model.run_final_norm(hidden + row * model.shape().emb_dim, count);
+    const HeadInput in =
+        model.run_final_norm(hidden + row * model.shape().emb_dim, count, row / length);
     out = finite_logits(model, in, out);
     check_interrupt();
   }

@@ -23,8 +23,9 @@ class Model::InferencePass final : public Pass {
     device.linear(in, linear, {}, activation, out);
   }
 
-  void attention(Index layer, const Matrix& qkv, const Matrix& out) override {
-    device.paged_attention(*layout_, *state_.cache, layer, qkv, out);
+  void attention(Index layer, const Matrix& qkv, const Pattern& pattern,
+                 const Matrix& out) override {
+    device.paged_attention(*layout_, *state_.cache, layer, qkv, pattern, out);
   }
 
   void linear_add(const Matrix& in, const Linear& linear, const Matrix& out) override {
@@ -72,8 +73,8 @@ void Model::run_ahead(const Batch& batch, const Sampling& sampling, Index steps,
   device().run_ahead(pass, head(), sampling, steps, out);
 }
 
-HeadInput Model::run_final_norm(const float* residual, Index rows) const {
-  const Batch batch{.segments = {{.rows = rows}}};
+HeadInput Model::run_final_norm(const float* residual, Index rows, Index text) const {
+  const Batch batch{.segments = {{.rows = rows, .text = text}}};
   InferencePass pass(*state_, batch);
   const Matrix x = pass.at(Slot::residual, 0, rows);
   device().write(residual, x);

@@ -33,7 +33,7 @@ class Model {
   Outputs run(const Batch& batch) const;
   void run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const;
   // Only the end of a pass, on one sequence's residual stream in host memory.
-  HeadInput run_final_norm(const float* residual, Index rows) const;
+  HeadInput run_final_norm(const float* residual, Index rows, Index text) const;
   // The rows of all passes so far. Tests use it to see that no work is done twice.
   Index rows_run() const { return state_->rows_run; }
 

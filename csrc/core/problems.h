@@ -50,6 +50,14 @@ struct AttentionRows {
   Index mask = 0;  // which of the masks it uses
 };
 
+// Attention's weights, which are stored only for a hook. A query has a row, in which each head in
+// turn has a column for each key of its sequence. Those of keys that it does not see are not used.
+struct Pattern {
+  Matrix weights = {};
+  // Otherwise they are written. Where a head's are still those that were written, so is its result.
+  bool edited = false;
+};
+
 // softmax(q @ k^T * scale) @ v, for each head of each sequence.
 struct AttentionProblem {
   Matrix q, k, v;  // with one stride. The heads share the columns equally
@@ -61,6 +69,7 @@ struct AttentionProblem {
   std::span<const bool> masks = {};
   Index mask_rows = 0;   // the queries, or 1 for the same row throughout
   Dropout dropout = {};  // of the softmax's result, with a key for each row of q
+  Pattern pattern = {};  // on the way there only
 
   Index head_dim() const { return q.columns / heads; }
 };

@@ -24,6 +24,7 @@ Index count_scored(const Model& model, Index ids, std::span<const Window> window
 struct WindowInput {
   std::span<const Token> ids;
   Index context = 0;
+  Index index = 0;  // among the call's windows
 };
 
 // How many first rows `follower` can take from `leader`, with the outputs that it wants of them.
@@ -59,8 +60,10 @@ class WindowBatch {
     }
     targets_.insert(targets_.end(), predicted.begin(), predicted.end());
     if (shared < length) {
-      batch_.add(input.ids.subspan(shared),
-                 {.start = shared, .outputs = length - first_own, .prefix_row = leader_.row});
+      batch_.add(input.ids.subspan(shared), {.start = shared,
+                                             .outputs = length - first_own,
+                                             .prefix_row = leader_.row,
+                                             .text = input.index});
     }
     return true;
   }
@@ -103,14 +106,15 @@ std::vector<TokenScore> score_windows(const Model& model, std::span<const Token>
   std::vector<TokenScore> scores(count_scored(model, std::ssize(ids), windows));
   TokenScore* out = scores.data();
   WindowBatch batch(model);
-  const auto input_of = [ids](const Window& window) {
-    return WindowInput{ids.subspan(window.start, window.length), window.length - window.scored};
+  const auto input_of = [&](std::size_t i) {
+    const auto [start, length, scored] = windows[i];
+    return WindowInput{ids.subspan(start, length), length - scored, Index(i)};
   };
   for (std::size_t i = 0; i < windows.size(); ++i) {
     const auto [start, length, scored] = windows[i];
     const auto predicted = ids.subspan(start + length - scored + 1, scored);
-    const WindowInput next = i + 1 < windows.size() ? input_of(windows[i + 1]) : WindowInput{};
-    while (!batch.add(input_of(windows[i]), predicted, next)) out = batch.run(model, marked, out);
+    const WindowInput next = i + 1 < windows.size() ? input_of(i + 1) : WindowInput{};
+    while (!batch.add(input_of(i), predicted, next)) out = batch.run(model, marked, out);
   }
   batch.run(model, marked, out);
   return scores;

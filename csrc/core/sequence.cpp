@@ -48,7 +48,7 @@ Segment Sequence::next_segment(const Model& model, bool cache, Index ahead) {
   Device& device = model.device();
   if (cached_ == 0 && !cache) {
     drop_cache();
-    return {};
+    return {.text = text};
   }
   const Index first = cached_ / kPagePositions, end = pages_for(window_size() + ahead);
   for (Index index = first; index < std::min<Index>(end, std::ssize(pages_)); ++index) {
@@ -62,7 +62,7 @@ Segment Sequence::next_segment(const Model& model, bool cache, Index ahead) {
     const std::vector<Page> more = device.make_pages(model.cache(), end - std::ssize(pages_));
     pages_.insert(pages_.end(), more.begin(), more.end());
   }
-  return {.start = cached_, .pages = pages_};
+  return {.start = cached_, .pages = pages_, .text = text};
 }
 
 }  // namespace gptkern

@@ -45,6 +45,8 @@ class Sequence {
   Segment next_segment(const Model& model, bool cache, Index ahead = 0);
   void mark_cached() { cached_ = pages_.empty() ? 0 : window_size(); }
 
+  Index text = 0;  // its index in the list of the call that is running it, for hooks
+
  private:
   Index window_start() const;
   Index window_size() const { return size() - window_start(); }

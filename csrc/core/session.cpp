@@ -82,6 +82,7 @@ void Session::feed(const Model& model, std::span<Session* const> sessions, IdRow
       if (rows[i].empty() && sessions[i]->logits_) continue;
       sessions[i]->logits_.reset();  // first, since another thread may fork the process meanwhile
       sessions[i]->sequence_.append(rows[i]);
+      sessions[i]->sequence_.text = Index(i);
       stale.push_back(sessions[i]);
       sequences.push_back(&sessions[i]->sequence_);
     }

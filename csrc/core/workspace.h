@@ -15,12 +15,13 @@ enum class Slot {
   qkv,       // three times as wide
   attended,  // attention's result
   hidden,    // hidden_dim: the MLP's, after the activation
+  mlp_pre,   // hidden_dim: before the activation; only for training, or for a hook
+  branch,    // what attention or the MLP adds to the stream; only for a hook
 
   // Only training has these.
   attention_input,  // copies of the residual stream
   mlp_input,
-  mlp_pre,  // hidden_dim: before the activation
-  spare,    // for within one call
+  spare,  // for within one call
 };
 constexpr int kSlots = static_cast<int>(Slot::spare) + 1;
 

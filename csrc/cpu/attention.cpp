@@ -75,6 +75,15 @@ Queries queries_in(const AttentionProblem& p, const AttentionRows& rows, Index h
           .dropout_keys = dropout_keys};
 }
 
+// For queries from `row` on, whose head's weights begin at `column`.
+Queries with_pattern(Queries queries, const Pattern& pattern, Index row, Index column) {
+  if (!pattern.weights) return queries;
+  queries.pattern = rows_of(pattern.weights)[row] + column;
+  queries.pattern_stride = pattern.weights.stride;
+  queries.pattern_edited = pattern.edited;
+  return queries;
+}
+
 Index most(const AttentionProblem& p, Index AttentionRows::* count) {
   return std::ranges::max(p.sequences, {}, count).*count;
 }
@@ -95,7 +104,8 @@ void attend(Executor& executor, const AttentionProblem& p, Rows out) {
     const Index head = task / pieces % p.heads, column = head * p.head_dim();
     const Index first = task % pieces * size, count = std::min(size, rows.queries - first);
     if (count <= 0) return;
-    Queries queries = queries_in(p, rows, head, first, count, scratch + room.floats());
+    Queries queries = with_pattern(queries_in(p, rows, head, first, count, scratch + room.floats()),
+                                   p.pattern, rows.first_output + first, head * rows.keys);
     queries.out = out[rows.first_output + first] + column;
     queries.out_stride = out.stride;
     const Pages pages = room.pages(scratch);
@@ -135,9 +145,9 @@ PagedAttention::PagedAttention(const Shape& shape, const PageLayout& page_layout
     : shape_(shape), page_layout_(page_layout) {}
 
 void PagedAttention::run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv,
-                         Rows out) {
+                         const Pattern& pattern, Rows out) {
   cut_queries(executor, layout, out.count < layout.batch->rows());
-  const Call call{executor.kernels, layer, qkv, out};
+  const Call call{executor.kernels, layer, qkv, pattern, out};
   worth_sharing_pages(executor) ? run_by_pages(executor, call) : run_by_heads(executor, call);
 }
 
@@ -274,16 +284,17 @@ Pages PagedAttention::cache_of(const Call& call, const Piece& piece, Index head)
 
 Queries PagedAttention::queries_of(const Call& call, const Piece& piece, Index head) const {
   const Index column = head * shape_.head_dim();
-  return {.data = call.qkv[piece.segment->first_row + piece.first] + column,
-          .stride = call.qkv.stride,
-          .count = piece.count,
-          .keys = piece.segment->start + piece.first + 1,
-          .causal = true,
-          .mask = nullptr,
-          .mask_stride = 0,
-          .scale = shape_.attention_scales[call.layer],
-          .out = call.out[piece.out_row] + column,
-          .out_stride = call.out.stride};
+  const Queries queries{.data = call.qkv[piece.segment->first_row + piece.first] + column,
+                        .stride = call.qkv.stride,
+                        .count = piece.count,
+                        .keys = piece.segment->start + piece.first + 1,
+                        .causal = true,
+                        .mask = nullptr,
+                        .mask_stride = 0,
+                        .scale = shape_.attention_scales[call.layer],
+                        .out = call.out[piece.out_row] + column,
+                        .out_stride = call.out.stride};
+  return with_pattern(queries, call.pattern, piece.out_row, head * positions_of(*piece.segment));
 }
 
 // The keys and values of `count` rows from `row`.

@@ -25,7 +25,8 @@ class PagedAttention {
   PagedAttention(const Shape& shape, const PageLayout& page_layout);
 
   // `out` has a row for each of the batch's rows, or only for its outputs.
-  void run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv, Rows out);
+  void run(Executor& executor, const CpuLayout& layout, Index layer, ConstRows qkv,
+           const Pattern& pattern, Rows out);
 
  private:
   // Some of one segment's queries. Each head of it is a task.
@@ -48,6 +49,7 @@ class PagedAttention {
     const Kernels& kernels;
     Index layer;
     ConstRows qkv;
+    const Pattern& pattern;
     Rows out;
   };
 

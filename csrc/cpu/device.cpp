@@ -178,9 +178,9 @@ class CpuDevice final : public CpuPrimitives {
   }
 
   void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
-                       const Matrix& out) override {
+                       const Pattern& pattern, const Matrix& out) override {
     static_cast<CpuKvCache&>(cache).attention.run(executor_, on_cpu(layout), layer, rows_of(qkv),
-                                                  rows_of(out));
+                                                  pattern, rows_of(out));
   }
 
   void final_norm(const Matrix& in, const Head& head, const Matrix& out) override {

@@ -56,6 +56,9 @@ struct Queries {
   Index out_stride;
   DropoutRate dropout = {};                     // of the softmax's result
   const std::uint32_t* dropout_keys = nullptr;  // one for each query, unless nothing is dropped
+  float* pattern = nullptr;                     // null, or the first query's weights: see Pattern
+  Index pattern_stride = 0;
+  bool pattern_edited = false;
 };
 
 // Queries go through a page in strips of this many, while it is in the first-level cache.

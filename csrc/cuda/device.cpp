@@ -120,7 +120,8 @@ class CudaDevice final : public CudaPrimitives {
   }
 
   void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
-                       const Matrix& out) override {
+                       const Pattern& pattern, const Matrix& out) override {
+    require(!pattern.weights, "on the GPU, attention's weights are never stored");
     const Shape& shape = on_device(cache).shape;
     const DeviceBatch& batch = on_device(layout);
     const auto tiles = out.rows < qkv.rows ? batch.output_tiles : batch.tiles;

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 _Floats: TypeAlias = NDArray[np.float32]
 _Ids: TypeAlias = NDArray[np.int32]
 _Sizes: TypeAlias = NDArray[np.int64]
-_Hook: TypeAlias = Callable[[int, int, _Floats, int], _Floats | None]
+_Hook: TypeAlias = Callable[[int, int, _Floats, int, int], _Floats | None]
 # New ids, their log-probabilities if asked for, and why they end.
 _Result: TypeAlias = tuple[list[int], list[float], Literal["eos", "stop", "length"]]
 
@@ -102,10 +102,11 @@ class Model:
         function: _Hook,
         watched: NDArray[np.bool_],
     ) -> Model:
-        """A view of the same weights that calls function(site, layer, rows, first_position).
+        """A view that calls function(site, layer, rows, first_position, sequence).
 
         `watched` is (n_layers, sites), with the sites of csrc/core/hooks.h. `rows` is a copy of one
         sequence's activations, (tokens, width), and the result replaces them unless it is None.
+        `sequence` counts the call's rows, windows, sessions or prompts.
         """
 
     def run(self, ids: _Ids, lengths: _Sizes, n_layers: int) -> None:

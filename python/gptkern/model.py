@@ -291,12 +291,13 @@ class GPT2(LoadedModel):
         return trace.logit_lens(self._network, hidden)
 
     def activations(
-        self, ids: ArrayLike, sites: str | Iterable[str]
-    ) -> dict[str, NDArray[np.float32]]:
-        """What one row of ids gives at each site, with a row for each token.
+        self, ids: ArrayLike | Iterable[ArrayLike], sites: str | Iterable[str]
+    ) -> dict[str, Any]:
+        """What a row of ids gives at each site, as an array; for a list of rows, a list of them.
 
-        A site is "final_norm" or "blocks.N.NAME". NAME is resid_pre, resid_mid or resid_post
-        (tokens, emb_dim); q, k, v or z (tokens, heads, head_dim); or mlp_post (tokens, hidden_dim).
+        A site is "final_norm" or "blocks.N.NAME", and * stands for anything. NAME is resid_pre,
+        attn_out, resid_mid, mlp_out or resid_post (tokens, emb_dim); q, k, v or z (tokens, heads,
+        head_dim); pattern (tokens, heads, keys); or mlp_pre or mlp_post (tokens, hidden_dim).
         """
         return activations.activations(self._network, ids, sites)
 
@@ -304,7 +305,7 @@ class GPT2(LoadedModel):
         """A model with the same weights, whose every method calls {site: function(x, positions)}.
 
         `x` is one sequence's activations at the site. The function returns their replacement, or
-        None for no change.
+        None for no change. If it has a parameter `row`, that gets the text's index in the call.
         """
         view = copy.copy(self)
         view._network = activations.with_hooks(self._network, hooks)

@@ -36,7 +36,7 @@ def beam_search(engine, num_beams=2, length_penalty=1.0, **changes):
 
 
 def feed(engine, row=(1,), lengths=(1,), times=1, out=(1, 211), other=False):
-    owner = engine.with_hooks(print, np.zeros((2, 9), bool)) if other else engine
+    owner = engine.with_hooks(print, np.zeros((2, 13), bool)) if other else engine
     engine.feed((owner.session(ids(), 140),) * times, ids(*row), sizes(*lengths), floats(*out))
 
 
@@ -53,7 +53,7 @@ def score(engine, row=(1, 2, 3), window=(0, 2, 2), marked=None):
     engine.score(ids(*row), sizes(window), marked)
 
 
-def run(engine, n_layers=2, watched=(2, 9), hook=lambda site, layer, rows, position: rows):
+def run(engine, n_layers=2, watched=(2, 13), hook=lambda site, layer, rows, *_: rows):
     engine.with_hooks(hook, np.ones(watched, bool)).run(ids(1, 2), sizes(2), n_layers)
 
 
@@ -127,8 +127,8 @@ MISTAKES = [
     (run, {"n_layers": 3}),
     (run, {"n_layers": 0}),
     (run, {"watched": (1, 9)}),
-    (run, {"hook": lambda site, layer, rows, position: rows[1:]}),
-    (run, {"hook": lambda site, layer, rows, position: rows.astype(np.float64)}),
+    (run, {"hook": lambda site, layer, rows, *_: rows[1:]}),
+    (run, {"hook": lambda site, layer, rows, *_: rows.astype(np.float64)}),
     (project, {"hidden": (1, 2, 37)}),
     (project, {"out": (1, 1, 211)}),
     (tensor, {"name": "h.2.ln_2.bias"}),

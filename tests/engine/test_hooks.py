@@ -52,7 +52,7 @@ def test_scaling_a_site_is_scaling_its_weights(site, small_model, small_weights,
 @pytest.mark.parametrize("hook", [lambda x, _: None, lambda x, _: x.astype(np.float64)])
 def test_hooks_that_change_nothing_change_no_bit(hook, precision, small_model):
     model = small_model(dtype=precision)
-    hooked, rows = model.with_hooks(dict.fromkeys(SITES, hook)), random_rows(SMALL, [3, 70, 150])
+    hooked, rows = model.with_hooks({"*": hook}), random_rows(SMALL, [3, 70, 150])
     assert_same_bits(hooked(rows[1]), model(rows[1]))
     assert hooked.generate_ids(rows, 4) == model.generate_ids(rows, 4)
     for found, expected in zip(hooked.score_ids(rows), model.score_ids(rows), strict=True):

@@ -6,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gptkern import GPT2, Config, reference
+from gptkern._inference.hooks import KINDS
 
 TOKENS = 140
 
@@ -20,13 +21,13 @@ def model(request, make_weights):
 
 def attend(model, q, k, v):
     """In the engine itself, since the package refuses a hook that returns NaN."""
-    given, seen = [None, q, k, v, None], []  # in the order of the sites, up to z
+    given, seen = {"q": q, "k": k, "v": v, "z": None}, []
 
-    def hook(site, _layer, rows, _first):
+    def hook(site, _layer, rows, *_):
         seen.append(rows)
-        return given[site]
+        return given[KINDS[site]]
 
-    engine = model._network.engine.with_hooks(hook, np.arange(9)[None] < len(given))
+    engine = model._network.engine.with_hooks(hook, np.isin([KINDS], list(given)))
     engine.run(np.zeros(TOKENS, np.int32), np.array([TOKENS], np.int64), 1)
     return seen[-1]
 

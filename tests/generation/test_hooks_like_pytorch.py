@@ -1,6 +1,8 @@
 """Patching and ablation at every site, and embeddings, against PyTorch on the real weights."""
 
+import itertools
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +13,14 @@ pytestmark = [pytest.mark.real_weights, pytest.mark.large]
 
 CLEAN = "When John and Mary went to the shops, John gave the bag to"
 OTHER = "When Anne and Paul went to the beach, Paul gave the hat to"
-NAMES = ["resid_pre", "q", "k", "v", "z", "resid_mid", "mlp_post", "resid_post"]
-SITES = [*(f"blocks.{layer}.{name}" for layer in (2, 5) for name in NAMES), "final_norm"]
-SOURCE = "distilbert/distilgpt2"  # its six blocks keep seventeen sites quick
+MODULES = {
+    **{"resid_pre": "", "q": "attn.c_attn", "k": "attn.c_attn", "v": "attn.c_attn"},
+    **{"pattern": None, "z": "attn.c_proj", "attn_out": "attn.c_proj"},
+    **{"resid_mid": "ln_2", "mlp_pre": "mlp.c_fc", "mlp_post": "mlp.c_proj"},
+    **{"mlp_out": "mlp.c_proj", "resid_post": ""},
+}
+SITES = [*(f"blocks.{layer}.{name}" for layer in (2, 5) for name in MODULES), "final_norm"]
+SOURCE = "distilbert/distilgpt2"  # its six blocks keep 25 sites quick
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +37,11 @@ def torch(need):
 
 @pytest.fixture(scope="module")
 def theirs(need):
-    return need("transformers").GPT2LMHeadModel.from_pretrained(SOURCE).eval()
+    return (
+        need("transformers")
+        .GPT2LMHeadModel.from_pretrained(SOURCE, attn_implementation="eager")
+        .eval()
+    )
 
 
 @contextmanager
@@ -49,22 +60,30 @@ def hooked(model, site, function):
         if result is not None:
             shown[...] = result  # in place, so that the residual connection sees it too
 
-    block = model.transformer.h[int(site.split(".")[1])] if name != "final_norm" else None
-    if name in ("resid_pre", "z", "resid_mid", "mlp_post"):
-        inputs = {"resid_pre": block, "z": block.attn.c_proj, "resid_mid": block.ln_2}
-        module = inputs.get(name, block.mlp.c_proj)
-        handle = module.register_forward_pre_hook(lambda _, given: change(given[0]))
+    if name == "pattern":
+        # No module is given the weights, but each block makes one call to softmax.
+        blocks = itertools.count()
+
+        def softmax(scores, dim):
+            weights = scores.softmax(dim)
+            if site == f"blocks.{next(blocks)}.pattern":
+                change(weights.transpose(1, 2))
+            return weights
+
+        handle = mock.patch("torch.nn.functional.softmax", softmax)
+    elif name in ("resid_pre", "z", "resid_mid", "mlp_post"):
+        handle = module_at(model, site).register_forward_pre_hook(lambda _, given: change(given[0]))
     else:
-        module = (
-            model.transformer.ln_f
-            if block is None
-            else block
-            if name == "resid_post"
-            else block.attn.c_attn
-        )
-        handle = module.register_forward_hook(lambda _, given, out: change(out))
+        handle = module_at(model, site).register_forward_hook(lambda _, given, out: change(out))
     with handle:
         yield
+
+
+def module_at(model, site):
+    if site == "final_norm":
+        return model.transformer.ln_f
+    _, layer, name = site.split(".")
+    return model.transformer.h[int(layer)].get_submodule(MODULES[name])
 
 
 @pytest.mark.parametrize("kind", ["patch", "ablate"])
@@ -78,7 +97,8 @@ def test_logits_scores_and_tokens(site, kind, ours, theirs, torch):
             x[:, 3::4] = 0
         else:
             chosen = np.isin(positions, [1, 3, 9, len(ids) - 1])
-            x[chosen] = donor[positions[chosen]]
+            width = min(x.shape[-1], donor.shape[-1])  # a pattern's grows with the text
+            x[chosen, ..., :width] = donor[positions[chosen], ..., :width]
         return x
 
     patched = ours.with_hooks({site: hook})

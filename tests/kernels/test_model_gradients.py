@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kernel_tools import assert_same_bits, quick, seeds
 
 from gptkern import AdamW, Config, LoRA, Trainer, reference
+from gptkern._inference import hooks
 
 ODD = Config(37, 70, 18, 3, 2, qkv_bias=True, tie_weights=True, hidden_dim=35)
 every_type = pytest.mark.parametrize("precision", ["float32", "int16", "bfloat16", "int8"])
@@ -118,20 +119,21 @@ def test_in_integers_no_row_changes_a_bit_of_another(precision):
     assert_same_bits(together[:5], alone)
 
 
-@pytest.mark.parametrize("site", range(9))
+@pytest.mark.parametrize("site", range(len(hooks.KINDS)))
 def test_hooks_on_the_way_back_see_the_gradient_by_their_site(site):
     """It is the loss's slope when a hook on the way there nudges that site."""
-    engine = stirred(ODD, trainable=["ln_f.*"], dropout=0.1)._state.engine
+    dropout = 0 if hooks.KINDS[site] == "pattern" else 0.1
+    engine = stirred(ODD, trainable=["ln_f.*"], dropout=dropout)._state.engine
     ids = np.arange(12, dtype=np.int32)
     targets = np.where(np.isin(ids, [0, 1, 4, 7]), -100, ids[::-1]).astype(np.int32)
-    watched, seen = np.zeros((ODD.n_layers, 9), bool), {}
+    watched, seen = np.zeros((ODD.n_layers, len(hooks.KINDS)), bool), {}
     watched[0, site] = True
 
     def loss(nudge):
-        def there(_site, _layer, rows, _first):
+        def there(_site, _layer, rows, *_):
             return rows + np.float32(nudge) * seen[len(rows)] if nudge else None
 
-        def back(_site, _layer, rows, _first):
+        def back(_site, _layer, rows, *_):
             seen.setdefault(len(rows), rows)
 
         return engine.gradients(ids, targets, np.array([7, 5]), (there, back, watched))

@@ -105,7 +105,7 @@ def test_a_public_module_exports_all_that_it_defines_without_an_underscore(modul
 def test_names_that_no_signature_shows():
     names = {
         "finish_reason": typing.get_args(FinishReason),
-        "sites": hooks._KINDS,
+        "sites": hooks.KINDS,
     }
     assert_listed("names in strings", [f"{key}: {' '.join(some)}" for key, some in names.items()])
 

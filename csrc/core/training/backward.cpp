@@ -1,8 +1,36 @@
 #include "core/training/backward.h"
 
+#include "core/errors.h"
 #include "core/process.h"
 
 namespace gptkern {
+
+namespace {
+
+// Attention's twin never stores the gradient by its weights, so for a hook it is worked out again.
+void show_pattern(TrainingPass& pass, const PassHooks& hook, Index layer, Index heads,
+                  const Matrix& d_attended, const Matrix& qkv) {
+  require(pass.options.dropout == 0, "a pattern has no gradient under dropout");
+  const Matrix d_pattern = hook.pattern(heads);
+  const Index width = d_attended.columns, head_dim = width / heads;
+  for (const Segment& segment : pass.batch.segments) {
+    const auto part = [&](const Matrix& x, Index first, Index columns) {
+      return x.some_rows(segment.first_row, segment.rows).some_columns(first, columns);
+    };
+    for (Index head = 0; head < heads; ++head) {
+      pass.device.matmul({.left = part(d_attended, head * head_dim, head_dim),
+                          .right = transposed(part(qkv, 2 * width + head * head_dim, head_dim))},
+                         part(d_pattern, head * segment.rows, segment.rows));
+      for (Index row = 0; row + 1 < segment.rows; ++row) {
+        const Matrix later = part(d_pattern, head * segment.rows + row + 1, segment.rows - row - 1);
+        pass.device.clear(later.some_rows(row, 1));
+      }
+    }
+  }
+  hook({HookSite::pattern}, layer, d_pattern);
+}
+
+}  // namespace
 
 void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_outputs,
               const Hooks* hooks) {
@@ -38,15 +66,20 @@ void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_output
     const bool goes_further = i > tape.first_kept() || embedding_trains || hook.any();
 
     hook({resid_post}, i, d_x);
+    hook({mlp_out}, i, d_x);
     if (trainable(*layer.contract).matrix_trains()) device.gelu(mlp_pre, activation, hidden);
     pass.linear_add_backward(d_x, hidden, *layer.contract, d_hidden);
     hook({mlp_post}, i, d_hidden);
     device.gelu_backward(d_hidden, mlp_pre, activation, d_hidden);
+    hook({HookSite::mlp_pre}, i, d_hidden);
     pass.norm_linear_backward(d_hidden, mlp_input, *layer.expand, d_x);
     hook({resid_mid}, i, d_x);
+    hook({attn_out}, i, d_x);
     pass.linear_add_backward(d_x, attended, *layer.attention_out, d_attended);
     d_x = all_rows(d_x);
     hook({z}, i, d_attended);
+    if (hook.watches(pattern, i))
+      show_pattern(pass, hook, i, weights.shape.n_heads, d_attended, qkv);
     pass.attention_backward(d_attended, i, qkv, d_qkv);
     hook({q, k, v}, i, d_qkv);
     pass.norm_linear_backward(d_qkv, attention_input, *layer.qkv, goes_further ? d_x : Matrix{});

@@ -62,8 +62,11 @@ void TrainingPass::norm_linear_backward(const Matrix& d_out, const Matrix& in, c
   if (through_norm) norm_backward(d_normed, in, own, d_in ? added_to(d_in) : d_normed);
 }
 
-void TrainingPass::attention(Index layer, const Matrix& qkv, const Matrix& out) {
-  device.attention(attention_problem(layer, qkv, out.rows), out);
+void TrainingPass::attention(Index layer, const Matrix& qkv, const Pattern& pattern,
+                             const Matrix& out) {
+  AttentionProblem problem = attention_problem(layer, qkv, out.rows);
+  problem.pattern = pattern;
+  device.attention(problem, out);
 }
 
 void TrainingPass::attention_backward(const Matrix& d_out, Index layer, const Matrix& qkv,

@@ -43,7 +43,8 @@ class TrainingPass final : public Pass {
   void norm_linear_backward(const Matrix& d_out, const Matrix& in, const Linear& linear,
                             const Matrix& d_in);
 
-  void attention(Index layer, const Matrix& qkv, const Matrix& out) override;
+  void attention(Index layer, const Matrix& qkv, const Pattern& pattern,
+                 const Matrix& out) override;
   void attention_backward(const Matrix& d_out, Index layer, const Matrix& qkv, const Matrix& d_qkv);
 
   void linear_add(const Matrix& in, const Linear& linear, const Matrix& out) override;

@@ -138,9 +138,23 @@ class Strip {
       float* const row = scores_ + q * stride_;
       const Index end = hide_keys(queries_, q, row);
       inverse_sums_[q] = exponentiate(row, end, row);
+      if (queries_.pattern) exchange_weights(q, row);
       drop_weights(queries_, q, end, row);
     }
     __builtin_memset(totals_, 0, mixed_floats_ * sizeof(float));
+  }
+
+  // Gives a hook query q's weights, or takes them back. Those that it left alone keep their late
+  // division, and so their bits.
+  void exchange_weights(Index q, float* row) {
+    float* const shown = queries_.pattern + q * queries_.pattern_stride;
+    const Index keys = seen(q);
+    if (!queries_.pattern_edited) return scale_row(row, keys, inverse_sums_[q], shown);
+    Index same = 0;
+    while (same < keys && shown[same] == row[same] * inverse_sums_[q]) ++same;
+    if (same == keys) return;
+    __builtin_memcpy(row, shown, keys * sizeof(float));
+    inverse_sums_[q] = 1;
   }
 
   template <int Rows>
@@ -209,6 +223,7 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     strip.keys += queries.causal ? q : 0;
     if (strip.mask) strip.mask += q * queries.mask_stride;
     if (strip.dropout_keys) strip.dropout_keys += q;
+    if (strip.pattern) strip.pattern += q * queries.pattern_stride;
     strip.out += q * queries.out_stride;
     Strip(pages, strip, scratch).run();
   }

@@ -181,7 +181,7 @@ inline void mix_int16(const Pages& pages, const Queries& queries, Index key, con
       numbers[v] = Floats{};
       if (left > 0) numbers[v] = load(weights + q * stride + key + at) * load(value_scales + at);
       if (left < kLanes) numbers[v] = lane_numbers() < left ? numbers[v] : Floats{};
-      sums += numbers[v];
+      sums += abs(numbers[v]);  // a hook's weights may be negative
     }
     const float sum = sum_lanes(sums);
     inputs.set(q, numbers, sum > kInt16Smallest ? kInt16Peak / sum : 0, sum * (1 / kInt16Peak));

@@ -1,7 +1,9 @@
 """The places in a forward pass where a hook can stand, and the engine's calls to them."""
 
-import re
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,12 +13,18 @@ from gptkern._base import arrays, checks
 from gptkern._base.notes import note
 from gptkern.config import Config
 
-Hook: TypeAlias = Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike | None]
+_Floats: TypeAlias = NDArray[np.float32]
+# function(x, positions), or function(x, positions, row)
+Hook: TypeAlias = Callable[..., ArrayLike | None]
 
-# In the order of the engine's Site.
-_KINDS = ("resid_pre", "q", "k", "v", "z", "resid_mid", "mlp_post", "resid_post", "final_norm")
-_BY_HEAD = ("q", "k", "v", "z")
-_IN_A_BLOCK = re.compile(rf"blocks\.(0|[1-9][0-9]{{0,9}})\.({'|'.join(_KINDS[:-1])})")
+# In the order of the engine's HookSite.
+KINDS = (
+    *("resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "resid_mid"),
+    *("mlp_pre", "mlp_post", "mlp_out", "resid_post", "final_norm"),
+)
+_BY_HEAD = ("q", "k", "v", "pattern", "z")
+# These lie inside a fused call, which only the CPU can take apart.
+CPU_ONLY = ("pattern", "attn_out", "mlp_pre", "mlp_out")
 
 
 class Site(NamedTuple):
@@ -26,46 +34,91 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         return self.kind if self == FINAL_NORM else f"blocks.{self.layer}.{self.kind}"
 
+    def shaped(self, rows: _Floats, n_heads: int) -> _Floats:
+        """The engine's rows, as users see them."""
+        return rows.reshape(len(rows), n_heads, -1) if self.kind in _BY_HEAD else rows
+
 
 FINAL_NORM = Site(0, "final_norm")
 
 
-def site_named(name: object, config: Config) -> Site:
-    if (name := checks.text("a site", name)) == str(FINAL_NORM):
-        return FINAL_NORM
-    if (match := _IN_A_BLOCK.fullmatch(name)) and int(match[1]) < config.n_layers:
-        return Site(int(match[1]), match[2])
-    raise ValueError(
-        f"there is no site {name[:80]!r}; a site is 'final_norm' or 'blocks.N.NAME', with N from 0 "
-        f"to {config.n_layers - 1} and NAME one of {', '.join(_KINDS[:-1])}"
-    )
+def sites_matching(names: str | Iterable[str], config: Config) -> list[Site]:
+    """Each once, in the order asked for. Those that one `*` stands for are in the pass's order."""
+    known, found = _sites_by_name(config.n_layers), []
+    for name in checks.texts("sites", names):
+        matches = [one for one in known if fnmatchcase(one, name)] if "*" in name else [name]
+        if not matches or matches[0] not in known:
+            raise ValueError(
+                f"there is no site {name[:80]!r}; a site is 'final_norm' or 'blocks.N.NAME', with "
+                f"N from 0 to {config.n_layers - 1} and NAME one of {', '.join(KINDS[:-1])}; "
+                "* stands for anything"
+            )
+        found += matches
+    return [known[name] for name in dict.fromkeys(found)]
+
+
+@cache
+def _sites_by_name(n_layers: int) -> dict[str, Site]:
+    in_blocks = (Site(layer, kind) for layer in range(n_layers) for kind in KINDS[:-1])
+    return {str(site): site for site in (*in_blocks, FINAL_NORM)}
+
+
+class Reader(NamedTuple):
+    """Stands last at its site, and may keep what it is shown: function(x, row)."""
+
+    function: Callable[[_Floats, int], object]
 
 
 class HookTable:
-    """The engine calls it with a sequence's rows. The hooks of one site run in their order."""
+    """The engine calls it with a sequence's rows. The hooks of one site run in their order.
 
-    def __init__(self, config: Config, hooks: Iterable[tuple[Site, Hook]]) -> None:
+    `texts` has the caller's index of each of the engine's sequences, where the two differ.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        hooks: Iterable[tuple[Site, Hook | Reader]],
+        texts: Sequence[int] | None = None,
+    ) -> None:
         self.hooks = tuple(hooks)
-        self.watched = np.zeros((config.n_layers, len(_KINDS)), bool)
-        self._n_heads = config.n_heads
-        self._by_site: dict[Site, list[Hook]] = {}
+        self.watched = np.zeros((config.n_layers, len(KINDS)), bool)
+        self.tells_rows = False
+        self._n_heads, self._texts = config.n_heads, texts
+        self._by_site: dict[Site, list[tuple[Hook | Reader, bool]]] = {}
         for site, hook in self.hooks:
-            self._by_site.setdefault(site, []).append(hook)
-            self.watched[site.layer, _KINDS.index(site.kind)] = True
+            takes_row = not isinstance(hook, Reader) and _takes_row(hook)
+            self.tells_rows |= takes_row
+            self._by_site.setdefault(site, []).append((hook, takes_row))
+            self.watched[site.layer, KINDS.index(site.kind)] = True
 
     def __call__(
-        self, kind: int, layer: int, rows: NDArray[np.float32], first_position: int
-    ) -> NDArray[np.float32] | None:
-        site = Site(layer, _KINDS[kind])
-        given = x = rows.reshape(len(rows), self._n_heads, -1) if site.kind in _BY_HEAD else rows
-        for hook in self._by_site[site]:
-            x = _apply(hook, site, x, np.arange(first_position, first_position + len(x)))
+        self, kind: int, layer: int, rows: _Floats, first_position: int, sequence: int
+    ) -> _Floats | None:
+        site = Site(layer, KINDS[kind])
+        row = sequence if self._texts is None else self._texts[sequence]
+        given = x = site.shaped(rows, self._n_heads)
+        for hook, takes_row in self._by_site[site]:
+            if isinstance(hook, Reader):
+                hook.function(x if x is given else x.copy(), row)  # a hook may reuse its result
+            else:
+                positions = np.arange(first_position, first_position + len(x))
+                x = _apply(partial(hook, row=row) if takes_row else hook, site, x, positions)
         return None if x is given else x.reshape(rows.shape)
 
 
-def _apply(
-    hook: Hook, site: Site, x: NDArray[np.float32], positions: NDArray[np.int64]
-) -> NDArray[np.float32]:
+def _takes_row(hook: Hook) -> bool:
+    if isinstance(hook, partial) and "row" in hook.keywords:
+        return False
+    try:
+        signature = inspect.signature(hook)
+        signature.bind_partial(None, None, row=0)  # it must not be the name of x or of positions
+    except (TypeError, ValueError):
+        return False
+    return "row" in signature.parameters
+
+
+def _apply(hook: Hook, site: Site, x: _Floats, positions: NDArray[np.int64]) -> _Floats:
     shown = x.copy()
     result = hook(shown, positions)
     if result is None:
@@ -78,6 +131,9 @@ def _apply(
             f"the hook at {site} returned the shape {replacement.shape}; it should return None or "
             f"the shape that it was given, {x.shape}"
         )
+    if site.kind == "pattern":
+        seen = np.arange(x.shape[-1]) <= positions[:, None, None]
+        replacement = np.where(seen, replacement, np.float32(0))
     if not np.isfinite(replacement).all() and np.isfinite(x).all():
         raise ValueError(
             f"the hook at {site} returned NaN or infinity, which would spoil every result after it"

@@ -1,7 +1,7 @@
 """A checkpoint's weights in the engine: what generation, scoring and inspection run."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from gptkern._base import checks
 from gptkern._base.memory import require_memory
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred
 from gptkern._checkpoints.shapes import attention_scales, tensor_shapes
-from gptkern._inference.hooks import Hook, HookTable, Site
+from gptkern._inference.hooks import CPU_ONLY, Hook, HookTable, Reader, Site
 from gptkern.config import Config
 
 _CLASS_HEAD = {"lm_head.weight": "score.weight", "lm_head.bias": "score.bias"}
@@ -39,16 +39,29 @@ class Network:
         engine = _pack(checkpoint, dtype, device, threads)
         return cls(checkpoint.config, dtype, device, threads, engine)
 
-    def with_hooks(self, hooks: Iterable[tuple[Site, Hook]]) -> "Network":
-        """A view of the same weights, which runs these hooks after any that this one has."""
+    def with_hooks(
+        self, hooks: Iterable[tuple[Site, Hook | Reader]], texts: Sequence[int] | None = None
+    ) -> "Network":
+        """A view of the same weights, which runs these hooks after any that this one has.
+
+        For `texts`, see `HookTable`.
+        """
         table = HookTable(
-            self.config, [*(self.hook_table.hooks if self.hook_table else ()), *hooks]
+            self.config, [*(self.hook_table.hooks if self.hook_table else ()), *hooks], texts
         )
         if not table.hooks:
             return self
+        for site, _ in table.hooks:
+            if site.kind in CPU_ONLY and self.device != "cpu":
+                raise ValueError(f"the GPU never stores the site {site}; use device='cpu'")
         # The garbage collector cannot see into the engine, and a hook may well refer to its model.
         engine = self.engine.with_hooks(weakref.proxy(table), table.watched)
         return replace(self, engine=engine, hook_table=table)
+
+    @property
+    def tells_rows(self) -> bool:
+        """Whether a hook can tell equal texts apart, so that each of them must run."""
+        return self.hook_table is not None and self.hook_table.tells_rows
 
     def tensors(self) -> dict[str, Deferred]:
         """A float32 model's weights as a checkpoint has them, each read back when asked for."""

@@ -81,10 +81,13 @@ def attention(
     Arrays are (..., heads, tokens, head_dim). `mask` is True where a query may attend to a key.
     """
     q, k, v = float64(q), float64(k), float64(v)
-    weights = attention_weights(q, k, causal, mask, attention_scale(q, scale))
-    # weights @ v, except that a NaN which gets no weight must spoil nothing, and 0 * NaN is NaN.
+    return mix(attention_weights(q, k, causal, mask, attention_scale(q, scale)), v)
+
+
+def mix(weights: Array, v: Array) -> Array:
+    """weights @ v, except that a NaN which gets no weight must spoil nothing; 0 * NaN is NaN."""
     broken = ~np.isfinite(v)
-    return np.where(weights @ broken > 0, np.nan, weights @ np.where(broken, 0, v))
+    return np.where(np.abs(weights) @ broken > 0, np.nan, weights @ np.where(broken, 0, v))
 
 
 def attention_scale(q: Array, scale: float | None) -> float:

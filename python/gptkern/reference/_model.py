@@ -1,6 +1,7 @@
 """The whole model: its logits, greedy text, and gradients."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -60,6 +61,19 @@ class GPT2:
                 f"with at most {context} tokens"
             )
         return self._forward.head(self._forward.stream(ids))
+
+    def activations(self, ids: ArrayLike) -> dict[str, Array]:
+        """The value at every site, in the order of the pass."""
+        seen: dict[str, Array] = {}
+        self.with_hook(lambda x, site: seen.setdefault(site, x))(ids)
+        return seen
+
+    def with_hook(self, function: Callable[[Array, str], Array]) -> "GPT2":
+        """A model that goes on with function(x, site) in place of each site's value."""
+        view, before = copy.copy(self), self._forward.site
+        view._forward = copy.copy(self._forward)
+        view._forward.site = lambda x, site: function(before(x, site), site)
+        return view
 
     def gradients(
         self, inputs: Rows, targets: Rows, *, dropout: float = 0.0, seed: int = 0, steps: int = 0

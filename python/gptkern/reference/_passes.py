@@ -1,7 +1,7 @@
 """The model's forward pass, and the backward pass that mirrors it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,13 +11,13 @@ from gptkern.reference import _backward as backward
 from gptkern.reference._dropout import factors
 from gptkern.reference._kernels import (
     Array,
-    attention,
     attention_weights,
     cross_entropy,
     float64,
     gelu,
     layer_norm,
     matmul,
+    mix,
 )
 
 
@@ -29,20 +29,27 @@ class Forward:
         # A class head, or a head of its own, or else the token embedding again.
         self.head_name = next(n for n in ("score", "lm_head", "wte") if f"{n}.weight" in weights)
         self.gelu_form = "tanh" if config.activation == "gelu_tanh" else "none"
+        # Is given each site's value and name, and returns the value to go on with.
+        self.site: Callable[[Array, str], Array] = lambda x, _: x
 
     def stream(self, ids: NDArray[np.int32]) -> Array:
         """The residual stream after the last block: (..., tokens, emb_dim)."""
         tokens, positions = (np.asarray(self.weights[f"{t}.weight"]) for t in ("wte", "wpe"))
         x = self.drop(float64(tokens[ids]) + float64(positions[: ids.shape[-1]]), 0)
         for n in range(self.config.n_layers):
+            x = self.site(x, f"blocks.{n}.resid_pre")
             qkv = self.linear(self.norm(x, f"h.{n}.ln_1"), f"h.{n}.attn.c_attn")
-            x = x + self.drop(self.linear(self.attend(qkv, n), f"h.{n}.attn.c_proj"), 3 * n + 2)
+            out = self.drop(self.linear(self.attend(qkv, n), f"h.{n}.attn.c_proj"), 3 * n + 2)
+            x = self.site(x + self.site(out, f"blocks.{n}.attn_out"), f"blocks.{n}.resid_mid")
             hidden = self.linear(self.norm(x, f"h.{n}.ln_2"), f"h.{n}.mlp.c_fc")
-            x = x + self.drop(self.linear(self.gelu(hidden, n), f"h.{n}.mlp.c_proj"), 3 * n + 3)
+            hidden = self.gelu(self.site(hidden, f"blocks.{n}.mlp_pre"), n)
+            out = self.linear(self.site(hidden, f"blocks.{n}.mlp_post"), f"h.{n}.mlp.c_proj")
+            out = self.site(self.drop(out, 3 * n + 3), f"blocks.{n}.mlp_out")
+            x = self.site(x + out, f"blocks.{n}.resid_post")
         return x
 
     def head(self, x: Array) -> Array:
-        return self.linear(self.norm(x, "ln_f"), self.head_name)
+        return self.linear(self.site(self.norm(x, "ln_f"), "final_norm"), self.head_name)
 
     def linear(self, x: Array, name: str) -> Array:
         return matmul(self.keep(x, name), self.matrix(name), self.weights.get(f"{name}.bias"))
@@ -55,8 +62,13 @@ class Forward:
         return gelu(self.keep(x, f"h.{layer}.gelu"), approximate=self.gelu_form)
 
     def attend(self, qkv: Array, layer: int) -> Array:
-        q, k, v = map(self.split_heads, np.split(qkv, 3, axis=-1))
-        return self.join_heads(attention(q, k, v, scale=self.scale(layer)))
+        def site(x: Array, kind: str) -> Array:  # there, tokens come before heads
+            return self.site(x.swapaxes(-2, -3), f"blocks.{layer}.{kind}").swapaxes(-2, -3)
+
+        q, k, v = map(site, map(self.split_heads, np.split(qkv, 3, axis=-1)), "qkv")
+        self.keep(np.concatenate([*map(self.join_heads, (q, k, v))], axis=-1), f"h.{layer}.attn")
+        weights = np.tril(site(attention_weights(q, k, True, None, self.scale(layer)), "pattern"))
+        return self.join_heads(site(mix(self.drop(weights, 3 * layer + 1), v), "z"))
 
     def keep(self, x: Array, name: str) -> Array:
         """Only training keeps a layer's input."""
@@ -138,11 +150,6 @@ class Backward(Forward):
     def gelu_back(self, grad: Array, layer: int) -> Array:
         x = self.inputs[f"h.{layer}.gelu"]
         return backward.gelu_backward(grad, x, approximate=self.gelu_form)
-
-    def attend(self, qkv: Array, layer: int) -> Array:
-        q, k, v = map(self.split_heads, np.split(self.keep(qkv, f"h.{layer}.attn"), 3, axis=-1))
-        weights = attention_weights(q, k, True, None, self.scale(layer))
-        return self.join_heads(self.drop(weights, 3 * layer + 1) @ v)
 
     def attend_back(self, grad: Array, layer: int) -> Array:
         q, k, v = map(self.split_heads, np.split(self.inputs[f"h.{layer}.attn"], 3, axis=-1))

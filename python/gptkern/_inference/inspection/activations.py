@@ -2,37 +2,38 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
-from gptkern._inference.hooks import FINAL_NORM, Hook, Site, site_named
+from gptkern._inference.hooks import FINAL_NORM, Hook, Reader, Site, sites_matching
 from gptkern._inference.network import Network
 from gptkern._inference.rows import end_to_end
 
 
-def one_row(network: Network, ids: ArrayLike) -> NDArray[np.int32]:
-    row = checks.token_ids("ids", ids, network.config.vocab_size)
+def one_row(network: Network, ids: ArrayLike, name: str = "ids") -> NDArray[np.int32]:
+    row = checks.token_ids(name, ids, network.config.vocab_size)
     if row.ndim != 1 or not row.size:
-        raise ValueError(f"ids must be one row of at least one id, not of shape {row.shape}")
-    checks.require_fit("ids", len(row), network.config.context_length)
+        raise ValueError(f"{name} must be one row of at least one id, not of shape {row.shape}")
+    checks.require_fit(name, len(row), network.config.context_length)
     return row
 
 
 def record(
-    network: Network, row: NDArray[np.int32], sites: Sequence[Site]
-) -> dict[Site, NDArray[np.float32]]:
-    seen = {}
+    network: Network, rows: Sequence[NDArray[np.int32]], sites: Sequence[Site]
+) -> dict[Site, list[NDArray[np.float32]]]:
+    seen: dict[Site, list[NDArray[np.float32]]] = {site: [] for site in sites}
 
     def keep(site: Site, x: NDArray[np.float32], _: object) -> None:
-        seen[site] = x
+        seen[site].append(x)
 
-    watch(network, [row], {site: partial(keep, site) for site in sites})
+    watch(network, rows, {site: Reader(partial(keep, site)) for site in sites})
     return seen
 
 
-def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site, Hook]) -> None:
+def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site, Reader]) -> None:
     """Runs the rows, in order, as far as the deepest of these hooks and the network's own."""
     n_layers = network.config.n_layers
     watched = network.with_hooks(hooks.items())
@@ -41,22 +42,32 @@ def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site,
     watched.engine.run(*end_to_end(rows), max(depths, default=1))
 
 
-def activations(
-    network: Network, ids: ArrayLike, sites: str | Iterable[str]
-) -> dict[str, NDArray[np.float32]]:
-    row = one_row(network, ids)
-    wanted = [site_named(name, network.config) for name in checks.texts("sites", sites)]
-    seen = record(network, row, wanted)
-    return {str(site): seen[site] for site in wanted}
+def activations(network: Network, ids: Any, sites: str | Iterable[str]) -> dict[str, Any]:
+    """An array for each site, or for a list of rows a list of them."""
+    items = checks.items("ids", ids, "token ids") if _is_list(ids) else []
+    if several := bool(items) and _is_list(items[0]):
+        rows = [one_row(network, row, f"ids[{index}]") for index, row in enumerate(items)]
+    else:
+        rows = [one_row(network, ids)]
+    seen = record(network, rows, sites_matching(sites, network.config))
+    return {str(site): found if several else found[0] for site, found in seen.items()}
+
+
+def _is_list(value: object) -> bool:
+    return not isinstance(value, str | bytes) and np.iterable(value)
 
 
 def with_hooks(network: Network, hooks: Mapping[str, Hook]) -> Network:
     if not isinstance(hooks, Mapping):
         raise TypeError(f"hooks must be {{site: function}}, not {checks.describe(hooks)}")
-    placed = {site_named(name, network.config): hook for name, hook in hooks.items()}
-    for site, hook in placed.items():
+    placed = [
+        (site, hook)
+        for name, hook in hooks.items()
+        for site in sites_matching(checks.text("a site", name), network.config)
+    ]
+    for site, hook in placed:
         if not callable(hook):
             raise TypeError(
                 f"the hook at {site} must be a function(x, positions), not {checks.describe(hook)}"
             )
-    return network.with_hooks(placed.items())
+    return network.with_hooks(placed)

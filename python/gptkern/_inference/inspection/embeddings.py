@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from gptkern._base import checks
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
-from gptkern._inference.hooks import FINAL_NORM, Site
+from gptkern._inference.hooks import FINAL_NORM, Reader, Site
 from gptkern._inference.inspection.activations import watch
 from gptkern._inference.network import Network
 
@@ -40,7 +40,7 @@ def embed(
             x = x.mean(axis=0, dtype=np.float64).astype(np.float32)
         vectors.append(x[-1].copy() if pool == "last" else x)
 
-    watch(network, rows, {site: keep})
+    watch(network, rows, {site: Reader(keep)})
     return vectors if pool is None else np.array(vectors, np.float32).reshape(-1, config.emb_dim)
 
 

@@ -39,15 +39,15 @@ def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
     n_tokens, layers = len(row), range(config.n_layers)
     stream = [Site(0, "resid_pre"), *(Site(layer, "resid_post") for layer in layers)]
     seen = record(
-        network, row, [*stream, *(Site(layer, kind) for layer in layers for kind in "qk")]
+        network, [row], [*stream, *(Site(layer, kind) for layer in layers for kind in "qk")]
     )
-    hidden = np.stack([seen.pop(site) for site in stream])
+    hidden = np.stack([seen.pop(site)[0] for site in stream])
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
 
     # The attention kernel never stores its weights, so they are rebuilt from its queries and keys.
     future = ~np.tri(n_tokens, dtype=bool)
     for layer, scale in enumerate(attention_scales(config)):
-        queries, keys = (seen[Site(layer, kind)].swapaxes(0, 1) for kind in "qk")
+        queries, keys = (seen[Site(layer, kind)][0].swapaxes(0, 1) for kind in "qk")
         for head in range(config.n_heads):
             scores = ops.matmul(queries[head] * scale, keys[head].T, threads=network.threads)
             scores[future] = -np.inf

@@ -77,13 +77,15 @@ def cloze(
 def _logprobs(network: Network, codec: TextCodec, pairs: Sequence[tuple[str, str]]) -> list[float]:
     network.require_language_head("score")
     ends, known = token_kinds(network, codec).ends, {}
+    keys = [(pair, index * network.tells_rows) for index, pair in enumerate(pairs)]
     # Sorting brings together the words of one context, which the engine then runs once.
-    for batch in by_size(sorted(set(pairs)), lambda pair: len("".join(pair)), BATCH_CHARACTERS):
-        rows, plans = zip(*(_plan(network, codec, *pair) for pair in batch), strict=True)
-        for pair, scores in zip(batch, score_windows(network, rows, plans, ends), strict=True):
+    for batch in by_size(sorted(set(keys)), lambda key: len("".join(key[0])), BATCH_CHARACTERS):
+        rows, plans = zip(*(_plan(network, codec, *pair) for pair, _ in batch), strict=True)
+        results = score_windows(network, rows, plans, ends, [index for _, index in batch])
+        for key, scores in zip(batch, results, strict=True):
             spelling = float(scores.logprobs[:-1].sum(dtype=np.float64))
-            known[pair] = spelling + float(scores.marked[-1])
-    return [known[pair] for pair in pairs]
+            known[key] = spelling + float(scores.marked[-1])
+    return [known[key] for key in keys]
 
 
 def _plan(

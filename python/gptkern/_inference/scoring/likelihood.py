@@ -57,7 +57,7 @@ def loglikelihood_ids(
     # The engine runs a context once for neighbouring windows that share it.
     order = sorted(rows, key=lambda index: rows[index][: -len(pairs[index][1])].tobytes())
     plans = [np.array([[0, len(rows[index]) - 1, len(pairs[index][1])]]) for index in order]
-    scores = score_windows(network, [rows[index] for index in order], plans)
+    scores = score_windows(network, [rows[index] for index in order], plans, texts=order)
     for index, score in zip(order, scores, strict=True):
         results[index] = float(score.logprobs.sum(dtype=np.float64)), bool(all(score.ranks == 1))
     return results

@@ -74,7 +74,9 @@ def perplexities(
     nats, done, total = [0.0] * len(rows), 0, sum(counts)
     for batch in by_size(pieces, lambda piece: int(piece[2][:, 1].sum()), BATCH_TOKENS):
         owners, ids, plans = zip(*batch, strict=True)
-        for index, scores in zip(owners, score_windows(network, ids, plans), strict=True):
+        for index, scores in zip(
+            owners, score_windows(network, ids, plans, texts=owners), strict=True
+        ):
             nats[index] -= float(scores.logprobs.sum(dtype=np.float64))
             done += len(scores.logprobs)
         if progress:

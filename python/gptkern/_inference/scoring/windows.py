@@ -51,13 +51,20 @@ def score_windows(
     rows: Sequence[NDArray[np.int32]],
     plans: Sequence[NDArray[np.int64]],
     marked: NDArray[np.bool_] | None = None,
+    texts: Sequence[int] | None = None,
 ) -> list[RowScores]:
-    """Scores checked rows in one call to the engine. A row's plan counts from its own first id."""
+    """Scores checked rows in one call to the engine. A row's plan counts from its own first id.
+
+    `texts` is what hooks are told of each row, if not its index.
+    """
     network.require_language_head("score")
     ids, lengths = end_to_end(rows)
     windows = np.concatenate([np.empty((0, 3), np.int64), *plans])
     n_windows = np.array([len(plan) for plan in plans], np.int64)
     windows[:, 0] += np.repeat(np.cumsum(lengths) - lengths, n_windows)
+    if network.tells_rows:
+        owners = np.repeat(np.arange(len(rows)) if texts is None else texts, n_windows)
+        network = network.with_hooks((), owners.tolist())
     logprobs, ranks, entropy, mass = network.engine.score(ids, windows, marked)
     ends = np.cumsum(np.append(0, windows[:, 2]))[np.cumsum(n_windows)].tolist()
     spans = map(slice, [0, *ends], ends)

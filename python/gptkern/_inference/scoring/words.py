@@ -14,7 +14,7 @@ from gptkern._base.notes import note
 from gptkern._inference.codec import WITHOUT_START, TextCodec
 from gptkern._inference.network import Network
 from gptkern._inference.options import WordScoring
-from gptkern._inference.scoring.windows import plan_windows, score_rows, score_windows
+from gptkern._inference.scoring.windows import plan_windows, score_windows
 from gptkern._inference.scoring.word_starts import encode_word, word_starts
 
 
@@ -46,11 +46,13 @@ def word_surprisal(
     _window_and_stride(network, options)  # refuses bad ones, even without a text
     # A text that repeats, as it does for each participant of an experiment, is run once.
     # Sorting brings together those that begin alike, as the conditions of an item do.
-    known: dict[tuple[str, ...], list[Word]] = {(): []}
-    distinct = sorted(filter(None, set(texts)))
-    for batch in by_size(distinct, lambda text: sum(map(len, text)), BATCH_CHARACTERS):
-        known.update(zip(batch, _score(network, codec, batch, options), strict=True))
-    return [list(known[text]) for text in texts]
+    keys = [(text, index * network.tells_rows) for index, text in enumerate(texts)]
+    known: dict[tuple[tuple[str, ...], int], list[Word]] = {}
+    distinct = sorted({key for key in keys if key[0]})
+    for batch in by_size(distinct, lambda key: sum(map(len, key[0])), BATCH_CHARACTERS):
+        some, indices = zip(*batch, strict=True)
+        known.update(zip(batch, _score(network, codec, some, indices, options), strict=True))
+    return [list(known.get(key, ())) for key in keys]
 
 
 def _words_of(name: str, text: object) -> tuple[str, ...]:
@@ -70,7 +72,11 @@ def _window_and_stride(network: Network, options: WordScoring) -> tuple[int, int
 
 
 def _score(
-    network: Network, codec: TextCodec, texts: list[tuple[str, ...]], options: WordScoring
+    network: Network,
+    codec: TextCodec,
+    texts: Sequence[tuple[str, ...]],
+    indices: Sequence[int],
+    options: WordScoring,
 ) -> Iterator[list[Word]]:
     start = np.array([codec.start_id(WITHOUT_START)] if options["bos"] else [], np.int32)
     tokens = [
@@ -85,10 +91,10 @@ def _score(
     window, stride = _window_and_stride(network, options)
     plans = [plan_windows(len(row), window, stride) for row in rows]
     marked = _find_boundaries(network, codec) if options["corrected"] else None
-    results = score_windows(network, rows, plans, marked)
+    results = score_windows(network, rows, plans, marked, indices)
     # A hook may answer differently in the next call, so nothing of this one is kept.
     openings = _openings if network.hook_table is None else dict[Network, float]()
-    for text, ids, row, scores in zip(texts, tokens, rows, results, strict=True):
+    for index, text, ids, row, scores in zip(indices, texts, tokens, rows, results, strict=True):
         measures = np.array([scores.logprobs, scores.entropy, scores.marked], np.float64)
         if not options["bos"]:  # nothing predicts the first token
             measures = np.pad(measures, ((0, 0), (1, 0)), constant_values=np.nan)
@@ -101,8 +107,8 @@ def _score(
             ends = np.where(spaced, boundary[edges], 0.0)
             # A first word with a space, which some tokenizers always add, is like any other.
             if options["bos"] and not marked[row[1]]:
-                if network not in openings:
-                    openings[network] = _opening(network, codec, marked)
+                if network not in openings or network.tells_rows:
+                    openings[network] = _opening(network, codec, marked, index)
                 ends[0] = openings[network]
         yield _sum_by_word(text, edges, logprobs, entropy, ends)
 
@@ -142,10 +148,14 @@ def _find_boundaries(network: Network, codec: TextCodec) -> NDArray[np.bool_] | 
     return _boundaries[codec]
 
 
-def _opening(network: Network, codec: TextCodec, boundaries: NDArray[np.bool_]) -> float:
+def _opening(
+    network: Network, codec: TextCodec, boundaries: NDArray[np.bool_], index: int
+) -> float:
     """The logprob that a text's first token does not begin with a space."""
     unspaced = ~boundaries
     if codec.eos_id is not None:
         unspaced[codec.eos_id] = True
     row = np.full(2, codec.start_id(), np.int32)
-    return float(score_rows(network, [row], 1, unspaced)[0].marked[0])
+    return float(
+        score_windows(network, [row], [plan_windows(2, 1, 1)], unspaced, [index])[0].marked[0]
+    )
