@@ -53,6 +53,7 @@ PackedMatrix::PackedMatrix(Executor& executor, Arena& arena, const PanelSource& 
   packed_.plane_words = plane_words(format_, panels(), planes_);
   words_ = arena.take(planes_ * packed_.plane_words * Index{sizeof(Word)});
   packed_.words = reinterpret_cast<Word*>(words_.get());
+  format_.bounded = options.head || options.kept_channels;  // for the shortlist
   keep_bias_and_norm(options);
 
   // The factors of pairs are powers of two, for which a sample will do, unless it has missed

@@ -51,6 +51,7 @@ struct Format {
   NormView norm = {};  // is applied to each row first, unless its scale is null
   // Null, or a column that was subtracted from all of the right side's, and is to be added back.
   const float* centre = nullptr;
+  bool bounded = false;  // whether integers' Rounding is measured, or left infinite
 };
 
 // What the packer takes at one call. A scaled format needs all of a line's chunks together.

@@ -11,6 +11,8 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
+constexpr Rounding kUnbounded{kInfinity, kInfinity};
+
 inline float dot_product(const float* a, const float* b, Index count) {
   Floats sums{};
   for (Index i = 0; i < count; i += kLanes) sums = fma(load(a + i), load(b + i), sums);
@@ -27,7 +29,7 @@ inline void pack_row(const float* x, Index channels, Index stride, const Format&
                      const PackRange& range, Index row, const PackedLeft& out, float* scratch) {
   constexpr Index kChannels = kChunkWords * kWordChannels<Dot::kType>;
   const Index chunks = range.end_chunk, padded = chunks * kChannels;
-  std::uintptr_t next_row = address_of(x) + stride * sizeof(float);
+  const std::uintptr_t next_row = address_of(x) + stride * sizeof(float);
   if (format.norm.scale) {
     layer_norm(x, nullptr, channels, format.norm, scratch, nullptr);
     x = scratch;
@@ -38,22 +40,44 @@ inline void pack_row(const float* x, Index channels, Index stride, const Format&
     x = scratch;
   }
 
-  const float offset = format.centre ? dot_product(x, format.centre, padded) : 0;
-  if constexpr (kScaled<Dot>) {
-    const auto [scale, length, error, sums] = quantise<Dot, OneRow>({format, x, scratch, padded});
-    out.rows[row] = {offset, scale, kPaired<Dot> ? sum_lanes(Floats(sums)) : 0, {length, error}};
-    x = scratch;
-  } else {
-    out.rows[row] = {offset, 1, 0, {}};
-  }
+  RowScaling& scaling = out.rows[row];
+  scaling = {format.centre ? dot_product(x, format.centre, padded) : 0, 1, 0, kUnbounded};
+  Word* const words = left_row<Dot>(out.words, format.chunks, row) +
+                      range.chunks_before * Dot::kParts * kTileChunkWords;
+  const auto put = [words](Index chunk, Index i, const float* values) {
+    for (int part = 0; part < Dot::kParts; ++part) {
+      store(words + (chunk * Dot::kParts + part) * kTileChunkWords + i, Dot::pack(values, part));
+    }
+  };
+  const auto prefetch_chunk = [next_row](Index chunk) {
+    for (Index k = 0; k < kChannels; k += kChunkWords) {
+      prefetch<2>(next_row + (chunk * kChannels + k) * sizeof(float));
+    }
+  };
 
-  Word* words = left_row<Dot>(out.words, format.chunks, row) +
-                range.chunks_before * Dot::kParts * kTileChunkWords;
-  for (Index chunk = 0; chunk < chunks; ++chunk, x += kChannels) {
-    for (Index k = 0; k < kChannels; k += kChunkWords, next_row += kCacheLine)
-      prefetch<2>(next_row);
-    for (int part = 0; part < Dot::kParts; ++part, words += kTileChunkWords) {
-      for (int i = 0; i < kChunkWords; i += kLanes) store(words + i, Dot::pack(x + i, part));
+  if constexpr (kInteger<Dot>) {
+    Quantiser<Dot, OneRow, true> line{format.factors, scratch};
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      prefetch_chunk(chunk);
+      line.take(chunk, [=](Index i) { return load(x + chunk * kChannels + i); });
+    }
+    line.find_scale(chunks);
+    scaling.scale = line.scale;
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      line.round(chunk, [&](Index i, const float* values) { put(chunk, i, values); });
+    }
+    if (!format.bounded) return;
+    const auto [length, error] = line.bounds(chunks);
+    scaling.rounding = {length, error};
+  } else {
+    if constexpr (kPaired<Dot>) {
+      const auto [scale, bounds, pairs] = scale_for_pairs<OneRow>(format, x, scratch, padded);
+      scaling = {scaling.offset, scale, sum_lanes(pairs), {bounds.length, bounds.error}};
+      x = scratch;
+    }
+    for (Index chunk = 0; chunk < chunks; ++chunk, x += kChannels) {
+      prefetch_chunk(chunk);
+      for (int i = 0; i < kChunkWords; i += kLanes) put(chunk, i, x + i);
     }
   }
 }
@@ -67,15 +91,63 @@ inline void pack_transposed_rows(const Operand& a, const PackRange& range, Index
       });
 }
 
-// The rows of a transposed operand, padded with zeros to `channels`. They lie a cache line more
-// than that apart, so that a square's do not all fall in one set of the cache.
-inline void gather_rows(const Operand& a, const PackRange& range, Index channels, float* out) {
-  const Index first = range.first_line;
-  copy_squares<DType::float32, false, true>(
-      a, {first, range.end_line, 0, channels / kChunkWords, 0},
-      [=](std::size_t line, std::size_t chunk, std::size_t i) {
-        return out + (line + i - first) * (channels + kChunkWords) + chunk * kChunkWords;
+// Has each of `lines` take a vector's worth of the stored columns of `x`, from `first` on, where
+// they lie. Past its edges they take zeros.
+template <class Lines, Index Count>
+[[gnu::always_inline]] inline void take_columns(const Operand x, Index first, Index chunks,
+                                                const float* factors, float* scratch,
+                                                Lines (&lines)[Count]) {
+  constexpr Index kRows = Lines::kChunk, kRowsAhead = 64;
+  for (Index v = 0; v < Count; ++v) lines[v] = {factors, scratch + v * kLanes};
+  for (Index chunk = 0; chunk < chunks; ++chunk) {
+    // Rows are too short for the processor to foresee. After the last come the next columns.
+    const Index row = chunk * kRows, below = row + kRowsAhead;
+    const Index ahead = below < x.rows ? below * x.stride : Count * kLanes;
+    GPTKERN_KEEP_LOOP
+    for (Index v = 0, column = first; v < Count; ++v, column += kLanes) {
+      const bool inside = row + kRows <= x.rows && column + kLanes <= x.columns;
+      float staged[kRows * kLanes];
+      if (!inside) stage(x, row, column, kRows, kLanes, staged);
+      const float* const from = inside ? x.data + row * x.stride + column : staged;
+      const Index stride = inside ? x.stride : kLanes;
+      const Floats centre = inside && x.centre ? load(x.centre + column) : Floats{};
+      const std::uintptr_t next = address_of(x.data) + (ahead + column) * sizeof(float);
+      lines[v].take(chunk, [=](Index i) {
+        prefetch<2>(next + i * stride * sizeof(float));
+        return load(from + i * stride) - centre;
       });
+    }
+  }
+  for (Lines& some : lines) some.find_scale(chunks);
+}
+
+// Sixteen rows of a transposed operand. They are rounded side by side, and only their words are
+// transposed, of which there are fewer.
+template <class Dot>
+inline void pack_integer_rows(const Operand& a, const Format& format, Index first,
+                              const PackedLeft& out, float* scratch) {
+  Quantiser<Dot, ManyColumns<kSquareLines>, true> lines[kSquareLines / kLanes];
+  take_columns(a, first, format.chunks, format.factors, scratch, lines);
+  Word* rows[kSquareLines];
+  for (Index r = 0; r < kSquareLines; ++r) {
+    rows[r] = left_row<Dot>(out.words, format.chunks, first + r);
+    if (first + r >= a.columns) continue;
+    out.rows[first + r] = {0, lines[r / kLanes].scale[r % kLanes], 0, kUnbounded};
+  }
+  for (Index chunk = 0, at = 0; chunk < format.chunks; ++chunk) {
+    float squares[Dot::kParts][kChunkWords * kSquareLines];
+    for (Index r = 0; r < kSquareLines; r += kLanes) {
+      lines[r / kLanes].round(chunk, [&](Index i, const float* values) {
+        for (int part = 0; part < Dot::kParts; ++part) {
+          store(squares[part] + i * kSquareLines + r, Dot::pack(values, part));
+        }
+      });
+    }
+    for (int part = 0; part < Dot::kParts; ++part, at += kTileChunkWords) {
+      copy_square<DType::float32, false, true>(squares[part], kSquareLines,
+                                               [&](Index r) { return rows[r] + at; });
+    }
+  }
 }
 
 inline void pack_left(const Operand& a, const Format& format, const PackRange& range,
@@ -93,16 +165,14 @@ inline void pack_left(const Operand& a, const Format& format, const PackRange& r
     return pack_transposed_rows<DType::float32>(a, in_floats, parts * format.chunks, out.words);
   }
   with_dot(format, [&]<class Dot>(Dot) {
-    const Index depth = format.chunks * kChunkWords * kWordChannels<Dot::kType>;
-    if (a.transposed) gather_rows(a, range, depth, scratch);
-    for (Index row = range.first_line; row < range.end_line; ++row) {
-      if (a.transposed) {
-        float* const x = scratch + (row - range.first_line) * (depth + kChunkWords);
-        pack_row<Dot>(x, depth, 0, format, range, row, out, x);
-      } else {
-        pack_row<Dot>(a.data + row * a.stride, a.columns, a.stride, format, range, row, out,
-                      scratch);
+    if constexpr (kInteger<Dot>) {
+      for (Index row = range.first_line; a.transposed && row < range.end_line;
+           row += kSquareLines) {
+        pack_integer_rows<Dot>(a, format, row, out, scratch);
       }
+    }
+    for (Index row = range.first_line; !a.transposed && row < range.end_line; ++row) {
+      pack_row<Dot>(a.data + row * a.stride, a.columns, a.stride, format, range, row, out, scratch);
     }
   });
 }
@@ -120,34 +190,57 @@ inline void gather_panel(const Operand& b, Index panel, Index channels, float* o
 
 template <class Dot>
 inline void pack_scaled_panel(const Operand& b, const Format& format, Index panel,
-                              const PackedRight& out, float* scratch) {
-  const Index channels = format.chunks * kChunkWords * kWordChannels<Dot::kType>;
-  if (b.data != scratch || b.rows != channels) gather_panel(b, panel, channels, scratch);
-  Floats lengths{}, errors{};
-  for (Index c = 0; c < kPanelColumns; c += kLanes) {
-    const auto [scale, length, error, sums] =
-        quantise<Dot, ManyColumns>({format, scratch + c, scratch + c, channels});
-    store(out.scales + panel * kPanelColumns + c, scale);
-    if (out.sums) store(out.sums + panel * kPanelColumns + c, sums);
-    lengths = max(length, lengths);
-    errors = max(error, errors);
-  }
-  if (out.roundings) out.roundings[panel] = {max_lanes(lengths), max_lanes(errors)};
-  constexpr Index kApart = kChunkWords * kPanelColumns;
-  Word* words = out.words + panel * format.chunks * kPlaneChunkWords;
-  for (Index chunk = 0; chunk < format.chunks; ++chunk, words += kPlaneChunkWords) {
-    const float* values = scratch + chunk * kWordChannels<Dot::kType> * kApart;
-    for (Index i = 0; i < kApart; i += kLanes) {
-      store(words + word_at(i / kPanelColumns, out.plane_words) + i % kPanelColumns,
-            to_words<Dot::kType>(values + i, kApart));
+                              const PackedRight out, float* scratch) {
+  using Columns = ManyColumns<kPanelColumns>;
+  const Index chunks = format.chunks, channels = chunks * kChunkWords * kWordChannels<Dot::kType>;
+  const Index first = panel * kPanelColumns;
+  const auto put = [=](Index chunk, Index word, Index column, Words words) {
+    const Index at = (panel * chunks + chunk) * kPlaneChunkWords + word_at(word, out.plane_words);
+    store(out.words + at + column, words);
+  };
+  Bounds<Floats> most{};
+  const auto widen = [&most](Bounds<Floats> bounds) {
+    most = {max(bounds.length, most.length), max(bounds.error, most.error)};
+  };
+
+  if constexpr (kInteger<Dot>) {
+    Quantiser<Dot, Columns, false> lines[kPanelVectors];
+    if (b.transposed) gather_panel(b, panel, channels, scratch);
+    take_columns(b.transposed ? Operand{scratch, channels, kPanelColumns, kPanelColumns} : b,
+                 b.transposed ? 0 : first, chunks, format.inverse_factors, scratch, lines);
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      for (Index c = 0; c < kPanelColumns; c += kLanes) {
+        lines[c / kLanes].round(chunk, [=](Index i, const float* values) {
+          put(chunk, i, c, to_words<Dot::kType>(values));
+        });
+      }
+    }
+    for (Index c = 0; c < kPanelColumns; c += kLanes) {
+      store(out.scales + first + c, lines[c / kLanes].scale);
+      if (out.sums) store(out.sums + first + c, lines[c / kLanes].sums);
+      if (format.bounded) widen(lines[c / kLanes].bounds(chunks));
+    }
+    if (!format.bounded) widen({splat(kInfinity), splat(kInfinity)});
+  } else {
+    if (b.data != scratch || b.rows != channels) gather_panel(b, panel, channels, scratch);
+    for (Index c = 0; c < kPanelColumns; c += kLanes) {
+      const auto scaled = scale_for_pairs<Columns>(format, scratch + c, scratch + c, channels);
+      store(out.scales + first + c, scaled.scale);
+      store(out.sums + first + c, scaled.pairs);
+      widen(scaled.bounds);
+    }
+    for (Index i = 0; i < channels * kPanelColumns; i += kLanes) {
+      const Index k = i / kPanelColumns;
+      put(k / kChunkWords, k % kChunkWords, i % kPanelColumns, load<Words>(scratch + i));
     }
   }
+  if (out.roundings) out.roundings[panel] = {max_lanes(most.length), max_lanes(most.error)};
 }
 
 inline void pack_right(const Operand& b, const Format& format, const PackRange& range,
                        const PackedRight& out, float* scratch) {
   with_dot(format, [&]<class Dot>(Dot) {
-    if constexpr (kScaled<Dot>) {
+    if constexpr (kInteger<Dot> || kPaired<Dot>) {
       for (Index line = range.first_line; line < range.end_line; line += kPanelColumns) {
         pack_scaled_panel<Dot>(b, format, line / kPanelColumns, out, scratch);
       }

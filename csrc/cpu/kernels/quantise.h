@@ -7,8 +7,6 @@
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
-// int8 channels are rotated in blocks of this many: one chunk.
-constexpr Index kRotationBlock = 64;
 // No run of an int16 line is longer than this. Rounding lengthens one by at most sqrt(64) / 2 = 4,
 // and by Cauchy and Schwarz no sum, whole or partial, passes 46,304^2, which is below 2^31.
 constexpr float kInt16Length = 46300;
@@ -42,22 +40,23 @@ template <int Count>
   }
 }
 
-// The left side goes a row at a time: a vector holds some of its channels.
+// Lines that are stored along their channels go one at a time: a vector holds some of its channels.
 struct OneRow {
   using PerLine = float;
   static constexpr Index kChannels = kLanes, kStride = 1;
-  static Floats factors(const Format& format, Index k) { return load(format.factors + k); }
+  static Floats factors(const float* all, Index k) { return load(all + k); }
   static float sum(Floats v) { return sum_lanes(v); }
   static float largest(Floats v) { return max_lanes(v); }
   static Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
   static Floats rotate_lanes(Floats v) { return hadamard_lanes(v); }
 };
 
-// The right side goes by panels, as [channel][32]: a vector holds one channel of several columns.
+// The others go side by side, as [channel][Width]: a vector holds one channel of several lines.
+template <Index Width>
 struct ManyColumns {
   using PerLine = Floats;
-  static constexpr Index kChannels = 1, kStride = kPanelColumns;
-  static Floats factors(const Format& format, Index k) { return splat(format.inverse_factors[k]); }
+  static constexpr Index kChannels = 1, kStride = Width;
+  static Floats factors(const float* all, Index k) { return splat(all[k]); }
   static Floats sum(Floats v) { return v; }
   static Floats largest(Floats v) { return v; }
   // Unfused, so that every instruction set rounds the weights alike.
@@ -65,12 +64,10 @@ struct ManyColumns {
   static Floats rotate_lanes(Floats v) { return v; }
 };
 
-// What scaling found out about the lines.
+// See Rounding.
 template <class PerLine>
-struct Scaled {
-  PerLine scale;          // what 1 stands for
-  PerLine length, error;  // see Rounding
-  Words sums;             // lane by lane: see PackedRight
+struct Bounds {
+  PerLine length, error;
 };
 
 inline float root(float x) { return __builtin_sqrtf(x); }
@@ -92,153 +89,197 @@ inline PerLine ratio(float numerator, PerLine x, float least = 0) {
   return x > least ? numerator / x : PerLine{};
 }
 
-// Reads `count` channels of one or more lines from `x`, and leaves them in `out`, which may be `x`.
-// Integers are left in the low bits of floats: see kRoundingShift.
-template <class Lines>
+// Rounds lines to Dot's integers: take() each chunk, find_scale(), and then round() each chunk.
+template <class Dot, class Lines, bool Left>
 struct Quantiser {
   using PerLine = typename Lines::PerLine;
-  static constexpr Index kStep = Lines::kChannels, kStride = Lines::kStride;
-  static constexpr bool kLeft = kStride == 1;
+  static constexpr bool kInt8 = Dot::kType == DType::int8;
+  static constexpr Index kStep = Lines::kChannels;
+  static constexpr Index kChunk = kChunkWords * kWordChannels<Dot::kType>;
 
-  const Format& format;
-  const float* x;
-  float* out;
-  Index count;
+  const float* factors;
+  float* kept;  // the equalised lines, between the steps
+  Ints peaks{};
+  PerLine inverse{}, scale{};  // the scale is what 1 stands for
+  Words sums{};                // lane by lane: see PackedRight
+
+  // read(i) gives the chunk's channel i, and may read from `kept`.
+  template <class Read>
+  [[gnu::always_inline]] void take(Index chunk, const Read& read) {
+    const float* const own_factors = factors + chunk * kChunk;
+    float* const out = kept + chunk * kChunk * Lines::kStride;
+    // Equalising lets a channel's precision follow its effect on the output.
+    const auto equalised = [&](Index i) { return read(i) * Lines::factors(own_factors, i); };
+    Ints peak = peaks;
+    if constexpr (kInt8) {
+      peak = rotate(equalised, out, peak);
+    } else {
+      for (Index i = 0; i < kChunk; i += kStep) {
+        const Floats v = equalised(i);
+        store(out + i * Lines::kStride, v);
+        peak = larger_size(v, peak);
+      }
+    }
+    peaks = peak;
+  }
+
+  [[gnu::always_inline]] void find_scale(Index chunks) {
+    const Ints infinite = Ints(splat(kInfinity));
+    const PerLine peak = Lines::largest(Floats(peaks < infinite ? peaks : infinite));
+    inverse = kInt8 ? ratio(127, peak, kInt8Smallest) : int16_inverse(peak, chunks * kChunk);
+    // Integers cannot hold a NaN, so the scale carries it to the output.
+    scale = peak == kInfinity ? kNaN - PerLine{} : kInt8 && Left ? peak / 127 : ratio(1, inverse);
+  }
+
+  // Calls put(i, values) for the chunk's words from i on. `values` is laid out as a chunk of one
+  // line, with the integers in the low bits of floats: see kRoundingShift.
+  template <class Put>
+  [[gnu::always_inline]] void round(Index chunk, const Put& put) {
+    const Quantiser own = *this;  // a copy stays in registers
+    Words total = sums;
+    for (Index i = 0; i < kChunkWords; i += kStep) {
+      float values[kChunk];
+      GPTKERN_UNROLL
+      for (Index j = 0; j < kChunk; j += kChunkWords) {
+        const Floats integers = own.shifted(own.at(chunk * kChunk + i + j));
+        store(values + j, integers);
+        if constexpr (kInt8 && !Left) total += Words(integers) - Words(splat(kRoundingShift));
+      }
+      put(i, values);
+    }
+    sums = total;
+  }
+
+  Bounds<PerLine> bounds(Index chunks) const {
+    Floats squares{}, errors{};
+    for (Index k = 0; k < chunks * kChunk; k += kStep) {
+      const Floats steps = at(k) * inverse, error = steps - (shifted(at(k)) - kRoundingShift);
+      squares = fma(steps, steps, squares);
+      errors = fma(error, error, errors);
+    }
+    const PerLine error = root(Lines::sum(errors));
+    return {(root(Lines::sum(squares)) + error) * scale, error * scale};
+  }
+
+ private:
+  Floats at(Index k) const { return load(kept + k * Lines::kStride); }
+
+  Floats shifted(Floats v) const {
+    if constexpr (kInt8 && Left) return fma(v, inverse - Floats{}, splat(kRoundingShift));
+    return v * inverse + kRoundingShift;
+  }
+
+  // As integers, sizes keep their order, and NaN is the largest.
+  static Ints larger_size(Floats v, Ints peak) { return Ints(abs(v)) > peak ? Ints(abs(v)) : peak; }
 
   // As far up as kInt16Peak and kInt16Length allow.
-  Scaled<PerLine> to_int16() const {
-    Floats peaks{};
-    for (Index k = 0; k < count; k += kStep) {
-      const Floats v = equalised(k);
-      store(out + k * kStride, v);
-      peaks = max(abs(v), peaks);
-    }
-    PerLine inverse = ratio(kInt16Peak, Lines::largest(peaks), kInt16Smallest);
+  PerLine int16_inverse(PerLine peak, Index count) const {
+    const PerLine by_peak = ratio(kInt16Peak, peak, kInt16Smallest);
     // Measured after that scaling, so that no square overflows and none that matters underflows.
     PerLine longest = kInt16Length * kInt16Length - PerLine{};
     for (Index run = 0; run < count; run += kInt16Run) {
       Floats squares{};
       for (Index k = run; k < lesser(run + kInt16Run, count); k += kStep) {
-        const Floats v = load(out + k * kStride) * inverse;
+        const Floats v = at(k) * by_peak;
         squares = Lines::multiply_add(v, v, squares);
       }
       const PerLine sum = Lines::sum(squares);
       longest = sum > longest ? sum : longest;
     }
-    inverse *= kInt16Length / root(longest);
-    return round<false>(inverse, ratio(1, inverse));
+    return by_peak * (kInt16Length / root(longest));
   }
 
-  Scaled<PerLine> to_int8() const {
-    Floats peaks{};
-    for (Index k = 0; k < count; k += kRotationBlock) peaks = max(rotate_block(k), peaks);
-    const PerLine peak = Lines::largest(peaks), inverse = ratio(127, peak, kInt8Smallest);
-    return round<kLeft>(inverse, kLeft ? peak / 127 : ratio(1, inverse));
-  }
-
-  // To kPairedLength, by powers of two, and so exactly. A column's error is 0, unless a weight is
-  // so extreme that it would not come back as it was: then it is infinite.
-  Scaled<PerLine> for_pairs() const {
-    // By the peak first, so that no square overflows and none that matters underflows.
-    Floats peaks{}, squares{};
-    for (Index k = 0; k < count; k += kStep) peaks = max(abs(equalised(k)), peaks);
-    const PerLine peak = power_of_two_below(Lines::largest(peaks));
-    const PerLine by_peak = ratio(1, peak, kPairedSmallest);
-    for (Index k = 0; k < count; k += kStep) {
-      const Floats v = equalised(k) * by_peak;
-      squares = Lines::multiply_add(v, v, squares);
-    }
-    const PerLine length = peak * power_of_two_below(root(Lines::sum(squares)));
-    const PerLine gain = ratio(kPairedLength, length), scale = length / kPairedLength;
-
-    Floats pairs{}, before{};
-    Ints changed{};
-    for (Index k = 0; k < count; k += kStep) {
-      const Floats v = equalised(k) * gain;
-      if constexpr (kLeft) {
-        static_assert(kStep == kChunkWords, "a chunk is one vector");
-        pairs = add_own_pairs(pairs, v);
-      } else {
-        if (k % 2 == 1 && k % kChunkWords < 2 * kChunkPairs) pairs = fma(before, v, pairs);
-        changed |= v * scale * format.factors[k] != load(x + k * kStride);
-        before = v;
-      }
-      store(out + k * kStride, v);
-    }
-    if constexpr (kLeft) {
-      // With lengths within a factor of two, the sizes of all that is summed, own pairs included,
-      // come to at most 3.5 times their product. Each is rounded fewer than count + 32 times.
-      const float error = 3.5f * static_cast<float>(count + 32) * 0x1p-24f * 2 * length;
-      return {scale, 2 * length, error, Words(pairs)};
-    } else {
-      return {scale, peak * root(squares), changed ? splat(kInfinity) : Floats{}, Words(pairs)};
-    }
-  }
-
-  // Equalising lets a channel's precision follow its effect on the output.
-  Floats equalised(Index k) const { return load(x + k * kStride) * Lines::factors(format, k); }
-
-  // Equalises a block of channels, then rotates it by the orthonormal Hadamard transform, which
-  // shares an outlier out among all 64. Returns each lane's largest size.
-  Floats rotate_block(Index first) const {
+  // By the orthonormal Hadamard transform, which shares an outlier out among a chunk's 64 channels.
+  template <class Read>
+  [[gnu::always_inline]] static Ints rotate(const Read& read, float* out, Ints peak) {
     // In two rounds, each of which fits the registers.
-    constexpr int kVectors = kRotationBlock / kStep, kNear = lesser(kVectors, 8),
-                  kFar = kVectors / kNear;
-    const auto at = [&](int i) { return out + (first + i * kStep) * kStride; };
-    Floats peak{};
+    constexpr int kVectors = kChunk / kStep, kNear = lesser(kVectors, 8), kFar = kVectors / kNear;
+    const auto place = [out](int i) { return out + i * kStep * Lines::kStride; };
     for (int group = 0; group < kVectors; group += kNear) {
       Floats v[kNear];
       GPTKERN_UNROLL
       for (int i = 0; i < kNear; ++i) {
-        v[i] = Lines::rotate_lanes(equalised(first + (group + i) * kStep) * 0.125f);
+        v[i] = Lines::rotate_lanes(read((group + i) * kStep) * 0.125f);
       }
       hadamard_vectors(v);
       GPTKERN_UNROLL
-      for (int i = 0; i < kNear; ++i) store(at(group + i), v[i]);
+      for (int i = 0; i < kNear; ++i) {
+        store(place(group + i), v[i]);
+        if constexpr (kFar == 1) peak = larger_size(v[i], peak);
+      }
     }
-    for (int near = 0; near < kNear; ++near) {
+    for (int near = 0; kFar > 1 && near < kNear; ++near) {
       Floats v[kFar];
       GPTKERN_UNROLL
-      for (int i = 0; i < kFar; ++i) v[i] = load(at(near + i * kNear));
+      for (int i = 0; i < kFar; ++i) v[i] = load(place(near + i * kNear));
       hadamard_vectors(v);
       GPTKERN_UNROLL
       for (int i = 0; i < kFar; ++i) {
-        if constexpr (kFar > 1) store(at(near + i * kNear), v[i]);
-        peak = max(abs(v[i]), peak);
+        store(place(near + i * kNear), v[i]);
+        peak = larger_size(v[i], peak);
       }
     }
     return peak;
   }
-
-  template <bool Fused>
-  Scaled<PerLine> round(PerLine inverse, PerLine scale) const {
-    Floats squares{}, errors{};
-    Words sums{};
-    for (Index k = 0; k < count; k += kStep) {
-      const Floats v = load(out + k * kStride), steps = v * inverse;
-      const Floats shifted =
-          Fused ? fma(v, inverse - Floats{}, splat(kRoundingShift)) : steps + kRoundingShift;
-      const Floats error = steps - (shifted - kRoundingShift);
-      store(out + k * kStride, shifted);
-      squares = fma(steps, steps, squares);
-      errors = fma(error, error, errors);
-      sums += Words(shifted) - Words(splat(kRoundingShift));
-    }
-    const PerLine error = root(Lines::sum(errors));
-    // Integers cannot hold a NaN, so the scale carries it to the output.
-    scale = error == error ? scale : kNaN - PerLine{};
-    return {scale, (root(Lines::sum(squares)) + error) * scale, error * scale, sums};
-  }
 };
 
-template <class Dot, class Lines>
-inline auto quantise(const Quantiser<Lines> lines) {
-  if constexpr (Dot::kType == DType::int16) return lines.to_int16();
-  if constexpr (Dot::kType == DType::int8) return lines.to_int8();
-  if constexpr (Dot::kType == DType::float32) return lines.for_pairs();
+template <class PerLine>
+struct ScaledForPairs {
+  PerLine scale;
+  Bounds<PerLine> bounds;
+  Floats pairs;  // lane by lane: the sums of the lines' own products
+};
+
+// Scales lines from `x` to `out`, which may be `x`, to kPairedLength: by powers of two, and so
+// exactly. A column's error is 0, unless a weight is so extreme that it would not come back as it
+// was: then it is infinite.
+template <class Lines>
+inline auto scale_for_pairs(const Format& format, const float* x, float* out, Index count) {
+  using PerLine = typename Lines::PerLine;
+  constexpr Index kStep = Lines::kChannels, kStride = Lines::kStride;
+  constexpr bool kLeft = kStride == 1;
+  const float* const factors = kLeft ? format.factors : format.inverse_factors;
+  const auto equalised = [=](Index k) {
+    return load(x + k * kStride) * Lines::factors(factors, k);
+  };
+  // By the peak first, so that no square overflows and none that matters underflows.
+  Floats peaks{}, squares{};
+  for (Index k = 0; k < count; k += kStep) peaks = max(abs(equalised(k)), peaks);
+  const PerLine peak = power_of_two_below(Lines::largest(peaks));
+  const PerLine by_peak = ratio(1, peak, kPairedSmallest);
+  for (Index k = 0; k < count; k += kStep) {
+    const Floats v = equalised(k) * by_peak;
+    squares = Lines::multiply_add(v, v, squares);
+  }
+  const PerLine length = peak * power_of_two_below(root(Lines::sum(squares)));
+  const PerLine gain = ratio(kPairedLength, length), scale = length / kPairedLength;
+
+  Floats pairs{}, before{};
+  Ints changed{};
+  for (Index k = 0; k < count; k += kStep) {
+    const Floats v = equalised(k) * gain;
+    if constexpr (kLeft) {
+      static_assert(kStep == kChunkWords, "a chunk is one vector");
+      pairs = add_own_pairs(pairs, v);
+    } else {
+      if (k % 2 == 1 && k % kChunkWords < 2 * kChunkPairs) pairs = fma(before, v, pairs);
+      changed |= v * scale * format.factors[k] != load(x + k * kStride);
+      before = v;
+    }
+    store(out + k * kStride, v);
+  }
+  if constexpr (kLeft) {
+    // With lengths within a factor of two, the sizes of all that is summed, own pairs included,
+    // come to at most 3.5 times their product. Each is rounded fewer than count + 32 times.
+    const float error = 3.5f * static_cast<float>(count + 32) * 0x1p-24f * 2 * length;
+    return ScaledForPairs<float>{scale, {2 * length, error}, pairs};
+  } else {
+    const Floats error = changed ? splat(kInfinity) : Floats{};
+    return ScaledForPairs<Floats>{scale, {peak * root(squares), error}, pairs};
+  }
 }
 
 template <class Dot>
-constexpr bool kScaled = Dot::kType == DType::int16 || Dot::kType == DType::int8 || kPaired<Dot>;
+constexpr bool kInteger = Dot::kType == DType::int16 || Dot::kType == DType::int8;
 
 }  // namespace gptkern::cpu::GPTKERN_ISA
