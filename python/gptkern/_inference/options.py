@@ -11,7 +11,7 @@ from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.options import Option
 
-MAX_NEW_TOKENS = 50
+MAX_NEW_TOKENS, MAX_REPLY_TOKENS = 50, 100
 _SMALLEST_FLOAT32 = float(np.finfo(np.float32).tiny)
 
 
