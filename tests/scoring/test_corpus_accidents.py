@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from gptkern._tools.corpus import checked_input, finished_job, job, shards
 from gptkern._tools.corpus.checked_input import CheckedInput
+from gptkern._tools.inputs.reader import Reader
+from gptkern._tools.inputs.streams import Stream
 
 LINES = [json.dumps({"id": n, "text": f"The cat sat {n}"}).encode() + b"\n" for n in range(6)]
 N_PAIRS = 40
@@ -131,10 +133,11 @@ def test_only_scored_lines_are_ever_read(tmp_path_factory, start, old_end, new_e
     path.write_bytes(b"".join(scored))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checked_input, "_PIECE_BYTES", 4)
-        checked = CheckedInput(path, shards.survey(path, 7).sha256)
+        stream = Stream(path, Reader({"format": "jsonl"}), ["text"])
+        checked = CheckedInput(stream, shards.surveyed(stream, 7).survey.sha256)
         path.write_bytes(b"".join(start + new_end))
         try:
-            read.extend(checked.lines())
+            read.extend(line for piece in checked.pieces() for line in piece.lines)
         except ValueError:
             assert old_end != new_end and read == scored[: len(read)]
         else:

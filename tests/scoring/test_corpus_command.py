@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from gptkern import GPT2, load_weights
-from gptkern._tools.corpus import job, local, shards
+from gptkern._tools.corpus import job, local
+from gptkern._tools.inputs import compression, text_files
 
 TEXTS = [f"The cat sat {'on the mat ' * n}{n} times, café." for n in range(12)]
 LINES = [json.dumps({"id": n, "text": text}).encode() + b"\n" for n, text in enumerate(TEXTS)]
 CONTENT = b"".join(LINES)
-COMPRESS = {".jsonl": bytes, ".jsonl.gz": gzip.compress, ".jsonl.zst": shards._zstd().compress}
+COMPRESS = {".jsonl": bytes, ".jsonl.gz": gzip.compress, ".jsonl.zst": compression.zstd().compress}
 
 
 @pytest.fixture
@@ -79,8 +80,7 @@ BAD_LINES = {
 
 
 def test_a_bad_line_gets_an_error_and_the_job_goes_on(corpus, run_cli, monkeypatch):
-    for module in ("shards", "rows"):
-        monkeypatch.setattr(f"gptkern._tools.corpus.{module}.MAX_LINE_BYTES", 200_000)
+    monkeypatch.setattr(text_files, "MAX_LINE_BYTES", 200_000)
     Path("a.jsonl").write_bytes(b"".join(line + b"\n" + LINES[0] for line in BAD_LINES))
     done = corpus("a.jsonl")
     assert done.code == 0
@@ -189,13 +189,12 @@ def test_a_damaged_shard_is_refused_before_any_work(corpus, suffix, damage):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (json.dumps([{"text": "a"}], indent=2).encode(), "is one JSON array"),
         (json.dumps({"documents": [{"text": "a"}]}, indent=2).encode(), "is one JSON object"),
         (CONTENT.decode().encode("utf-16"), "is UTF-16"),
         (gzip.compress(CONTENT), "is compressed"),
         (COMPRESS[".jsonl.zst"](CONTENT), "is compressed"),
     ],
-    ids=["array", "object", "utf-16", "gzip", "zstd"],
+    ids=["object", "utf-16", "gzip", "zstd"],
 )
 def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, message):
     Path("b.jsonl").write_bytes(content)
@@ -207,7 +206,7 @@ def test_a_file_of_another_form_is_refused_before_any_work(corpus, content, mess
     ("content", "fault"),
     [
         (b'\n{"body": "a"}\n', "b.jsonl:2: no field 'text' among 'body'"),
-        (b'[{"text": "a"}]', "b.jsonl:1: not a JSON object"),
+        (b'["a"]', "b.jsonl:1: not a JSON object"),
         (b"id,text\n1,a\n", "b.jsonl:1: it looks like CSV"),
     ],
 )
@@ -264,7 +263,7 @@ def test_filter_writes_the_original_lines_in_range(corpus, run_cli, suffix):
     done = run_cli("filter", "out", "--min", low, "--max", high, "-o", f"kept{suffix}")
     assert done.err == "kept 7 of 14 lines\n"
     expected = [line for line, value in zip(lines, values, strict=True) if low <= value <= high]
-    assert list(shards.read_lines(Path(f"kept{suffix}"))) == expected
+    assert list(text_files.read_lines(f"kept{suffix}")) == expected
     assert run_cli("filter", "out", "-o", "-").out.encode() == b"".join(lines)
 
 
@@ -327,15 +326,8 @@ def test_both_commands_draw_the_histogram(corpus, run_cli):
 
 
 def test_zstd_with_a_long_window_is_read(corpus):
-    zstd = shards._zstd()
+    zstd = compression.zstd()
     packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
     Path("long.jsonl.zst").write_bytes(packer.compress(CONTENT) + packer.flush())
     assert corpus("long.jsonl.zst").code == 0
     assert len(rows_in()) == len(LINES)
-
-
-def test_a_csv_is_named_as_one(run_cli, tiny_folder, tmp_path):
-    (path := tmp_path / "texts.csv").write_text("id,text\n1,The cat sat.\n")
-    done = run_cli("corpus", path, "-o", tmp_path / "out", "--model", tiny_folder)
-    assert done.code == 1
-    assert "is a CSV table, but a corpus is JSON Lines" in done.err

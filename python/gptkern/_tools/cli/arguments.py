@@ -4,7 +4,7 @@ import io
 import os
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import click
 
 from gptkern._base.system import system
 from gptkern._tools.cli.output import print_note
+from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.text_files import read_bytes
 
 MAX_PROMPT_BYTES = 2**24  # `score` holds about a kilobyte for each token
@@ -81,32 +82,11 @@ def files_argument(name: str) -> Callable[[_Command], _Command]:
         if len(words) > 1 and not any(word == "-" or os.path.exists(word) for word in words):
             _require_file(" ".join(words))
             raise click.UsageError(f"put the name in quotes: {system.quote(' '.join(words))}")
-        return [file for word in words for file in _files_of(word)]
+        for word in words:
+            _require_file(word)
+        return files_in(words)
 
     return click.argument(name, nargs=-1, required=True, callback=listed)
-
-
-def _files_of(path: str) -> list[str]:
-    _require_file(path)
-    if path == "-" or not os.path.isdir(path):
-        return [path]
-    files = list(_files_under(path, set()))
-    if not files:
-        raise FileNotFoundError(f"the folder {path} holds no files")
-    return files
-
-
-def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
-    """At any depth, but for hidden ones. A folder that links lead to twice is read once."""
-    seen.add(os.path.realpath(folder))
-    for name in sorted(os.listdir(folder)):
-        path = os.path.join(folder, name)
-        if name.startswith("."):
-            continue
-        if os.path.isfile(path):
-            yield path
-        elif os.path.isdir(path) and os.path.realpath(path) not in seen:
-            yield from _files_under(path, seen)
 
 
 def _require_file(path: str) -> None:

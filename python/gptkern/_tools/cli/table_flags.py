@@ -14,7 +14,7 @@ from gptkern._base.printable import printable
 from gptkern._tools.cli.arguments import PATH
 from gptkern._tools.cli.flags import flags
 from gptkern._tools.cli.output import json_flag, write
-from gptkern._tools.inputs import formats
+from gptkern._tools.inputs import compression, formats
 from gptkern._tools.inputs.reader import InputOptions, Reader
 
 
@@ -25,6 +25,9 @@ class Writer:
         self.path = None if str(output) == "-" else output
         self._form = formats.format_of(str(self.path or ""), "json" if as_json else "csv")
         self._verbatim = verbatim
+        if self._form == "parquet":
+            raise ValueError(f"{output}: only `filter` writes Parquet; use .csv, .jsonl or .xlsx")
+        compression.errors(str(output))  # a missing extra is found before the work
         if as_json and self._form not in ("json", "jsonl"):
             raise click.UsageError(f"--json does not fit the name {output}")
 
@@ -45,7 +48,7 @@ class Writer:
     def write(self, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         form, verbatim = self._form, self._verbatim
         if self.path:
-            with atomic(self.path) as stream:
+            with atomic(self.path) as raw, compression.wrapped(raw, self.path.name, "wb") as stream:
                 formats.write(stream, form, columns, rows, verbatim=verbatim, title=title)
         elif sys.stdout.isatty():
             for line in formats.lines(form, columns, rows, verbatim=verbatim):

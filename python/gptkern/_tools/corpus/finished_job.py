@@ -3,13 +3,16 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from gptkern._base.options import checked
 from gptkern._tools.corpus import manifest
 from gptkern._tools.corpus.checked_input import CheckedInput
 from gptkern._tools.corpus.manifest import JobManifest, ShardRecord
+from gptkern._tools.inputs.reader import InputOptions, Reader
+from gptkern._tools.inputs.streams import Stream
 
 # Stored jobs may hold ids with more digits than `int` reads.
 _DECODER = json.JSONDecoder(parse_int=float)
@@ -48,14 +51,23 @@ class FinishedJob:
         """The inputs, each checked to be what was scored."""
         return [self._locate(shard) for shard in self.manifest.inputs]
 
-    def lines_in_range(
-        self, inputs: list[CheckedInput], low: float, high: float
-    ) -> Iterator[bytes]:
-        """The input lines whose perplexity is from `low` to `high`, each with a line end."""
-        lines = chain.from_iterable(one.lines() for one in inputs)
-        for row, line in zip(self.rows(), lines, strict=True):
-            if row.perplexity is not None and low <= row.perplexity <= high:
-                yield line if line.endswith(b"\n") else line + b"\n"
+    def in_range(
+        self, inputs: list[CheckedInput], low: float, high: float, *, typed: bool
+    ) -> Iterator[Any]:
+        """The rows whose perplexity is in range: lists of lines or, if `typed`, Parquet's own."""
+        for index, source in enumerate(inputs):
+            values = (row.perplexity for row in self._rows_of(index))
+            verdicts = (value is not None and low <= value <= high for value in values)
+            for lines, batch in source.pieces():
+                mask = list(islice(verdicts, len(lines)))
+                if batch is None:
+                    yield [line.removesuffix(b"\n") + b"\n" for line in compress(lines, mask)]
+                else:
+                    from gptkern._tools.inputs import parquet
+
+                    batch = parquet.kept(batch, mask)
+                    yield batch if typed else parquet.json_lines(str(source.path), batch)
+            next(verdicts, None)  # the last part is checked at its end
 
     def _locate(self, shard: ShardRecord) -> CheckedInput:
         places = [(self.folder / shard.path).resolve(), Path(shard.file)]
@@ -65,7 +77,9 @@ class FinishedJob:
                 f"the input {shard.file} is no longer at {places[0]}; if it has moved, run "
                 "`gptkern corpus` again with its new path"
             )
-        return CheckedInput(path, shard.sha256)
+        reader, options = Reader(checked(InputOptions, shard.read_as)), self.manifest.options
+        stream = Stream(path, reader, (options["field"], options["id_field"]))
+        return CheckedInput(stream, shard.sha256)
 
     def _rows_of(self, index: int) -> Iterator[ScoredLine]:
         shard = self.manifest.inputs[index]

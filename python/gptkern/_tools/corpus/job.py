@@ -6,14 +6,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from gptkern._base.files import atomic, check_folder
 from gptkern._base.lock import locked
-from gptkern._tools.corpus import manifest, shards
+from gptkern._base.options import given
+from gptkern._tools.corpus import manifest
 from gptkern._tools.corpus.manifest import JobManifest, ModelRecord, ShardRecord
 from gptkern._tools.corpus.options import CorpusOptions
 from gptkern._tools.corpus.rows import Part, noting_end_of_text
+from gptkern._tools.corpus.shards import Shard
+from gptkern._tools.inputs.reader import InputOptions
 
 
 class Runner(Protocol):
@@ -26,23 +29,6 @@ class Runner(Protocol):
         self, parts: Iterable[Part], options: CorpusOptions, advance: Callable[[int], None]
     ) -> Iterator[tuple[str, bytes]]:
         """Each part's name and content, in any order, holding only a few parts at a time."""
-
-
-class Shard(NamedTuple):
-    path: Path
-    stamp: tuple[int, int]
-    survey: shards.Survey
-
-
-def survey_input(path: Path, part_bytes: int) -> Shard:
-    if str(path) == "-" or (path.exists() and not path.is_file()):
-        raise ValueError(f"{path} is not a file; a job reads its inputs more than once")
-    return Shard(path, _stamp(path), shards.survey(path, part_bytes))
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -59,11 +45,14 @@ class Job:
         """Starts a job in a new folder, or takes up the same job in an old one, and locks it."""
         seen: set[Path] = set()
         records = []
-        for shard in inputs:
-            if (path := shard.path.resolve()) in seen:
-                raise ValueError(f"{shard.path} is given twice")
+        for stream, _, survey in inputs:
+            if (path := stream.path.resolve()) in seen:
+                raise ValueError(f"{stream.path} is given twice")
             seen.add(path)
-            records.append(ShardRecord(shard.path.as_posix(), _way_to(path, folder), *shard.survey))
+            places = stream.path.as_posix(), _way_to(path, folder)
+            records.append(
+                ShardRecord(*places, *survey, given(InputOptions, stream.reader.options))
+            )
         wanted = JobManifest(model, options, records)
         # Looking first leaves no lock file in a folder that is refused, and lets a finished job
         # be read-only.
@@ -100,11 +89,8 @@ class Job:
                 advance(record.n_bytes)
                 continue
             first_line = 1
-            parts = shards.read_parts(shard.path, self.manifest.options["part_bytes"])
-            for name in names:
-                lines = next(parts, [])
-                if _stamp(shard.path) != shard.stamp:
-                    raise ValueError(f"the input {shard.path} changed while it was being scored")
+            parts = shard.parts(self.manifest.options["part_bytes"])
+            for name, lines in zip(names, parts, strict=True):
                 if (self.folder / name).exists():
                     advance(sum(map(len, lines)))
                 else:

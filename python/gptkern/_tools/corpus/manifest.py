@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from gptkern._base import checks
 from gptkern._base.files import atomic
 from gptkern._base.options import checked
 from gptkern._tools.corpus.options import CorpusOptions
+from gptkern._tools.inputs.reader import InputOptions
 
 NAME = "manifest.json"
 _FORMAT = "gptkern-corpus"
@@ -51,6 +53,8 @@ class ShardRecord:
     n_bytes: int
     n_lines: int
     n_parts: int
+    # The options that it was read with. Earlier releases read only JSON Lines, and stored none.
+    read_as: dict[str, Any] = field(default_factory=lambda: {"format": "jsonl"})
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,9 @@ class JobManifest:
             if Path(old_input.file).name != Path(new_input.file).name:
                 yield f"the input {new_input.file} stands where {old_input.file} did"
             elif old_input.sha256 != new_input.sha256:
-                yield f"the input {new_input.file} has changed"
+                is_read_alike = old_input.read_as == new_input.read_as
+                cause = "has changed" if is_read_alike else f"was read with {old_input.read_as}"
+                yield f"the input {new_input.file} {cause}"
 
 
 def part_name(input_index: int, part_index: int) -> str:
@@ -92,8 +98,10 @@ def save(folder: Path, manifest: JobManifest) -> None:
     content["model"] = {
         one.name: getattr(manifest.model, one.name) for one in fields(ModelRecord) if one.compare
     }
+    if len(written := json.dumps(content, indent=2).encode() + b"\n") > _MAX_BYTES:
+        raise ValueError(f"the manifest would pass {_MAX_BYTES:,} bytes; give a job fewer files")
     with atomic(folder / NAME) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
+        file.write(written)
 
 
 def load(folder: Path) -> JobManifest:
@@ -108,6 +116,8 @@ def load(folder: Path) -> JobManifest:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] == _VERSION:
             stored = checks.structure(content, JobManifest)
+            for shard in stored.inputs:
+                checked(InputOptions, shard.read_as)
             return replace(stored, options=checked(CorpusOptions, stored.options))
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error

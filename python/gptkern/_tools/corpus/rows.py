@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from gptkern import GPT2, Perplexity
@@ -12,9 +11,10 @@ from gptkern._base.notes import collecting_notes, note
 from gptkern._base.text import END_OF_TEXT
 from gptkern._tools.cli.output import TOTALS, totals_of
 from gptkern._tools.corpus.options import CorpusOptions
-from gptkern._tools.corpus.shards import MAX_LINE_BYTES, read_lines
-from gptkern._tools.inputs import typed_json
-from gptkern._tools.inputs.table import fold, listing
+from gptkern._tools.inputs import json_rows, text_files, typed_json
+from gptkern._tools.inputs.fields import MISSING, field_of
+from gptkern._tools.inputs.streams import Stream
+from gptkern._tools.inputs.table import listing
 
 MAX_ID_DIGITS = 4300  # Python's `json` refuses a longer integer, and with it the whole part
 
@@ -73,11 +73,11 @@ def _score(model: GPT2, texts: list[str], options: CorpusOptions) -> Sequence[Pe
     return scores
 
 
-def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
+def first_record(streams: Iterable[Stream], field: str) -> dict[str, object] | None:
     """The first line with a text. Refuses a job in which every line would fail."""
     first_fault = None
-    for path in paths:
-        for number, line in enumerate(read_lines(path), 1):
+    for stream in streams:
+        for number, line in enumerate(stream.lines(), 1):
             try:
                 _text_of(record := _parse(line), field)
                 return record
@@ -85,11 +85,11 @@ def first_record(paths: Iterable[Path], field: str) -> dict[str, object] | None:
                 if line.strip():
                     is_json = line.lstrip().startswith((b"{", b"["))
                     cause = error if is_json else "it looks like CSV or plain text"
-                    first_fault = first_fault or f"{path}:{number}: {cause}"
+                    first_fault = first_fault or f"{stream.path}:{number}: {cause}"
     if first_fault:
         raise ValueError(
-            f"no line is a JSON object with a text in --field; {first_fault}. `corpus` reads "
-            f"JSON Lines: one object on each line, such as {typed_json.dumps({field: 'A text.'})}"
+            f"no row has a text in --field; {first_fault}. JSON Lines have one object on each "
+            f"line, such as {typed_json.dumps({field: 'A text.'})}"
         )
     return None
 
@@ -121,17 +121,9 @@ def _check_id(value: object, depth: int = 0) -> None:
             raise ValueError(f"the id has more than {MAX_ID_DIGITS:,} digits; make it a string")
 
 
-def key_of(record: dict[str, object], field: str) -> str:
-    """The record's own spelling of a field's name, whatever its case."""
-    if field in record:
-        return field
-    return next((key for key in record if fold(key) == fold(field)), field)
-
-
 def _text_of(record: dict[str, object], field: str) -> str:
-    if (field := key_of(record, field)) not in record:
+    if (text := field_of(record, field)) is MISSING:
         raise ValueError(f"no field {field!r} among {listing(list(record))}")
-    text = record[field]
     if type(text) is not str:
         raise ValueError(f"the field {field!r} is not a string")
     return text
@@ -141,22 +133,19 @@ def _read(number: int, line: bytes, options: CorpusOptions) -> _ParsedLine:
     identifier = None
     try:
         record = _parse(line)
-        _check_id(given := record.get(key_of(record, options["id_field"])))
-        identifier = given
+        _check_id(given := field_of(record, options["id_field"]))
+        identifier = None if given is MISSING else given
         return _ParsedLine(number, identifier, _text_of(record, options["field"]), None)
     except ValueError as error:
         return _ParsedLine(number, identifier, "", str(error))
 
 
 def _parse(line: bytes) -> dict[str, object]:
-    if len(line) > MAX_LINE_BYTES:
-        raise ValueError(f"the line is longer than {MAX_LINE_BYTES:,} bytes")
+    if len(line) > text_files.MAX_LINE_BYTES:
+        raise ValueError(f"the line is longer than {text_files.MAX_LINE_BYTES:,} bytes")
     if not line.strip():
         raise ValueError("the line is blank")
     try:
-        record = typed_json.loads(line.rstrip().decode("utf-8-sig"))
+        return json_rows.as_record(typed_json.loads(line.rstrip().decode("utf-8-sig")))
     except UnicodeDecodeError as error:
         raise ValueError(f"not UTF-8 ({error.reason}: byte {error.start + 1})") from None
-    if not isinstance(record, dict):
-        raise ValueError("not a JSON object")
-    return record

@@ -29,32 +29,45 @@ _INNER_FORMULA = re.compile(r"[,;\t] *[=+@-]")
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?", re.ASCII)
 
 
-def read(source: str, text: str, wanted: Sequence[str], separator: str) -> Table:
+def read(
+    source: str, text: str, wanted: Sequence[str], separator: str, has_header: bool = True
+) -> Table:
     """Reads a table; `separator` is the one that the file's name suggests."""
     check_count(source, max(map(text.count, _SEPARATORS)), MAX_CELLS, "cells")
     csv.field_size_limit(MAX_BYTES)
+    separators = dict.fromkeys(separator + _SEPARATORS)
+    if has_header:
+        fits = {candidate: _fit(text, candidate, wanted) for candidate in separators}
+    else:
+        fits = {candidate: _bare_fit(text, candidate, wanted) for candidate in separators}
+    separator = max(fits, key=fits.__getitem__)
     try:
-        separators = dict.fromkeys(separator + _SEPARATORS)
-        separator = max(separators, key=lambda candidate: _fit(text, candidate, wanted))
         if separator == "\t":
-            rows, unquoted = _tab_rows(text)
+            rows, unquoted = _tab_rows(text, has_header)
         else:
-            rows, unquoted = _quoted_rows(text, separator, wanted), None
+            spaced = _is_spaced(text, separator, wanted, has_header)
+            rows, unquoted = list(filled_rows(_parse(text, separator, skip_spaces=spaced))), None
     except csv.Error as error:
         hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
         raise ValueError(f"{source}, {error}{hint}") from None
     joined = []
     if rows:
-        header, *body = rows[find_header(rows, wanted) :]
-        joined = _joined_rows(body, separator, len(header.cells))
+        start = find_header(rows, wanted) if has_header else 0
+        top, body = rows[start], rows[start + has_header :]
+        joined = _joined_rows(body, separator, len(top.cells))
         for row in body:
-            if not all(map(is_blank, row.cells[len(header.cells) :])):
+            if not all(map(is_blank, row.cells[len(top.cells) :])):
+                first = f"the header (row {top.number})" if has_header else f"row {top.number}"
+                fix = "name every column" if has_header else "give every row the same columns"
                 raise ValueError(
-                    f"{source}, row {row.number} has {len(row.cells)} cells but the header (row "
-                    f"{header.number}) has {len(header.cells)}; name every column, and put a cell "
-                    f"that holds {separator!r} in double quotes"
+                    f"{source}, row {row.number} has {len(row.cells)} cells but {first} has "
+                    f"{len(top.cells)}; {fix}, and put a cell that holds {separator!r} in double "
+                    "quotes"
                 )
-    table = from_grid(source, rows, wanted)
+    table = from_grid(source, rows, wanted, has_header)
+    rivals = [other for other in fits if other != separator and fits[other] == fits[separator]]
+    if not has_header and rivals and fits[separator][1] and separator != "\t":
+        table.notes.append(f"split at {separator!r}, though every row has {rivals[0]!r} too")
     if unquoted:
         table.notes.append(
             f"double quotes around cells, first in row {unquoted}, are read as a spreadsheet's "
@@ -83,16 +96,15 @@ def _joined_rows(body: Sequence[Row], separator: str, width: int) -> list[int]:
 
 def _head(text: str, separator: str, *, skip_spaces: bool) -> list[Row]:
     grid = csv.reader(split_lines(text), delimiter=separator, skipinitialspace=skip_spaces)
-    return list(islice(filled_rows(grid), HEAD_ROWS))
-
-
-def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[bool, bool, float, int, int]:
-    """How well a separator explains the top of the file; the larger, the better."""
     try:
-        rows = _head(text, separator, skip_spaces=True)
-    except csv.Error:
-        rows = []
-    if not rows:
+        return list(islice(filled_rows(grid), HEAD_ROWS))
+    except csv.Error:  # reading it all will name the row
+        return []
+
+
+def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[float, ...]:
+    """How well a separator explains the top of the file; the larger, the better."""
+    if not (rows := _head(text, separator, skip_spaces=True)):
         return False, False, 0.0, 0, 0
     start = find_header(rows, wanted)
     width = len(rows[start].cells)
@@ -100,12 +112,20 @@ def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[bool, bool, 
     return named_header(rows, wanted) is not None, width > 1, even, -start, width
 
 
-def _quoted_rows(text: str, separator: str, wanted: Sequence[str]) -> list[Row]:
-    # A space after a separator belongs to the cell, unless the header shows it to be a habit.
+def _bare_fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[float, ...]:
+    """Without a header, only rows of one width show a separator. Texts seldom all hold a tab."""
+    widths = [len(row.cells) for row in _head(text, separator, skip_spaces=True)] or [0]
+    needed = max((int(name) for name in wanted if name.isdecimal()), default=0)
+    is_even = widths[0] > 1 and 10 * widths.count(widths[0]) >= 9 * len(widths)
+    return widths[0] >= needed and is_even, is_even, is_even and separator == "\t"
+
+
+def _is_spaced(text: str, separator: str, wanted: Sequence[str], has_header: bool) -> bool:
+    """A space after a separator belongs to the cell, unless the header shows it to be a habit."""
     head = _head(text, separator, skip_spaces=False)
-    names = head[find_header(head, wanted)].cells[1:] if head else []
-    spaced = bool(names) and all(cell_text(name).startswith(" ") for name in names)
-    return list(filled_rows(_parse(text, separator, skip_spaces=spaced)))
+    shown = [head[find_header(head, wanted)]] if head and has_header else head
+    cells = [cell_text(cell) for row in shown for cell in row.cells[1:]]
+    return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
 def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> Iterator[list[str]]:
@@ -124,20 +144,20 @@ def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> Iterator[
         ) from None
 
 
-def _tab_rows(text: str) -> tuple[list[Row], int | None]:
+def _tab_rows(text: str, has_header: bool) -> tuple[list[Row], int | None]:
     """Also gives the first row that lost quotes around a word such as "Well,": perhaps speech."""
     plain = list(filled_rows(line.split("\t") for line in text.split("\n")))
     try:
         quoted = list(filled_rows(_parse(text, "\t"))) if '"' in text else None
     except csv.Error:
         quoted = None
-    if quoted is None or not _is_quoted(plain, quoted):
+    if quoted is None or not _is_quoted(plain, quoted, has_header):
         return plain, None
     speech = (row.number for row in plain for cell in row.cells if _SPEECH.fullmatch(str(cell)))
     return quoted, next(speech, None)
 
 
-def _is_quoted(plain: Sequence[Row], quoted: Sequence[Row]) -> bool:
+def _is_quoted(plain: Sequence[Row], quoted: Sequence[Row], has_header: bool) -> bool:
     """Spreadsheets quote cells in a TSV; in one from a corpus or an editor, a quote is text."""
     plain_widths, quoted_widths = ([len(row.cells) for row in rows] for rows in (plain, quoted))
     if plain_widths != quoted_widths:
@@ -146,9 +166,10 @@ def _is_quoted(plain: Sequence[Row], quoted: Sequence[Row]) -> bool:
     with_quotes = [str(cell) for row in plain for cell in row.cells if '"' in str(cell)]
     if not all(cell.startswith('"') for cell in with_quotes):
         return False
-    # A program quotes the header too, or else only the cells that need it.
-    in_header = any('"' in str(cell) for cell in plain[0].cells)
-    return in_header or all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
+    # A program quotes every text, the header's too, or else only the cells that need it.
+    shown = plain[:1] if has_header else plain
+    is_habit = all(any('"' in str(cell) for cell in row.cells) for row in shown)
+    return is_habit or all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
 
 
 def _uneven(widths: list[int]) -> int:

@@ -17,11 +17,18 @@ class Document(NamedTuple):
 
 def read_documents(file: str, column: str | None, reader: Reader) -> list[Document]:
     """A plain file is one document, and a table has one a row. White space alone is none."""
-    wanted = [] if column is None else [column]
-    if reader.form_of(file, wanted) == "text" and not wanted and reader.options["sheet"] is None:
+    if is_plain(file, column, reader):
         text = reader.whole_text(file)
         return [Document(None, text)] if text.strip() else []
-    table = without_repeated_headers(reader.read(file, wanted))
+    return documents_in(reader.read(file, [] if column is None else [column]), column)
+
+
+def is_plain(file: str, column: str | None, reader: Reader) -> bool:
+    return column is None and reader.options["sheet"] is None and reader.form_of(file, []) == "text"
+
+
+def documents_in(table: Table, column: str | None) -> list[Document]:
+    table = without_repeated_headers(table)
     index = text_column(table, column, None)
     texts = {row.number: written_text(table, row, index) for row in table.rows}
     empty = (row for row, text in texts.items() if not text.strip())
@@ -31,6 +38,8 @@ def read_documents(file: str, column: str | None, reader: Reader) -> list[Docume
 
 def without_repeated_headers(table: Table) -> Table:
     """Files that were joined keep their headers, each with any byte-order mark."""
+    if table.header is False:
+        return table
     header = list(map(fold, table.columns))
 
     def repeats(row: Row) -> bool:
@@ -51,9 +60,13 @@ def text_column(table: Table, name: str | None, label: int | None) -> int:
     """The column that the user names, or else the only one with a usual name, such as "text"."""
     if name is None:
         usual = [column for column in table.columns if fold(column) in USUAL_TEXT_COLUMNS]
+        if table.header is False and len(table.columns) == 1:
+            usual = table.columns
         if len(usual) != 1:
             has = f"has the columns {listing(table.columns)}" if table.columns else "is empty"
-            raise ValueError(f"{table.source} {has}; name the column of texts with --column")
+            raise ValueError(
+                f"{table.source} {has}; name the column of texts with --column{table.advice}"
+            )
         name = usual[0]
     if (column := table.find(name)) == label:
         raise ValueError("--column and --label name the same column")

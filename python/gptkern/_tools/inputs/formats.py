@@ -1,13 +1,12 @@
 """Tables in and out, in the format that a file's name gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import BinaryIO
 
-from gptkern._tools.inputs import delimited, json_rows, text_files
+from gptkern._tools.inputs import compression, delimited, json_rows, text_files
 from gptkern._tools.inputs.table import MAX_ROWS, Row, Table, check_count
 
-INPUT_FORMATS = ("text", "csv", "tsv", "jsonl", "xlsx")
+INPUT_FORMATS = ("text", "csv", "tsv", "jsonl", "json", "xlsx", "parquet")
 _BY_SUFFIX = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -16,26 +15,23 @@ _BY_SUFFIX = {
     ".ndjson": "jsonl",
     ".json": "json",
     ".xlsx": "xlsx",
+    ".parquet": "parquet",
 }
 _UNSUPPORTED = {
     *(".xls", ".xlsb", ".xlsm", ".ods", ".numbers", ".docx", ".pdf"),
-    *(".parquet", ".feather", ".arrow", ".pkl", ".rds", ".sav", ".dta"),
-    *(".gz", ".zst", ".zstd", ".bz2", ".xz", ".zip"),
+    *(".feather", ".arrow", ".pkl", ".rds", ".sav", ".dta"),
+    *(".bz2", ".xz", ".zip", ".tar", ".tgz"),
 }
 _TABBED = "every line has a tab and is scored whole; if this is a table, name a --column"
 
 
 def format_of(name: str, default: str) -> str:
-    suffix = Path(name).suffix.lower()
-    if suffix in _UNSUPPORTED:
-        raise ValueError(f"{name}: {suffix} is not supported; use .csv, .tsv, .jsonl or .xlsx")
+    if (suffix := compression.inner_suffix(name)) in _UNSUPPORTED:
+        raise ValueError(
+            f"{name}: {suffix} is not supported; use .csv, .tsv, .jsonl, .xlsx or .parquet, "
+            "plain or as .gz or .zst"
+        )
     return _BY_SUFFIX.get(suffix, default)
-
-
-def names_another_format(name: str) -> bool:
-    """Whether a file's name promises something else than JSON."""
-    suffix = Path(name).suffix.lower()
-    return suffix in _UNSUPPORTED or _BY_SUFFIX.get(suffix, "json") not in ("json", "jsonl")
 
 
 def read(
@@ -45,18 +41,22 @@ def read(
     *,
     encoding: str | None = None,
     sheet: str | None = None,
+    has_header: bool = True,
     several: bool = False,
 ) -> Table:
     """Reads a file ("-" is standard input). The `wanted` columns help to find its header."""
     name = text_files.display_name(source)
-    data = text_files.read_bytes(source)
     if form == "xlsx":
         from gptkern._tools.inputs import workbook
 
-        return workbook.read(name, data, wanted, sheet)
+        return workbook.read(name, text_files.read_bytes(source), wanted, sheet, has_header)
     if sheet is not None:
         raise ValueError(f"--sheet is for xlsx workbooks, but {name} is read as {form}")
-    text = text_files.decode(data, name, encoding, several=several)
+    if form == "parquet":
+        from gptkern._tools.inputs import parquet
+
+        return parquet.read(source)
+    text = text_files.decode(text_files.read_bytes(source), name, encoding, several=several)
     # Counted before parsing, which takes some hundred bytes for each.
     check_count(name, text.count("\n", 0, -1) + 1, MAX_ROWS, "rows")
     if form in ("json", "jsonl"):
@@ -66,7 +66,7 @@ def read(
         rows = [Row(n, [line]) for n, line in lines if line.strip()]
         tabbed = rows and all("\t" in str(row.cells[0]).strip() for row in rows)
         return Table(name, ["text"], rows, [_TABBED] if tabbed else [])
-    return delimited.read(name, text, wanted, "\t" if form == "tsv" else ",")
+    return delimited.read(name, text, wanted, "\t" if form == "tsv" else ",", has_header)
 
 
 def lines(

@@ -1,6 +1,6 @@
 """Tables as JSON objects: one a line, or all in one array."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from gptkern._tools.inputs import typed_json
@@ -32,13 +32,22 @@ def read(source: str, text: str, wanted: Sequence[str], *, as_lines: bool) -> Ta
             place = f"{source}, row {number}"
             if array is None and not item.strip():
                 continue
-            record = typed_json.loads(item) if array is None else item
-            if not isinstance(record, dict):
-                raise ValueError('not a JSON object, such as {"sentence": "The cat sat."}')
+            record = as_record(typed_json.loads(item) if array is None else item)
             typed_json.dumps(record)  # what is too deep to write out is refused before any scoring
             records[number] = record
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
+    return from_records(source, records)
+
+
+def as_record(value: object) -> dict[str, object]:
+    if not isinstance(value, dict):
+        raise ValueError('not a JSON object, such as {"text": "The cat sat."}')
+    return value
+
+
+def from_records(source: str, records: Mapping[int, dict[str, object]]) -> Table:
+    """Takes each row by its number."""
     column_of = _columns(records.values())
     keys = list(dict.fromkeys(column_of.values()))
     check_size(source, len(records), len(keys))

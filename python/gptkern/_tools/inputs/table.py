@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,6 +32,12 @@ class Table:
     columns: list[str]
     rows: list[Row]
     notes: list[str] = field(default_factory=list)  # choices made in reading, for the user
+    header: bool | None = None  # whether its first row gave the names; None if its format has them
+
+    @property
+    def advice(self) -> str:
+        """To end an error about a column that it lacks."""
+        return "; if its first row is data, give --no-header" if self.header else ""
 
     def find(self, name: str) -> int:
         """The index of the column that a user means by `name`."""
@@ -42,7 +48,7 @@ class Table:
             raise ValueError(f"{self.source} has {len(matches)} columns named {name!r}; rename one")
         if not matches:
             has = f"its columns are {listing(self.columns)}" if self.columns else "it is empty"
-            raise ValueError(f"{self.source} has no column {name!r}; {has}")
+            raise ValueError(f"{self.source} has no column {name!r}; {has}{self.advice}")
         return matches[0]
 
 
@@ -51,7 +57,7 @@ def fold(name: str) -> str:
     return composed(name).strip().casefold()
 
 
-def carried_names(columns: Sequence[str], own: Sequence[str]) -> list[str]:
+def carried_names(columns: Sequence[str], own: Collection[str]) -> list[str]:
     """The input's column names, changed where they repeat or clash with the result's `own`."""
     taken = {*own, *map(fold, columns)}
     names: dict[str, None] = {}
@@ -145,13 +151,13 @@ def _require_titles(source: str, above: Sequence[Row], header: Row) -> None:
         )
 
 
-def from_grid(source: str, rows: list[Row], wanted: Sequence[str]) -> Table:
+def from_grid(source: str, rows: list[Row], wanted: Sequence[str], has_header: bool) -> Table:
     """The table under the header, without the columns that have neither a name nor a value."""
     if not rows:
         return Table(source, [], [])
-    start = find_header(rows, wanted)
-    header, *body = rows[start:]
-    if not wanted and named_header([header], ()) is not None:
+    start = find_header(rows, wanted) if has_header else 0
+    header, body = rows[start], rows[start + has_header :]
+    if has_header and not wanted and named_header([header], ()) is not None:
         _require_titles(source, rows[:start], header)
     check_count(source, max(len(row.cells) for row in rows[start:]), MAX_COLUMNS, "columns")
     # No row is padded to the widest, which one stray cell can make thousands of columns wide.
@@ -163,6 +169,8 @@ def from_grid(source: str, rows: list[Row], wanted: Sequence[str]) -> Table:
 
     names = zip(used, used_cells(header), strict=True)
     columns = [cell_text(name).strip() or f"column_{i + 1}" for i, name in names]
+    if not has_header:
+        columns = [str(i + 1) for i in used]
     notes = [f"the header is row {header.number}; what is above it is left out"] if start else []
     kept = [Row(row.number, used_cells(row)) for row in body]
-    return Table(source, columns, kept, notes)
+    return Table(source, columns, kept, notes, has_header)

@@ -1,13 +1,19 @@
-"""Reading a user's text file, or standard input."""
+"""Reading a user's file, unpacked, or standard input."""
 
+import codecs
 import io
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
+
+from gptkern._tools.inputs import compression
 
 MAX_BYTES = 2**30
+# A corpus job's parts follow from this limit, so it is part of the stored format.
+MAX_LINE_BYTES = 2**26
 _PIECE_BYTES = 2**20
 
 
@@ -17,21 +23,62 @@ def display_name(source: str) -> str:
 
 def read_bytes(source: str, limit: int = MAX_BYTES) -> bytes:
     """The content of a file, or of standard input for "-"."""
-    too_large = ValueError(f"{display_name(source)} is larger than {limit:,} bytes; split it")
+    unpacked = " when unpacked" if compression.is_packed(source) else ""
+    too_large = f"{display_name(source)} is larger than {limit:,} bytes{unpacked}; split it"
     if source != "-" and Path(source).stat().st_size > limit:
-        raise too_large
+        raise ValueError(too_large)
     content = io.BytesIO()
+    try:
+        with _opened(source) as file:
+            # A pipe has no size, and read(limit) would set that much memory aside for any input.
+            while piece := file.read1(_PIECE_BYTES):
+                content.write(piece)
+                if content.tell() > limit:
+                    raise ValueError(too_large)
+    except compression.errors(source) as error:
+        raise _damaged(source, content.getvalue().count(b"\n"), error) from None
+    return content.getvalue()
+
+
+def read_lines(source: str) -> Iterator[bytes]:
+    """Each line with its end. Of one past the limit, only enough is kept to show that it is."""
+    n_lines = 0
+    try:
+        with _opened(source) as file:
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                rest = line
+                while len(line) > MAX_LINE_BYTES and rest and not rest.endswith(b"\n"):
+                    rest = file.readline(_PIECE_BYTES)
+                is_first = not n_lines and len(line) <= MAX_LINE_BYTES
+                yield line.removeprefix(codecs.BOM_UTF8) if is_first else line
+                n_lines += 1
+    except compression.errors(source) as error:
+        raise _damaged(source, n_lines, error) from None
+
+
+@contextmanager
+def _opened(source: str) -> Iterator[Any]:
     if source == "-" and sys.stdin is None:
         raise OSError("standard input is closed")
-    with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
-        # A pipe has no size, and read(limit) would set that much memory aside for any input.
-        while piece := file.read(_PIECE_BYTES):
-            content.write(piece)
-            if content.tell() > limit:
-                raise too_large
-            if len(piece) < _PIECE_BYTES:
-                break  # a terminal would wait for a second Ctrl-D
-    return content.getvalue()
+    with (
+        nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as raw,
+        compression.wrapped(raw, source, "rb") as file,
+    ):
+        yield file
+
+
+def _damaged(source: str, n_lines: int, error: Exception) -> ValueError:
+    return ValueError(
+        f"{source} is cut short or damaged (reading stopped at line {n_lines + 1}): {error}"
+    )
+
+
+def refuse_misnamed(name: str, start: bytes) -> None:
+    """For the first bytes of what should be text."""
+    if start.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise ValueError(f"{name} is compressed; end its name in .gz or .zst, or unpack it")
+    if start.startswith(b"PAR1\x15"):
+        raise ValueError(f"{name} is Parquet; end its name in .parquet, or give --format parquet")
 
 
 def decode(data: bytes, name: str, encoding: str | None, *, several: bool = False) -> str:
@@ -39,6 +86,7 @@ def decode(data: bytes, name: str, encoding: str | None, *, several: bool = Fals
 
     Among `several` files, --encoding would mend this one and garble the others.
     """
+    refuse_misnamed(name, data)
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").read()
     except LookupError:

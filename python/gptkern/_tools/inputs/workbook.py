@@ -37,7 +37,9 @@ _SPELLED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _LITERAL = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
-def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> Table:
+def read(
+    source: str, data: bytes, wanted: Sequence[str], sheet: str | None, has_header: bool = True
+) -> Table:
     """The sheet named, or else the first that has the wanted columns."""
     try:
         sheets = _read_sheets(data, sheet)
@@ -48,8 +50,8 @@ def read(source: str, data: bytes, wanted: Sequence[str], sheet: str | None) -> 
     if not sheets:
         return Table(source, [], [])
     fitting = (name for name in sheets if table.named_header(sheets[name], wanted) is not None)
-    name = next(fitting, next(iter(sheets)))
-    found = table.from_grid(source, sheets[name], wanted)
+    name = next(chain(fitting if has_header else (), sheets))
+    found = table.from_grid(source, sheets[name], wanted, has_header)
     if len(sheets) == 1:
         return found
     note = f"read the sheet {name!r} of {listing(list(sheets))}; --sheet names another"

@@ -1,12 +1,12 @@
 """Result tables: the input's cells beside the numbers."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gptkern import Word
-from gptkern._tools.inputs.table import Row, carried_names, cell_text, fold
+from gptkern._tools.inputs.joined import keyed
+from gptkern._tools.inputs.table import Row, carried_names, cell_text
 from gptkern._tools.studies.texts import Region, Sheet, Stimulus
 
 _OWN_COLUMNS = (
@@ -108,13 +108,7 @@ class WordTable:
 
 
 def _keyed_columns(sheet: Sheet) -> dict[tuple[str, int], int]:
-    """Columns match across files by name and, where a file repeats a name, by their turn."""
-    turns: Counter[str] = Counter()
-    keyed = {}
-    for column, name in enumerate([] if sheet.plain else map(fold, sheet.table.columns)):
-        turns[name] += 1
-        keyed[name, turns[name]] = column
-    return keyed
+    return keyed([] if sheet.plain else sheet.table.columns)
 
 
 def _measures(start: int, words: list[Word]) -> list[object]:

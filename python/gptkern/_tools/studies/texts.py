@@ -117,8 +117,8 @@ def only_text_column(table: Table, others: Sequence[int], labels: Sequence[int])
     if len(name.split()) > 2 or (" " in name and name[-1] in ".?!"):
         raise ValueError(
             f"{table.source} begins with a sentence ({reprlib.repr(name)}) where a header should "
-            "be; add a row of column names, use --format text for a text a line, or, if that is "
-            "the header, name it with --column"
+            "be; give --no-header, use --format text for a text a line, or, if that is the "
+            "header, name it with --column"
         )
     return found[0]
 

@@ -1,7 +1,10 @@
 """Applies a classifier to a table, and reads the table as training did."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gptkern import GPT2
 from gptkern._base.batches import BATCH_CHARACTERS, by_size
@@ -9,18 +12,11 @@ from gptkern._base.notes import collecting_notes
 from gptkern._tools.inputs.cells import text_of
 from gptkern._tools.inputs.documents import note_rows
 from gptkern._tools.inputs.table import Row, Table, cell_text, listing
+from gptkern._tools.train.confusion import Confusion
 from gptkern._tools.train.encoding import classifier_encoding
-from gptkern._tools.train.labels import class_key
+from gptkern._tools.train.labels import class_key, class_numbers
 
-
-class Prediction(NamedTuple):
-    predicted: str
-    probability: float
-
-
-class ClassAccuracy(NamedTuple):
-    n_rows: int
-    accuracy: float | None  # None without rows
+Probabilities = NDArray[np.float32]  # of each class
 
 
 def labels_of(model: GPT2) -> list[str]:
@@ -45,11 +41,11 @@ def rows_with_text(table: Table, column: int) -> list[Row]:
 
 
 def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, str]:
-    """The key of the label of each row that has one."""
-    cells = ((row.number, class_key(text_of(table, row, column))) for row in table.rows)
-    answers = {number: label for number, label in cells if label}
+    """The label of each row that has one."""
+    cells = ((row.number, text_of(table, row, column)) for row in table.rows)
+    answers = {number: label for number, label in cells if class_key(label)}
     known = set(map(class_key, labels))
-    unknown = [number for number, label in answers.items() if label not in known]
+    unknown = [number for number, label in answers.items() if class_key(label) not in known]
     if answers and len(unknown) == len(answers):
         raise ValueError(
             f"no label in {table.source}'s column {table.columns[column]!r} is among the model's, "
@@ -63,9 +59,9 @@ def answers_in(table: Table, column: int, labels: Sequence[str]) -> dict[int, st
 
 def predict(
     model: GPT2, table: Table, rows: Sequence[Row], column: int, advance: Callable[[int], None]
-) -> dict[int, Prediction]:
+) -> dict[int, Probabilities]:
     """By the row's number."""
-    labels, (encoder, _) = labels_of(model), classifier_encoding(model)
+    encoder, _ = classifier_encoding(model)
     texts, cut = [cell_text(row.cells[column]) for row in rows], []
     for row, text in zip(rows, texts, strict=True):
         try:
@@ -74,19 +70,30 @@ def predict(
             raise ValueError(f"{table.source}, row {row.number}: {error}") from error
     note_rows(table.source, cut, f"cut short to the model's {encoder.max_tokens:,} tokens")
 
-    predictions = []
+    predictions: list[Probabilities] = []
     with collecting_notes():  # they have been given above, with their rows
         for batch in by_size(texts, len, BATCH_CHARACTERS):
-            for one in model.classify(batch):
-                predictions.append(Prediction(labels[one.argmax()], round(float(one.max()), 6)))
+            predictions.extend(model.classify(batch))
             advance(len(batch))
     return {row.number: found for row, found in zip(rows, predictions, strict=True)}
 
 
-def accuracy(predictions: dict[int, Prediction], answers: dict[int, str]) -> ClassAccuracy:
-    right = [
-        class_key(predictions[row].predicted) == label
+def classes_among(labels: Sequence[str], answers: dict[int, str]) -> list[str]:
+    """The model's, and then those that only the answers have."""
+    spellings: dict[str, str] = {}
+    for label in chain(labels, dict.fromkeys(answers.values())):
+        spellings.setdefault(class_key(label), label)
+    return list(spellings.values())
+
+
+def compare(
+    labels: Sequence[str], predictions: dict[int, Probabilities], answers: dict[int, str]
+) -> Confusion:
+    numbers = class_numbers(classes := classes_among(labels, answers))
+    of_model = [numbers[class_key(label)] for label in labels]
+    pairs = (
+        (numbers[class_key(label)], of_model[predictions[row].argmax()])
         for row, label in answers.items()
         if row in predictions
-    ]
-    return ClassAccuracy(len(right), sum(right) / len(right) if right else None)
+    )
+    return Confusion(classes, pairs)

@@ -1,15 +1,15 @@
 """What a user asks of a run. Each option is a keyword of `train` and a flag of the command."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypedDict
 
 from gptkern._base import checks
 from gptkern._base.options import Option, Wording, given
-from gptkern._base.paths import DEFAULT_MODEL, Source, as_path
+from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.options import Loading, Reading
 from gptkern._inference.options import Special, Threads
 from gptkern._tools.inputs.reader import InputOptions
+from gptkern._tools.inputs.records import Data, sources
 from gptkern._training.options import Randomness
 
 Task = Literal["text", "classes", "responses"]
@@ -18,17 +18,11 @@ NEW_SHAPE = {"layers": 4, "heads": 4, "width": 128}  # nanoGPT's, for a processo
 NO_VALIDATION = "none"
 
 
-def file_names(name: str, files: Source | Iterable[Source]) -> list[str]:
-    allowed = "a path or a list of them"
-    listed = [files] if isinstance(files, str | os.PathLike) else checks.items(name, files, allowed)
-    return [str(as_path(name, file, allowed)) for file in listed]
-
-
 def _files_or_none(name: str, value: Any) -> list[str] | str:
     """The word, which "./none" and a `Path` are not."""
     words = (NO_VALIDATION, [NO_VALIDATION], (NO_VALIDATION,))
     is_word = isinstance(value, str | list | tuple) and value in words
-    return NO_VALIDATION if is_word else file_names(name, value)
+    return NO_VALIDATION if is_word else sources(name, value)
 
 
 def _positive(name: str, value: object) -> float:
@@ -121,7 +115,7 @@ class Hyperparameters(_Data, Special, _Learning, _NewModel, Randomness):
 
 class _Running(TypedDict, total=False):
     valid: Annotated[
-        Source | Iterable[Source] | None,
+        Data | None,
         Option(
             None,
             'Files to validate on, or "none" to train on everything.',
@@ -201,7 +195,7 @@ def validates(options: TrainOptions) -> bool:
 
 
 def valid_files(options: TrainOptions) -> list[str]:
-    return file_names("valid", options["valid"] or []) if validates(options) else []
+    return sources("valid", options["valid"] or []) if validates(options) else []
 
 
 def may_keep_both(options: TrainOptions) -> bool:

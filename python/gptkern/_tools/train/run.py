@@ -14,13 +14,14 @@ from gptkern._base.memory import require_memory
 from gptkern._base.notes import note
 from gptkern._base.options import takes
 from gptkern._base.paths import Source, as_path
+from gptkern._tools.inputs.folders import files_in
+from gptkern._tools.inputs.records import Data, sources
 from gptkern._tools.train import folders, log, record
 from gptkern._tools.train.loop import LEAST_RISE, Loop, Watcher
 from gptkern._tools.train.options import (
     WORDING,
     TrainOptions,
     check_together,
-    file_names,
     may_keep_both,
     stored_options,
     valid_files,
@@ -31,12 +32,13 @@ from gptkern._tools.train.validation import memory_needed
 
 
 @takes(TrainOptions, WORDING)
-def train(
-    files: Source | Iterable[Source], folder: Source, **options: Unpack[TrainOptions]
-) -> TrainingResult:
-    """What `gptkern train` does, but it prints nothing. The same call again resumes it."""
+def train(files: Data, folder: Source, **options: Unpack[TrainOptions]) -> TrainingResult:
+    """What `gptkern train` does, but it prints nothing. The same call again resumes it.
+
+    A DataFrame or a list of dicts may stand in place of the files, and of `valid`.
+    """
     check_together(options)
-    names, path = file_names("files", files), as_path("folder", folder, "a path")
+    names, path = sources("files", files), as_path("folder", folder, "a path")
     return train_in(path, names, options, Watcher(options["callback"]))
 
 
@@ -45,7 +47,9 @@ def train_in(
 ) -> TrainingResult:
     if not files:
         raise ValueError("give at least one file to train on")
-    overwrite = options["overwrite"]
+    files, overwrite = files_in(files, folder), options["overwrite"]
+    if valid := valid_files(options):
+        options = {**options, "valid": files_in(valid, folder)}
     # Looking first refuses at once, and leaves no lock file in a folder that is refused.
     check_folder(folder)
     earlier = None if overwrite else _earlier(folder, options)

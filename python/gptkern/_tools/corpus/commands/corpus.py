@@ -1,11 +1,13 @@
 """gptkern corpus"""
 
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gptkern._base import checks
 from gptkern._base.files import check_folder
@@ -17,10 +19,15 @@ from gptkern._tools.cli.model_flags import ModelSource, model_flags
 from gptkern._tools.cli.output import counted, print_note, progress
 from gptkern._tools.corpus import manifest
 from gptkern._tools.corpus.finished_job import FinishedJob
-from gptkern._tools.corpus.job import Job, Runner, survey_input
+from gptkern._tools.corpus.job import Job, Runner
 from gptkern._tools.corpus.local import LocalRunner
 from gptkern._tools.corpus.options import CorpusOptions
-from gptkern._tools.corpus.rows import first_record, key_of
+from gptkern._tools.corpus.rows import first_record
+from gptkern._tools.corpus.shards import surveyed
+from gptkern._tools.inputs.fields import MISSING, field_of
+from gptkern._tools.inputs.folders import files_in
+from gptkern._tools.inputs.reader import InputOptions, Reader
+from gptkern._tools.inputs.streams import Stream, streamed_form
 
 
 @click.command("corpus")
@@ -35,6 +42,7 @@ from gptkern._tools.corpus.rows import first_record, key_of
     help="The job's folder.",
 )
 @flags(CorpusOptions)
+@flags(InputOptions)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 @plot_file.plot_flag("Plot a histogram of the perplexities.")
 @model_flags
@@ -48,8 +56,8 @@ def command(
 ) -> None:
     """Score many documents, in a job that can be resumed.
 
-    FILES are JSON Lines, with a document on each line: plain, .gz or .zst. Run the same command
-    again to resume.
+    FILES are tables with a document in each row, plain texts, or folders of them. JSON Lines and
+    Parquet may have any size. Run the same command again to resume.
 
     \b
     Example:
@@ -57,19 +65,24 @@ def command(
     """
     with usage_errors():
         options = checked(CorpusOptions, values, Wording(CorpusOptions, flags=True))
+    names = files_in(map(str, files), folder)
     if plot:
-        plot_file.check_beside(plot, folder, files)
+        plot_file.check_beside(plot, folder, map(Path, names))
     is_new = not os.path.exists(folder / manifest.NAME)
     if is_new:
         check_folder(folder)
+    reader = Reader(checked(InputOptions, values)).among(names)
+    earlier = [] if is_new else manifest.load(folder).inputs
     inputs = []
-    with progress("Reading", len(files)) as advance:
-        for file in files:
-            inputs.append(survey_input(file, options["part_bytes"]))
+    with progress("Reading", len(names)) as advance:
+        for stream in _streams(names, reader, options, earlier):
+            inputs.append(surveyed(stream, options["part_bytes"]))
             advance(1)
-    record = first_record(files, options["field"]) if is_new else None
+    if [shard.stream.reader.options["format"] for shard in inputs] == ["text"]:
+        print_note(f"{names[0]} is plain text, and so one document; --field names a table's column")
+    record = first_record((one.stream for one in inputs), options["field"]) if is_new else None
     id_field = options["id_field"]
-    if record is not None and id_field != "id" and key_of(record, id_field) not in record:
+    if record is not None and id_field != "id" and field_of(record, id_field) is MISSING:
         print_note(f"the first text has no field {id_field!r}, so its id is null")
 
     with _start_runner(source, scheduler) as runner:
@@ -87,6 +100,25 @@ def command(
         from gptkern._tools.corpus.histogram import histogram
 
         plot_file.save(histogram(finished.perplexities()), plot)
+
+
+def _streams(
+    names: Sequence[str],
+    reader: Reader,
+    options: CorpusOptions,
+    earlier: Sequence[manifest.ShardRecord],
+) -> Iterator[Stream]:
+    """A job that goes on reads each file in the format that it began with."""
+    is_named = click.get_current_context().get_parameter_source("field") != ParameterSource.DEFAULT
+    for index, name in enumerate(names):
+        if name == "-" or (os.path.exists(name) and not os.path.isfile(name)):
+            raise ValueError(f"{name} is not a file; a job reads its inputs more than once")
+        form = None
+        if index < len(earlier) and Path(earlier[index].file).name == Path(name).name:
+            form = None if reader.options["format"] else earlier[index].read_as.get("format")
+        form = form or streamed_form(name, reader, [options["field"]] * is_named)
+        own = reader._replace(options={**reader.options, "format": form})
+        yield Stream(Path(name), own, (options["field"], options["id_field"]))
 
 
 def _start_runner(source: ModelSource, scheduler: str | None) -> AbstractContextManager[Runner]:

@@ -3,6 +3,8 @@
 import math
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,8 +17,9 @@ from gptkern._tools.cli import plot_file
 from gptkern._tools.cli.arguments import PATH
 from gptkern._tools.cli.output import counted, print_note
 from gptkern._tools.cli.streams import ReaderLeft
-from gptkern._tools.corpus import manifest, shards
+from gptkern._tools.corpus import manifest
 from gptkern._tools.corpus.finished_job import FinishedJob
+from gptkern._tools.inputs import compression, formats
 
 
 @click.command("filter")
@@ -29,7 +32,7 @@ from gptkern._tools.corpus.finished_job import FinishedJob
     required=True,
     type=PATH,
     metavar="OUT",
-    help='The file to write, compressed if it ends in .gz or .zst. "-" is standard output.',
+    help='A .jsonl, .jsonl.gz, .jsonl.zst or .parquet file to write. "-" is standard output.',
 )
 @plot_file.plot_flag("Plot the perplexities and the range.")
 def command(
@@ -37,7 +40,7 @@ def command(
 ) -> None:
     """Keep the documents whose perplexity is in a range.
 
-    FOLDER is the output of `gptkern corpus`. The lines that are kept are written as they were.
+    FOLDER is the output of `gptkern corpus`. The rows that are kept are written as they were.
 
     \b
     Example:
@@ -46,21 +49,31 @@ def command(
     low, high = 0.0 if low is None else low, math.inf if high is None else high
     if not low <= high:
         raise click.UsageError(f"no perplexity is from --min {low:g} to --max {high:g}")
-    shards.check_output_name(output)
+    if (form := formats.format_of(name := str(output), "jsonl")) == "parquet":
+        from gptkern._tools.inputs import parquet
+    elif form not in ("json", "jsonl"):
+        raise ValueError(
+            "the rows that are kept are JSON Lines or Parquet, which does not fit the name "
+            f"{name}; end it in .jsonl, .jsonl.gz, .jsonl.zst or .parquet"
+        )
     finished = FinishedJob.open(folder)
     inputs = finished.locate_inputs()
-    stored = [folder / name for name in (manifest.NAME, lock.NAME, *finished.manifest.part_names())]
+    stored = [folder / own for own in (manifest.NAME, lock.NAME, *finished.manifest.part_names())]
     protected = [*(one.path for one in inputs), *stored]
     if str(output) == "-":
         check_standard_output([*protected, *filter(None, [plot])])
     check_destinations([None if str(output) == "-" else output, plot], protected)
 
     kept, summary = 0, None
-    with suppress(ReaderLeft), _open(output) as file, shards.compressed(file, output, "wb") as out:
-        to_terminal = file.isatty()
-        for line in finished.lines_in_range(inputs, low, high):
-            kept += 1
-            out.write(f"{printable(line.decode().rstrip())}\n".encode() if to_terminal else line)
+    pieces = partial(finished.in_range, inputs, low, high, typed=form == "parquet")
+    with suppress(ReaderLeft), _open(output) as file, compression.wrapped(file, name, "wb") as out:
+        if form == "parquet":
+            kept = parquet.write(out, pieces)
+        else:
+            is_shown = file.isatty()
+            for line in chain.from_iterable(pieces()):
+                kept += 1
+                out.write(f"{printable(line.decode().rstrip())}\n".encode() if is_shown else line)
         file.flush()
         n_lines = sum(one.n_lines for one in finished.manifest.inputs)
         summary = f"kept {kept:,} of {counted(n_lines, 'line')}"

@@ -11,6 +11,7 @@ from gptkern._base.files import check_destinations
 from gptkern._tools.cli.model_flags import ModelSource, model_flags
 from gptkern._tools.cli.output import print_note, progress
 from gptkern._tools.cli.table_flags import Writer, table_flags
+from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.inputs.table import carried_names
 from gptkern._tools.studies import methods as describe
@@ -71,7 +72,7 @@ def command(
     if target is not None and k is not None:
         raise click.UsageError("--target and -k give different tables; run the command for each")
     writer = Writer(output, verbatim=verbatim, as_json=as_json)
-    check_destinations([writer.path], [Path(file)])
+    check_destinations([writer.path], map(Path, files_in([file])))
     wanted = [context] if target is None else [context, target]
     table = reader.read(file, wanted)
     before, after = table.find(context), None if target is None else table.find(target)

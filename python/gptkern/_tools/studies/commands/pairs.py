@@ -11,6 +11,7 @@ from gptkern._tools.cli.model_flags import ModelSource, model_flags
 from gptkern._tools.cli.output import print_facts, print_json, print_note, print_table
 from gptkern._tools.cli.table_flags import Writer, table_flags
 from gptkern._tools.inputs.documents import without_repeated_headers
+from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.inputs.table import carried_names
 from gptkern._tools.studies import methods as describe
@@ -56,7 +57,7 @@ def command(
       gptkern pairs pairs.csv --good good --bad bad -o verdicts.csv
     """
     writer = Writer.beside_summary(output, verbatim=verbatim, as_json=as_json)
-    check_destinations([writer.path], [Path(file)])
+    check_destinations([writer.path], map(Path, files_in([file])))
     table = without_repeated_headers(reader.read(file, [good, bad, *by]))
     scored, conditions = [table.find(good), table.find(bad)], [table.find(name) for name in by]
     if scored[0] == scored[1]:

@@ -1,0 +1,43 @@
+"""The files that a folder stands for."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from gptkern._tools.inputs.records import Records
+from gptkern._tools.inputs.table import check_count
+
+MAX_FILES = 1_000_000
+_NO_DATA = frozenset({"_SUCCESS", "Thumbs.db", "desktop.ini"})  # Spark's, and hidden on Windows
+
+
+def files_in(names: Iterable[str], output: Path | None = None) -> list[str]:
+    """Each folder gives way to its files. The command's `output` folder may lie inside one."""
+    return [file for name in names for file in _files_of(name, output)]
+
+
+def _files_of(name: str, output: Path | None) -> list[str]:
+    if isinstance(name, Records) or name == "-" or not os.path.isdir(name):
+        return [name]
+    skipped = {os.path.realpath(output)} if output else set()
+    if os.path.realpath(name) in skipped:
+        raise ValueError(f"{name} is both an input and the output; give the output its own folder")
+    files = list(islice(_files_under(name, skipped), MAX_FILES + 1))
+    check_count(f"the folder {name}", len(files), MAX_FILES, "files")
+    if not files:
+        raise FileNotFoundError(f"the folder {name} holds no files")
+    return files
+
+
+def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
+    """At any depth, but for hidden ones. A folder that links lead to twice is read once."""
+    seen.add(os.path.realpath(folder))
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        if name.startswith(".") or name in _NO_DATA:
+            continue
+        if os.path.isfile(path):
+            yield path
+        elif os.path.isdir(path) and os.path.realpath(path) not in seen:
+            yield from _files_under(path, seen)
