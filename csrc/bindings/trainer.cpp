@@ -30,7 +30,7 @@ using GivenParameter = std::tuple<std::string, py::object, std::optional<Learnin
 // A conversion would make a copy, and the caller would never see the updates.
 Array<float> own_floats(const py::object& object) {
   if (!py::isinstance<Array<float>>(object)) {
-    throw py::type_error("a parameter is not a contiguous float32 array");
+    throw py::type_error("an array is not a contiguous float32 one");
   }
   return py::reinterpret_borrow<Array<float>>(object);
 }
@@ -74,41 +74,81 @@ BoundTrainer make_trainer(const std::vector<GivenParameter>& all, int threads,
   return bound;
 }
 
+// `function(logits)` returns a batch's loss, and None or its gradient by them.
+class PythonLoss final : public LossFunction {
+ public:
+  explicit PythonLoss(py::object function) : function_(std::move(function)) {}
+
+  // A new array each time, since the function may keep it.
+  float* room(Index rows, Index columns) override {
+    const Acquired gil;
+    held_ = py::object();
+    Array<float> logits({rows, columns});
+    held_ = logits;
+    rows_ = rows;
+    columns_ = columns;
+    return logits.mutable_data();
+  }
+
+  Result evaluate() override {
+    const Acquired gil;
+    const auto [loss, gradient] =
+        call_python(function_, held_).cast<std::pair<double, py::object>>();
+    held_ = gradient;
+    return {loss, gradient.is_none() ? nullptr : input(own_floats(gradient), {rows_, columns_})};
+  }
+
+ private:
+  py::object function_, held_;  // the logits, and then their gradient
+  Index rows_ = 0, columns_ = 0;
+};
+
+// `loss` is None, a weight for each id, or a function.
 template <class Call>
 auto with_examples(const Array<Token>& ids, const Array<Token>& targets,
-                   const Array<Index>& lengths, const Call& call) {
+                   const Array<Index>& lengths, const py::object& loss, const Call& call) {
   const auto own_ids = copied(ids), own_targets = copied(targets);
-  const auto own_lengths = copied(lengths);
-  const Examples examples{split_rows(own_ids, own_lengths), split_rows(own_targets, own_lengths)};
+  const bool is_function = PyCallable_Check(loss.ptr());
+  const auto weights =
+      is_function || loss.is_none() ? std::vector<float>{} : copied(own_floats(loss));
+  PythonLoss function(loss);
+  const Examples examples{split_rows(own_ids, copied(lengths)), own_targets, weights,
+                          is_function ? &function : nullptr};
   const Released released;
   return call(examples);
 }
 
 double trainer_loss(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
-                    const Array<Index>& lengths) {
-  return with_examples(ids, targets, lengths,
+                    const Array<Index>& lengths, const py::object& loss) {
+  return with_examples(ids, targets, lengths, loss,
                        [&](const Examples& examples) { return self.trainer->loss(examples); });
+}
+
+void trainer_logprobs(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
+                      const Array<Index>& lengths, Array<float>& out) {
+  float* values = output(out, {ids.size()});
+  with_examples(ids, targets, lengths, py::none(),
+                [&](const Examples& examples) { self.trainer->logprobs(examples, values); });
 }
 
 // For the way there, for the way back, and where both look.
 using GivenHooks = std::tuple<py::object, py::object, Array<bool>>;
 
 double trainer_gradients(BoundTrainer& self, const Array<Token>& ids, const Array<Token>& targets,
-                         const Array<Index>& lengths, const std::optional<GivenHooks>& hooks) {
+                         const Array<Index>& lengths, const std::optional<GivenHooks>& hooks,
+                         const py::object& loss) {
   Shared<Hooks> there, back;
   if (hooks) {
     const Index n_layers = self.trainer->shape().n_layers();
     there = python_hooks(std::get<0>(*hooks), std::get<2>(*hooks), n_layers);
     back = python_hooks(std::get<1>(*hooks), std::get<2>(*hooks), n_layers);
   }
-  return with_examples(ids, targets, lengths, [&](const Examples& examples) {
+  return with_examples(ids, targets, lengths, loss, [&](const Examples& examples) {
     return self.trainer->gradients(examples, {there.get(), back.get()});
   });
 }
 
-std::pair<double, double> trainer_step(BoundTrainer& self, const Array<Token>& ids,
-                                       const Array<Token>& targets, const Array<Index>& lengths,
-                                       const py::kwargs& given) {
+AdamW read_optimizer(const py::kwargs& given) {
   AdamW optimizer;
   read_option(given, "lr", optimizer.lr);
   read_option(given, "beta1", optimizer.beta1);
@@ -116,9 +156,39 @@ std::pair<double, double> trainer_step(BoundTrainer& self, const Array<Token>& i
   read_option(given, "eps", optimizer.eps);
   read_option(given, "weight_decay", optimizer.weight_decay);
   read_option(given, "clip", optimizer.clip);
-  return with_examples(ids, targets, lengths, [&](const Examples& examples) {
+  return optimizer;
+}
+
+std::pair<double, double> trainer_step(BoundTrainer& self, const Array<Token>& ids,
+                                       const Array<Token>& targets, const Array<Index>& lengths,
+                                       const py::object& loss, const py::kwargs& given) {
+  const AdamW optimizer = read_optimizer(given);
+  return with_examples(ids, targets, lengths, loss, [&](const Examples& examples) {
     return self.trainer->step(examples, optimizer);
   });
+}
+
+using FlatArrays = std::map<std::string, Array<float>>;
+
+NamedValues values_of(const FlatArrays& arrays) {
+  NamedValues values;
+  for (const auto& [name, own] : arrays) {
+    values.emplace(name, std::span(input(own, {own.size()}), own.size()));
+  }
+  return values;
+}
+
+double trainer_update(BoundTrainer& self, const FlatArrays& gradients, const py::kwargs& given) {
+  const AdamW optimizer = read_optimizer(given);
+  const NamedValues values = values_of(gradients);
+  const Released released;
+  return self.trainer->update(values, optimizer);
+}
+
+void trainer_set_weights(BoundTrainer& self, const FlatArrays& weights) {
+  const NamedValues values = values_of(weights);
+  const Released released;
+  self.trainer->set_weights(values);
 }
 
 void trainer_logits(BoundTrainer& self, const Array<Token>& ids, const Array<Index>& lengths,
@@ -153,12 +223,18 @@ void bind_trainer(py::module_& module) {
           "steps", [](const BoundTrainer& self) { return self.trainer->steps(); }, set_steps)
       .def_property_readonly("reused_rows",
                              [](const BoundTrainer& self) { return self.trainer->reused_rows(); })
-      .def("loss", trainer_loss, array("ids"), array("targets"), array("lengths"))
+      .def("loss", trainer_loss, array("ids"), array("targets"), array("lengths"),
+           "loss"_a = py::none())
+      .def("logprobs", trainer_logprobs, array("ids"), array("targets"), array("lengths"),
+           array("out"))
       .def("logits", trainer_logits, array("ids"), array("lengths"), array("out"), py::kw_only(),
            "last_only"_a)
       .def("gradients", trainer_gradients, array("ids"), array("targets"), array("lengths"),
-           array("hooks") = py::none())
-      .def("step", trainer_step, array("ids"), array("targets"), array("lengths"))
+           array("hooks") = py::none(), "loss"_a = py::none())
+      .def("step", trainer_step, array("ids"), array("targets"), array("lengths"),
+           "loss"_a = py::none())
+      .def("update", trainer_update, array("gradients"))
+      .def("set_weights", trainer_set_weights, array("weights"))
       .def_static("working_bytes", working_bytes, py::kw_only(), "emb_dim"_a, "n_heads"_a,
                   "hidden_dim"_a, "context_length"_a, "n_outputs"_a, "trained_layers"_a,
                   "threads"_a);

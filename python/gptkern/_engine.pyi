@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 _Floats: TypeAlias = NDArray[np.float32]
 _Ids: TypeAlias = NDArray[np.int32]
 _Sizes: TypeAlias = NDArray[np.int64]
+_Loss: TypeAlias = _Floats | Callable[[_Floats], tuple[float, _Floats | None]] | None
 _Hook: TypeAlias = Callable[[int, int, _Floats, int, int], _Floats | None]
 # New ids, their log-probabilities if asked for, and why they end.
 _Result: TypeAlias = tuple[list[int], list[float], Literal["eos", "stop", "length"]]
@@ -208,17 +209,19 @@ def attention(
     """
 
 class Trainer:
-    """Changes the caller's arrays in place. Frozen ones must stay as the first call found them.
+    """Changes the caller's arrays in place. After a call, only set_weights may set frozen ones.
 
     Rows of 1 to context_length ids lie end to end, and each id has a target: a column of the head,
-    or -100 for none. A loss is the mean over the targets, of which there must be one.
+    or -100 for none. A loss is the mean over the targets, of which there must be one. If `loss`
+    is a weight for each id, it is the weighted sum. If it is a function, that gets each batch's
+    logits, from each row's first target to its last, and returns their loss and its gradient.
     """
 
     steps: int  # updates so far, on which dropout's draws and AdamW's corrections depend
 
     @property
     def reused_rows(self) -> int:
-        """How many tokens have skipped the frozen blocks, since their output was known."""
+        """How many tokens have skipped blocks, since those were frozen or logprobs ran them."""
 
     def __init__(
         self,
@@ -245,8 +248,11 @@ class Trainer:
         "h.N.TARGET.lora_B" (out, rank). A frozen parameter has None for its gradient and moments.
         """
 
-    def loss(self, ids: _Ids, targets: _Ids, lengths: _Sizes) -> float:
-        """Without dropout."""
+    def loss(self, ids: _Ids, targets: _Ids, lengths: _Sizes, loss: _Loss = None) -> float:
+        """Without dropout. A function's gradient may be None."""
+
+    def logprobs(self, ids: _Ids, targets: _Ids, lengths: _Sizes, out: _Floats) -> None:
+        """One for each id, without dropout. There need be no target."""
 
     def logits(self, ids: _Ids, lengths: _Sizes, out: _Floats, *, last_only: bool) -> None:
         """As Model.logits, without dropout and with the head in float32. They may be NaN."""
@@ -257,6 +263,7 @@ class Trainer:
         targets: _Ids,
         lengths: _Sizes,
         hooks: tuple[_Hook, _Hook, NDArray[np.bool_]] | None = None,
+        loss: _Loss = None,
     ) -> float:
         """Writes the gradients that the next step would use, and returns the loss.
 
@@ -269,6 +276,7 @@ class Trainer:
         ids: _Ids,
         targets: _Ids,
         lengths: _Sizes,
+        loss: _Loss = None,
         *,
         lr: float,
         beta1: float,
@@ -281,6 +289,22 @@ class Trainer:
 
         After an interrupt, either the whole update has been made and counted, or none of it.
         """
+
+    def update(
+        self,
+        gradients: dict[str, _Floats],
+        *,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        clip: float,
+    ) -> float:
+        """The rest of a step, from a flat array for each trained parameter. Returns their norm."""
+
+    def set_weights(self, weights: dict[str, _Floats]) -> None:
+        """From flat arrays. It cannot be interrupted."""
 
     @staticmethod
     def working_bytes(

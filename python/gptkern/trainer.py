@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from gptkern._base import checks
@@ -21,6 +23,7 @@ from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.untrained import untrained
 from gptkern._inference.options import Placement, Threads
 from gptkern._training import export, saving, setup
+from gptkern._training.losses import LossFunction, LossWeights
 from gptkern._training.options import AdamW, LoRA, Stepping, Training
 from gptkern._training.state_files import resume
 from gptkern._training.train_state import Evaluation, Step, TrainState
@@ -36,25 +39,34 @@ class Trainer:
 
     `inputs` and `targets` are rows of ids of any lengths. Each target is the token that follows its
     input, or -100 to count for nothing. With a class head, `targets` has one class for each row.
+
+    The loss is the targets' mean cross-entropy. With `loss_weights`, a number for each row or each
+    target, it is the sum of weight x cross-entropy. With `loss=function` and no targets, it is the
+    sum over the rows: `function(logits, row)` returns a row's loss, and its gradient by the logits.
     """
 
     @takes(Training)
     def __init__(
-        self, source: Source | Config = DEFAULT_MODEL, **options: Unpack[Training]
+        self, source: Source | GPT2 | Config = DEFAULT_MODEL, **options: Unpack[Training]
     ) -> None:
-        """`source` is what `GPT2.from_pretrained` opens, or a `Config` for a new model."""
-        lora, seed = options["lora"], options["seed"]
-        reading = given(Reading, options)
-        if not isinstance(source, Config):
+        """`source` is what `GPT2.from_pretrained` opens, a float32 model, or a new one's Config."""
+        lora, seed, threads = options["lora"], options["seed"], options["threads"]
+        reading = given(Loading if isinstance(source, GPT2) else Reading, options)
+        if not isinstance(source, Config | GPT2):
             model = open_checkpoint(source, **among(Loading, options))
         elif reading:
-            raise ValueError(
-                f"{next(iter(reading))} is for a checkpoint; a Config describes a new model"
+            kind = (
+                "a GPT2 is loaded" if isinstance(source, GPT2) else "a Config describes a new model"
             )
+            raise ValueError(f"{next(iter(reading))} is for a checkpoint; {kind}")
+        elif isinstance(source, GPT2):
+            model, threads = setup.checkpoint_of(source), threads or source.threads
         else:
             model = untrained(source, seed, options["tokenizer"])
-        # An adapter names its base and nothing else, so a base that needs options goes with it.
+        # An adapter names its base and nothing else, so a base that needs options goes with it. So
+        # does a model in memory, whose source may not have its weights.
         is_nameable = not any(value for name, value in reading.items() if name != "revision")
+        is_nameable &= not isinstance(source, GPT2)
         base = setup.AdapterBase.of(model) if lora and is_nameable else None
         learnt_classes = None if isinstance(source, Config) else model.config.n_classes
         model = setup.with_class_head(model, options["n_classes"], options["labels"], seed)
@@ -62,7 +74,7 @@ class Trainer:
         setup.check_head(model.config, names, is_new=model.config.n_classes != learnt_classes)
         bare = dataclasses.replace(model, tensors={})
         fixed = setup.Setup(bare, base, options["optimizer"], lora, names, among(Stepping, options))
-        self._state = TrainState(fixed, checks.threads(options["threads"]))
+        self._state = TrainState(fixed, checks.threads(threads))
         self._state.set_weights(model.tensors)
         self._state.set_weights(setup.new_adapters(model.config, lora, seed))
 
@@ -81,20 +93,51 @@ class Trainer:
             f"<gptkern.Trainer of {self.num_trainable:,} trainable weights, at step {self.steps}>"
         )
 
-    def step(self, inputs: Rows, targets: Rows, *, lr: float | None = None) -> Step:
-        """Makes one update, from the mean loss of all the targets. `lr` is for this step alone.
+    def step(
+        self,
+        inputs: Rows,
+        targets: Rows | None = None,
+        *,
+        loss_weights: LossWeights | None = None,
+        loss: LossFunction | None = None,
+        lr: float | None = None,
+    ) -> Step:
+        """Makes one update. `lr` is for this step alone.
 
         If the loss or a gradient is not finite, raises `FloatingPointError` and changes nothing.
         """
-        return self._state.step(inputs, targets, lr)
+        return self._state.step(self._state.objective(inputs, targets, loss_weights, loss), lr)
 
-    def gradients(self, inputs: Rows, targets: Rows) -> tuple[float, dict[str, Floats]]:
+    def gradients(
+        self,
+        inputs: Rows,
+        targets: Rows | None = None,
+        *,
+        loss_weights: LossWeights | None = None,
+        loss: LossFunction | None = None,
+    ) -> tuple[float, dict[str, Floats]]:
         """The loss and gradients that `step` would find, before clipping. Changes nothing."""
-        return self._state.gradients(inputs, targets)
+        return self._state.gradients(self._state.objective(inputs, targets, loss_weights, loss))
 
-    def loss(self, inputs: Rows, targets: Rows) -> float:
-        """The mean cross-entropy of the targets, in nats, without dropout."""
-        return self._state.loss(inputs, targets)
+    def update(self, gradients: Mapping[str, ArrayLike], *, lr: float | None = None) -> float:
+        """The rest of a step, from each trainable weight's gradient. Returns their norm."""
+        return self._state.update(gradients, lr)
+
+    def loss(
+        self,
+        inputs: Rows,
+        targets: Rows | None = None,
+        *,
+        loss_weights: LossWeights | None = None,
+        loss: LossFunction | None = None,
+    ) -> float:
+        """The loss without dropout. A function's gradient is not used, and may be None."""
+        state = self._state
+        return state.loss(state.objective(inputs, targets, loss_weights, loss, learning=False))
+
+    def logprobs(self, inputs: Rows, targets: Rows) -> list[Floats]:
+        """For each row, its targets' log-probabilities without dropout, and 0 at -100."""
+        return self._state.logprobs(inputs, targets)
 
     def evaluate(self, inputs: Rows, targets: Rows) -> Evaluation:
         """`loss`, with the number of targets and a classifier's accuracy."""
@@ -103,6 +146,10 @@ class Trainer:
     def weights(self) -> dict[str, Floats]:
         """Copies, named and laid out as `load_weights` gives them. Adapters are not merged."""
         return Weights(self._state.copies(self._state.weights), self._state.setup.model)
+
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        """Copies in any of the weights, frozen ones too. The optimizer's moments stay."""
+        self._state.replace_weights(weights)
 
     @takes(Placement)
     def model(self, **options: Unpack[Placement]) -> GPT2:

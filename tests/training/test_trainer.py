@@ -61,10 +61,12 @@ def test_a_kept_head_follows_its_labels_into_another_order(tiny_folder, tmp_path
     assert_allclose(second.model()([1, 2]), first.model()([1, 2])[:, [2, 0, 1]], atol=1e-6)
 
 
-def test_a_head_of_one_output_is_refused(tiny_config):
+def test_a_head_of_one_output_has_no_cross_entropy(tiny_config):
     config = dataclasses.replace(tiny_config, n_classes=1)
-    with pytest.raises(ValueError, match="one output, whose cross-entropy is always 0"):
-        Trainer(config)
+    trainer = Trainer(config)
+    for call in (trainer.step, trainer.evaluate, trainer.logprobs):
+        with pytest.raises(ValueError, match="one output, whose cross-entropy is always 0"):
+            call([[1]], [0])
     with pytest.warns(UserWarning, match="replaced"):
         assert Trainer(config, n_classes=2).config.n_classes == 2
 
@@ -216,7 +218,7 @@ def test_an_interrupted_step_is_made_whole_or_not_at_all(tiny_folder):
 
     trainer = Trainer(tiny_folder, dropout=0.1, threads=2)
     rows, engine = batch(trainer, 0, [32] * 8), trainer._state.engine
-    endless = [np.tile(part, 2000) for part in trainer._state._batch(*rows)]
+    endless = [np.tile(part, 2000) for part in trainer._state.objective(*rows).batch]
     options = {"lr": 0.1, "beta1": 0.9, "beta2": 0.9, "eps": 1, "weight_decay": 0, "clip": 1}
     earlier = signal.signal(signal.SIGVTALRM, interrupt)
     try:
@@ -261,7 +263,7 @@ def test_too_little_memory_is_an_error_that_says_what_would_fit(monkeypatch):
         ({"lora": 8}, TypeError, "lora .*LoRA"),
         ({"trainable": ["h.2.*"]}, ValueError, r"'h.2.\*' matches no weight.*'h.1.\*'"),
         ({"trainable": []}, ValueError, "nothing would be trained"),
-        ({"n_classes": 1}, ValueError, "n_classes .*2"),
+        ({"n_classes": 0}, ValueError, "n_classes .*1"),
         ({"labels": ["a", "a"]}, ValueError, "2 different names"),
         ({"revision": "main"}, ValueError, "a Config describes a new model"),
     ],

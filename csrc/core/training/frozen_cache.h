@@ -12,13 +12,18 @@
 
 namespace gptkern {
 
-// Nothing may write to a frozen weight after the first pass.
 class FrozenCache {
  public:
   FrozenCache(const Weights& weights, Index bytes);
 
   // Does what forward() does, and leaves the same tape.
   Matrix forward(TrainingPass& pass, const Hooks* hooks);
+
+  // For when a frozen weight changes.
+  void clear() {
+    outputs_.clear();
+    used_rows_ = 0;
+  }
 
   // How many rows have skipped the frozen layers. Tests use it to see the shortcut taken.
   Index reused_rows() const { return reused_rows_; }

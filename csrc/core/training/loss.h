@@ -5,6 +5,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/training/pass.h"
 
@@ -12,13 +13,32 @@ namespace gptkern {
 
 constexpr Token kNoTarget = -100;
 
-// Returns the sum of the cross-entropies of the outputs that have a target. Unless `d_outputs` is
-// none, it also differentiates `weight` times that sum.
-double cross_entropy_loss(TrainingPass& pass, const Matrix& outputs, const Head& head,
-                          std::span<const Token> targets, float weight, const Matrix& d_outputs);
+// Returns each output's cross-entropy, or 0 where it has no target. Unless `d_outputs` is none, it
+// also differentiates their sum, each times its weight.
+std::vector<float> cross_entropy_loss(TrainingPass& pass, const Matrix& outputs, const Head& head,
+                                      std::span<const Token> targets,
+                                      std::span<const float> weights, const Matrix& d_outputs);
 
-// Into host memory. The product is in float32, since a shorter type would spend its bits on what
-// all of a row's logits have in common.
+// A loss that the caller works out, a batch at a time, in host memory.
+class LossFunction {
+ public:
+  struct Result {
+    double loss;
+    const float* d_logits;  // valid until room() is next called. May be null if nothing learns
+  };
+
+  // For the next batch's logits.
+  virtual float* room(Index rows, Index columns) = 0;
+  virtual Result evaluate() = 0;
+
+ protected:
+  ~LossFunction() = default;
+};
+
+double function_loss(TrainingPass& pass, const Matrix& outputs, const Head& head,
+                     LossFunction& function, const Matrix& d_outputs);
+
+// Into host memory, with the product in float32.
 void head_logits(Device& device, const Matrix& outputs, const Head& head, float* out);
 
 }  // namespace gptkern

@@ -18,16 +18,30 @@ def checked_examples(
     inputs: Rows, targets: Rows, vocab_size: int, context_length: int, n_classes: int | None
 ) -> tuple[list[_Ids], list[_Ids]]:
     """The rows that are not empty, with a target for each token. A class is at the last one."""
+    rows = checked_inputs(inputs, vocab_size, context_length)
+    wanted = checked_targets(rows, targets, vocab_size, n_classes)
+    require_target(wanted)
+    return [row for row in rows if len(row)], [row for row in wanted if len(row)]
+
+
+def checked_inputs(inputs: Rows, vocab_size: int, context_length: int) -> list[_Ids]:
     rows = checks.token_rows("inputs", inputs, vocab_size)
     for index, row in enumerate(rows):
         checks.require_fit(f"inputs[{index}]", len(row), context_length)
+    return rows
+
+
+def checked_targets(
+    rows: list[_Ids], targets: Rows, vocab_size: int, n_classes: int | None
+) -> list[_Ids]:
     if n_classes is None:
-        wanted = _next_tokens(rows, targets, vocab_size)
-    else:
-        wanted = _classes(rows, targets, n_classes)
-    if not any((row != IGNORED).any() for row in wanted):
+        return _next_tokens(rows, targets, vocab_size)
+    return _classes(rows, targets, n_classes)
+
+
+def require_target(targets: list[_Ids]) -> None:
+    if not any((row != IGNORED).any() for row in targets):
         raise ValueError(f"there is no target other than {IGNORED}, so there is no loss")
-    return [row for row in rows if len(row)], [row for row in wanted if len(row)]
 
 
 def _next_tokens(rows: list[_Ids], targets: Rows, vocab_size: int) -> list[_Ids]:

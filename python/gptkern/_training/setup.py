@@ -21,6 +21,7 @@ from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.places import WEIGHT_SUFFIXES
 from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
+from gptkern._inference.loaded import LoadedModel
 from gptkern._training.options import AdamW, LoRA, Stepping
 from gptkern.config import Config
 
@@ -88,6 +89,18 @@ class Setup:
         return [name for name in self.shapes if name not in own]
 
 
+def checkpoint_of(model: LoadedModel) -> Checkpoint:
+    """Each tensor is read back from the model when it is asked for."""
+    if model.dtype != "float32":
+        raise ValueError(
+            f"this model's weights were rounded to {model.dtype}, so it cannot be trained; load it "
+            "with dtype='float32'. The trainer's own dtype= sets the type of its products"
+        )
+    if model._network.hook_table is not None:
+        note("only the weights are trained; the trainer will run without this model's hooks")
+    return dataclasses.replace(model._without_weights, tensors=model._network.tensors())
+
+
 def weight_shapes(config: Config, lora: LoRA | None) -> dict[str, Shape]:
     """The model's weights, and then the adapters'."""
     return dict(tensor_shapes(config)) | _adapter_shapes(config, lora)
@@ -123,14 +136,9 @@ def with_class_head(
     """A classifier keeps its head, if that has as many classes as are asked for."""
     names = None if labels is None else checks.texts("labels", labels)
     if n_classes is None and names is None:
-        if checkpoint.config.n_classes == 1:
-            raise ValueError(
-                "this model's head has one output, whose cross-entropy is always 0, so nothing "
-                "would be trained; for a new head, pass n_classes= or labels="
-            )
         return checkpoint
     count = len(names or ()) if n_classes is None else n_classes
-    n_classes = checks.integer("n_classes", count, 2, _MAX_CLASSES)  # one would have no loss
+    n_classes = checks.integer("n_classes", count, 1, _MAX_CLASSES)
     if names is not None and not len(names) == len(set(names)) == n_classes:
         raise ValueError(
             f"labels must be {n_classes} different names, not {checks.describe(names)}"

@@ -5,22 +5,24 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import reprlib
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.arrays import Floats
-from gptkern._base.examples import IGNORED, Rows, checked_examples
+from gptkern._base.examples import IGNORED, Rows
 from gptkern._base.turns import Turns
 from gptkern._checkpoints.checkpoint import Tensor
 from gptkern._inference.network import architecture
-from gptkern._inference.rows import end_to_end
-from gptkern._training import memory
+from gptkern._training import losses, memory
+from gptkern._training.losses import LossFunction, LossWeights, Objective
 from gptkern._training.setup import Setup
 
 
@@ -29,9 +31,9 @@ class Step:
     """What a step found, before it changed the weights.
 
     Attributes:
-        loss: The mean cross-entropy of the targets, in nats.
+        loss: By default, the mean cross-entropy of the targets, in nats.
         grad_norm: The length of all the gradients together, before clipping.
-        n_targets: How many targets the mean is over.
+        n_targets: How many targets it is over. Under a function, how many rows of logits.
     """
 
     loss: float
@@ -63,6 +65,7 @@ class TrainState:
         self.extra: object = None
         self._turns = Turns()
         self._stepping_process: int | None = None
+        self._in_loss_function: tuple[int, int] | None = None
         self._inherited_digest = ""
         self.num_bytes = memory.require_room(setup, threads)
         shapes, config = setup.shapes, setup.model.config
@@ -75,7 +78,7 @@ class TrainState:
         self.engine = _engine.Trainer(
             [
                 (
-                    name.replace("score.", "lm_head."),
+                    _engine_name(name),
                     values,
                     (kept[0][name], kept[1][name], kept[2][name]) if name in trained else None,
                     values.ndim == 2 or setup.optimizer.decay_vectors,
@@ -98,9 +101,15 @@ class TrainState:
                 "this process was forked during a step of the trainer, so its weights may be half "
                 "updated; fork between steps"
             )
+        if self._in_loss_function == _this_thread():
+            raise RuntimeError(
+                "a loss function cannot call its own trainer, which is in the middle of a step; "
+                "work out what it needs beforehand"
+            )
         return self._turns.lock
 
     def set_weights(self, tensors: Mapping[str, Tensor]) -> None:
+        """Before the first pass, and one at a time."""
         for name in tensors:
             self.weights[name][...] = np.asarray(tensors[name])
 
@@ -114,46 +123,79 @@ class TrainState:
             self._inherited_digest = digest.hexdigest()
         return self._inherited_digest
 
-    def step(self, inputs: Rows, targets: Rows, lr: float | None) -> Step:
-        optimizer = self.setup.optimizer
-        lr = optimizer.lr if lr is None else checks.number("lr", lr, minimum=0)
-        ids, wanted, lengths = self._batch(inputs, targets)
-        with self.turn:
-            try:
-                self._stepping_process = os.getpid()
-                loss, norm = self.engine.step(
-                    ids,
-                    wanted,
-                    lengths,
-                    lr=lr,
-                    beta1=optimizer.betas[0],
-                    beta2=optimizer.betas[1],
-                    eps=optimizer.eps,
-                    weight_decay=optimizer.weight_decay,
-                    clip=optimizer.clip or math.inf,
-                )
-            finally:
-                self._stepping_process = None
+    def replace_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        given = self._checked("weights", weights, ValueError)
+        with self._changing():
+            inherited = given.keys() & self.setup.inherited
+            if not all(np.array_equal(given[name], self.weights[name]) for name in inherited):
+                # An adapter's base is no longer the one that it names, so saves must hold it.
+                self.setup, self._inherited_digest = replace(self.setup, base=None), ""
+            self.engine.set_weights(_flat(given))
+
+    def objective(
+        self,
+        inputs: Rows,
+        targets: Rows | None,
+        weights: LossWeights | None = None,
+        function: LossFunction | None = None,
+        *,
+        learning: bool = True,
+    ) -> Objective:
+        self._seal_frozen_weights()
+        if callable(function):
+            function = self._shutting_out()(function)
+        config = self.setup.model.config
+        return losses.choose(config, inputs, targets, weights, function, learning=learning)
+
+    def step(self, objective: Objective, lr: float | None) -> Step:
+        optimizer, batch = self._optimizer(lr), objective.batch
+        with self._changing():
+            loss, norm = self.engine.step(*batch, objective.loss, **optimizer)
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise FloatingPointError(
                 f"step {self.engine.steps + 1} has a loss of {loss:g} and a gradient norm of "
                 f"{norm:g}, so it was not made; train with a lower learning rate"
             )
-        return Step(loss, norm, int(np.count_nonzero(wanted != IGNORED)))
+        return Step(loss, norm, objective.n_targets)
 
-    def gradients(self, inputs: Rows, targets: Rows) -> tuple[float, dict[str, Floats]]:
-        batch = self._batch(inputs, targets)
+    def gradients(self, objective: Objective) -> tuple[float, dict[str, Floats]]:
         with self.turn:
-            return self.engine.gradients(*batch), self.copies(self._gradients)
+            loss = self.engine.gradients(*objective.batch, loss=objective.loss)
+            return loss, self.copies(self._gradients)
 
-    def loss(self, inputs: Rows, targets: Rows) -> float:
-        batch = self._batch(inputs, targets)
+    def update(self, gradients: Mapping[str, ArrayLike], lr: float | None) -> float:
+        optimizer = self._optimizer(lr)
+        given = self._checked("gradients", gradients, FloatingPointError)
+        for name in self.weights:
+            if name in given and name not in self._gradients:
+                raise ValueError(f"gradients has {name!r}, which is frozen")
+            if name in self._gradients and name not in given:
+                raise ValueError(f"gradients lacks {name!r}; each trainable weight needs one")
+        with self._changing():
+            norm = self.engine.update(_flat(given), **optimizer)
+        if not math.isfinite(norm):
+            raise FloatingPointError("the gradients' norm overflows, so nothing was changed")
+        return norm
+
+    def loss(self, objective: Objective) -> float:
         with self.turn:
-            return self.engine.loss(*batch)
+            return self.engine.loss(*objective.batch, objective.loss)
+
+    def logprobs(self, inputs: Rows, targets: Rows) -> list[Floats]:
+        self._seal_frozen_weights()
+        config = self.setup.model.config
+        objective = losses.cross_entropy(config, inputs, targets)
+        batch = objective.batch
+        out = np.empty(len(batch[0]), np.float32)
+        with self.turn:
+            self.engine.logprobs(*batch, out)
+        rows = np.split(out, np.cumsum([len(row) for row in objective.rows], dtype=int))[:-1]
+        return [row[-1, ...] for row in rows] if config.n_classes else rows
 
     def evaluate(self, inputs: Rows, targets: Rows) -> Evaluation:
-        ids, wanted, lengths = self._batch(inputs, targets)
-        n_targets, n_classes = int(np.sum(wanted != IGNORED)), self.setup.model.config.n_classes
+        objective = self.objective(inputs, targets)
+        ids, wanted, lengths = objective.batch
+        n_targets, n_classes = objective.n_targets, self.setup.model.config.n_classes
         with self.turn:
             if n_classes is None:
                 return Evaluation(self.engine.loss(ids, wanted, lengths), None, n_targets)
@@ -163,9 +205,9 @@ class TrainState:
         logits, classes = out[classes != IGNORED].astype(np.float64), classes[classes != IGNORED]
         if not np.isfinite(logits).all():
             return Evaluation(math.nan, math.nan, n_targets)
-        losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(n_targets), classes]
+        each = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(n_targets), classes]
         accuracy = np.mean(logits.argmax(axis=1) == classes)
-        return Evaluation(float(losses.mean()), float(accuracy), n_targets)
+        return Evaluation(float(each.mean()), float(accuracy), n_targets)
 
     def copies(self, arrays: Mapping[str, Floats]) -> dict[str, Floats]:
         with self.turn:
@@ -177,13 +219,60 @@ class TrainState:
             values.flags.writeable = False
         self._unsealed = []
 
-    def _batch(
-        self, inputs: Rows, targets: Rows
-    ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]:
-        self._seal_frozen_weights()
-        config = self.setup.model.config
-        rows, wanted = checked_examples(
-            inputs, targets, config.vocab_size, config.context_length, config.n_classes
-        )
-        ids, lengths = end_to_end(rows)
-        return ids, np.concatenate(wanted), lengths
+    def _optimizer(self, lr: float | None) -> dict[str, float]:
+        optimizer = self.setup.optimizer
+        return {
+            "lr": optimizer.lr if lr is None else checks.number("lr", lr, minimum=0),
+            "beta1": optimizer.betas[0],
+            "beta2": optimizer.betas[1],
+            "eps": optimizer.eps,
+            "weight_decay": optimizer.weight_decay,
+            "clip": optimizer.clip or math.inf,
+        }
+
+    def _checked(
+        self, what: str, given: Mapping[str, ArrayLike], not_finite: type[Exception]
+    ) -> dict[str, Floats]:
+        """Arrays like the weights of their names."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"{what} must be {{name: array}}, not {checks.describe(given)}")
+        for name in given:
+            if name not in self.weights:
+                raise ValueError(
+                    f"{what} has {reprlib.repr(name)}, which is no weight of this model; "
+                    f"the names are like {self.setup.trainable[-1]!r}"
+                )
+        return {
+            name: losses.finite(f"{what}[{name!r}]", value, self.weights[name].shape, not_finite)
+            for name, value in given.items()
+        }
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self.turn:
+            try:
+                self._stepping_process = os.getpid()
+                yield
+            finally:
+                self._stepping_process = None
+
+    @contextmanager
+    def _shutting_out(self) -> Iterator[None]:
+        """This thread holds the turn, and so could take it again."""
+        try:
+            self._in_loss_function = _this_thread()
+            yield
+        finally:
+            self._in_loss_function = None
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
+
+
+def _engine_name(name: str) -> str:
+    return name.replace("score.", "lm_head.")
+
+
+def _flat(arrays: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {_engine_name(name): values.ravel() for name, values in arrays.items()}
