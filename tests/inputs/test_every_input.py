@@ -170,6 +170,22 @@ def test_without_a_header_no_row_is_taken_for_one(cli):
     assert json.loads(cli("pairs t.csv --no-header --good 1 --bad 2 --json").out)["n_pairs"] == 3
 
 
+@pytest.mark.parametrize(
+    ("text", "rows", "note"),
+    [
+        ("1;Well, no\n2;Yes\n", [["1", "Well, no"], ["2", "Yes"]], ""),
+        ("1\tWell, no\n2\tOh, yes\n", [["1", "Well, no"], ["2", "Oh, yes"]], ""),
+        ("1;2,5\n2;3,5\n", [["1;2", "5"], ["2;3", "5"]], "every row has ';' too"),
+        ('1, a\n2, b\n3,"c, d"\n', [["1", "a"], ["2", "b"], ["3", "c, d"]], "space after"),
+        ("1, a\n2,b\n", [["1", " a"], ["2", "b"]], ""),
+    ],
+)
+def test_without_a_header_a_doubtful_choice_gets_a_note(text, rows, note):
+    table = delimited.read("t", text, ["2"], ",", has_header=False)
+    assert [row.cells for row in table.rows] == rows
+    assert note in table.notes[0] if note else not table.notes
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=80)
 @given(
     st.lists(st.from_regex(r'[ab][ab ,;"\n]{0,6}', fullmatch=True), min_size=1, max_size=4),

@@ -41,11 +41,11 @@ def read(
     else:
         fits = {candidate: _bare_fit(text, candidate, wanted) for candidate in separators}
     separator = max(fits, key=fits.__getitem__)
+    spaced = separator != "\t" and _is_spaced(text, separator, wanted, has_header)
     try:
         if separator == "\t":
             rows, unquoted = _tab_rows(text, has_header)
         else:
-            spaced = _is_spaced(text, separator, wanted, has_header)
             rows, unquoted = list(filled_rows(_parse(text, separator, skip_spaces=spaced))), None
     except csv.Error as error:
         hint = " (for JSON Lines, give --format jsonl)" if text.startswith("{") else ""
@@ -68,6 +68,8 @@ def read(
     rivals = [other for other in fits if other != separator and fits[other] == fits[separator]]
     if not has_header and rivals and fits[separator][1] and separator != "\t":
         table.notes.append(f"split at {separator!r}, though every row has {rivals[0]!r} too")
+    if spaced and not has_header:
+        table.notes.append(f"most cells have a space after the {separator!r}, which is left out")
     if unquoted:
         table.notes.append(
             f"double quotes around cells, first in row {unquoted}, are read as a spreadsheet's "
@@ -121,11 +123,11 @@ def _bare_fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[float, 
 
 
 def _is_spaced(text: str, separator: str, wanted: Sequence[str], has_header: bool) -> bool:
-    """A space after a separator belongs to the cell, unless the header shows it to be a habit."""
+    """A space after a separator belongs to the cell, unless the header or most cells have one."""
     head = _head(text, separator, skip_spaces=False)
     shown = [head[find_header(head, wanted)]] if head and has_header else head
-    cells = [cell_text(cell) for row in shown for cell in row.cells[1:]]
-    return bool(cells) and all(cell.startswith(" ") for cell in cells)
+    spaced = [cell_text(cell).startswith(" ") for row in shown for cell in row.cells[1:]]
+    return any(spaced) and (all(spaced) if has_header else 2 * sum(spaced) > len(spaced))
 
 
 def _parse(text: str, separator: str, *, skip_spaces: bool = False) -> Iterator[list[str]]:
