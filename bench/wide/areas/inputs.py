@@ -1,7 +1,9 @@
 """Reading a user's data: each format beside plain JSON Lines, and a classifier's report."""
 
 import gzip
+import io
 import json
+from contextlib import redirect_stderr
 from pathlib import Path
 
 from bench.commands.growth import TINY
@@ -64,7 +66,12 @@ def parquet_corpus(case: Case, count: int) -> Call:
 
     file = _write(case.folder() / ("t.parquet" if case.ours else "t.jsonl"), _records(case, count))
     line = ["corpus", str(file), f"--model={case.source}", f"--threads={case.threads}", "-o"]
-    return lambda: commands.main([*line, str(case.folder())], standalone_mode=False)
+
+    def score() -> None:
+        with redirect_stderr(io.StringIO()):
+            commands.main([*line, str(case.folder())], standalone_mode=False)
+
+    return score
 
 
 @rows("`classify --label` on {:,} rows", 2000, against="no report", lead=1 / 1.25)

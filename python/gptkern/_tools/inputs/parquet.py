@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, TypeAlias
 from gptkern._base.batches import by_size
 from gptkern._base.extras import extra
 from gptkern._tools.inputs import compression, json_rows, text_files
+from gptkern._tools.inputs.fields import inside
 from gptkern._tools.inputs.records import Record, plain
 from gptkern._tools.inputs.table import Row, Table, check_count, check_size, fold
 
@@ -113,7 +114,7 @@ def _as_one_table() -> Iterator[None]:
 
 
 def _holds(column: str, field: str) -> bool:
-    return f"{fold(field)}.".startswith(f"{fold(column)}.")
+    return fold(column) == fold(field) or bool(inside(column, field))
 
 
 @contextmanager
