@@ -30,11 +30,11 @@ def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def write_checkpoint(folder: Path, config: Config) -> Path:
+def write_checkpoint(folder: Path, config: Config, spread: float = 0.2) -> Path:
     """Tensors of one shape share their values, which changes nothing for the reader."""
     generator, shapes = np.random.default_rng(0), tensor_shapes(config)
     values = {
-        shape: 0.2 * generator.standard_normal(shape, np.float32)
+        shape: spread * generator.standard_normal(shape, np.float32)
         for shape in sorted(set(shapes.values()))
     }
     settings = {

@@ -1,4 +1,4 @@
-"""A closer look at generation: drift, late positions, long queues, drafting and sampling."""
+"""A closer look at generation: drift, late positions, long queues and drafting."""
 
 from dataclasses import replace
 from functools import partial
@@ -168,23 +168,3 @@ def drafting(harness: Harness) -> None:
                 }
             )
     harness.report.table("Decoding with and without drafts", rows)
-
-
-@subcommand(*USUAL)
-def sampling(harness: Harness) -> None:
-    """top_k and top_p at temperature 1, against greedy decoding."""
-    greedy = harness.jobs["decode"]
-    variants = {"greedy": greedy} | {
-        option: replace(greedy, options={"temperature": 1.0, "seed": 0, option: to})
-        for option, (to, _) in targets.SAMPLING.items()
-    }
-    rows = []
-    for dtype in harness.dtypes:
-        worker = harness.worker(f"gptkern:{dtype}")
-        found = harness.take_turns({name: rate_of(worker, job) for name, job in variants.items()})
-        row: Row = {"Type": dtype, "Greedy tokens/s": Figure(found.median("greedy"))}
-        for option, (setting, share) in targets.SAMPLING.items():
-            ratio = found.ratio(option, "greedy")
-            row[f"{option}={setting}"] = Figure(ratio, SHARE, share)
-        rows.append(row)
-    harness.report.table("Sampling, against greedy decoding", rows)

@@ -1,5 +1,3 @@
-from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,27 +22,3 @@ class Gptkern(Runtime):
 
     def logits(self, ids: list[int]) -> np.ndarray:
         return self.model(ids)
-
-    def feed_loop(self, prompt: list[int], steps: int) -> list[int]:
-        session = self.model.session(prompt)
-        logits = session.logits
-        for _ in range(steps):
-            logits = session.feed(logits.argmax())
-        return list(session.ids[len(prompt) :])
-
-    def search_beams(self, prompt: list[int], steps: int, width: int) -> list[int]:
-        return self.model.generate_ids([prompt], steps, num_beams=width, min_new_tokens=steps)[0]
-
-    def patch_each_head(self, ids: list[int], donor_ids: list[int]) -> np.ndarray:
-        """The last position's first logit, with each head's output in turn taken from the donor."""
-        config, results = self.model.config, []
-        donor = self.model.activations(donor_ids, [f"blocks.{n}.z" for n in range(config.n_layers)])
-        for site, head in product(donor, range(config.n_heads)):
-            hook = partial(_with_head, donor[site], head)
-            results.append(self.model.with_hooks({site: hook}).session(ids).logits[0])
-        return np.array(results)
-
-
-def _with_head(donor: np.ndarray, head: int, x: np.ndarray, _: np.ndarray) -> np.ndarray:
-    x[:, head] = donor[:, head]
-    return x

@@ -1,24 +1,56 @@
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 import transformers
 
 from bench.runtimes import Runtime, TokenRows, batches
+from bench.timing import fastest_call
 
 BATCH_TOKENS = 384
+_packed: WeakKeyDictionary[torch.nn.Module, torch.Tensor] = WeakKeyDictionary()
+
+
+def _linear(module: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
+    if torch.is_grad_enabled() or module not in _packed:
+        return type(module).forward(module, x)
+    return torch.ops.mkldnn._linear_pointwise(x, _packed[module], module.bias, "none", [], "")
+
+
+@torch.no_grad()
+def tune(model: Any) -> Any:
+    """Fuses GELU, and has oneDNN pack the matrices if that is faster than the BLAS.
+
+    torch.compile does both for frozen weights. On AMD's cores, it more than doubles the speed.
+    """
+    trial = partial(model, torch.arange(16)[None], use_cache=False)
+    for block in model.transformer.h if model.config.activation_function == "gelu_new" else []:
+        block.mlp.act = torch.nn.GELU("tanh")
+    if torch.backends.mkldnn.is_available():
+        plain = fastest_call(trial, 0.02)
+        kinds = transformers.Conv1D, torch.nn.Linear
+        for module in (layers := [m for m in model.modules() if isinstance(m, kinds)]):
+            weight = module.weight.T if isinstance(module, transformers.Conv1D) else module.weight
+            _packed[module] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 64)
+            module.forward = partial(_linear, module)
+        for module in layers if fastest_call(trial, 0.02) > plain else []:
+            del _packed[module], module.forward
+    return model
 
 
 class Transformers(Runtime):
     def __init__(self, source: str, dtype: str, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()
+        dtype, _, tuned = dtype.partition("-")  # as in "float32-tuned"
         self.model = transformers.GPT2LMHeadModel.from_pretrained(
             source, dtype=getattr(torch, dtype), attn_implementation="sdpa"
         ).eval()
         self.model.generation_config.eos_token_id = None
+        if tuned:
+            tune(self.model)
 
     @torch.inference_mode()
     def generate(self, rows: TokenRows, new_tokens: int, **options: Any) -> TokenRows:
@@ -27,8 +59,7 @@ class Transformers(Runtime):
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=new_tokens,
-            do_sample=False,
-            **options,
+            **{"do_sample": False} | options,
         )
         return continued[:, ids.shape[1] :].tolist()
 
@@ -51,40 +82,3 @@ class Transformers(Runtime):
     @torch.inference_mode()
     def logits(self, ids: list[int]) -> np.ndarray:
         return self.model(torch.tensor([ids]), use_cache=False).logits[0].float().numpy()
-
-    @torch.inference_mode()
-    def feed_loop(self, prompt: list[int], steps: int) -> list[int]:
-        output, new = self.model(torch.tensor([prompt]), logits_to_keep=1), []
-        for _ in range(steps):
-            new.append(int(output.logits[0, -1].argmax()))
-            output = self.model(torch.tensor([new[-1:]]), past_key_values=output.past_key_values)
-        return new
-
-    def search_beams(self, prompt: list[int], steps: int, width: int) -> list[int]:
-        return self.generate([prompt], steps, num_beams=width)[0]
-
-    @torch.inference_mode()
-    def patch_each_head(self, ids: list[int], donor_ids: list[int]) -> np.ndarray:
-        def last_logits(row: list[int]) -> torch.Tensor:
-            return self.model(torch.tensor([row]), use_cache=False, logits_to_keep=1).logits[0, -1]
-
-        projections = [block.attn.c_proj for block in self.model.transformer.h]
-        donors, results = [], []
-        with ExitStack() as hooks:
-            for module in projections:
-                hooks.enter_context(
-                    module.register_forward_pre_hook(lambda _, x: donors.append(x[0]))
-                )
-            last_logits(donor_ids)
-        width = self.model.config.n_embd // self.model.config.n_head
-        for module, donor in zip(projections, donors, strict=True):
-            for first in range(0, self.model.config.n_embd, width):
-                with module.register_forward_pre_hook(
-                    partial(_patch, donor, slice(first, first + width))
-                ):
-                    results.append(float(last_logits(ids)[0]))
-        return np.array(results)
-
-
-def _patch(donor: torch.Tensor, columns: slice, _: object, inputs: tuple[torch.Tensor]) -> None:
-    inputs[0][..., columns] = donor[..., columns]

@@ -4,20 +4,23 @@ import re
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bench import runtimes
+from bench.random_checkpoint import write_byte_tokenizer, write_checkpoint
 from bench.worker import CHECKOUT
-from gptkern import GPT2, Tokenizer, load_tokenizer
+from gptkern import GPT2, Config, Tokenizer, load_tokenizer
 
 OURS = "gptkern"
-_runtime, _tokenizer = cache(runtimes.load), cache(load_tokenizer)
+TINY = Config(257, 1024, 128, 4, 4, bos_id=256, eos_id=256)  # nanoGPT's small model, on bytes
+_runtime, _tokenizer = lru_cache(2)(runtimes.load), cache(load_tokenizer)
 
 
 @cache
@@ -34,7 +37,7 @@ class Case:
     seed: list[int]
     source: str  # of the model
     threads: int
-    scratch: Path
+    scratch: Path  # the row's own, within that of the run
 
     @property
     def ours(self) -> bool:
@@ -62,6 +65,22 @@ class Case:
         """A new one, which goes when the row ends."""
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
+    def file(self, name: str) -> str:
+        """One of the model's files."""
+        from huggingface_hub import try_to_load_from_cache
+
+        local = Path(self.source, name)
+        return str(local) if local.exists() else try_to_load_from_cache(self.source, name)
+
+    def on(self, config: Config | None) -> "Case":
+        """The same with random weights of this shape and a tokenizer of bytes, unless None."""
+        if config is None:
+            return self
+        folder = self.scratch.with_name(f"model-{zlib.crc32(repr(config).encode())}")
+        if not folder.exists():
+            write_byte_tokenizer(write_checkpoint(folder, config, spread=0.02))
+        return replace(self, source=str(folder))
+
     @property
     def tokenizer(self) -> Tokenizer:
         return _tokenizer(self.source)
@@ -69,13 +88,20 @@ class Case:
     @property
     def runtime(self) -> Any:
         """This side's driver from `bench.runtimes`, in float32. Other rows share it."""
-        name = "transformers" if self.side in ("transformers", "torch", "peft") else OURS
-        return _runtime(f"{name}:float32", self.source, None, self.threads)
+        theirs = self.side in ("transformers", "torch", "peft")
+        entry = "transformers:float32-tuned" if theirs else "gptkern:float32"
+        return _runtime(entry, self.source, None, self.threads)
 
     @property
     def model(self) -> GPT2 | Any:
         """A GPT2, or on the side of transformers its GPT2LMHeadModel."""
         return self.runtime.model
+
+    def inferring(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """For a peer's call: without PyTorch's record for gradients."""
+        import torch
+
+        return torch.inference_mode()(call)
 
     def python(self, *arguments: object) -> Callable[[], bytes]:
         """A call that runs a new Python to its end, and returns what it printed."""

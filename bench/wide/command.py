@@ -4,6 +4,8 @@ import re
 import secrets
 import sys
 import tempfile
+import time
+import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -25,6 +27,7 @@ from bench.timing import Samples, fastest_call, take_turns
 from bench.wide.case import OURS, Case
 from bench.wide.features import AREAS, MEGABYTES, OWN_SECONDS, Call, Feature, features_of
 from bench.worker import Worker, release_freed_memory
+from gptkern import load_config
 
 # Each peer's process. Any other side is a baseline, and runs in gptkern's.
 PROCESSES = dict.fromkeys(("torch", "transformers", "peft"), "torch")
@@ -93,7 +96,12 @@ class Run:
         for number, size in enumerate(sizes[:1] if self.small else sizes):
             title = feature.title.format(*size if isinstance(size, tuple) else [size])
             if self.only.search(title):
-                found = self._measure(area, name, feature, size, [*seed, number])
+                try:
+                    found = self._measure(area, name, feature, size, [*seed, number])
+                except Exception:  # the other rows are still worth having
+                    progress(traceback.format_exc())
+                    yield {"Area": area, "Row": title, OURS: "failed", "Lead": Figure(0, RATIO, 1)}
+                    continue
                 row = {"Area": area, "Row": title} | self._verdict(feature, found)
                 leads += [row["Lead"].value] if "Lead" in row and row["Lead"].at_least else []
                 yield row
@@ -107,7 +115,7 @@ class Run:
         if measure == MEGABYTES:
             return row.enter_context(Worker(threads, dict))
         if process not in self._workers:
-            variables = {"RAYON_NUM_THREADS": str(threads)}
+            variables = {"RAYON_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
             variables |= PEER_ALLOCATOR if side in PROCESSES else {}
             worker = Worker(threads, dict, environment=variables)
             self._workers[process] = self.harness.cleanup.enter_context(worker)
@@ -122,13 +130,13 @@ class Run:
         checks = feature.same and any(side in PROCESSES for side in sides)
         turns, answers, used = {}, {}, []
         with ExitStack() as row:
-            scratch = Path(row.enter_context(tempfile.TemporaryDirectory()))
+            scratch = Path(row.enter_context(tempfile.TemporaryDirectory(dir=harness.scratch)))
             for side in sides:
                 worker = self._worker(side, measure, row)
                 case = Case(side, seed, harness.model, harness.threads, scratch)
                 worker.call(_prepare, area, name, size, case, worker not in used)
                 used.append(worker)
-                if measure != MEGABYTES:
+                if feature.warm_up and measure != MEGABYTES:
                     checked = checks and measure != OWN_SECONDS and side in (OURS, *PROCESSES)
                     answers[side] = worker.call(_warm_up, side, checked)
                 turns[side] = lambda _, w=worker, side=side: w.call(_turn, side, measure)
@@ -181,7 +189,9 @@ def _pattern(context: click.Context, parameter: click.Parameter, value: str) -> 
 def wide(harness: Harness, areas: list[str], only: str, small: bool, seed: int) -> None:
     """Every feature on fresh inputs, beside its fastest peer, with the worst first."""
     progress(f"Seed {seed}")
+    load_config(harness.model)  # downloads it, so that no side need ask the hub
     run, rows = Run(harness, seed, re.compile(only), small), []
+    start = time.monotonic()
     try:
         for area in areas:
             for name, feature in features_of(area).items():
@@ -189,7 +199,7 @@ def wide(harness: Harness, areas: list[str], only: str, small: bool, seed: int) 
                     for row in run.rows(area, name, feature):
                         rows.append(row)
                         lead = RATIO.format(row["Lead"].value) if "Lead" in row else ""
-                        progress(f"{area}: {row['Row']}  {lead}")
+                        progress(f"{time.monotonic() - start:3.0f} s  {area}: {row['Row']}  {lead}")
     finally:
         harness.report.table("Every feature, from the furthest behind", sorted(rows, key=_margin))
     if not rows:

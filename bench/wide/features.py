@@ -32,6 +32,7 @@ class Feature:
     draws: int
     floor: float
     mean_lead: float | None
+    warm_up: bool
 
 
 def rows(
@@ -44,6 +45,7 @@ def rows(
     draws: int = 1,
     floor: float = 0.0,
     mean_lead: float | None = None,
+    warm_up: bool = True,
 ) -> Callable[[Prepare], Feature]:
     """Makes rows of prepare(case, size), which returns the call to measure for `case.side`.
 
@@ -54,13 +56,13 @@ def rows(
     same: whether a peer's call must return the numbers that ours does.
     floor: a row has no target where the peer takes fewer seconds than this.
     mean_lead: adds a row for the geometric mean of the leads, with this target.
+    warm_up: whether each side first makes a call that does not count.
     """
     if lead is None:
         lead = 1.0 if isinstance(against, int | float) else AHEAD
     others = [against] if isinstance(against, str) else against
-    return lambda prepare: Feature(
-        prepare, title, sizes or [None], others, lead, measure, same, draws, floor, mean_lead
-    )
+    rules = others, lead, measure, same, draws, floor, mean_lead, warm_up
+    return lambda prepare: Feature(prepare, title, sizes or [None], *rules)
 
 
 def features_of(area: str) -> dict[str, Feature]:

@@ -1,6 +1,6 @@
 """Text to ids and back. gptkern calls tiktoken itself."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from bench.wide import SAME_LIBRARY, Call, Case, rows
@@ -9,20 +9,10 @@ from gptkern import load_tokenizer
 PEERS = ["tiktoken", "tokenizers"]
 
 
-@cache
-def tokenizer_file(source: str) -> str:
-    from pathlib import Path
-
-    from huggingface_hub import hf_hub_download
-
-    local = Path(source, "tokenizer.json")
-    return str(local) if local.exists() else hf_hub_download(source, local.name)
-
-
 def _tokenizers(case: Case) -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(tokenizer_file(case.source))
+    return Tokenizer.from_file(case.file("tokenizer.json"))
 
 
 def _tiktoken(case: Case) -> Any:
