@@ -30,19 +30,11 @@ GAIN_ON_16 = {"decode": 8.0, "score": 13.0}  # simulated, over one thread
 REPLAY_ERROR = 0.10  # of the real time on two threads
 LATE_SHARE_LOSS = 0.10  # between decoding from the start and at position 1,000
 MANY_PROMPTS = 0.90  # of a full batch's speed
-SAMPLING = {"top_k": (50, 0.90), "top_p": (0.9, 0.70)}  # the setting; the share of greedy's speed
 FAIR_SHARE = 0.5
 XL_MEMORY = 1.3  # of the weights' size
 GROWTH = 11  # in time or memory beyond start-up, at ten times the input
 REGRESSION = 0.03  # of an earlier build's speed or memory
 FIRST_TOKEN_DELAY = 0.15  # seconds after that build's
-
-# In float32. The first three are leads over transformers.
-FEED_LOOP, BEAMS, PATCHING = 2.5, 3.0, 2.0
-PENALTIES = 0.85  # of greedy's speed
-SAMPLES_TIME = 1.3  # of one sample's
-PAST_THE_CONTEXT = 0.70  # of the speed up to its end
-FORKS_MEGABYTES = 600
 
 
 @dataclass(frozen=True)

@@ -105,5 +105,13 @@ class Case:
 
     def python(self, *arguments: object) -> Callable[[], bytes]:
         """A call that runs a new Python to its end, and returns what it printed."""
-        line = [sys.executable, *map(str, arguments)]
-        return lambda: subprocess.check_output(line, stdin=subprocess.DEVNULL)
+
+        def run() -> bytes:
+            done = subprocess.run(
+                [sys.executable, *map(str, arguments)], input=b"", capture_output=True
+            )
+            if done.returncode:
+                raise RuntimeError(done.stderr.decode(errors="replace"))
+            return done.stdout
+
+        return run

@@ -69,7 +69,7 @@ def _turn(calls: Calls, side: str, measure: str) -> float:
     return calls[side]() if measure == OWN_SECONDS else fastest_call(calls[side], TURN_SECONDS, 1)
 
 
-def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
+def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
     most = 0 if (theirs % 1 == 0).all() else TOLERANCE * np.abs(theirs).max()  # ids are exact
     return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= most)
 
@@ -156,7 +156,7 @@ class Run:
         else:
             return row
         answers = {side: answer for side, answer in found.warm_up.items() if answer is not None}
-        unlike = [side for side, answer in answers.items() if not _agree(answers[OURS], answer)]
+        unlike = [side for side, answer in answers.items() if not agree(answers[OURS], answer)]
         return row | {
             "Against": best,
             "Theirs": _figure(theirs, feature.measure),

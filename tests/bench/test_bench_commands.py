@@ -5,7 +5,6 @@ import shlex
 import sys
 from contextlib import closing
 from dataclasses import replace
-from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,13 @@ import pytest
 from click.testing import CliRunner
 
 import gptkern
-from bench import results, runtimes, targets
+from bench import results, targets
 from bench.__main__ import SUBCOMMANDS, main
 from bench.commands import kernel_libraries, kernels, new_process
 from bench.probe import Probe
 from bench.training import contestants
-from bench.worker import Worker
+from bench.wide.command import agree
+from bench.wide.features import AREAS
 from gptkern import _engine, reference
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compilers here need sh")
@@ -92,11 +92,10 @@ ONCE = "TINY --dtypes bfloat16 --rounds 1"
     "line",
     [
         "kernels --only '512 x 768 x 2304' --dtypes int8 --peers numpy --rounds 1",
-        *(f"{name} {ONCE}" for name in ("drift", "position", "prompts", "drafting", "sampling")),
+        *(f"{name} {ONCE}" for name in ("drift", "position", "prompts", "drafting")),
         f"scaling {ONCE} --jobs prompt",
         f"contention {ONCE}",
         f"startup {ONCE} --peers none",
-        "sessions TINY --peers none --rounds 1",
         "memory TINY --dtypes int8",
     ],
     ids=lambda line: line.split()[0],
@@ -187,22 +186,30 @@ def test_growth_measures_a_command(run_bench):
     assert row["Usual input"] == "5 documents"
 
 
-def test_both_sides_of_the_sessions_benchmark_do_the_same_work(tiny_folder, need):
-    need("transformers")
-    found = []
-    for name in ("gptkern", "transformers"):
-        # In a process of its own, since a runtime changes its library's settings.
-        with Worker(2, runtimes.load, f"{name}:float32", tiny_folder, None, 2) as worker:
-            calls = [
-                ("feed_loop", [1, 2], 9),
-                ("search_beams", [1, 2], 9, 4),
-                ("patch_each_head", [1, 2, 3], [4, 5, 6]),
-            ]
-            found.append([worker.call(methodcaller(*call)) for call in calls])
-    loops, beams, patched = zip(*found, strict=True)
-    assert loops[0] == loops[1] and beams[0] == beams[1]
-    np.testing.assert_allclose(*patched, atol=1e-4)
-    assert len(set(patched[0].round(3))) == 6
+def test_a_feature_is_held_against_its_peer_and_the_worst_comes_first(run_bench):
+    line = "wide TINY --areas tokenizing,scoring --peers tiktoken --rounds 1 --seed 7 --only"
+    found = run_bench(line, "^(en|de)code 12|^score 12|^logits of 4")
+    (rows,) = found["tables"].values()
+    assert found["settings"]["seed"] == 7 and "Lead" not in rows.pop()  # it has no peer here
+    targets = {"tiktoken": 0.95, "the same, parted": 1.1}
+    margins = [row["Lead"] / targets[row["Against"]] for row in rows]
+    assert len(rows) == 3 and margins == sorted(margins)
+    assert not any(row["Other answers from"] for row in rows)
+
+
+def test_wide_tells_other_ids_from_rounding():
+    ids, logits = np.array([50000.0, 7.0]), np.array([50000.5, 7.0])
+    assert agree(ids, ids) and not agree(ids + 1, ids) and not agree(ids[:1], ids)
+    assert agree(logits + 1, logits) and not agree(logits * 1.01, logits)
+
+
+@pytest.mark.large
+def test_every_feature_runs_without_its_peers(run_bench):
+    (rows,) = run_bench("wide TINY --small --peers none --rounds 1 --only", "^(?!medium)")[
+        "tables"
+    ].values()
+    assert {row["Area"] for row in rows} == set(AREAS)
+    assert not [row["Row"] for row in rows if row.get("gptkern") == "failed"]
 
 
 def test_the_race_takes_medians_and_names_a_peer_that_it_cannot_run(run_bench, tmp_path):
