@@ -64,6 +64,12 @@ class Tokenizer:
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of a row of ids. Bytes that make no whole character become U+FFFD."""
+        if (spell := self._backend.spell_unchecked) and type(ids) is list:
+            try:
+                if type(ids[0]) is int:
+                    return spell(ids).decode("utf-8", "replace")
+            except (LookupError, OverflowError, TypeError):
+                pass  # the checks below say what is wrong, if anything is
         row = checks.token_ids("ids", ids, self.vocab_size)
         if row.ndim > 1:
             raise ValueError(f"ids must be one row of token ids, not of shape {row.shape}")

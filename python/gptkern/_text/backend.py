@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ class TokenizerBackend(ABC):
     token_bytes: list[bytes]  # by id: what the token stands for in the middle of a text
     unknown_id: int | None  # the token that stands for what has none
     spells_text = True  # whether a text's tokens always hold its bytes
+    # A quicker `spell` from a text's start, which raises at all but ids of ordinary tokens.
+    spell_unchecked: Callable[[list[int]], bytes] | None = None
 
     @abstractmethod
     def encode(self, text: str, allow_special: bool) -> list[int]: ...
@@ -57,7 +59,8 @@ def note_unknown(fate: str) -> None:
 
 
 def checked_text(text: str) -> str:
-    checks.text("text", text)
+    if checks.text("text", text).isascii() and len(text) <= _MAX_SPACES:
+        return text
     try:
         text.encode()
     except UnicodeEncodeError as error:

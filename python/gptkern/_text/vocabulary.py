@@ -2,8 +2,10 @@
 
 import codecs
 import hashlib
+import io
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 
 from gptkern._text.spec import AddedToken, TokenizerSpec, is_gpt2s_kind
 
@@ -35,10 +37,10 @@ def read_vocabulary(spec: TokenizerSpec) -> Vocabulary | None:
         return None
     model = spec.steps["model"]
     ids = model["vocab"]
-    by_id = {id_: spelled_bytes(token) for token, id_ in ids.items()}
+    by_id = dict(zip(ids.values(), _all_spelled_bytes(ids), strict=True))
     with_added = by_id | {token.id: text.encode() for text, token in spec.added.items()}
     try:
-        token_bytes = [with_added[id_] for id_ in range(len(with_added))]
+        token_bytes = list(map(with_added.__getitem__, range(len(with_added))))
     except KeyError as gap:
         raise ValueError(f"no token has the id {gap}") from None
 
@@ -54,12 +56,12 @@ def read_vocabulary(spec: TokenizerSpec) -> Vocabulary | None:
     # tiktoken merges in the order of the numbers that it is given, which ids need not follow.
     ranks = {bytes([byte]): rank for rank, byte in enumerate(_BYTE_OF.values())}
     id_of_rank = [ids.get(character, -1) for character in BYTE_ALPHABET]
-    for merge in merges:
-        id_ = ids.get(merge.replace(" ", ""))
-        if id_ is None:
-            raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
-        ranks[by_id[id_]] = len(id_of_rank)
-        id_of_rank.append(id_)
+    made = [ids.get(merge.replace(" ", "")) for merge in merges]
+    if None in made:
+        merge = merges[made.index(None)]
+        raise ValueError(f"the merge {merge!r} makes a token that is not in the vocabulary")
+    ranks.update(zip(map(by_id.__getitem__, made), count(len(id_of_rank))))
+    id_of_rank += made
 
     lacks_bytes = -1 in id_of_rank
     if lacks_bytes and (model.get("fuse_unk") or model.get("byte_fallback")):
@@ -114,6 +116,15 @@ def merges_agree(merges: list[str]) -> bool:
                 return False
         rank_of[token], halves[token] = rank, pair
     return True
+
+
+def _all_spelled_bytes(tokens: Collection[str]) -> Iterable[bytes]:
+    """In one call, where all have a character for each byte."""
+    try:
+        data = codecs.charmap_encode("".join(tokens), "strict", _CHARMAP)[0]
+    except UnicodeEncodeError:
+        return map(spelled_bytes, tokens)
+    return map(io.BytesIO(data).read, map(len, tokens))
 
 
 def spelled_bytes(token: str) -> bytes:
