@@ -13,6 +13,7 @@ from gptkern._checkpoints.checkpoint import Origin
 from gptkern._checkpoints.conversion import convert
 from gptkern._checkpoints.loading import load_config, load_tokenizer, load_weights
 from gptkern._engine import version as __version__
+from gptkern._inference.chat.replies import Conversation
 from gptkern._inference.generation.batch import Completion
 from gptkern._inference.generation.prediction import Candidate
 from gptkern._inference.generation.session import Session
@@ -36,6 +37,7 @@ __all__ = [
     "CheckpointError",
     "Completion",
     "Config",
+    "Conversation",
     "Evaluation",
     "LoRA",
     "Origin",

@@ -12,12 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
 from gptkern._base import checks
+from gptkern._base.messages import Messages
 from gptkern._base.options import among, takes
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._checkpoints.loading import open_checkpoint, open_state_dict
 from gptkern._checkpoints.options import Architecture, Loading, Tokenizing
 from gptkern._checkpoints.untrained import untrained
 from gptkern._inference import loaded
+from gptkern._inference.chat import replies
+from gptkern._inference.chat.replies import Conversation
 from gptkern._inference.generation import loops, prediction
 from gptkern._inference.generation.prediction import Candidate
 from gptkern._inference.generation.session import Session, feed_sessions, new_session
@@ -27,6 +30,7 @@ from gptkern._inference.inspection.trace import Trace
 from gptkern._inference.loaded import LoadedModel
 from gptkern._inference.options import (
     MAX_NEW_TOKENS,
+    MAX_REPLY_TOKENS,
     Beams,
     Decoding,
     Generating,
@@ -182,6 +186,30 @@ class GPT2(LoadedModel):
         """`generate` for rows of ids, of any lengths. A result is a list of the new ids."""
         request = {**options, "max_new_tokens": max_new_tokens}
         return loops.generate_ids(self._network, self._codec, rows, request)
+
+    @takes(Generating)
+    def chat(
+        self,
+        messages: Messages,
+        max_new_tokens: int = MAX_REPLY_TOKENS,
+        **options: Unpack[Generating],
+    ) -> Any:
+        """The reply to turns such as {"role": "user", "content": "Hello"}, as `generate` gives it.
+
+        The oldest turns are left out where the context would have no room for it.
+        """
+        request = {**options, "max_new_tokens": max_new_tokens}
+        return replies.chat(self._network, self._codec, messages, request)
+
+    @takes(Special)
+    def chat_ids(self, messages: Messages, **options: Unpack[Special]) -> list[int]:
+        """The ids that a reply follows: all the turns, as the chat template writes them."""
+        return replies.prompt_ids(self._codec, messages, options["allow_special"])
+
+    @takes(Prompting)
+    def conversation(self, messages: Messages = (), **options: Unpack[Prompting]) -> Conversation:
+        """For a turn at a time, after any `messages`. `keep` is half the context unless given."""
+        return Conversation(self._network, self._codec, messages, options)
 
     @takes(Prompting)
     def session(self, prompt: str | ArrayLike = (), **options: Unpack[Prompting]) -> Session:

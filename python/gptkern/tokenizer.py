@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from gptkern._base import checks
 from gptkern._text.backend import checked_text
 from gptkern._text.huggingface_backend import HuggingFaceBackend
+from gptkern._text.settings import CHAT_TEMPLATE, chat_template
 from gptkern._text.spec import TokenizerSpec
 from gptkern._text.tiktoken_backend import TiktokenBackend, any_of
 from gptkern._text.vocabulary import read_vocabulary
@@ -41,6 +43,17 @@ class Tokenizer:
     def eot_id(self) -> int | None:
         """The id of "<|endoftext|>", if there is one."""
         return self._specials.end_of_text
+
+    @property
+    def chat_template(self) -> str | None:
+        """The Jinja template that makes one text of a conversation, if it has one."""
+        return chat_template(self._files)
+
+    def with_chat_template(self, template: str) -> "Tokenizer":
+        """A copy with that template. Given as `tokenizer=`, it is used and saved with the model."""
+        other = copy.copy(self)
+        other._files = {**self._files, CHAT_TEMPLATE: checks.text("template", template).encode()}
+        return other
 
     def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
         """A text's ids. Special tokens, such as "<|endoftext|>", need `allow_special`."""

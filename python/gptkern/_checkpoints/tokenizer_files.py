@@ -7,10 +7,10 @@ from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.files import read_json_object, read_text_file
 from gptkern._checkpoints.places import Place
 from gptkern._text import classes
-from gptkern._text.settings import SETTINGS, parse, with_class
+from gptkern._text.settings import CHAT_TEMPLATE, SETTINGS, parse, with_class
 
 SENTENCEPIECE_NAMES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-SETTINGS_NAMES = ("added_tokens.json", SETTINGS, "special_tokens_map.json", "chat_template.jinja")
+SETTINGS_NAMES = ("added_tokens.json", SETTINGS, "special_tokens_map.json", CHAT_TEMPLATE)
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", *SENTENCEPIECE_NAMES)  # best first
 FILE_NAMES = (*_VOCABULARIES, "merges.txt", *SETTINGS_NAMES)
 

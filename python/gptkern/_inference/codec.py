@@ -120,6 +120,10 @@ class TextCodec:
         """A prompt as it is fed: an empty one becomes the start token."""
         return row if len(row) else np.array([self.start_id()], np.int32)
 
+    def token_name(self, id_: int) -> str:
+        """How a template writes a token."""
+        return self.tokenizer._specials.added.get(id_) or self.tokenizer.token_text(id_)
+
     def labels(self, ids: NDArray[np.integer]) -> list[str]:
         """Each id's text, or "<id>" where there is none to be had without the network."""
         tokenizer = self._tokenizer_at_hand()

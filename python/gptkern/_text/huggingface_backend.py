@@ -131,14 +131,19 @@ class HuggingFaceBackend(TokenizerBackend):
         return self._variants[key]
 
 
-def _build(description: Json) -> Any:
-    with extra("tokenizers", "this model's tokenizer"):
+def library(purpose: str) -> Any:
+    with extra("tokenizers", purpose):
         import tokenizers
     if not tokenizers.__version__.startswith("0."):  # version 1 has no offsets, and other classes
         raise ImportError(
-            f"this model's tokenizer needs tokenizers below version 1, not "
+            f"{purpose} needs tokenizers below version 1, not "
             f'{tokenizers.__version__}: pip install "gptkern[tokenizers]"'
         )
+    return tokenizers
+
+
+def _build(description: Json) -> Any:
+    tokenizers = library("this model's tokenizer")
     try:
         return tokenizers.Tokenizer.from_str(json.dumps(description))
     except (KeyboardInterrupt, MemoryError):

@@ -7,6 +7,7 @@ from typing import Any
 from gptkern._text.classes import Json
 
 SETTINGS = "tokenizer_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 
 
@@ -27,6 +28,22 @@ def with_class(files: Mapping[str, bytes], name: str) -> dict[str, bytes]:
     """The files, with settings that name this tokenizer class."""
     settings = {**parse(files, SETTINGS), "tokenizer_class": name}
     return {**files, SETTINGS: json.dumps(settings, indent=2).encode()}
+
+
+def chat_template(files: Mapping[str, bytes]) -> str | None:
+    """Older folders have it in the settings, where it may be one of several with names."""
+    if CHAT_TEMPLATE in files:
+        try:
+            return files[CHAT_TEMPLATE].decode()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{CHAT_TEMPLATE} is not UTF-8 (at byte {error.start})") from None
+    found = parse(files, SETTINGS).get("chat_template")
+    for one in found if isinstance(found, list) else ():
+        if isinstance(one, dict) and one.get("name") == "default":
+            found = one.get("template")
+    if not isinstance(found, str | None):
+        raise ValueError(f"the chat_template in {SETTINGS} is no text, and none is named default")
+    return found
 
 
 def named_tokens(settings: Mapping[str, Any]) -> list[Json]:

@@ -11,6 +11,7 @@ from gptkern._text.settings import SETTINGS, named_tokens, parse, read_settings
 
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer")
 _BPE_OPTIONS = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
+_ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 
 _Edges = tuple[list[str], list[str]]  # the tokens before and after a text
 
@@ -45,6 +46,7 @@ class SpecialTokens(NamedTuple):
     max_tokens: int | None = None  # where transformers cuts a text, if it is asked to
     cuts_start: bool = False
     added: Mapping[int, str] = {}  # all the tokens that are no ordinary text
+    named: Mapping[str, str] = {}  # such as "eos_token", for a chat template
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ def read_spec(files: Mapping[str, bytes]) -> TokenizerSpec:
         wanted = (role if settings.get(f"add_{role}_token") else None for role in ("bos", "eos"))
         edges = _by_role(settings, *wanted)
     added = _added_tokens(files, file, settings)
-    return TokenizerSpec(built, added, _specials(file, settings, added, edges), caution)
+    specials = _specials(file, settings, added, edges)._replace(named=_named(name, settings))
+    return TokenizerSpec(built, added, specials, caution)
 
 
 def is_gpt2s_kind(pipeline: Json) -> bool:
@@ -201,6 +204,12 @@ def _specials(
         cuts_start=settings.get("truncation_side") == "left",
         added={token.id: text for text, token in added.items()},
     )
+
+
+def _named(name: str, settings: Json) -> dict[str, str]:
+    usual = dict.fromkeys(_ROLES[:3], END_OF_TEXT) if name == classes.GPT2_CLASS else {}
+    texts = {role: content(settings.get(role, usual.get(role))) for role in _ROLES}
+    return {role: text for role, text in texts.items() if text}
 
 
 def _by_role(settings: Json, *roles: str | None) -> _Edges:

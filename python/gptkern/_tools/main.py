@@ -16,7 +16,7 @@ from gptkern._tools.cli.output import print_note
 
 # A tool has its command NAME in commands/NAME.py, as `command`.
 _TOOLS = {
-    "cli": ("generate", "next", "score", "info", "convert"),
+    "cli": ("generate", "chat", "next", "score", "info", "convert"),
     "studies": ("surprisal", "pairs", "cloze", "perplexity"),
     "corpus": ("corpus", "filter"),
     "train": ("train", "classify"),

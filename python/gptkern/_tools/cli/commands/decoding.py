@@ -1,5 +1,6 @@
 """The flags that say how tokens are chosen, checked before a model is loaded."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -36,7 +37,8 @@ def _parse_biases(
     return biases
 
 
-decoding_flags = flags(
+decoding_flags = partial(
+    flags,
     Request,
     stop={
         "multiple": True,

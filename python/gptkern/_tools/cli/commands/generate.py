@@ -19,7 +19,7 @@ _BETWEEN_SAMPLES = "-" * 20 + "\n"
 
 @click.command("generate")
 @text_argument("prompt", required=False)
-@decoding.decoding_flags
+@decoding.decoding_flags()
 @click.option(
     "--interactive",
     is_flag=True,

@@ -1,0 +1,43 @@
+"""The turns of a conversation, and their checks."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from gptkern._base import checks
+
+MAX_TURNS = 100_000
+_ROLES = {role: role for role in ("system", "user", "assistant")}
+_ROLES |= {"human": "user", "gpt": "assistant"}  # ShareGPT's
+_EXAMPLE = '{"role": "user", "content": "Hello"}'
+
+Messages: TypeAlias = Iterable[Mapping[str, Any]]
+
+
+class Turn(NamedTuple):
+    role: str
+    content: str
+
+
+def checked_turns(name: str, messages: object) -> list[Turn]:
+    """From dicts with `role` and `content`, or with ShareGPT's `from` and `value`."""
+    if isinstance(messages, Mapping):
+        raise TypeError(f"{name} must be a list of turns, such as [{_EXAMPLE}], not just one")
+    listed = checks.items(name, messages, f"a list of turns, such as [{_EXAMPLE}]")
+    if len(listed) > MAX_TURNS:
+        raise ValueError(f"{name} has more than {MAX_TURNS:,} turns; split it")
+    return [_turn(f"{name}[{index}]", message) for index, message in enumerate(listed)]
+
+
+def _turn(name: str, message: object) -> Turn:
+    if not isinstance(message, Mapping):
+        raise TypeError(f"{name} must be such as {_EXAMPLE}, not {checks.describe(message)}")
+    keys = ("role", "content") if message.get("from") is None else ("from", "value")
+    role, content = map(message.get, keys)
+    if not isinstance(role, str) or role not in _ROLES:
+        raise ValueError(
+            f"the role of {name} must be system, user or assistant, not {checks.describe(role)}"
+        )
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        parts = [part.get("text") for part in content]  # as OpenAI's interface has it
+        content = "".join(parts) if all(isinstance(part, str) for part in parts) else content
+    return Turn(_ROLES[role], checks.text(f"the {keys[1]} of {name}", content))

@@ -1,0 +1,150 @@
+"""A conversation as a model's ids, for a reply or for training."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gptkern._base.examples import IGNORED
+from gptkern._base.messages import Turn
+from gptkern._inference.codec import TextCodec
+from gptkern._text import templates
+from gptkern._text.backend import checked_text
+from gptkern._text.tiktoken_backend import any_of
+
+Ids = NDArray[np.int32]
+
+# Put into a token's text, so that it is not read as that token. No valid text has half a character.
+_BREAK = "\udfff"
+# A trial conversation shows what a template writes around a reply. No filter changes digits.
+_REPLY = "7041776"
+_TRIAL = (Turn("system", "1"), Turn("user", "2"), Turn("assistant", _REPLY), Turn("user", "3"))
+
+
+def our_template(codec: TextCodec, around: Sequence[str] = ()) -> str:
+    """The plain one, or that of a prompt with these texts around its field."""
+    edges = codec.prompt_start, [_end_of_text(codec)]
+    start, end = ("".join(map(codec.token_name, ids)) for ids in edges)
+    return templates.prompted(start, end, around) if around else templates.plain(start, end)
+
+
+class ChatFormat:
+    """By the model's own template, or else by the plain one."""
+
+    def __init__(self, codec: TextCodec, allow_special: bool) -> None:
+        self._codec = codec
+        self.template = codec.tokenizer.chat_template or our_template(codec)
+        answered, continued = self._trial()
+        # A model of characters has each as an added token, and some have runs of white space.
+        added = {text: one for text, one in codec.backend.added.items() if text.strip()[1:]}
+        used = f"{self.template}\0{answered}\0{continued}"
+        own = any_of(text for text, token in added.items() if token.special or text in used)
+        self._typed = re.compile(f"(?={own.pattern}).") if own and not allow_special else None
+        self._after_last = answered.partition(_REPLY)[2] if _REPLY in answered else None
+        # The token that ends the assistant's turns, and not only the last of them.
+        self.end_id: int | None = None
+        self.before_end = ""
+        end = own.search(self._after_last or "") if own else None
+        if end and _REPLY + end.string[: end.end()] in continued:
+            self.end_id, self.before_end = added[end[0]].id, end.string[: end.start()]
+
+    def prompt(self, turns: Sequence[Turn]) -> Ids:
+        """What the next reply follows."""
+        if not turns:
+            raise ValueError("messages must have at least one turn")
+        return self._codec.or_start(self._ids(self._text(self._as_typed(turns), opens_reply=True)))
+
+    def example(self, turns: Sequence[Turn], context: int) -> tuple[Ids, Ids, int]:
+        """Inputs and targets, and how many old turns were dropped. The last is the assistant's.
+
+        Where the template has no token to end a reply, the target after it is end-of-text.
+        """
+        end = _end_of_text(self._codec) if self.end_id is None else self.end_id
+        typed = self._as_typed(turns)
+        kept, ids = newest(typed, lambda some: self._ids(self._through_reply(some)), context)
+        whole, targets = self._through_reply(kept), np.full(len(ids), IGNORED, np.int32)
+        for index in (index for index, turn in enumerate(kept) if turn.role == "assistant"):
+            try:
+                prompt = self._text(kept[:index], opens_reply=True)
+            except ValueError:
+                if index:
+                    raise
+                continue  # the assistant greets first, and the template needs a turn before that
+            said = self._through_reply(kept[: index + 1])
+            if not (said.startswith(prompt) and whole.startswith(said)):
+                raise ValueError(
+                    "the model's chat template rewrites earlier turns when more follow, so it "
+                    "does not show where a reply is"
+                )
+            first = max(n_shared(self._ids(prompt), ids), 1)
+            if stop := len(ids) if said == whole else n_shared(self._ids(said), ids):
+                targets[first - 1 : stop] = [*ids[first:stop], end]
+        return ids, targets, len(turns) - len(kept)
+
+    def _trial(self) -> tuple[str, str]:
+        """Up to a reply, and on past it. A template may refuse a system's turn, or demand one."""
+        with suppress(ValueError):
+            return self._text(_TRIAL[:-1]), self._text(_TRIAL)
+        return self._text(_TRIAL[1:-1]), self._text(_TRIAL[1:])
+
+    def _through_reply(self, turns: Sequence[Turn]) -> str:
+        """Up to the token that ends the last turn."""
+        if self._after_last is None:
+            raise ValueError("the model's chat template leaves out the assistant's turns")
+        return self._text(turns).removesuffix(self._after_last) + self.before_end
+
+    def _as_typed(self, turns: Sequence[Turn]) -> list[Turn]:
+        texts = (checked_text(turn.content) for turn in turns)
+        if typed := self._typed:
+            texts = (typed.sub(rf"\g<0>{_BREAK}", text) for text in texts)
+        return [Turn(turn.role, text) for turn, text in zip(turns, texts, strict=True)]
+
+    def _text(self, turns: Sequence[Turn], opens_reply: bool = False) -> str:
+        from gptkern._text.sandbox import render  # Jinja is slow to import
+
+        messages = [{"role": role, "content": content} for role, content in turns]
+        given = {"messages": messages, "add_generation_prompt": opens_reply}
+        unused = {"tools": None, "documents": None}
+        return render(self.template, {**self._codec.tokenizer._specials.named, **unused, **given})
+
+    def _ids(self, text: str) -> Ids:
+        first, *rest = text.split(_BREAK)
+        later = (self._codec.encode_after(piece, True) for piece in rest)
+        return np.concatenate([self._codec.encode(first, True), *later])
+
+
+def newest(
+    turns: Sequence[Turn], encode: Callable[[Sequence[Turn]], Ids], most: int, then: int = 0
+) -> tuple[Sequence[Turn], Ids]:
+    """The turns with their ids. If those are over `most`, the oldest go until `then` are enough.
+
+    The system's first turns stay, as does the user's last, and the rest begins with the user's.
+    """
+    if len(ids := encode(turns)) <= most:
+        return turns, ids
+    n_first = next((index for index, turn in enumerate(turns) if turn.role != "system"), 0)
+    starts = [index for index, turn in enumerate(turns) if turn.role == "user"] or [n_first]
+
+    def since(start: int) -> list[Turn]:
+        return [*turns[:n_first], *turns[start:]]
+
+    def fits(start: int) -> bool:
+        return len(encode(since(start))) <= (then or most)
+
+    kept = since(starts[bisect_left(starts, True, hi=len(starts) - 1, key=fits)])
+    return kept, encode(kept)
+
+
+def n_shared(one: Ids, other: Ids) -> int:
+    """How many ids both begin with."""
+    length = min(len(one), len(other))
+    return int(np.append(one[:length] != other[:length], True).argmax())
+
+
+def _end_of_text(codec: TextCodec) -> int:
+    if codec.eos_id is None:
+        raise ValueError("this model has no end-of-text token, with which to end a reply")
+    return codec.eos_id
