@@ -236,7 +236,7 @@ def test_the_type_is_the_fastest_for_the_processor_and_the_width(
 
 
 def test_the_command_leaves_out_slow_samples_but_the_first_and_the_last(cli, monkeypatch):
-    monkeypatch.setattr("gptkern._tools.train.commands.display.Display.sample_spacing", 10**9)
+    monkeypatch.setattr("gptkern._tools.train.display.Display.sample_spacing", 10**9)
     shown = cli("train story.txt --model model -o out --steps 4").err.split("\nstep ")[1:]
     assert ["  | " in one for one in shown] == [True, False, False, False, True]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from gptkern._base.text import END_OF_TEXT
 from gptkern._checkpoints.characters import files_for_characters, files_for_meta
 from gptkern._checkpoints.files import read_text_file, reading
 from gptkern._checkpoints.hub import HubRepository
+from gptkern._checkpoints.learnt_vocabulary import files_for_texts
 from gptkern._checkpoints.places import Folder, Place, locate
 from gptkern._checkpoints.tokenizer_files import (
     FILE_NAMES,
@@ -236,6 +237,12 @@ def character_tokenizer(characters: Iterable[str], end_of_text: bool = False) ->
     tokens = [*characters, *[END_OF_TEXT] * end_of_text]
     files = files_for_characters({text: id_ for id_, text in enumerate(tokens)}, END_OF_TEXT)
     return _build("the characters", files, _read_spec("the characters", files))
+
+
+def learnt_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
+    """One of GPT-2's kind, with at most so many tokens."""
+    files = files_for_texts(texts, size)
+    return _build("the learnt vocabulary", files, _read_spec("the learnt vocabulary", files))
 
 
 def _first(*ids: int | None) -> int | None:

@@ -21,14 +21,17 @@ def plot_flag(meaning: str) -> Callable[[Callable[..., None]], Callable[..., Non
     """It finds out before the work if no plot could be drawn."""
 
     def check(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-        if path:
-            with extra("plots", "a plot"):
-                import matplotlib  # noqa: F401
-            if path.suffix.lower() not in _SUFFIXES:
-                raise ValueError(f"--plot must end in {', '.join(_SUFFIXES)}, not {path.name!r}")
-        return path
+        return path and drawable(path)
 
     return click.option("--plot", type=PATH, metavar="IMAGE", callback=check, help=meaning)
+
+
+def drawable(path: Path) -> Path:
+    with extra("plots", "a plot"):
+        import matplotlib  # noqa: F401
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"--plot must end in {', '.join(_SUFFIXES)}, not {path.name!r}")
+    return path
 
 
 def check_beside(path: Path, folder: Path, inputs: Iterable[Path]) -> None:

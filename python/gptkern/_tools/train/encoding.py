@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gptkern import GPT2, Trainer
+from gptkern import GPT2, Tokenizer, Trainer
 from gptkern._base.examples import IGNORED
 from gptkern._base.notes import note
 from gptkern._checkpoints.text_rule import TextRule
+from gptkern._inference.chat.format import ChatFormat, our_template
 from gptkern._inference.classifier_rows import ClassifierRows
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.long_texts import encode_in_pieces
@@ -27,6 +28,7 @@ from gptkern._tools.train.inputs import Entry, InputFile
 from gptkern._tools.train.labels import class_key, class_numbers
 from gptkern._tools.train.options import TrainOptions
 from gptkern._tools.train.starting_model import StartingModel
+from gptkern._tools.train.template import Template
 from gptkern._tools.train.token_files import TokenFile
 
 # How much of a file shows whether the tokenizer knows its language.
@@ -60,6 +62,20 @@ class Encoder:
         """A classifier is saved with how its texts became rows, so that it reads later ones so."""
         trainer._set_text_rule(self._rule)
 
+    def chat_tokenizer(self, prompt: str | None) -> Tokenizer | None:
+        """With the template to save for conversations or for a `prompt`, if the model has none."""
+        tokenizer = self._codec.tokenizer
+        around = Template(prompt).around_field() if prompt else []
+        # A template cannot write a special token as plain text, as this prompt does.
+        is_alike = around and (self._allow_special or not tokenizer.special_in(prompt or ""))
+        if prompt and not is_alike:
+            return None
+        if not tokenizer.chat_template:
+            return tokenizer.with_chat_template(our_template(self._codec, around))
+        if prompt and tokenizer.chat_template != our_template(self._codec, around):
+            note("the model keeps its own chat template, so `chat` will not use this --prompt")
+        return None
+
     def text(self, train: Sequence[File], valid: Sequence[File]) -> Splits:
         read = [
             file if isinstance(file, TokenFile) else self._documents(file)
@@ -92,6 +108,10 @@ class Encoder:
 
     def responses(self, train: Sequence[InputFile], valid: Sequence[InputFile]) -> Splits:
         return self._examples([self._answered(file) for file in (*train, *valid)], len(train))
+
+    def chats(self, train: Sequence[InputFile], valid: Sequence[InputFile]) -> Splits:
+        form = ChatFormat(self._codec, self._allow_special)
+        return self._examples([self._replied(file, form) for file in (*train, *valid)], len(train))
 
     def _examples(self, files: Sequence[list[Example]], n_train: int) -> Splits:
         digests = [_digest([part] for example in file for part in example) for file in files]
@@ -164,22 +184,37 @@ class Encoder:
         if self._codec.eos_id is None:
             raise ValueError("this model has no end-of-text token, with which to end a response")
         self._check_text(file, with_answers=True)
-        examples, cut, dropped = [], [], []
+        examples = []
         for entry in file.entries:
             with _naming(file, entry):
                 prompt = self._codec.encode_prompt(entry.text, self._allow_special)
                 prompt = self._codec.or_start(prompt)
                 response = self._codec.encode_after(entry.answer, self._allow_special)
             ids = np.concatenate([prompt, response, [self._codec.eos_id]], dtype=np.int32)
-            if len(prompt) > self._context:
-                dropped.append(entry.row or 0)
-                continue
-            if len(ids) - 1 > self._context:
-                cut.append(entry.row or 0)
-            ids = ids[: self._context + 1]
             targets = ids[1:].copy()
             targets[: len(prompt) - 1] = IGNORED
-            examples.append(Example(ids[:-1], targets))
+            examples.append((ids[:-1], targets))
+        return self._within_context(file, examples)
+
+    def _replied(self, file: InputFile, form: ChatFormat) -> list[Example]:
+        self._check_text(file)
+        examples, shortened = [], []
+        for entry in file.entries:
+            with _naming(file, entry):
+                inputs, targets, n_dropped = form.example(entry.turns, self._context)
+            examples.append((inputs, targets))
+            shortened += [entry.row or 0] * (n_dropped > 0)
+        note_rows(file.name, shortened, f"lost the oldest turns for being {self._too_long}")
+        return self._within_context(file, examples)
+
+    def _within_context(self, file: InputFile, rows: list[tuple[Ids, Ids]]) -> list[Example]:
+        examples, cut, dropped = [], [], []
+        for entry, (inputs, targets) in zip(file.entries, rows, strict=True):
+            if (targets[: self._context] == IGNORED).all():
+                dropped.append(entry.row or 0)
+                continue
+            examples.append(Example(inputs[: self._context], targets[: self._context]))
+            cut += [entry.row or 0] * (len(inputs) > self._context)
         self._note_cut(file, cut)
         note_rows(file.name, dropped, f"left out for a prompt {self._too_long}")
         return examples
@@ -192,8 +227,7 @@ class Encoder:
         note_rows(file.name, rows, f"cut short for being {self._too_long}")
 
     def _check_text(self, file: InputFile, with_answers: bool = False) -> None:
-        texts = [entry.text for entry in file.entries]
-        texts += [entry.answer for entry in file.entries if with_answers]
+        texts = file.texts(with_answers)
         if not self._allow_special and (
             token := next(filter(None, map(self._codec.tokenizer.special_in, texts)), None)
         ):

@@ -1,10 +1,14 @@
 """The texts in a user's files, with the label or the response of each."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from gptkern._base.messages import Turn
 from gptkern._tools.inputs import text_files
 from gptkern._tools.inputs.cells import text_of, written_text
 from gptkern._tools.inputs.documents import (
+    documents_in,
+    is_plain,
     note_rows,
     read_documents,
     text_column,
@@ -12,8 +16,9 @@ from gptkern._tools.inputs.documents import (
 )
 from gptkern._tools.inputs.reader import Reader
 from gptkern._tools.inputs.table import Table
+from gptkern._tools.train.chats import conversations_in
 from gptkern._tools.train.labels import class_key
-from gptkern._tools.train.options import TrainOptions, task_of
+from gptkern._tools.train.options import Task, TrainOptions, task_of
 from gptkern._tools.train.template import Template
 
 
@@ -21,17 +26,30 @@ class Entry(NamedTuple):
     row: int | None  # None for a whole file of plain text
     text: str  # a document, a text to classify, or a prompt
     answer: str = ""  # its label, or its response with any space before it
+    turns: Sequence[Turn] = ()  # a conversation, in place of both
 
 
 class InputFile(NamedTuple):
     name: str
     entries: list[Entry]
+    has_chats: bool = False
+
+    def texts(self, with_answers: bool) -> list[str]:
+        if self.has_chats:
+            return [turn.content for entry in self.entries for turn in entry.turns]
+        answers = [entry.answer for entry in self.entries if with_answers]
+        return [entry.text for entry in self.entries] + answers
 
 
 def read_input(file: str, options: TrainOptions, reader: Reader) -> InputFile:
     name, column = text_files.display_name(file), options["column"]
     if task_of(options) == "text":
-        return InputFile(name, [Entry(*one) for one in read_documents(file, column, reader)])
+        if column is not None or is_plain(file, column, reader):
+            return InputFile(name, [Entry(*one) for one in read_documents(file, column, reader)])
+        table = reader.read(file, [])
+        if (chats := conversations_in(table)) is None:
+            return InputFile(name, [Entry(*one) for one in documents_in(table, column)])
+        return InputFile(name, [Entry(row, "", "", turns) for row, turns in chats.items()], True)
     template = None if options["prompt"] is None else Template(options["prompt"])
     named = [one for one in (column, options["label"], options["response"]) if one is not None]
     wanted = [*(template.names if template else []), *named]
@@ -45,6 +63,20 @@ def read_input(file: str, options: TrainOptions, reader: Reader) -> InputFile:
     empty = {row.number for row in table.rows} - {entry.row for entry in entries}
     note_rows(name, empty, f"left out for an empty {lack}")
     return InputFile(name, entries)
+
+
+def task_for(options: TrainOptions, files: Sequence[InputFile], token_files: Sequence[str]) -> Task:
+    """Conversations are known only once they are read, and are then trained as responses are."""
+    if not (chats := [file.name for file in files if file.has_chats]):
+        return task_of(options)
+    if (
+        others := [file.name for file in files if file.entries and not file.has_chats]
+        or token_files
+    ):
+        raise ValueError(
+            f"{chats[0]} holds conversations and {others[0]} does not; train on one kind at a time"
+        )
+    return "responses"
 
 
 def _labelled(table: Table, column: int, label: int) -> list[Entry]:

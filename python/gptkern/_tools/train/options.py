@@ -47,6 +47,13 @@ class _NewModel(TypedDict, total=False):
     heads: Annotated[int | None, _count("Its attention heads.", NEW_SHAPE["heads"])]
     width: Annotated[int | None, _count("Its embedding's size.", NEW_SHAPE["width"])]
     characters: Annotated[bool, Option(False, "Give a new model a token for each character.")]
+    vocab_size: Annotated[
+        int | None,
+        _count(
+            "Or learn so many tokens, such as 2048. For token files, their number of ids.",
+            most=2**20,
+        ),
+    ]
 
 
 class _Data(TypedDict, total=False):
@@ -165,6 +172,7 @@ _EXCLUSIVE = (
     ("full", "last_blocks"),
     ("new", "lora"),
     ("characters", "tokenizer"),
+    ("characters", "vocab_size"),
 )
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from gptkern import Config, _engine
 from gptkern._tools.train.datasets import Dataset, Windows
-from gptkern._tools.train.options import TrainOptions, may_end_early, task_of
+from gptkern._tools.train.options import Task, TrainOptions, may_end_early
 
 _NEW_CONTEXT, _NEW_BATCH = 64, 12
 _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
@@ -84,9 +84,9 @@ class Plan:
         return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * done)) / 2
 
 
-def context_for(options: TrainOptions, limit: int | None) -> int:
+def context_for(options: TrainOptions, task: Task, limit: int | None) -> int:
     """`limit` is the context of the model to start from, if there is one."""
-    context, is_text = options["context"], task_of(options) == "text"
+    context, is_text = options["context"], task == "text"
     if limit is None:
         return context or (_NEW_CONTEXT if is_text else _TEXT_CONTEXT)
     if context and context > limit:
@@ -95,15 +95,21 @@ def context_for(options: TrainOptions, limit: int | None) -> int:
 
 
 def plan_for(
-    options: TrainOptions, config: Config, digest: str, context: int, train: Dataset, valid: Dataset
+    options: TrainOptions,
+    task: Task,
+    config: Config,
+    digest: str,
+    context: int,
+    train: Dataset,
+    valid: Dataset,
 ) -> Plan:
     """`digest` is that of the model to start from."""
-    batch = min(options["batch"] or _batch(options, context), len(train))
-    steps = options["steps"] or _steps(options, len(train) / batch)
-    blocks = _blocks(options, config)
+    batch = min(options["batch"] or _batch(options, task, context), len(train))
+    steps = options["steps"] or _steps(options, task, len(train) / batch)
+    blocks = _blocks(options, task, config)
     tuning = "lora" if options["lora"] else "blocks" if blocks else "full"
     lr = options["lr"] or (
-        _NEW_RATE_BY_WIDTH / config.emb_dim if options["new"] else _RATES[task_of(options)][tuning]
+        _NEW_RATE_BY_WIDTH / config.emb_dim if options["new"] else _RATES[task][tuning]
     )
     n_validations, valid_rows = _validation(
         steps, steps * batch / len(train) * train.n_tokens, valid
@@ -119,7 +125,7 @@ def plan_for(
         betas=[0.8, 0.99],
         weight_decay=_NEW_WEIGHT_DECAY * options["new"] if weight_decay is None else weight_decay,
         clip=1.0,
-        trainable=_patterns(options, config, blocks) if blocks else None,
+        trainable=_patterns(options, task, config, blocks) if blocks else None,
         validate_every=math.ceil(steps / n_validations),
         valid_rows=valid_rows,
         order=_order(options, digest),
@@ -155,14 +161,14 @@ def _order(options: TrainOptions, digest: str) -> str:
     return "" if options["new"] or digest == _GPT2_SHA256 else digest[:16]
 
 
-def _batch(options: TrainOptions, context: int) -> int:
+def _batch(options: TrainOptions, task: Task, context: int) -> int:
     if options["new"]:
         return _NEW_BATCH
-    return max(_TEXT_BATCH_TOKENS // context, 1) if task_of(options) == "text" else _EXAMPLES_BATCH
+    return max(_TEXT_BATCH_TOKENS // context, 1) if task == "text" else _EXAMPLES_BATCH
 
 
-def _steps(options: TrainOptions, per_epoch: float) -> int:
-    kind: str = "new" if options["new"] else task_of(options)
+def _steps(options: TrainOptions, task: Task, per_epoch: float) -> int:
+    kind: str = "new" if options["new"] else task
     if kind == "text" and not (options["lora"] or options["last_blocks"]):
         kind = "text, all weights"
     length = _LENGTHS[kind]
@@ -172,7 +178,7 @@ def _steps(options: TrainOptions, per_epoch: float) -> int:
     return max(math.ceil(round(steps, 6)), 1)
 
 
-def _blocks(options: TrainOptions, config: Config) -> int | None:
+def _blocks(options: TrainOptions, task: Task, config: Config) -> int | None:
     """How many of the last blocks learn; None is the whole model."""
     if options["last_blocks"] and options["last_blocks"] > config.n_layers:
         raise ValueError(
@@ -180,14 +186,14 @@ def _blocks(options: TrainOptions, config: Config) -> int | None:
             f"{options['last_blocks']}"
         )
     chosen = options["last_blocks"] or options["lora"] or options["full"] or options["new"]
-    if task_of(options) == "classes" and not chosen:
+    if task == "classes" and not chosen:
         return min(_CLASSIFIER_BLOCKS, config.n_layers)
     return options["last_blocks"]
 
 
-def _patterns(options: TrainOptions, config: Config, blocks: int) -> list[str]:
+def _patterns(options: TrainOptions, task: Task, config: Config, blocks: int) -> list[str]:
     layers = range(config.n_layers - blocks, config.n_layers)
-    head = ["score.*"] if task_of(options) == "classes" else []
+    head = ["score.*"] if task == "classes" else []
     if options["lora"]:
         return [*(f"h.{layer}.*.lora_*" for layer in layers), *head]
     return [*(f"h.{layer}.*" for layer in layers), "ln_f.*", *head]

@@ -13,9 +13,10 @@ from gptkern._tools.inputs.reader import InputOptions, Reader
 from gptkern._tools.inputs.table import listing
 from gptkern._tools.train import starting_model
 from gptkern._tools.train.encoding import Encoder, Splits
-from gptkern._tools.train.inputs import Entry, InputFile, read_input
+from gptkern._tools.train.inputs import Entry, InputFile, read_input, task_for
 from gptkern._tools.train.labels import are_same_classes, in_order_of, labels_among
 from gptkern._tools.train.options import (
+    Task,
     TrainOptions,
     stored_options,
     task_of,
@@ -31,6 +32,7 @@ from gptkern._training.options import Randomness
 @dataclass(frozen=True)
 class Run:
     options: TrainOptions
+    task: Task
     source: Source | Config
     loading: Loading
     model_places: list[str]  # where the model to start from and its tokenizer were read
@@ -64,9 +66,9 @@ def prepare(
     train: Sequence[str],
     options: TrainOptions,
     earlier: RunRecord | None,
-    characters: Tokenizer | None,
+    made: Tokenizer | None,
 ) -> Run:
-    """A run that goes on keeps its `earlier` context and classes, and its `characters`."""
+    """A run that goes on keeps its `earlier` context and classes, and the tokenizer it `made`."""
     task, valid = task_of(options), valid_files(options)
     names = [*train, *valid]
     token_files = list(filter(is_token_file, names))
@@ -74,21 +76,25 @@ def prepare(
         raise ValueError(f"{token_files[0]} holds token ids, but labels and prompts need a table")
     reader = Reader(among(InputOptions, options)).among(names)
     inputs = {name: read_input(name, options, reader) for name in names if name not in token_files}
-    labels = []
+    task, labels = task_for(options, list(inputs.values()), token_files), []
     if task == "classes":
         labels = labels_among(entry.answer for name in train for entry in inputs[name].entries)
 
     if options["new"]:
-        context = earlier.plan.context if earlier else context_for(options, None)
-        tokenizer = starting_model.new_tokenizer(options, inputs, train, token_files)
+        context = earlier.plan.context if earlier else context_for(options, task, None)
+        # Another version of the library might learn another vocabulary.
+        learnt = made if options["vocab_size"] else None
+        tokenizer = learnt or starting_model.new_tokenizer(
+            options, task, inputs, train, token_files
+        )
         model = starting_model.new(options, tokenizer, context)
-        if characters and _tokens_of(characters) != _tokens_of(tokenizer):
-            model = starting_model.new(options, characters, context)._replace(digest=model.digest)
-            inputs = {name: _spelt_in(characters, file, options) for name, file in inputs.items()}
+        if made and tokenizer and _tokens_of(made) != _tokens_of(tokenizer):
+            model = starting_model.new(options, made, context)._replace(digest=model.digest)
+            inputs = {name: _spelt_in(made, file, options) for name, file in inputs.items()}
     else:
         model = starting_model.pretrained(options)
         limit = model.config.context_length
-        context = earlier.plan.context if earlier else context_for(options, limit)
+        context = earlier.plan.context if earlier else context_for(options, task, limit)
         if model.config.classify_padded and model.config.n_classes == len(labels):
             raise ValueError(
                 f"the head of {model.source} is for texts padded to one length, and this run pads "
@@ -106,7 +112,11 @@ def prepare(
         data = encoder.text(files[: len(train)], files[len(train) :])
     else:
         tables = [inputs[name] for name in train], [inputs[name] for name in valid]
-        data = encoder.classes(*tables, labels) if labels else encoder.responses(*tables)
+        encode = encoder.chats if options["prompt"] is None else encoder.responses
+        data = encoder.classes(*tables, labels) if labels else encode(*tables)
+    loading = model.loading.copy()
+    if task == "responses" and (for_chat := encoder.chat_tokenizer(options["prompt"])):
+        loading["tokenizer"] = for_chat
     for some, dataset, use in ((train, data.train, "train"), (valid, data.valid, "validate")):
         if some and not len(dataset):
             raise ValueError(f"nothing is left to {use} on in {', '.join(some)}")
@@ -124,11 +134,11 @@ def prepare(
         [{"name": Path(name).name, "sha256": digest} for name, digest in digests],
         len(valid),
         labels,
-        plan_for(options, model.config, model.digest, context, data.train, data.valid),
+        plan_for(options, task, model.config, model.digest, context, data.train, data.valid),
     )
     is_new = options["new"] or len(labels) != (model.config.n_classes or 0)
     places = model.places(options)
-    return Run(options, model.source, model.loading, places, is_new, encoder, data, record)
+    return Run(options, task, model.source, loading, places, is_new, encoder, data, record)
 
 
 def _require_characters(meta: Path, encoder: Encoder, vocab_size: int) -> None:
@@ -156,9 +166,9 @@ def _spelt_in(characters: Tokenizer, file: InputFile, options: TrainOptions) -> 
         return text.translate(dict.fromkeys(map(ord, unknown)))
 
     entries = [
-        Entry(row, spelt(text), spelt(answer) if task_of(options) == "responses" else answer)
-        for row, text, answer in file.entries
+        Entry(row, spelt(text), spelt(answer) if task_of(options) == "responses" else answer, turns)
+        for row, text, answer, turns in file.entries
     ]
     if lost:
         note(f"{file.name}: the run's model has no token for {listing(sorted(lost))}; left out")
-    return InputFile(file.name, entries)
+    return file._replace(entries=entries)

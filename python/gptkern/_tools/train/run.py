@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Annotated
 
 from typing_extensions import Unpack
 
@@ -12,11 +13,13 @@ from gptkern._base.files import check_folder
 from gptkern._base.lock import locked
 from gptkern._base.memory import require_memory
 from gptkern._base.notes import note
-from gptkern._base.options import takes
+from gptkern._base.options import Option, takes
 from gptkern._base.paths import Source, as_path
+from gptkern._tools.cli import plot_file
 from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.records import Data, sources
-from gptkern._tools.train import folders, log, record
+from gptkern._tools.train import folders, log, notebook, record
+from gptkern._tools.train.display import Display
 from gptkern._tools.train.loop import LEAST_RISE, Loop, Watcher
 from gptkern._tools.train.options import (
     WORDING,
@@ -28,34 +31,67 @@ from gptkern._tools.train.options import (
 )
 from gptkern._tools.train.preparation import Run, prepare
 from gptkern._tools.train.record import LoopState, RunRecord, TrainingResult
+from gptkern._tools.train.token_files import is_token_file
 from gptkern._tools.train.validation import memory_needed
 
 
-@takes(TrainOptions, WORDING)
-def train(files: Data, folder: Source, **options: Unpack[TrainOptions]) -> TrainingResult:
-    """What `gptkern train` does, but it prints nothing. The same call again resumes it.
+class _Call(TrainOptions, total=False):
+    progress: Annotated[bool, Option(False, "Show the plan, a bar and each validation.")]
+    plot: Annotated[
+        Source | bool | None,
+        Option(
+            None,
+            "A file for a plot of both losses; True is losses.png in the folder. A notebook shows "
+            "it too.",
+        ),
+    ]
+
+
+@takes(_Call, WORDING)
+def train(files: Data, folder: Source, **options: Unpack[_Call]) -> TrainingResult:
+    """What `gptkern train` does, but quietly. The same call again resumes it.
 
     A DataFrame or a list of dicts may stand in place of the files, and of `valid`.
     """
     check_together(options)
     names, path = sources("files", files), as_path("folder", folder, "a path")
-    return train_in(path, names, options, Watcher(options["callback"]))
+    watcher = (Display if options["progress"] else Watcher)(options["callback"])
+    plot = path / "losses.png" if options["plot"] is True else options["plot"]
+    image = plot_file.drawable(as_path("plot", plot, "a path or True")) if plot else None
+    return train_in(path, names, options, watcher, image)
 
 
 def train_in(
-    folder: Path, files: list[str], options: TrainOptions, watcher: Watcher
+    folder: Path, files: list[str], options: TrainOptions, watcher: Watcher, plot: Path | None
 ) -> TrainingResult:
     if not files:
         raise ValueError("give at least one file to train on")
-    files, overwrite = files_in(files, folder), options["overwrite"]
+    files = files_in(files, folder)
     if valid := valid_files(options):
         options = {**options, "valid": files_in(valid, folder)}
+    if plot:
+        plot_file.check_beside(plot, folder, map(Path, [*files, *valid_files(options)]))
+    result = _train(folder, files, options, watcher)
+    if plot:
+        from gptkern._tools.train.plot import losses
+
+        plot_file.save(figure := losses(log.read(folder)), plot)
+        if notebook.is_notebook():
+            notebook.show_figure(figure)
+    return result
+
+
+def _train(
+    folder: Path, files: list[str], options: TrainOptions, watcher: Watcher
+) -> TrainingResult:
+    overwrite = options["overwrite"]
     # Looking first refuses at once, and leaves no lock file in a folder that is refused.
     check_folder(folder)
     earlier = None if overwrite else _earlier(folder, options)
-    is_begun = earlier and options["characters"] and folders.has_state(folder)
-    characters = Trainer.resume(folder, threads=1).tokenizer if is_begun else None
-    run = prepare(files, options, earlier, characters)
+    makes_tokens = options["characters"] or (options["vocab_size"] and not is_token_file(files[0]))
+    is_begun = earlier and makes_tokens and folders.has_state(folder)
+    made = Trainer.resume(folder, threads=1).tokenizer if is_begun else None
+    run = prepare(files, options, earlier, made)
     if overwrite:
         _replaceable(folder, run, files)
     elif earlier:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gptkern import Config, Tokenizer, load_tokenizer
+from gptkern._base.notes import note
 from gptkern._base.options import among, given
 from gptkern._base.paths import DEFAULT_MODEL, Source
 from gptkern._base.text import END_OF_TEXT
@@ -14,10 +15,13 @@ from gptkern._checkpoints.checkpoint import Checkpoint
 from gptkern._checkpoints.huggingface import labels_in
 from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.options import Loading
-from gptkern._checkpoints.tokenizers import character_tokenizer
+from gptkern._checkpoints.tokenizers import character_tokenizer, learnt_tokenizer
 from gptkern._checkpoints.untrained import untrained
+from gptkern._text.templates import PLAIN_WORDS
 from gptkern._tools.train.inputs import InputFile
-from gptkern._tools.train.options import NEW_SHAPE, TrainOptions, task_of
+from gptkern._tools.train.options import NEW_SHAPE, Task, TrainOptions, task_of
+
+_LEAST_LEARNT = 257
 
 
 class StartingModel(NamedTuple):
@@ -52,26 +56,40 @@ def pretrained(options: TrainOptions) -> StartingModel:
     return StartingModel(source, loading, checkpoint, digest)
 
 
-def new(options: TrainOptions, tokenizer: Tokenizer, context: int) -> StartingModel:
+def new(options: TrainOptions, tokenizer: Tokenizer | None, context: int) -> StartingModel:
+    """`tokenizer` is None for token files with a --vocab-size."""
     shape = NEW_SHAPE | given(TrainOptions, options)
     layers, heads, width = (shape[name] for name in NEW_SHAPE)
     if width % heads:
         raise ValueError(f"--heads must divide --width, but they are {heads} and {width}")
-    config = Config(
-        tokenizer.vocab_size, context, width, heads, layers, qkv_bias=True, tie_weights=True
-    )
+    n_tokens, asked = tokenizer.vocab_size if tokenizer else 0, options["vocab_size"]
+    if options["tokenizer"] and asked and asked < n_tokens:
+        raise ValueError(
+            f"--vocab-size must be at least the --tokenizer's {n_tokens:,}, not {asked}"
+        )
+    size = asked if asked and (options["tokenizer"] or not tokenizer) else n_tokens
+    config = Config(size, context, width, heads, layers, qkv_bias=True, tie_weights=True)
     checkpoint = untrained(config, options["seed"], tokenizer)
-    digest = tokenizer._backend.fingerprint()  # its weights follow from the options
+    digest = tokenizer._backend.fingerprint() if tokenizer else ""  # the options give the weights
     return StartingModel(config, {"tokenizer": tokenizer}, checkpoint, digest)
 
 
 def new_tokenizer(
     options: TrainOptions,
+    task: Task,
     inputs: dict[str, InputFile],
     train: Sequence[str],
     token_files: Sequence[str],
-) -> Tokenizer:
+) -> Tokenizer | None:
     named = options["tokenizer"] or next(iter(metas_beside(token_files)), None)
+    if size := options["vocab_size"]:
+        if inputs and (named or token_files):
+            raise ValueError(
+                f"--vocab-size learns a tokenizer for {next(iter(inputs))}, so it cannot go with "
+                + (f"the ids in {token_files[0]}" if token_files else "--tokenizer")
+            )
+        if not named:
+            return _learnt([inputs[name] for name in train], task, size) if inputs else None
     if named or not options["characters"]:
         return named if isinstance(named, Tokenizer) else load_tokenizer(named or DEFAULT_MODEL)
     if token_files:
@@ -79,17 +97,33 @@ def new_tokenizer(
             f"{token_files[0]} holds ids, not characters, and has no meta.pkl beside it; name "
             "one with --tokenizer, in place of --characters"
         )
-    task, entries = task_of(options), [entry for file in inputs.values() for entry in file.entries]
-    texts = [entry.text for entry in entries]
-    if task == "responses":
-        texts += [entry.answer for entry in entries]
+    texts = _texts(list(inputs.values()), task)
     is_several = sum(len(inputs[name].entries) for name in train) > 1
     has_ends = task == "responses" or (task == "text" and is_several)
     if options["allow_special"] and any(END_OF_TEXT in text for text in texts):
         has_ends = True
-    if not (characters := sorted({character for text in texts for character in set(text)})):
-        raise ValueError(f"nothing is left to train on in {', '.join(inputs)}")
+    characters = sorted({character for text in texts for character in set(text)})
     return character_tokenizer(characters, end_of_text=has_ends)
+
+
+def _learnt(files: Sequence[InputFile], task: Task, size: int) -> Tokenizer:
+    if size < _LEAST_LEARNT:
+        raise ValueError(
+            f"--vocab-size must be at least {_LEAST_LEARNT}, for each byte and end-of-text, not "
+            f"{size}; --characters makes do with fewer"
+        )
+    tokenizer = learnt_tokenizer(_texts(files, task), size)
+    if tokenizer.vocab_size < size:
+        note(f"the text gives only {tokenizer.vocab_size:,} tokens, not --vocab-size {size}")
+    return tokenizer
+
+
+def _texts(files: Sequence[InputFile], task: Task) -> list[str]:
+    """All that a new model reads in these files."""
+    texts = [text for file in files for text in file.texts(task == "responses")]
+    if not texts:
+        raise ValueError(f"nothing is left to train on in {', '.join(file.name for file in files)}")
+    return texts + [PLAIN_WORDS for file in files if file.has_chats for _ in file.entries]
 
 
 def metas_beside(token_files: Sequence[str]) -> list[Path]:

@@ -18,5 +18,11 @@ class Template:
             raise ValueError('--prompt must name a column in braces, as in "Q: {question} A:"')
         self._text = text
 
+    def around_field(self) -> list[str]:
+        """The texts on either side of a lone column's name; none if it names several."""
+        mark = "\udfff"  # in no valid text
+        cells = dict.fromkeys(self.names, mark)
+        return self.filled(cells).split(mark) if len(cells) == 1 else []
+
     def filled(self, cells: Mapping[str, str]) -> str:
         return _MARKUP.sub(lambda match: cells[match[1]] if match[1] else match[0][0], self._text)

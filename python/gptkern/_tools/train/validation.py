@@ -9,7 +9,6 @@ from gptkern import Trainer
 from gptkern._base.batches import by_size
 from gptkern._base.examples import IGNORED
 from gptkern._tools.train.datasets import spread
-from gptkern._tools.train.options import task_of
 from gptkern._tools.train.preparation import Run
 from gptkern._tools.train.record import Validation
 
@@ -53,10 +52,11 @@ def has_turned(losses: Sequence[float]) -> bool:
 
 def sample(trainer: Trainer, run: Run) -> str | None:
     """The start of some data, as the model goes on from it. Each has the same seed."""
-    if (task := task_of(run.options)) == "classes":
+    if (task := run.task) == "classes":
         return None
     first, model = (run.data.valid or run.data.train)[0], trainer.model(dtype=_SAMPLE_TYPE)
-    length = _SAMPLE_CHARACTERS if model.config.vocab_size < 1000 else _SAMPLE_TOKENS
+    by_characters = model.config.vocab_size < 1000 and not run.options["vocab_size"]
+    length = _SAMPLE_CHARACTERS if by_characters else _SAMPLE_TOKENS
     if task == "responses":
         prompt, temperature = first.inputs[: np.argmax(first.targets != IGNORED) + 1], 0.0
     else:

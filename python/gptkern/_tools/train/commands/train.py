@@ -14,9 +14,8 @@ from gptkern._tools.cli.arguments import PATH, unescaped, with_wildcards
 from gptkern._tools.cli.flags import flags, usage_errors
 from gptkern._tools.cli.model_flags import is_model_named
 from gptkern._tools.cli.output import json_flag, print_facts, print_json
-from gptkern._tools.train import log
-from gptkern._tools.train.commands.display import Display
-from gptkern._tools.train.options import WORDING, TrainOptions, check_together, valid_files
+from gptkern._tools.train.display import Display
+from gptkern._tools.train.options import WORDING, TrainOptions, check_together
 from gptkern._tools.train.record import TrainingResult
 from gptkern._tools.train.run import train_in
 
@@ -48,13 +47,14 @@ def command(
 ) -> None:
     """Train a model on your text or table.
 
-    FILES are texts, tables or token files. What is not given has a default for the kind of job,
-    which the plan shows. The same command again resumes a stopped run.
+    FILES are texts, tables, conversations or token files. What is not given has a default for the
+    kind of job, which the plan shows. The same command again resumes a stopped run.
 
     \b
     Examples:
       gptkern train book.txt -o writer
-      gptkern train book.txt -o small --new --characters
+      gptkern train book.txt -o small --new --vocab-size 2048
+      gptkern train chats.jsonl -o assistant
       gptkern train messages.csv --column text --label kind -o sorter
     """
     if device != "cpu":
@@ -64,15 +64,7 @@ def command(
     with usage_errors():
         options = checked(TrainOptions, values, WORDING)
         check_together(options)
-    if plot:
-        plot_file.check_beside(plot, output, map(Path, [*files, *valid_files(options)]))
-
-    result = train_in(output, [*files], options, Display())
-    if plot:
-        from gptkern._tools.train.plot import losses
-
-        plot_file.save(losses(log.read(output)), plot)
-    _print(result, as_json)
+    _print(train_in(output, [*files], options, Display(), plot), as_json)
 
 
 def _print(result: TrainingResult, as_json: bool) -> None:
