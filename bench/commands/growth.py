@@ -119,6 +119,17 @@ def classifier(folder: Path, size: int) -> None:
     labelled(folder, size)
 
 
+def chat(folder: Path, size: int, rows: int = 1) -> None:
+    said = zip(cycle(["user", "assistant"]), sentences(max(size, 2) * rows))
+    turns = [{"role": role, "content": text} for role, text in said]
+    parts = (turns[at : at + max(size, 2)] for at in range(0, len(turns), max(size, 2)))
+    (folder / "input").write_text("".join(json.dumps({"messages": one}) + "\n" for one in parts))
+
+
+def chats(folder: Path, size: int) -> None:
+    chat(folder, 4, size)
+
+
 def checkpoint(folder: Path, size: int) -> None:
     write_checkpoint(folder / "deep", replace(TINY, emb_dim=256, n_layers=size))
 
@@ -133,9 +144,11 @@ class Workload(NamedTuple):
 
 _MODEL = "--model=../model --threads=1"
 _ENDLESS = f"--ignore-eos --keep=512 --temperature=1 --seed=0 {_MODEL}"
+_SHORT_RUN = f"input -o run --steps=1 --valid=none {_MODEL}"
 WORKLOADS = [
     Workload("generate", f"a -n {{size}} --ignore-eos {_MODEL}", 100, "new tokens"),
     Workload("generate --interactive", f"-n 4 {_ENDLESS}", 1000, "turns of a session", turns),
+    Workload("chat", f"-n 4 {_ENDLESS}", 1000, "turns", turns),
     Workload(
         "generate --no-repeat-ngram-size",
         f"3 a -n {{size}} --json {_ENDLESS}",
@@ -176,6 +189,15 @@ WORKLOADS = [
     Workload("filter", "scores -o kept.gz", 5000, "documents", scores),
     Workload("train", f"input -o run --steps=4 {_MODEL}", 1_000_000, "bytes", prose),
     Workload("train --label", f"label input -o run --epochs=1 {_MODEL}", 1000, "rows", labelled),
+    Workload("train --format", f"jsonl {_SHORT_RUN}", 1000, "conversations", chats),
+    Workload("train --format", f"jsonl {_SHORT_RUN}", 10_000, "turns of a conversation", chat),
+    Workload(
+        "train --new --vocab-size",
+        "2048 input -o run --steps=1 --threads=1",
+        1_000_000,
+        "bytes",
+        prose,
+    ),
     Workload(
         "classify", "input --label=label --model=classifier --threads=1", 2000, "rows", classifier
     ),

@@ -7,7 +7,7 @@ import click
 
 from bench import options, runtimes
 from bench.report import Report
-from bench.training_runs import costs, jobs
+from bench.training_runs import chat, costs, jobs, vocabulary
 from bench.training_runs.workspace import THREADS, Workspace
 from bench.worker import build_in
 
@@ -16,6 +16,8 @@ PARTS = {
     "characters": jobs.characters,
     "spam": jobs.spam,
     "instructions": jobs.instructions,
+    "chat": chat.chat,
+    "vocabulary": vocabulary.vocabulary,
     "fine-tuning": jobs.fine_tuning,
     "overhead": costs.overhead,
     "token-file": costs.token_file,
