@@ -3,6 +3,8 @@
 import gzip
 import io
 import json
+import subprocess
+import sys
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -83,4 +85,5 @@ def report(case: Case, count: int) -> Call:
     file = _write(folder / "t.jsonl", _records(case, count))
     flags = ["--label=meta.kind", "--probabilities"] if case.ours else []
     line = ["classify", file, "--model", folder / "sorter", "-o", folder / "out.csv", *flags]
-    return case.python("-m", "gptkern", *line, f"--threads={case.threads}")
+    command = [sys.executable, "-m", "gptkern", *map(str, line), f"--threads={case.threads}"]
+    return lambda: subprocess.run(command, check=True, capture_output=True).stdout

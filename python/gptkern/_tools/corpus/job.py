@@ -49,10 +49,8 @@ class Job:
             if (path := stream.path.resolve()) in seen:
                 raise ValueError(f"{stream.path} is given twice")
             seen.add(path)
-            places = stream.path.as_posix(), _way_to(path, folder)
-            records.append(
-                ShardRecord(*places, *survey, given(InputOptions, stream.reader.options))
-            )
+            file, read_as = stream.path.as_posix(), given(InputOptions, stream.reader.options)
+            records.append(ShardRecord(file, _way_to(path, folder), *survey, read_as))
         wanted = JobManifest(model, options, records)
         # Looking first leaves no lock file in a folder that is refused, and lets a finished job
         # be read-only.

@@ -31,8 +31,8 @@ def draw(confusion: Confusion) -> Figure:
     size = "medium" if n <= 10 else "small" if n <= 40 else "x-small"
     if n <= _MOST_WITH_NAMES:
         names = [shortened(label, 24) for label in confusion.labels]
-        slant = {"rotation": 90} if n * max(map(len, names)) > 30 else {}
-        axes.set_xticks(range(n), names, parse_math=False, fontsize=size, **slant)
+        angle = 90 if n * max(map(len, names)) > 30 else 0
+        axes.set_xticks(range(n), names, parse_math=False, fontsize=size, rotation=angle)
         axes.set_yticks(range(n), names, parse_math=False, fontsize=size)
     for (row, column), count in np.ndenumerate(counts) if n <= _MOST_WITH_COUNTS else ():
         colour = "white" if shares[row, column] > 0.5 else "black"

@@ -116,7 +116,7 @@ def _cells(labels: Sequence[str], found: Probabilities | None, count: int) -> li
     if found is None:
         return [None] * count
     shown = [found.max(), *found[: count - len(_OWN_COLUMNS)]]
-    return [labels[found.argmax()], *(round(float(value), 6) for value in shown)]
+    return [labels[int(found.argmax())], *(round(float(value), 6) for value in shown)]
 
 
 def _print_json(confusion: Confusion) -> None:
