@@ -39,8 +39,8 @@ add_library(gptkern_core STATIC
   csrc/core/generation.cpp csrc/core/history.cpp csrc/core/hooks.cpp csrc/core/logits.cpp
   csrc/core/model.cpp csrc/core/penalties.cpp csrc/core/process.cpp csrc/core/scoring.cpp
   csrc/core/sequence.cpp csrc/core/session.cpp csrc/core/shape.cpp csrc/core/weights.cpp
-  csrc/core/training/backward.cpp csrc/core/training/frozen_cache.cpp
-  csrc/core/training/linear.cpp csrc/core/training/loss.cpp
+  csrc/core/gradients.cpp csrc/core/training/backward.cpp csrc/core/training/frozen_cache.cpp
+  csrc/core/training/linear.cpp csrc/core/training/loss.cpp csrc/core/training/taped_pass.cpp
   csrc/core/training/parameters.cpp csrc/core/training/pass.cpp csrc/core/training/trainer.cpp
   csrc/system/cores.cpp csrc/system/mapping.cpp csrc/system/processor.cpp csrc/system/threads.cpp)
 target_include_directories(gptkern_core PUBLIC csrc)

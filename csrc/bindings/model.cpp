@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/gradients.h"
 #include "core/logits.h"
 #include "core/scoring.h"
 
@@ -74,6 +75,26 @@ BoundModel with_hooks(const BoundModel& bound, const py::object& function,
   return {bound.model.with_hooks(python_hooks(function, watched, n_layers)), bound.drafter};
 }
 
+BoundModel with_weights(const BoundModel& bound, const py::function& fetch) {
+  const Released released;
+  const Fetch fetch_named = [&](const std::string& name) { return fetch_tensor(fetch, name); };
+  return {bound.model.with_replaced(fetch_named), std::make_shared<Drafter>()};
+}
+
+std::optional<std::pair<int, Index>> gradients(const BoundModel& bound, const Array<Token>& ids,
+                                               const Array<float>& d_logits,
+                                               const py::object& function,
+                                               const Array<bool>& watched) {
+  const Model& model = bound.model;
+  const auto tokens = copied(ids);
+  const Matrix given = input_matrix(d_logits, {d_logits.shape(0), model.n_outputs()});
+  const Shared<Hooks> readers = python_hooks(function, watched, model.shape().n_layers());
+  const Released released;
+  const auto changed = show_gradients(model, tokens, given, *readers);
+  if (!changed) return std::nullopt;
+  return std::pair(static_cast<int>(changed->first), changed->second);
+}
+
 void run(const BoundModel& bound, const Array<Token>& ids, const Array<Index>& lengths,
          Index n_layers) {
   const auto tokens = copied(ids);
@@ -90,12 +111,12 @@ void project_hidden(const BoundModel& bound, const Array<float>& hidden, Array<f
   project(bound.model, in, sequences, length, values);
 }
 
-Array<float> tensor(const BoundModel& bound, const std::string& name) {
+Array<float> matrix(const BoundModel& bound, const std::string& name) {
   std::vector<float> values;
   {
     const Released released;
     const std::lock_guard lock(bound.model.turn());
-    values = read_tensor(bound.model.device(), bound.model.weights(), name);
+    values = read_matrix(bound.model.device(), bound.model.weights(), name);
   }
   Array<float> copy(std::ssize(values));
   std::ranges::copy(values, copy.mutable_data());  // NumPy's own copying would give up the GIL
@@ -123,7 +144,9 @@ void bind_model(py::module_& module) {
       .def("with_hooks", with_hooks, "function"_a, array("watched"))
       .def("run", run, array("ids"), array("lengths"), "n_layers"_a)
       .def("project", project_hidden, array("hidden"), array("out"))
-      .def("tensor", tensor, "name"_a)
+      .def("matrix", matrix, "name"_a)
+      .def("with_weights", with_weights, "fetch"_a)
+      .def("gradients", gradients, array("ids"), array("d_logits"), "function"_a, array("watched"))
       .def("counts", counts, py::call_guard<Released>());
   bind_generation(module, model);
 }

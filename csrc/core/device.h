@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "core/adamw.h"
@@ -130,10 +131,22 @@ class Device {
   virtual Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
                                            const Head* tied, DType dtype) = 0;
   // What was loaded, in float32 only. A matrix comes back as (out, in).
-  virtual std::vector<float> unpack(const Linear& linear, Linear::Part part) = 0;
+  virtual std::vector<float> unpack(const Linear& linear) = 0;
   virtual std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) = 0;
   // Less exact weights that are quicker to run and can only pick(). Null if there are none.
   virtual Shared<Weights> rough_copy(const Weights&) { return nullptr; }
+
+  // Replacing some of a model's weights, and going back through them. Only the CPU has these.
+
+  // What is loaded from here on is freed apart from all that came before.
+  virtual void start_new_weights() { only_on_cpu(); }
+  // It shares the token table.
+  virtual Shared<Embedding> with_positions(const Embedding&, const MatrixView&) { only_on_cpu(); }
+  // d_in = d_out @ weight^T, in float32. Of linear(), that leaves the norm to the caller.
+  virtual void linear_backward(const Matrix& /*d_out*/, const Linear&, const Matrix& /*d_in*/) {
+    only_on_cpu();
+  }
+  virtual NormWeights norm_of(const Linear&) const { only_on_cpu(); }
 
   // Inference's pages. Their contents are undefined until they are written.
 
@@ -179,6 +192,11 @@ class Device {
 
   // How many picks have done without most of the head. Tests use it to see the shortcut taken.
   virtual Index shortlisted_picks() const { return 0; }
+
+ private:
+  [[noreturn]] static void only_on_cpu() {
+    throw std::invalid_argument("this runs only on the CPU; use device='cpu'");
+  }
 };
 
 }  // namespace gptkern

@@ -12,8 +12,8 @@ Matrix output_rows_of(Pass& pass, const Matrix& all) {
   return outputs;
 }
 
-// Each of the next three is one fused call, unless a hook watches a value inside it. On the CPU,
-// its parts give the same bits.
+// Each of the next three is one fused call, unless a value inside it is watched or kept. On the
+// CPU, its parts give the same bits.
 
 void attend(Pass& pass, const PassHooks& hook, Index layer, Index heads, const Matrix& qkv,
             const Matrix& out) {
@@ -25,7 +25,8 @@ void attend(Pass& pass, const PassHooks& hook, Index layer, Index heads, const M
 
 void expand(Pass& pass, const PassHooks& hook, Index layer, const Matrix& x, const Linear& linear,
             Activation activation, const Matrix& out) {
-  if (!hook.watches(HookSite::mlp_pre, layer)) return pass.norm_linear(x, linear, activation, out);
+  const bool fused = !hook.watches(HookSite::mlp_pre, layer) && !pass.keeps(layer);
+  if (fused) return pass.norm_linear(x, linear, activation, out);
   const Matrix pre = pass.at(Slot::mlp_pre, layer, x.rows);
   pass.norm_linear(x, linear, Activation::none, pre);
   hook({HookSite::mlp_pre}, layer, pre);

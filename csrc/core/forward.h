@@ -16,6 +16,8 @@ class Pass {
 
   // Room for an activation.
   virtual Matrix at(Slot slot, Index layer, Index rows) = 0;
+  // Whether a way back will need this layer's activations.
+  virtual bool keeps(Index /*layer*/) const { return false; }
   // The pass is about to add to `x`. Training copies it to the slot first.
   virtual void keep(Slot, Index /*layer*/, const Matrix& /*x*/) {}
 

@@ -1,5 +1,7 @@
 #include "core/model.h"
 
+#include <mutex>
+
 namespace gptkern {
 
 class Model::InferencePass final : public Pass {
@@ -59,6 +61,14 @@ Model Model::with_hooks(Shared<Hooks> hooks) const {
 Model Model::with_weights(Shared<Weights> weights) const {
   Model view = *this;
   view.weights_ = std::move(weights);
+  return view;
+}
+
+Model Model::with_replaced(const Fetch& fetch) const {
+  const std::lock_guard lock(turn());
+  device().start_new_weights();
+  Model view = with_weights(load_weights(device(), shape(), state_->dtype, fetch, &weights()));
+  device().start_new_weights();
   return view;
 }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/forward.h"
 #include "core/process.h"
+#include "core/training/tape.h"
 
 namespace gptkern {
 
@@ -17,6 +19,8 @@ class Model {
 
   Model with_hooks(Shared<Hooks> hooks) const;
   Model with_weights(Shared<Weights> weights) const;
+  // Loads the matrices that `fetch` has, each with its bias and norm, and shares the others.
+  Model with_replaced(const Fetch& fetch) const;
 
   const Weights& weights() const { return *weights_; }
   const Shape& shape() const { return weights_->shape; }
@@ -30,6 +34,7 @@ class Model {
   TurnLock& turn() const { return state_->turn; }
   Device& device() const { return *state_->device; }
   KvCache& cache() const { return *state_->cache; }
+  std::optional<Tape>& tape() const { return state_->tape; }  // see gradients.h
   Outputs run(const Batch& batch) const;
   void run_ahead(const Batch& batch, const Sampling& sampling, Index steps, Token* out) const;
   // Only the end of a pass, on one sequence's residual stream in host memory.
@@ -43,15 +48,18 @@ class Model {
   class InferencePass;
 
   struct State {
-    State(std::unique_ptr<Device> own, const Shape& shape, DType dtype)
-        : device(std::move(own)),
+    State(std::unique_ptr<Device> own, const Shape& shape, DType chosen)
+        : dtype(chosen),
+          device(std::move(own)),
           cache(device->make_cache(shape, dtype)),
           workspace(*device, shape, dtype) {}
 
     TurnLock turn;
+    DType dtype;
     std::unique_ptr<Device> device;  // outlives its buffers
     std::unique_ptr<KvCache> cache;
     Workspace workspace;
+    std::optional<Tape> tape;
     Buffer layout;
     Index rows_run = 0;
   };

@@ -1,7 +1,6 @@
 #include "core/weights.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "core/device.h"
@@ -17,10 +16,6 @@ Tensor checked(Tensor tensor, const std::string& name, Index rows, Index columns
     throw std::invalid_argument(name + " is missing or misshapen");
   }
   return tensor;
-}
-
-Tensor fetch_matrix(const Fetch& fetch, const std::string& name, Index rows, Index columns) {
-  return checked(fetch(name), name, rows, columns);
 }
 
 // Empty when there is no such tensor.
@@ -55,6 +50,7 @@ class LinearParts {
   LinearView view_;
 };
 
+// In these two, `weights` may have some already, which stay unless `fetch` has others.
 void load_ends(Device& device, DType dtype, const Fetch& fetch, Weights& weights) {
   const Shape& shape = weights.shape;
   const Index width = shape.emb_dim;
@@ -67,59 +63,59 @@ void load_ends(Device& device, DType dtype, const Fetch& fetch, Weights& weights
   if (const Tensor own = fetch(names.weight); own.owner) {
     load_head(checked(own, names.weight, std::max<Index>(own.view.rows, 1), width).view);
   }
-  const bool tied = !weights.head;
-  const Tensor tokens = fetch_matrix(fetch, kTokenTable, shape.vocab_size, width);
-  if (tied) load_head(tokens.view);
-  const Tensor positions = fetch_matrix(fetch, kPositionTable, shape.context_length, width);
-  weights.embedding = device.load_embedding(tokens.view, positions.view,
-                                            tied ? weights.head.get() : nullptr, dtype);
-}
-
-Layer load_layer(Device& device, DType dtype, const Fetch& fetch, const Shape& shape, Index index) {
-  Layer layer;
-  for (const auto& [member, names, in, out] : matrices_of_layer(shape, index)) {
-    check_interrupt();
-    const Tensor weight = fetch_matrix(fetch, names.weight, in, out);
-    const LinearParts parts(fetch, weight.view, names, shape.eps);
-    layer.*member = device.load_linear(parts.view(), dtype);
+  weights.tied |= !weights.head;
+  const Tensor tokens = fetch(kTokenTable), positions = fetch(kPositionTable);
+  const bool keeps_tokens = weights.embedding && !tokens.owner;
+  if (keeps_tokens && !positions.owner) return;
+  checked(positions, kPositionTable, shape.context_length, width);
+  if (keeps_tokens) {
+    weights.embedding = device.with_positions(*weights.embedding, positions.view);
+    return;
   }
-  return layer;
+  checked(tokens, kTokenTable, shape.vocab_size, width);
+  if (weights.tied) load_head(tokens.view);
+  weights.embedding = device.load_embedding(tokens.view, positions.view,
+                                            weights.tied ? weights.head.get() : nullptr, dtype);
 }
 
-std::optional<Linear::Part> part_named(const std::string& name, const LinearNames& names) {
-  if (name == names.weight) return Linear::Part::weight;
-  if (name == names.bias) return Linear::Part::bias;
-  if (names.norm_scale.empty()) return std::nullopt;
-  if (name == names.norm_scale) return Linear::Part::norm_scale;
-  if (name == names.norm_shift) return Linear::Part::norm_shift;
-  return std::nullopt;
+void load_layer(Device& device, DType dtype, const Fetch& fetch, Weights& weights, Index index) {
+  for (const auto& [member, names, in, out] : matrices_of_layer(weights.shape, index)) {
+    check_interrupt();
+    Shared<Linear>& linear = weights.layers[index].*member;
+    const Tensor weight = fetch(names.weight);
+    if (linear && !weight.owner) continue;
+    const LinearParts parts(fetch, checked(weight, names.weight, in, out).view, names,
+                            weights.shape.eps);
+    linear = device.load_linear(parts.view(), dtype);
+  }
 }
 
 }  // namespace
 
-Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch) {
-  auto weights = std::make_shared<Weights>();
+Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch,
+                             const Weights* base) {
+  auto weights = base ? std::make_shared<Weights>(*base) : std::make_shared<Weights>();
   weights->shape = shape;
+  weights->layers.resize(shape.n_layers());
   // The largest tensors go first, so that a converted copy of them is gone before memory fills.
   load_ends(device, dtype, fetch, *weights);
   for (Index layer = 0; layer < shape.n_layers(); ++layer) {
-    weights->layers.push_back(load_layer(device, dtype, fetch, shape, layer));
+    load_layer(device, dtype, fetch, *weights, layer);
   }
   return weights;
 }
 
-std::vector<float> read_tensor(Device& device, const Weights& weights, const std::string& name) {
+std::vector<float> read_matrix(Device& device, const Weights& weights, const std::string& name) {
   if (name == kTokenTable) return device.unpack(*weights.embedding, Embedding::Part::tokens);
   if (name == kPositionTable) return device.unpack(*weights.embedding, Embedding::Part::positions);
-  if (const auto part = part_named(name, head_names())) return device.unpack(*weights.head, *part);
+  if (name == head_names().weight) return device.unpack(*weights.head);
   for (Index layer = 0; layer < std::ssize(weights.layers); ++layer) {
     for (const LayerMatrix& matrix : matrices_of_layer(weights.shape, layer)) {
-      if (const auto part = part_named(name, matrix.names)) {
-        return device.unpack(*(weights.layers[layer].*matrix.member), *part);
-      }
+      if (name == matrix.names.weight)
+        return device.unpack(*(weights.layers[layer].*matrix.member));
     }
   }
-  throw std::invalid_argument("there is no tensor " + name);
+  throw std::invalid_argument("there is no matrix " + name);
 }
 
 }  // namespace gptkern

@@ -19,7 +19,6 @@ using Shared = std::shared_ptr<const T>;
 // A matrix with its bias and, if it has one, the LayerNorm in front of it. Devices and training
 // subclass it, and the next two.
 struct Linear {
-  enum class Part { weight, bias, norm_scale, norm_shift };
   virtual ~Linear() = default;
 };
 
@@ -42,6 +41,7 @@ struct Weights {
   Shared<Head> head;
   Shared<Embedding> embedding;
   std::vector<Layer> layers;
+  bool tied = false;  // the head's matrix is the token table
 };
 
 // A Linear in host memory, valid only during the call that loads it.
@@ -61,9 +61,11 @@ struct Tensor {
 using Fetch = std::function<Tensor(const std::string&)>;
 
 // Hands the device one matrix at a time, so that no second copy of the checkpoint is held.
-Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch);
+// With a `base`, a matrix that `fetch` lacks is shared with that, along with its bias and its norm.
+Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch,
+                             const Weights* base = nullptr);
 
-// A float32 model's tensor, by its Hugging Face name. A layer's matrix comes back as (out, in).
-std::vector<float> read_tensor(Device& device, const Weights& weights, const std::string& name);
+// A float32 model's matrix, by its Hugging Face name. A layer's comes back as (out, in).
+std::vector<float> read_matrix(Device& device, const Weights& weights, const std::string& name);
 
 }  // namespace gptkern

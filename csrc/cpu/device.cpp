@@ -6,6 +6,7 @@
 #include "cpu/head.h"
 #include "cpu/picker.h"
 #include "cpu/primitives.h"
+#include "cpu/transposed_product.h"
 
 namespace gptkern::cpu {
 namespace {
@@ -70,31 +71,19 @@ class CpuDevice final : public CpuPrimitives {
 
   Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
                                    const Head* tied, DType dtype) override {
-    auto embedding = std::make_shared<CpuEmbedding>();
+    CpuEmbedding embedding;
     if (tied && dtype != DType::int8) {
-      embedding->tokens = static_cast<const CpuHead*>(tied)->matrix;
+      embedding.tokens = static_cast<const CpuHead*>(tied)->matrix;
     } else if (dtype == DType::float32) {
-      embedding->tokens = pack_in_arena(tokens.transposed(), {});
+      embedding.tokens = pack_in_arena(tokens.transposed(), {});
     } else {
       const DType stored = dtype == DType::int8 ? DType::bfloat16 : dtype;
-      embedding->tokens = pack_in_arena(tokens.transposed(), {.dtype = stored, .centre = true});
+      embedding.tokens = pack_in_arena(tokens.transposed(), {.dtype = stored, .centre = true});
     }
-    embedding->positions.resize(positions.rows * positions.columns);
-    positions.copy_to(embedding->positions.data());
-    return embedding;
+    return with_positions(embedding, positions);
   }
 
-  std::vector<float> unpack(const Linear& linear, Linear::Part part) override {
-    const PackedMatrix& matrix = matrix_of(linear);
-    if (part == Linear::Part::weight) return columns_of(matrix);
-    if (part == Linear::Part::bias) {
-      require(matrix.bias(), "there is no such bias");
-      return {matrix.bias(), matrix.bias() + matrix.columns()};
-    }
-    const NormView& norm = matrix.format().norm;
-    const float* values = part == Linear::Part::norm_scale ? norm.scale : norm.shift;
-    return {values, values + matrix.format().channels};
-  }
+  std::vector<float> unpack(const Linear& linear) override { return columns_of(matrix_of(linear)); }
 
   std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
     const auto& tables = static_cast<const CpuEmbedding&>(embedding);
@@ -112,16 +101,33 @@ class CpuDevice final : public CpuPrimitives {
     auto rough = std::make_shared<Weights>(weights);
     for (Layer& layer : rough->layers) {
       for (auto* linear : {&layer.qkv, &layer.attention_out, &layer.expand, &layer.contract}) {
-        const PackedMatrix& matrix = matrix_of(**linear);
-        auto copy = std::make_shared<CpuLinear>();
-        copy->matrix = pack_in_arena(matrix, {DType::int8, matrix.bias(), matrix.format().norm});
-        *linear = copy;
+        *linear = rough_linear(static_cast<const CpuLinear&>(**linear));
       }
     }
     auto head = std::make_shared<CpuHead>(with_quantised(*weights.head, 1));
     head->estimates_only = head->quantised != nullptr;
     rough->head = head;
     return rough;
+  }
+
+  void start_new_weights() override { arena_ = {}; }
+
+  Shared<Embedding> with_positions(const Embedding& base, const MatrixView& positions) override {
+    auto embedding = std::make_shared<CpuEmbedding>();
+    embedding->tokens = static_cast<const CpuEmbedding&>(base).tokens;
+    embedding->positions.resize(positions.rows * positions.columns);
+    positions.copy_to(embedding->positions.data());
+    return embedding;
+  }
+
+  void linear_backward(const Matrix& d_out, const Linear& linear, const Matrix& d_in) override {
+    transposed_product_.multiply(executor_, rows_of(d_out), matrix_of(linear), rows_of(d_in));
+  }
+
+  NormWeights norm_of(const Linear& linear) const override {
+    const Format& format = matrix_of(linear).format();
+    return {host_matrix(format.norm.scale, 1, format.channels),
+            host_matrix(format.norm.shift, 1, format.channels), format.norm.eps};
   }
 
   std::unique_ptr<KvCache> make_cache(const Shape& shape, DType dtype) override {
@@ -239,10 +245,14 @@ class CpuDevice final : public CpuPrimitives {
     return own;
   }
 
-  static NormWeights norm_of(const Head& head) {
-    const Format& format = matrix_of(head).format();
-    return {host_matrix(format.norm.scale, 1, format.channels),
-            host_matrix(format.norm.shift, 1, format.channels), format.norm.eps};
+  Shared<Linear> rough_linear(const CpuLinear& linear) {
+    if (!linear.rough) {
+      const PackedMatrix& matrix = *linear.matrix;
+      auto copy = std::make_shared<CpuLinear>();
+      copy->matrix = pack_in_arena(matrix, {DType::int8, matrix.bias(), matrix.format().norm});
+      linear.rough = copy;
+    }
+    return linear.rough;
   }
 
   // What the head's matrix is multiplied by.
@@ -268,6 +278,7 @@ class CpuDevice final : public CpuPrimitives {
   // Working memory, which holds nothing from one call to the next.
   Scorer scorer_;
   Picker picker_;
+  TransposedProduct transposed_product_;
   Buffer head_operand_;
 };
 

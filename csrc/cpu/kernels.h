@@ -76,6 +76,19 @@ struct HeadGradients {
   float *d_q, *d_k, *d_v;
 };
 
+// A product by a packed matrix's transpose sums afresh after this many of the matrix's columns.
+constexpr Index kTransposedRun = 4 * kPanelColumns;
+
+// One task of out = x @ matrix^T, which is some of the matrix's channels, in whole chunks.
+struct TransposedBlock {
+  // [run][32 rows of x]. Each is [column][32], times the column's scale; or null for all zeros.
+  const float* const* pieces;
+  Index rows, columns;  // of x
+  Index first_channel, channels;
+  float* out;  // at channel 0
+  Index stride;
+};
+
 struct Kernels {
   const char* name;
   Tuning tuning;
@@ -102,6 +115,9 @@ struct Kernels {
   // `scratch` holds a word for each of the block's rows and columns.
   void (*multiply)(const Format&, const PackedLeft&, const PackedRight&, const Block&,
                    const Output&, Word* scratch);
+  // For float32. `scratch` holds a float for each channel and row, with rows padded to 32.
+  void (*multiply_transposed)(const Format&, const PackedRight&, const TransposedBlock&,
+                              float* scratch);
 
   // With a `residual`, writes x + residual to `total` and its norm to `out`.
   void (*layer_norm)(const float* x, const float* residual, Index count, const NormView&,

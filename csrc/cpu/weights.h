@@ -11,6 +11,8 @@ namespace gptkern::cpu {
 
 struct CpuLinear : Linear {
   Shared<PackedMatrix> matrix;
+  // Made for drafting, and kept here so that models which share the matrix share this too.
+  mutable Shared<Linear> rough;
 };
 
 struct CpuHead : CpuLinear {

@@ -63,17 +63,8 @@ class CudaDevice final : public CudaPrimitives {
                                              static_cast<const DeviceLinear*>(tied));
   }
 
-  std::vector<float> unpack(const Linear& linear, Linear::Part part) override {
-    const DeviceLinear& layer = on_device(linear);
-    if (part == Linear::Part::weight) return download(layer.weight);
-    const Norm& norm = layer.norm.get();
-    const bool bias = part == Linear::Part::bias;
-    const float* source = bias                               ? layer.bias
-                          : part == Linear::Part::norm_scale ? norm.scale
-                                                             : norm.shift;
-    std::vector<float> values(bias ? layer.weight.rows : layer.weight.columns);
-    stream_.download(values.data(), source, std::ssize(values) * Index{sizeof(float)});
-    return values;
+  std::vector<float> unpack(const Linear& linear) override {
+    return download(on_device(linear).weight);
   }
 
   std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {

@@ -116,8 +116,19 @@ class Model:
     def project(self, hidden: _Floats, out: _Floats) -> None:
         """The final norm and the head: (sequences, tokens, emb_dim) to (..., n_outputs)."""
 
-    def tensor(self, name: str) -> _Floats:
-        """A float32 model's tensor, flattened. A layer's matrix comes back as (out, in)."""
+    def matrix(self, name: str) -> _Floats:
+        """A float32 model's matrix, flattened. A layer's comes back as (out, in)."""
+
+    def with_weights(self, fetch: Callable[[str], _Floats | None]) -> Model:
+        """Packs the matrices that `fetch` has, each with its bias and norm, and shares the rest."""
+
+    def gradients(
+        self, ids: _Ids, d_logits: _Floats, function: _Hook, watched: NDArray[np.bool_]
+    ) -> tuple[int, int] | None:
+        """Calls `function`, as a hook, with the gradient at each watched site.
+
+        `d_logits` is for the last ids. Returns the last (site, layer) that a hook changed.
+        """
 
     def counts(self) -> dict[str, int]:
         """For tests: "rows_run" through the layers so far, and "shortlisted_picks"."""

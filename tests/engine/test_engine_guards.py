@@ -61,8 +61,16 @@ def project(engine, hidden=(1, 2, 38), out=(1, 2, 211)):
     engine.project(floats(*hidden), floats(*out))
 
 
-def tensor(engine, name="h.1.ln_2.bias"):
-    engine.tensor(name)
+def matrix(engine, name="h.1.mlp.c_fc.weight"):
+    engine.matrix(name)
+
+
+def gradients(engine, given=(1, 2), d_logits=(2, 211), watched=(2, 13)):
+    engine.gradients(ids(*given), floats(*d_logits), lambda *_: None, np.ones(watched, bool))
+
+
+def with_weights(engine, name="wpe.weight", shape=(140, 38)):
+    engine.with_weights({name: floats(*shape)}.get)
 
 
 def stop(engine, row=0):
@@ -131,8 +139,15 @@ MISTAKES = [
     (run, {"hook": lambda site, layer, rows, *_: rows.astype(np.float64)}),
     (project, {"hidden": (1, 2, 37)}),
     (project, {"out": (1, 1, 211)}),
-    (tensor, {"name": "h.2.ln_2.bias"}),
-    (tensor, {"name": "lm_head.bias"}),
+    (matrix, {"name": "h.2.mlp.c_fc.weight"}),
+    (matrix, {"name": "lm_head.bias"}),
+    (gradients, {"given": (1, 211)}),
+    (gradients, {"d_logits": (3, 211)}),
+    (gradients, {"d_logits": (0, 211)}),
+    (gradients, {"d_logits": (2, 210)}),
+    (gradients, {"watched": (1, 13)}),
+    (with_weights, {"shape": (139, 38)}),
+    (with_weights, {"name": "wte.weight", "shape": (211, 38)}),
     (matmul, {"a": (2, 2)}),
     (matmul, {"bias": (3,)}),
     (matmul, {"out": (1, 4)}),

@@ -8,9 +8,9 @@ namespace gptkern {
 namespace {
 
 // Attention's twin never stores the gradient by its weights, so for a hook it is worked out again.
-void show_pattern(TrainingPass& pass, const PassHooks& hook, Index layer, Index heads,
+void show_pattern(TapedPass& pass, const PassHooks& hook, Index layer, Index heads,
                   const Matrix& d_attended, const Matrix& qkv) {
-  require(pass.options.dropout == 0, "a pattern has no gradient under dropout");
+  require(!pass.drops(), "a pattern has no gradient under dropout");
   const Matrix d_pattern = hook.pattern(heads);
   const Index width = d_attended.columns, head_dim = width / heads;
   for (const Segment& segment : pass.batch.segments) {
@@ -32,7 +32,7 @@ void show_pattern(TrainingPass& pass, const PassHooks& hook, Index layer, Index 
 
 }  // namespace
 
-void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_outputs,
+void backward(TapedPass& pass, const Weights& weights, const Matrix& d_outputs,
               const Hooks* hooks) {
   using enum HookSite;
   Device& device = pass.device;
@@ -40,7 +40,7 @@ void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_output
   const Batch& batch = pass.batch;
   const PassHooks hook(hooks, device, batch);
   const Activation activation = weights.shape.activation;
-  const bool embedding_trains = trainable(*weights.embedding).trains();
+  const bool embedding_trains = pass.trains_tables(*weights.embedding);
   const auto all_rows = [&](const Matrix& outputs) {
     if (outputs.rows == batch.rows()) return outputs;
     const Matrix all = tape.gradient(Slot::residual, batch.rows());
@@ -63,11 +63,12 @@ void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_output
     const Matrix d_qkv = tape.gradient(Slot::qkv, batch.rows());
     const Matrix d_attended = tape.gradient(Slot::attended, rows);
     const Matrix d_hidden = tape.gradient(Slot::hidden, rows);
-    const bool goes_further = i > tape.first_kept() || embedding_trains || hook.any();
+    const bool goes_further =
+        i > tape.first_kept() || embedding_trains || hook.watches(resid_pre, i);
 
     hook({resid_post}, i, d_x);
     hook({mlp_out}, i, d_x);
-    if (trainable(*layer.contract).matrix_trains()) device.gelu(mlp_pre, activation, hidden);
+    if (pass.trains_matrix(*layer.contract)) device.gelu(mlp_pre, activation, hidden);
     pass.linear_add_backward(d_x, hidden, *layer.contract, d_hidden);
     hook({mlp_post}, i, d_hidden);
     device.gelu_backward(d_hidden, mlp_pre, activation, d_hidden);

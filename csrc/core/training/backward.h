@@ -1,7 +1,7 @@
 // The backward pass: core/forward.cpp, call for call, in reverse.
 #pragma once
 
-#include "core/training/pass.h"
+#include "core/training/taped_pass.h"
 
 namespace gptkern {
 
@@ -10,7 +10,6 @@ namespace gptkern {
 //
 // `hooks` is null unless the forward pass had hooks too. They see the gradient by each site's
 // value. That holds back to the last site that a hook changed, since hooks are not differentiated.
-void backward(TrainingPass& pass, const Weights& weights, const Matrix& d_outputs,
-              const Hooks* hooks);
+void backward(TapedPass& pass, const Weights& weights, const Matrix& d_outputs, const Hooks* hooks);
 
 }  // namespace gptkern

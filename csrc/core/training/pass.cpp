@@ -11,16 +11,7 @@ Index after(const TrainableLinear& linear) {
   return (linear.member == &Layer::attention_out ? 2 : 3) + 3 * linear.layer;
 }
 
-// The queries, the keys or the values.
-Matrix third(const Matrix& qkv, Index part) {
-  return qkv.some_columns(part * qkv.columns / 3, qkv.columns / 3);
-}
-
 }  // namespace
-
-void TrainingPass::keep(Slot slot, Index layer, const Matrix& x) {
-  if (layer >= tape.first_kept()) device.copy(x, tape.at(slot, layer, x.rows));
-}
 
 void TrainingPass::embed(const Embedding& embedding, const Matrix& out) {
   const TrainableEmbedding& tables = trainable(embedding);
@@ -44,12 +35,8 @@ void TrainingPass::embed_backward(const Matrix& d_out, const Embedding& embeddin
 void TrainingPass::norm_linear(const Matrix& in, const Linear& linear, Activation activation,
                                const Matrix& out) {
   const TrainableLinear& own = trainable(linear);
-  const DType dtype = type_of(own);
-  if (activation == Activation::none) return products_.forward(norm(in, own), own, dtype, out);
-  const bool kept = own.layer >= tape.first_kept();
-  const Matrix pre = kept ? tape.at(Slot::mlp_pre, own.layer, out.rows) : out;
-  products_.forward(norm(in, own), own, dtype, pre);
-  device.gelu(pre, activation, out);
+  products_.forward(norm(in, own), own, type_of(own), out);
+  if (activation != Activation::none) device.gelu(out, activation, out);
 }
 
 void TrainingPass::norm_linear_backward(const Matrix& d_out, const Matrix& in, const Linear& linear,
@@ -60,20 +47,6 @@ void TrainingPass::norm_linear_backward(const Matrix& d_out, const Matrix& in, c
   const Matrix d_normed = through_norm ? tape.gradient(Slot::normed, in.rows) : Matrix{};
   products_.backward(d_out, normed, own, options.dtype, d_normed, options.accumulate);
   if (through_norm) norm_backward(d_normed, in, own, d_in ? added_to(d_in) : d_normed);
-}
-
-void TrainingPass::attention(Index layer, const Matrix& qkv, const Pattern& pattern,
-                             const Matrix& out) {
-  AttentionProblem problem = attention_problem(layer, qkv, out.rows);
-  problem.pattern = pattern;
-  device.attention(problem, out);
-}
-
-void TrainingPass::attention_backward(const Matrix& d_out, Index layer, const Matrix& qkv,
-                                      const Matrix& d_qkv) {
-  if (d_out.rows < qkv.rows) device.clear(third(d_qkv, 0));  // only the outputs had queries
-  device.attention_backward(attention_problem(layer, qkv, d_out.rows), d_out, third(d_qkv, 0),
-                            third(d_qkv, 1), third(d_qkv, 2));
 }
 
 void TrainingPass::linear_add(const Matrix& in, const Linear& linear, const Matrix& out) {
@@ -93,7 +66,7 @@ void TrainingPass::linear_add_backward(const Matrix& d_out, const Matrix& in, co
 }
 
 HeadInput TrainingPass::final_norm(const Matrix& in, const Head& head, const PassHooks& hook) {
-  final_norm_input_ = in;  // nothing overwrites the residual stream from here on
+  final_norm_input_ = in;
   const Matrix normed = norm(in, trainable(head));
   hook({HookSite::final_norm}, 0, normed);
   return {normed, true};
@@ -127,23 +100,8 @@ NormWeights TrainingPass::norm_of(const TrainableLinear& linear) const {
   return {linear.norm_scale.values, linear.norm_shift.values, shape_.eps};
 }
 
-// The `queries` are all of the batch's rows, or only its outputs.
-AttentionProblem TrainingPass::attention_problem(Index layer, const Matrix& qkv, Index queries) {
-  sequences_.clear();
-  Index output = 0;
-  for (const Segment& segment : batch.segments) {
-    const Index own = queries < batch.rows() ? segment.outputs : segment.rows;
-    const Index first = segment.first_row;
-    sequences_.push_back({first + segment.rows - own, own, first, segment.rows, output});
-    output += own;
-  }
-  return {.q = third(qkv, 0),
-          .k = third(qkv, 1),
-          .v = third(qkv, 2),
-          .heads = shape_.n_heads,
-          .sequences = sequences_,
-          .scale = shape_.attention_scales[layer],
-          .dropout = drops() ? dropout_at(within_attention(layer), qkv.rows) : Dropout{}};
+Dropout TrainingPass::attention_dropout(Index layer) {
+  return drops() ? dropout_at(within_attention(layer), batch.rows()) : Dropout{};
 }
 
 // For all of the batch's rows, or only its outputs. A token's key is made of its sequence's seed

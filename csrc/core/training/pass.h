@@ -4,9 +4,8 @@
 
 #include <vector>
 
-#include "core/forward.h"
 #include "core/training/linear.h"
-#include "core/training/tape.h"
+#include "core/training/taped_pass.h"
 
 namespace gptkern {
 
@@ -17,48 +16,43 @@ struct PassOptions {
   bool accumulate = false;
 };
 
-// The batch's segments start at position 0, and have no pages. Each backward call also works out
-// the gradients of those of its parameters that train.
-class TrainingPass final : public Pass {
+// Each backward call also works out the gradients of those of its parameters that train.
+class TrainingPass final : public TapedPass {
  public:
   TrainingPass(Device& on, const Batch& of, const Shape& shape, Tape& memory,
                LinearProducts& products, const PassOptions& chosen)
-      : Pass(on, of), tape(memory), options(chosen), shape_(shape), products_(products) {}
+      : TapedPass(on, of, shape, memory), options(chosen), products_(products) {}
 
   // With the same options and memory.
   TrainingPass for_batch(const Batch& other) const {
     return {device, other, shape_, tape, products_, options};
   }
 
-  Matrix at(Slot slot, Index layer, Index rows) override { return tape.at(slot, layer, rows); }
-  void keep(Slot slot, Index layer, const Matrix& x) override;
-
   void embed(const Embedding& embedding, const Matrix& out) override;
-  // Uses up d_out.
-  void embed_backward(const Matrix& d_out, const Embedding& embedding);
+  void embed_backward(const Matrix& d_out, const Embedding& embedding) override;
 
   void norm_linear(const Matrix& in, const Linear& linear, Activation activation,
                    const Matrix& out) override;
-  // `d_out` is from before any activation. Adds to d_in, unless that is none.
   void norm_linear_backward(const Matrix& d_out, const Matrix& in, const Linear& linear,
-                            const Matrix& d_in);
-
-  void attention(Index layer, const Matrix& qkv, const Pattern& pattern,
-                 const Matrix& out) override;
-  void attention_backward(const Matrix& d_out, Index layer, const Matrix& qkv, const Matrix& d_qkv);
+                            const Matrix& d_in) override;
 
   void linear_add(const Matrix& in, const Linear& linear, const Matrix& out) override;
-  // The residual stream's gradient, d_out, passes through as it is.
   void linear_add_backward(const Matrix& d_out, const Matrix& in, const Linear& linear,
-                           const Matrix& d_in);
+                           const Matrix& d_in) override;
 
   HeadInput final_norm(const Matrix& in, const Head& head, const PassHooks& hook) override;
-  // In place.
-  void final_norm_backward(const Matrix& d, const Head& head);
+  void final_norm_backward(const Matrix& d, const Head& head) override;
+
+  bool drops() const override { return options.dropout > 0; }
+  bool trains_matrix(const Linear& linear) const override {
+    return trainable(linear).matrix_trains();
+  }
+  bool trains_tables(const Embedding& embedding) const override {
+    return trainable(embedding).trains();
+  }
 
   Destination gradient_of(const Parameter& p) const { return {p.gradient, options.accumulate}; }
 
-  Tape& tape;
   const PassOptions options;
 
  private:
@@ -67,16 +61,11 @@ class TrainingPass final : public Pass {
                      const Destination& d_in);
   DType type_of(const TrainableLinear& linear) const;
   NormWeights norm_of(const TrainableLinear& linear) const;
-  AttentionProblem attention_problem(Index layer, const Matrix& qkv, Index queries);
-  bool drops() const { return options.dropout > 0; }
+  Dropout attention_dropout(Index layer) override;
   Dropout dropout_at(Index place, Index rows);
 
-  const Shape& shape_;
   LinearProducts& products_;
-  Matrix final_norm_input_;
-  // What the latest AttentionProblem and Dropout point to.
-  std::vector<AttentionRows> sequences_;
-  std::vector<std::uint64_t> dropout_keys_;
+  std::vector<std::uint64_t> dropout_keys_;  // of the latest Dropout
 };
 
 }  // namespace gptkern

@@ -5,6 +5,7 @@
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/transposed.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
@@ -21,6 +22,7 @@ constinit const Kernels kKernels = {
     .pack_right = pack_right,
     .gather_panel = gather_panel,
     .multiply = multiply,
+    .multiply_transposed = multiply_transposed,
     .layer_norm = layer_norm,
     .layer_norm_backward = layer_norm_backward,
     .gelu = gelu,

@@ -4,8 +4,10 @@ Block matrices are (in, out).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 
+from gptkern._base import checks
 from gptkern._base.arrays import Shape
 from gptkern.config import Config
 
@@ -47,6 +49,22 @@ def tensor_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
     for layer in range(config.n_layers):
         for name, shape in block.items():
             yield f"h.{layer}.{name}", shape
+
+
+def names_matching(
+    argument: str, patterns: str | Iterable[str], names: Sequence[str], config: Config
+) -> tuple[str, ...]:
+    """In the order of `names`. Each pattern must match at least one."""
+    chosen: set[str] = set()
+    for pattern in checks.texts(argument, patterns):
+        if not (matches := [name for name in names if fnmatchcase(name, pattern)]):
+            last = f"h.{config.n_layers - 1}.*"
+            raise ValueError(
+                f"{argument}: {pattern!r} matches no weight; this model's names are like "
+                f"{names[0]!r} and {names[-1]!r}, and its last block is {last!r}"
+            )
+        chosen.update(matches)
+    return tuple(name for name in names if name in chosen)
 
 
 def attention_scales(config: Config) -> list[float]:

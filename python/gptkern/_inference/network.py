@@ -1,8 +1,8 @@
 """A checkpoint's weights in the engine: what generation, scoring and inspection run."""
 
 import weakref
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.memory import require_memory
-from gptkern._checkpoints.checkpoint import Checkpoint, Deferred
+from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
 from gptkern._checkpoints.shapes import attention_scales, tensor_shapes
 from gptkern._inference.hooks import CPU_ONLY, Hook, HookTable, Reader, Site
 from gptkern.config import Config
@@ -29,6 +29,8 @@ class Network:
     device: str
     threads: int
     engine: _engine.Model
+    # The biases and norms as they were given, which the engine may have folded together.
+    vectors: Mapping[str, NDArray[np.float32]] = field(repr=False)
     hook_table: HookTable | None = None
 
     @classmethod
@@ -36,8 +38,21 @@ class Network:
         cls, checkpoint: Checkpoint, dtype: str, device: str, threads: int | None
     ) -> "Network":
         threads = checks.threads(threads)
-        engine = _pack(checkpoint, dtype, device, threads)
-        return cls(checkpoint.config, dtype, device, threads, engine)
+        config, tensors = checkpoint.config, checkpoint.tensors
+        if device == "cpu":
+            require_memory(config.num_bytes(dtype), "the model's weights", dtype)
+        vectors = _vectors_among(tensors, config)
+        fetch = _fetcher({**tensors, **vectors}, config)
+        engine = _engine.Model(
+            fetch, **architecture(config), dtype=dtype, device=device, threads=threads
+        )
+        return cls(config, dtype, device, threads, engine, vectors)
+
+    def with_tensors(self, tensors: Mapping[str, Tensor]) -> "Network":
+        """Shares every other matrix. A bias or a norm must come with its matrix."""
+        vectors = {**self.vectors, **_vectors_among(tensors, self.config)}
+        engine = self.engine.with_weights(_fetcher({**tensors, **vectors}, self.config))
+        return replace(self, engine=engine, vectors=vectors)
 
     def with_hooks(
         self, hooks: Iterable[tuple[Site, Hook | Reader]], texts: Sequence[int] | None = None
@@ -68,7 +83,9 @@ class Network:
         engine_names = {own: name for name, own in _CLASS_HEAD.items()}
 
         def read(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
-            values = self.engine.tensor(engine_names.get(name, name))
+            if name in self.vectors:
+                return self.vectors[name].copy()
+            values = self.engine.matrix(engine_names.get(name, name))
             return values.reshape(shape, order="F" if name.startswith("h.") else "C")
 
         shapes = tensor_shapes(self.config)
@@ -79,21 +96,22 @@ class Network:
             raise ValueError(f"this model has a class head, so it cannot {action}; use classify")
 
 
-def _pack(checkpoint: Checkpoint, dtype: str, device: str, threads: int) -> _engine.Model:
-    """Hands the engine one tensor at a time."""
-    config = checkpoint.config
-    if device == "cpu":
-        require_memory(config.num_bytes(dtype), "the model's weights", dtype)
+def _vectors_among(tensors: Mapping[str, Tensor], config: Config) -> dict[str, NDArray[np.float32]]:
+    names = [name for name, shape in tensor_shapes(config) if len(shape) == 1 and name in tensors]
+    return {name: np.array(tensors[name], np.float32) for name in names}
+
+
+def _fetcher(
+    tensors: Mapping[str, Tensor], config: Config
+) -> Callable[[str], NDArray[np.float32] | None]:
+    """Hands the engine one tensor at a time: a view, if it is stored as float32."""
 
     def fetch(name: str) -> NDArray[np.float32] | None:
         if config.n_classes is not None:
             name = _CLASS_HEAD.get(name, name)
-        if (stored := checkpoint.tensors.get(name)) is None:
-            return None
-        tensor = np.asarray(stored, np.float32)  # a view, if stored as float32
-        return np.require(tensor, requirements=["C", "A"]) if tensor.ndim == 1 else tensor
+        return np.asarray(tensors[name], np.float32) if name in tensors else None
 
-    return _engine.Model(fetch, **architecture(config), dtype=dtype, device=device, threads=threads)
+    return fetch
 
 
 def architecture(config: Config) -> dict[str, Any]:

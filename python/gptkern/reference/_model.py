@@ -18,7 +18,7 @@ from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.options import Reading
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
-from gptkern.reference._kernels import Array
+from gptkern.reference._kernels import Array, float64
 from gptkern.reference._passes import Backward, Forward
 
 
@@ -93,8 +93,26 @@ class GPT2:
             checks.seed("seed", seed),
             checks.integer("steps", steps),
         )
+        weights = self._forward.weights
+        backward.gradients = {name: np.zeros(np.shape(weights[name])) for name in weights}
         loss = sum(backward.add_row(*row, n_targets) for row in zip(rows, wanted, strict=True))
         return loss, backward.gradients
+
+    def site_gradients(self, ids: ArrayLike, d_logits: ArrayLike) -> dict[str, Array]:
+        """The gradient of sum(d_logits * logits) at every site, for one row of ids.
+
+        It passes through a hook as if that had changed nothing.
+        """
+        ids = checks.token_ids("ids", ids, self.config.vocab_size)
+        if ids.ndim != 1:
+            raise ValueError(f"ids has shape {ids.shape}; it should be (tokens,)")
+        checks.require_fit("ids", len(ids), self.config.context_length)
+        backward = Backward(self._forward, dropout=0.0, seed=0, steps=0)
+        logits, grad = backward.head(backward.stream(ids)), float64(d_logits)
+        if grad.shape != logits.shape:
+            raise ValueError(f"d_logits has shape {grad.shape}; it should be {logits.shape}")
+        backward.stream_back(backward.head_back(grad))
+        return backward.by_site
 
     def generate_ids(
         self,

@@ -103,10 +103,10 @@ class Backward(Forward):
     def __init__(self, model: Forward, dropout: float, seed: int, steps: int) -> None:
         super().__init__(model.config, model.weights, model.lora_scale)
         self.dropout, self.seed, self.steps, self.row = dropout, seed, steps, 0
+        self.site = model.site
         self.inputs: dict[str, Array] = {}
-        self.gradients: dict[str, Array] = {
-            name: np.zeros(np.shape(self.weights[name])) for name in self.weights
-        }
+        self.gradients: dict[str, Array] = {}  # by each weight that is given a sum to add to
+        self.by_site: dict[str, Array] = {}  # of the latest row
 
     def add_row(self, ids: NDArray[np.int32], targets: NDArray[np.int32], n_targets: int) -> float:
         """Returns the row's share of the mean loss. Negative targets count for nothing."""
@@ -114,20 +114,33 @@ class Backward(Forward):
         logits = self.head(x[counted])
         grad = np.zeros_like(x)
         grad_logits = backward.cross_entropy_slopes(logits, targets[counted]) / n_targets
-        grad[counted] = self.norm_back(self.linear_back(grad_logits, self.head_name), "ln_f")
-        # `stream`, from its last line to its first. A sum hands its gradient to both of its terms.
-        for n in reversed(range(self.config.n_layers)):
-            hidden = self.linear_back(self.drop(grad, 3 * n + 3), f"h.{n}.mlp.c_proj")
-            normed = self.linear_back(self.gelu_back(hidden, n), f"h.{n}.mlp.c_fc")
-            grad = grad + self.norm_back(normed, f"h.{n}.ln_2")
-            mixed = self.linear_back(self.drop(grad, 3 * n + 2), f"h.{n}.attn.c_proj")
-            normed = self.linear_back(self.attend_back(mixed, n), f"h.{n}.attn.c_attn")
-            grad = grad + self.norm_back(normed, f"h.{n}.ln_1")
-        grad = self.drop(grad, 0)
+        grad[counted] = self.head_back(grad_logits)
+        grad = self.stream_back(grad)
         self.add("wte.weight", backward.embedding_backward(grad, ids, self.config.vocab_size))
         self.gradients["wpe.weight"][: len(ids)] += grad
         self.row += 1
         return float(cross_entropy(logits, targets[counted]).sum()) / n_targets
+
+    def head_back(self, grad: Array) -> Array:
+        return self.norm_back(self.at(self.linear_back(grad, self.head_name), "final_norm"), "ln_f")
+
+    def stream_back(self, grad: Array) -> Array:
+        """`stream`, from its last line to its first. A sum hands its gradient to both its terms."""
+        for n in reversed(range(self.config.n_layers)):
+            out = self.at(self.at(grad, f"blocks.{n}.resid_post"), f"blocks.{n}.mlp_out")
+            hidden = self.linear_back(self.drop(out, 3 * n + 3), f"h.{n}.mlp.c_proj")
+            hidden = self.gelu_back(self.at(hidden, f"blocks.{n}.mlp_post"), n)
+            normed = self.linear_back(self.at(hidden, f"blocks.{n}.mlp_pre"), f"h.{n}.mlp.c_fc")
+            grad = self.at(grad + self.norm_back(normed, f"h.{n}.ln_2"), f"blocks.{n}.resid_mid")
+            out = self.drop(self.at(grad, f"blocks.{n}.attn_out"), 3 * n + 2)
+            mixed = self.linear_back(out, f"h.{n}.attn.c_proj")
+            normed = self.linear_back(self.attend_back(mixed, n), f"h.{n}.attn.c_attn")
+            grad = self.at(grad + self.norm_back(normed, f"h.{n}.ln_1"), f"blocks.{n}.resid_pre")
+        return self.drop(grad, 0)
+
+    def at(self, grad: Array, site: str) -> Array:
+        self.by_site[site] = grad
+        return grad
 
     def linear_back(self, grad: Array, name: str) -> Array:
         grad_x, matrix, bias = backward.matmul_backward(grad, self.inputs[name], self.matrix(name))
@@ -158,6 +171,9 @@ class Backward(Forward):
         grad_v = self.drop(weights, site).swapaxes(-1, -2) @ grad
         grad_weights = self.drop(grad @ v.swapaxes(-1, -2), site)
         grad_q, grad_k = backward.attention_weights_backward(grad_weights, weights, q, k, scale)
+        by_kind = {"z": grad, "pattern": np.tril(grad_weights), "q": grad_q, "k": grad_k}
+        for kind, part in (by_kind | {"v": grad_v}).items():
+            self.at(part.swapaxes(-2, -3), f"blocks.{layer}.{kind}")
         return np.hstack([self.join_heads(part) for part in (grad_q, grad_k, grad_v)])
 
     def keep(self, x: Array, name: str) -> Array:
@@ -171,5 +187,5 @@ class Backward(Forward):
         return x * factors(self.dropout, self.seed, places, x.shape[-1]).reshape(x.shape)
 
     def add(self, name: str, grad: Array) -> None:
-        if name in self.gradients:  # a model may lack biases
+        if name in self.gradients:
             self.gradients[name] += grad

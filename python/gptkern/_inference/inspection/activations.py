@@ -42,13 +42,17 @@ def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site,
     watched.engine.run(*end_to_end(rows), max(depths, default=1))
 
 
+def one_or_several_rows(network: Network, ids: Any) -> tuple[list[NDArray[np.int32]], bool]:
+    """The rows, and whether they came as a list."""
+    items = checks.items("ids", ids, "token ids") if _is_list(ids) else []
+    if items and _is_list(items[0]):
+        return [one_row(network, row, f"ids[{index}]") for index, row in enumerate(items)], True
+    return [one_row(network, items or ids)], False
+
+
 def activations(network: Network, ids: Any, sites: str | Iterable[str]) -> dict[str, Any]:
     """An array for each site, or for a list of rows a list of them."""
-    items = checks.items("ids", ids, "token ids") if _is_list(ids) else []
-    if several := bool(items) and _is_list(items[0]):
-        rows = [one_row(network, row, f"ids[{index}]") for index, row in enumerate(items)]
-    else:
-        rows = [one_row(network, ids)]
+    rows, several = one_or_several_rows(network, ids)
     seen = record(network, rows, sites_matching(sites, network.config))
     return {str(site): found if several else found[0] for site, found in seen.items()}
 
