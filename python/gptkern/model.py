@@ -25,7 +25,7 @@ from gptkern._inference.generation import loops, prediction
 from gptkern._inference.generation.prediction import Candidate
 from gptkern._inference.generation.session import Session, feed_sessions, new_session
 from gptkern._inference.hooks import Hook
-from gptkern._inference.inspection import activations, embeddings, trace
+from gptkern._inference.inspection import activations, embeddings, gradients, trace
 from gptkern._inference.inspection.trace import Trace
 from gptkern._inference.loaded import LoadedModel
 from gptkern._inference.options import (
@@ -51,6 +51,7 @@ from gptkern._inference.scoring.next_words import next_words
 from gptkern._inference.scoring.perplexity import Perplexity, perplexities
 from gptkern._inference.scoring.score import Score, score_ids, score_texts
 from gptkern._inference.scoring.words import Word, word_surprisal
+from gptkern._inference.weights import read_weights, with_replaced_weights
 from gptkern.config import Config
 
 __all__ = ["GPT2"]
@@ -119,6 +120,14 @@ class GPT2(LoadedModel):
     def save(self, folder: Source, *, overwrite: bool = False) -> Path:
         """Writes the folder that `gptkern.convert` would, and returns its path. Needs float32."""
         return loaded.save(self, folder, overwrite)
+
+    def weights(self, names: str | Iterable[str] = "*") -> dict[str, NDArray[np.float32]]:
+        """Copies of the weights whose names match a pattern, such as "h.5.mlp.*"."""
+        return read_weights(self, names)
+
+    def with_weights(self, weights: Mapping[str, ArrayLike]) -> GPT2:
+        """A model with copies of {name: array}, which shares all else with this one."""
+        return with_replaced_weights(self, weights)
 
     def __repr__(self) -> str:
         size = f"{self.config.num_parameters:,} parameters"
@@ -328,6 +337,19 @@ class GPT2(LoadedModel):
         head_dim); pattern (tokens, heads, keys); or mlp_pre or mlp_post (tokens, hidden_dim).
         """
         return activations.activations(self._network, ids, sites)
+
+    def gradients(
+        self,
+        ids: ArrayLike | Iterable[ArrayLike],
+        sites: str | Iterable[str],
+        d_logits: ArrayLike | Mapping[int, float] | Iterable[ArrayLike | Mapping[int, float]],
+    ) -> dict[str, Any]:
+        """The gradient of sum(d_logits * logits) at each site, shaped as `activations` gives it.
+
+        `d_logits` has the logits' shape, or is {id: number} for the last position. A list of rows
+        takes one for each, or one dict for all. Needs float32.
+        """
+        return gradients.gradients(self._network, ids, sites, d_logits)
 
     def with_hooks(self, hooks: Mapping[str, Hook]) -> GPT2:
         """A model with the same weights, whose every method calls {site: function(x, positions)}.

@@ -107,3 +107,10 @@ def test_patching(run, tmp_path):
     assert heads[:3] == ["9.9", "9.6", "10.0"]  # the name movers of Wang et al. (2022)
     assert heads[-2:] == ["11.10", "10.7"]  # and their negative name movers
     assert (tmp_path / "patching.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_attribution(run, tmp_path):
+    heads = [line.split()[0] for line in run("attribution").splitlines()]
+    assert sorted(heads[:3]) == ["10.0", "9.6", "9.9"]  # the name movers, as above
+    assert sorted(heads[-2:]) == ["10.7", "11.10"]
+    assert (tmp_path / "attribution.png").read_bytes().startswith(b"\x89PNG")

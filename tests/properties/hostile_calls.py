@@ -143,6 +143,10 @@ def model_methods(folder):
     spoil_public(lambda n: session.fork().rewind(n), n=1)
     spoil_public(model.feed, sessions=[session], rows=[()])
     spoil_public(model.activations, ids=ids[0], sites=["final_norm"])
+    spoil_public(model.gradients, ids=ids[0], sites=["blocks.1.z"], d_logits={1: 1.0})
+    spoil_public(model.weights)
+    spoil_public(lambda bias: model.with_weights({"ln_f.bias": bias}), bias=floats(48))
+    spoil_public(model.with_weights, weights={})
     spoil_public(model.with_hooks, hooks={"final_norm": print})
     spoil_public(lambda x: model.with_hooks({"final_norm": lambda *_: x})([1]), x=floats(1, 48))
     spoil_public(model.embed, texts=["a"])
@@ -273,9 +277,21 @@ def engine_model(folder):
         raw(engine.feed, sessions=sessions, ids=ids, lengths=lengths, out=floats(2, vocab))
         raw(engine.beam_search, prompts=sessions, options=checked, num_beams=2, length_penalty=1.0)
         raw(engine.run, ids=ids, lengths=lengths, n_layers=layers)
-        raw(engine.tensor, name="wpe.weight")
-        raw(engine.with_hooks, function=print, watched=np.ones((layers, 9), bool))
+        raw(engine.matrix, name="wpe.weight")
+        raw(engine.with_weights, fetch={"wpe.weight": weights["wpe.weight"]}.get)
+        raw(engine.with_hooks, function=print, watched=np.ones((layers, 13), bool))
         raw(engine.project, hidden=floats(1, 2, width), out=floats(1, 2, vocab))
+    engine, watched = (
+        _engine.Model(weights.get, dtype="float32", **shape),
+        np.ones((layers, 13), bool),
+    )
+    raw(
+        engine.gradients,
+        ids=ids,
+        d_logits=floats(2, vocab),
+        function=lambda *_: None,
+        watched=watched,
+    )
     raw(generate(engine, **prompt, **options).stop, row=0)
 
 
