@@ -79,7 +79,8 @@ class ChatFormat:
                     "the model's chat template rewrites earlier turns when more follow, so it "
                     "does not show where a reply is"
                 )
-            first = max(n_shared(self._ids(prompt), ids), 1)
+            if (first := max(n_shared(self._ids(prompt), ids), 1)) > context:
+                break  # the caller cuts the row before this reply
             if stop := len(ids) if said == whole else n_shared(self._ids(said), ids):
                 targets[first - 1 : stop] = [*ids[first:stop], end]
         return ids, targets, len(turns) - len(kept)
