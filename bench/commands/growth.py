@@ -130,6 +130,30 @@ def chats(folder: Path, size: int) -> None:
     chat(folder, 4, size)
 
 
+def text_files(folder: Path, size: int) -> None:
+    (folder / "texts").mkdir()
+    for number, text in enumerate(sentences(size)):
+        (folder / f"texts/{number}.txt").write_text(text * 3)
+
+
+def table_files(folder: Path, size: int) -> None:
+    (folder / "tables").mkdir()
+    for number, text in enumerate(sentences(size)):
+        (folder / f"tables/{number}.tsv").write_text(f"good\tbad\n{text}\tNot {text}\n")
+
+
+def parquet(folder: Path, size: int) -> None:
+    import pyarrow.parquet
+
+    rows = [{"text": text, "meta": {"kind": n % 2}} for n, text in enumerate(sentences(size + 1))]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), folder / "in.parquet")
+
+
+def parquet_scores(folder: Path, size: int) -> None:
+    parquet(folder, size)
+    run(folder, f"corpus in.parquet -o scores --max-tokens=2 {_MODEL}")
+
+
 def checkpoint(folder: Path, size: int) -> None:
     write_checkpoint(folder / "deep", replace(TINY, emb_dim=256, n_layers=size))
 
@@ -201,6 +225,14 @@ WORKLOADS = [
     Workload(
         "classify", "input --label=label --model=classifier --threads=1", 2000, "rows", classifier
     ),
+    Workload("train texts/", f"-o run --steps=4 {_MODEL}", 2000, "files", text_files),
+    Workload("corpus texts/", f"-o scores {_MODEL}", 200, "files", text_files),
+    Workload("pairs tables/", f"--good=good --bad=bad {_MODEL}", 500, "files", table_files),
+    Workload(
+        "train in.parquet", f"--label=meta.kind -o run --steps=4 {_MODEL}", 5000, "rows", parquet
+    ),
+    Workload("corpus in.parquet", f"-o scores {_MODEL}", 2000, "rows", parquet),
+    Workload("filter -o kept.parquet", "scores", 8000, "rows", parquet_scores),
     Workload("info --model", "deep", 12, "layers", checkpoint),
     Workload("convert", "deep converted --tokenizer=../model", 12, "layers", checkpoint),
 ]
