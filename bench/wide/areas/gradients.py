@@ -35,7 +35,8 @@ def _in_pytorch(model: Any, ids: list[int], right: int, wrong: int) -> np.ndarra
 def at_all_heads(case: Case, tokens: int) -> Call:
     ids, model = case.ids(tokens), case.model
     if not case.ours:
-        return partial(_in_pytorch, model.requires_grad_(False), ids, 1, 2)
+        frozen = type(model).from_pretrained(case.source, attn_implementation="sdpa")
+        return partial(_in_pytorch, frozen.requires_grad_(False), ids, 1, 2)
 
     def call() -> np.ndarray:
         slopes = model.gradients(ids, "blocks.*.z", {1: 1, 2: -1})
