@@ -45,7 +45,7 @@ def at_all_heads(case: Case, tokens: int) -> Call:
     return call
 
 
-long_text = rows("gradients at all heads, {} tokens", 512, against="transformers")(
+long_text = rows("gradients at all heads, {} tokens", 256, against="transformers")(
     at_all_heads.prepare
 )
 

@@ -10,8 +10,9 @@ namespace gptkern::cpu::GPTKERN_ISA {
 
 // A tile has this many of W's channels, and two vectors of sums for each.
 constexpr int kTileChannels = kRegisters / 4;
-// The weights that are asked for lie this many channels ahead: 4 KB in each of a run's panels.
-constexpr Index kChannelsAhead = 32;
+// The weights that are asked for lie this many channels ahead: 2 KB in each of a run's panels. They
+// go to the first-level cache; through the second, 16 rows took as long as 32.
+constexpr Index kChannelsAhead = 16;
 
 // Adds one run to `totals`. `x` and `totals` have a line of kPanelColumns for each column or
 // channel.
@@ -24,16 +25,17 @@ template <int Vectors>
     const Index line = column / kPanelColumns * strides.panel + column % kPanelColumns;
     GPTKERN_UNROLL
     for (int k = 0; k < kTileChannels; ++k) {
-      prefetch<2>(ahead + (line + word_at(k, strides.plane)) * sizeof(Word));
+      prefetch<1>(ahead + (line + word_at(k, strides.plane)) * sizeof(Word));
     }
     GPTKERN_KEEP_LOOP
     for (Index at = line; at < line + kChunkWords; ++at, x += kPanelColumns) {
       GPTKERN_UNROLL
       for (int k = 0; k < kTileChannels; ++k) {
-        const Floats weight = Floats(splat(words[at + word_at(k, strides.plane)]));
+        const Floats weight = splat(load<float>(words + at + word_at(k, strides.plane)));
         GPTKERN_UNROLL
-        for (int v = 0; v < Vectors; ++v)
+        for (int v = 0; v < Vectors; ++v) {
           sums[k][v] = fma(weight, load(x + v * kLanes), sums[k][v]);
+        }
       }
     }
   }
@@ -81,7 +83,7 @@ inline void multiply_transposed(const Format& format, const PackedRight& right,
     for (Index row = 0; row < block.rows; row += kPanelColumns, ++piece) {
       const Index rows = lesser(kPanelColumns, block.rows - row);
       for (Index k = 0; *piece && k < block.channels; k += kTileChannels) {
-        const Index next = k + lesser(kChannelsAhead, block.channels);
+        const Index next = k + kChannelsAhead;
         const Index ahead = next < block.channels
                                 ? offset_of(column, next)
                                 : offset_of(column + kTransposedRun, next - block.channels);
