@@ -1,6 +1,8 @@
 """Goes just past one limit, and prints the refusal: python past_limits.py NAME LIMIT CHECKPOINT."""
 
+import gzip
 import json
+import os
 import re
 import shutil
 import sys
@@ -179,6 +181,35 @@ def text_file(limit):
 def text_pipe(_):
     endless_input()
     command("perplexity -")
+
+
+@past("The input of")
+def packed_file(limit):
+    Path("t.txt.gz").write_bytes(gzip.compress(bytes(limit // 256)) * 257)
+    command("perplexity t.txt.gz")
+
+
+@past("The input of")
+def repeating_parquet(limit):
+    import pyarrow.parquet
+
+    texts = pyarrow.DictionaryArray.from_arrays([0] * 4097, ["a" * (limit // 4096)])
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), "t.parquet", store_schema=False)
+    command("perplexity t.parquet")
+
+
+@past("Files in a folder")
+def files(limit):
+    Path("a").touch()
+    os.listdir = lambda _: ["a"] * (limit + 1)  # real ones would take a minute to make
+    command("perplexity .")
+
+
+@past("Classes in a confusion")
+def confused_classes(limit):
+    Trainer(MODEL, labels=["0", "1"]).model().save("sorter")
+    Path("t.csv").write_text("kind,text\n" + "".join(f"{n},a\n" for n in range(limit + 1)))
+    main(["classify", "t.csv", "--label=kind", "--model=sorter", "--plot=m.png"])
 
 
 @past("A workbook, unpacked")

@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, chain
 from typing import Any, BinaryIO, TypeAlias
 
 from gptkern._base.batches import by_size
@@ -22,19 +24,20 @@ Batch: TypeAlias = Any  # pyarrow's RecordBatch
 _BATCH_BYTES = 2**20
 _BATCH_ROWS = 256  # a value that repeats is stored once, so the file's sizes may say too little
 _ROW_GROUP_BYTES = 2**24
-_FAULTS = (pyarrow.ArrowException, OSError, OverflowError, RecursionError, ValueError)
+_FAULTS = (pyarrow.ArrowException, KeyError, OSError, OverflowError, RecursionError, ValueError)
 
 
 def read(source: str) -> Table:
-    name, n_bytes = text_files.display_name(source), 0
+    name = text_files.display_name(source)
     rows: list[Row] = []
     with _opened(source) as file:
         columns = file.schema_arrow.names
         check_size(name, file.metadata.num_rows, len(columns))
-        check_count(name, _stored_bytes(file), text_files.MAX_BYTES, "bytes when unpacked")
-        for batch, first in _batches(name, file, None):
-            n_bytes += batch.nbytes
+        # A pass of its own, which holds nothing, since a small file may unpack to any size.
+        sizes = accumulate(batch.nbytes for batch, _ in _batches(name, file, None))
+        for n_bytes in chain([_stored_bytes(file)], sizes):
             check_count(name, n_bytes, text_files.MAX_BYTES, "bytes when unpacked")
+        for batch, first in _batches(name, file, None):
             rows += (Row(*row) for row in enumerate(_cells(name, batch, first), first))
     return Table(name, [column.strip() for column in columns], rows)
 
@@ -75,7 +78,7 @@ def write(file: BinaryIO, pieces: Callable[[], Iterable[Batch | list[bytes]]]) -
             schema = table.schema if schema is None else _joined(schema, table).schema
     schema = pyarrow.schema([]) if schema is None else schema
     with _as_one_table():
-        writer = pyarrow.parquet.ParquetWriter(file, schema)
+        writer = pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True)
     with writer:
         filled = filter(len, map(_as_table, pieces()))
         for tables in by_size(filled, lambda table: table.nbytes, _ROW_GROUP_BYTES):
@@ -120,7 +123,7 @@ def _holds(column: str, field: str) -> bool:
 @contextmanager
 def _opened(source: str) -> Iterator[Any]:
     """pyarrow gets an open file, since it would take some names for addresses on a network."""
-    can_seek = source != "-" and not compression.is_packed(source)
+    can_seek = source != "-" and os.path.isfile(source) and not compression.is_packed(source)
     with open(source, "rb") if can_seek else io.BytesIO(text_files.read_bytes(source)) as raw:
         with _reading(text_files.display_name(source), None):
             # By default it holds all that it has read of a file, and a whole row group at least.
