@@ -118,9 +118,10 @@ Array<float> matrix(const BoundModel& bound, const std::string& name) {
     const std::lock_guard lock(bound.model.turn());
     values = read_matrix(bound.model.device(), bound.model.weights(), name);
   }
-  Array<float> copy(std::ssize(values));
-  std::ranges::copy(values, copy.mutable_data());  // NumPy's own copying would give up the GIL
-  return copy;
+  using Values = std::vector<float>;
+  auto* kept = new Values(std::move(values));
+  const py::capsule owner(kept, [](void* held) { delete static_cast<Values*>(held); });
+  return Array<float>(std::ssize(*kept), kept->data(), owner);
 }
 
 std::map<std::string, Index> counts(const BoundModel& bound) {

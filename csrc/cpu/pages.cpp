@@ -1,6 +1,7 @@
 #include "cpu/pages.h"
 
 #include <cstring>
+#include <span>
 
 namespace gptkern::cpu {
 
@@ -38,11 +39,11 @@ void PagePool::give_back(std::unique_ptr<Memory> memory) {
   for (auto spare = spares_.begin(); memory && spare != spares_.end(); ++spare) {
     memory.reset(spare->exchange(memory.release()));
   }
-  if (--in_use_ == 0) free_spares();
+  if (--in_use_ == 0) free_spares(1);
 }
 
-void PagePool::free_spares() {
-  for (auto& spare : spares_) delete spare.exchange(nullptr);
+void PagePool::free_spares(std::size_t kept) {
+  for (auto& spare : std::span(spares_).subspan(kept)) delete spare.exchange(nullptr);
 }
 
 }  // namespace gptkern::cpu

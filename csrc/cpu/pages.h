@@ -45,12 +45,12 @@ class PageLayout {
 };
 
 // New memory costs more in page faults than it does to fill, and beam search drops and takes pages
-// at every step. So a few are kept, until none is in use. There is no lock for a fork to leave
-// held.
+// at every step. So a few are kept, and one even when none is in use. There is no lock for a fork
+// to leave held.
 class PagePool : public std::enable_shared_from_this<PagePool> {
  public:
   explicit PagePool(Index page_bytes) : page_bytes_(page_bytes) {}
-  ~PagePool() { free_spares(); }
+  ~PagePool() { free_spares(0); }
 
   Page take();
 
@@ -58,7 +58,7 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
   using Memory = std::shared_ptr<std::byte>;
 
   void give_back(std::unique_ptr<Memory> memory);
-  void free_spares();
+  void free_spares(std::size_t kept);
 
   Index page_bytes_;
   std::atomic<Index> in_use_{0};

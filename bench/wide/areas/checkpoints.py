@@ -1,9 +1,14 @@
 """Loading and saving. A model is loaded once it has answered, since mapping reads nothing."""
 
+import os
+import shutil
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from bench.wide import SAME_LIBRARY, TINY, Call, Case, rows
+from bench.timing import seconds_of
+from bench.wide import OWN_SECONDS, SAME_LIBRARY, TINY, Call, Case, rows
 from gptkern import GPT2, convert, load_config, load_weights
 
 MODELS = {"a tiny model": TINY, "the model": None}
@@ -60,23 +65,42 @@ def weights(case: Case, name: str) -> Call:
     return partial(load_file, case.file("model.safetensors"))
 
 
-@rows("load_config, {}", *MODELS, against="transformers", same=False)
+@rows("load_config, {}", *MODELS, against="load_weights", lead=1)
 def config(case: Case, name: str) -> Call:
-    case = case.on(MODELS[name])
-    return partial(load_config if case.ours else case.model.config.from_pretrained, case.source)
+    """It checks every weight, which no peer's reader of a config does."""
+    return partial(load_config if case.ours else load_weights, case.on(MODELS[name]).source)
 
 
-@rows("save, {}", *MODELS, against="transformers", lead=SAME_LIBRARY, same=False, warm_up=False)
+def _writing(case: Case, write: Callable[[Path], object]) -> Call:
+    """Until the files are on disk, where gptkern waits for them to be."""
+
+    def write_and_sync(folder: Path) -> None:
+        write(folder)
+        for path in [] if case.ours else folder.iterdir():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+
+    def seconds() -> float:
+        took = seconds_of(partial(write_and_sync, folder := case.folder()))
+        shutil.rmtree(folder)
+        return took
+
+    return seconds
+
+
+_WRITING = {"against": "transformers", "lead": SAME_LIBRARY, "measure": OWN_SECONDS}
+
+
+@rows("save, {}", *MODELS, **_WRITING)
 def save(case: Case, name: str) -> Call:
     case = case.on(MODELS[name])
-    write = case.model.save if case.ours else case.model.save_pretrained
-    return lambda: write(case.folder())
+    return _writing(case, case.model.save if case.ours else case.model.save_pretrained)
 
 
-@rows("convert, {}", *MODELS, against="transformers", lead=SAME_LIBRARY, same=False, warm_up=False)
+@rows("convert, {}", *MODELS, **_WRITING)
 def conversion(case: Case, name: str) -> Call:
     case = case.on(MODELS[name])
     if case.ours:
-        return lambda: convert(case.source, case.folder())
-    load = _theirs(case).from_pretrained
-    return lambda: load(case.source).save_pretrained(case.folder())
+        return _writing(case, partial(convert, case.source))
+    load = partial(_theirs(case).from_pretrained, case.source)
+    return _writing(case, lambda folder: load().save_pretrained(folder))

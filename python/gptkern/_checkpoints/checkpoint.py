@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gptkern._base.parallel import side_by_side
 from gptkern._checkpoints.tokenizers import TokenizerSource
 from gptkern.config import Config
 
@@ -54,10 +56,10 @@ class Checkpoint:
 
     def weights(self) -> "Weights":
         """Copies of the tensors, which outlast the file."""
-        copies = {
-            name: np.array(self.tensors[name], np.float32, order="C") for name in self.tensors
-        }
-        return Weights(copies, self)
+        copy = partial(np.array, dtype=np.float32, order="C")
+        made = map(np.asarray, self.tensors.values())  # on this thread, which may hold a lock
+        copies = side_by_side(copy, made, self.config.num_parameters, ahead=16)
+        return Weights(dict(zip(self.tensors, copies, strict=True)), self)
 
     def digest(self, settings: str) -> str:
         """Of `settings` and the weights. Jobs store it, so how it is made may never change."""

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 from numpy.typing import ArrayLike, NDArray
 
+from gptkern._base.parallel import side_by_side
 from gptkern._checkpoints.files import Pieces, map_file, numpy_type, read_start
 
 _TYPES = {
@@ -72,5 +73,5 @@ def safetensors_pieces(
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # aligns the values
     yield len(text).to_bytes(8, "little") + text
-    for _, values in tensors.values():
-        yield np.ascontiguousarray(np.asarray(values), "<f4").data
+    made = (np.asarray(values) for _, values in tensors.values())
+    yield from side_by_side(lambda x: np.ascontiguousarray(x, "<f4").data, made, end // 4, ahead=4)

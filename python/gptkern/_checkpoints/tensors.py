@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gptkern._base.parallel import side_by_side
 from gptkern._checkpoints.checkpoint import Deferred, Tensor
 from gptkern._checkpoints.layout import Layout, Stored
 from gptkern._checkpoints.pytorch import to_numpy
@@ -66,8 +67,8 @@ def gather(stored: Stored, layout: Layout, config: Config) -> dict[str, Tensor]:
         parts = [part.T if flip else part for part in parts]
         tensors[name] = Deferred(partial(np.hstack, parts)) if parts[1:] else parts[0]
     _refuse_unknown(unused)
-    for name, tensor in stored.items():
-        require_finite(name, tensor)
+    n_values = sum(tensor.size for tensor in stored.values())
+    list(side_by_side(lambda name: require_finite(name, stored[name]), stored, n_values))
     return tensors
 
 
@@ -99,8 +100,10 @@ def require_floats(name: str, tensor: NDArray[Any]) -> None:
 
 
 def require_finite(name: str, tensor: NDArray[Any]) -> None:
-    """As float32, in pieces that stay in the processor's cache."""
+    """As float32. A finite sum shows it in one pass, which leaves other threads free to run."""
     with np.errstate(over="ignore", invalid="ignore"):
+        if tensor.dtype == np.float32 and np.isfinite(np.einsum(tensor, range(tensor.ndim), ())):
+            return
         pieces = np.nditer(
             tensor,
             flags=["buffered", "external_loop"],

@@ -49,7 +49,10 @@ def next_tokens(
     window = row[-network.config.context_length :]
     last = last_logits(network, [window])[0]
     probabilities = ops.softmax(last, threads=network.threads)
-    likeliest = np.argsort(-last[: codec.n_choices], kind="stable")[:k].tolist()
+    choices = last[: codec.n_choices]
+    least = max(len(choices) - k, 0)
+    best = np.flatnonzero(choices >= np.partition(choices, least)[least])  # with all that tie
+    likeliest = best[np.argsort(-choices[best], kind="stable")[:k]].tolist()
     text_of = codec.tokenizer.token_text
     return [Candidate(id_, text_of(id_), float(probabilities[id_])) for id_ in likeliest]
 

@@ -45,13 +45,13 @@ def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
 
     # The attention kernel never stores its weights, so they are rebuilt from its queries and keys.
-    future = ~np.tri(n_tokens, dtype=bool)
+    scores = np.empty_like(attention[0])
+    future = np.triu(np.full((n_tokens, n_tokens), -np.inf, np.float32), 1)
     for layer, scale in enumerate(attention_scales(config)):
         queries, keys = (seen[Site(layer, kind)][0].swapaxes(0, 1) for kind in "qk")
-        for head in range(config.n_heads):
-            scores = ops.matmul(queries[head] * scale, keys[head].T, threads=network.threads)
-            scores[future] = -np.inf
-            ops.softmax(scores, out=attention[layer, head], threads=network.threads)
+        ops.matmul(queries * scale, keys.swapaxes(1, 2), out=scores, threads=network.threads)
+        scores += future
+        ops.softmax(scores, out=attention[layer], threads=network.threads)
     return Trace(hidden, attention, codec.labels(row))
 
 
