@@ -25,7 +25,12 @@ COMMANDS = {
         "load().score([s for t, (c, _) in zip(texts, blanks) for s in (t, c)])",
     ),
     "cloze": ("{table} --context=context --target=word", "load().cloze(blanks)"),
-    "corpus": ("{table} -o {out}", "load().perplexity(texts)"),
+    # A job must know its weights again, so both sides hash them.
+    "corpus": (
+        "{table} -o {out}",
+        "import hashlib, numpy; load().perplexity(texts); "
+        "hashlib.sha256(numpy.memmap(sys.argv[6], mode='r'))",
+    ),
     "next": ("{text}", "load().next_tokens(text)"),
     "classify": ("{table} --column=text", "load().classify(texts)"),
     "info": ("", "gptkern.info(), gptkern.load_config(source)"),
@@ -60,7 +65,8 @@ def _command(case: Case, size: tuple[str, int]) -> Call:
             case.python("-m", "gptkern", name, *line)()
         else:
             given = json.dumps([texts, values["text"], blanks])
-            case.python("-c", _START + call, case.source, case.threads, out, given, table)()
+            more = given, table, case.file("model.safetensors")
+            case.python("-c", _START + call, case.source, case.threads, out, *more)()
 
     return run
 
