@@ -77,7 +77,7 @@ class Tokenizer:
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of a row of ids. Bytes that make no whole character become U+FFFD."""
-        if (spell := self._backend.spell_unchecked) and type(ids) is list:
+        if (spell := self._backend.spell_unchecked) and isinstance(ids, list):
             try:
                 if type(ids[0]) is int:
                     return spell(ids).decode("utf-8", "replace")
