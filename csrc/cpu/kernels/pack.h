@@ -23,6 +23,13 @@ inline Index row_words(const Format& format) {
   return format.chunks * kChunkWords * with_dot(format, []<class Dot>(Dot) { return Dot::kParts; });
 }
 
+template <Index Channels>
+[[gnu::always_inline]] inline void prefetch_chunk(std::uintptr_t row, Index chunk) {
+  for (Index k = 0; k < Channels; k += kChunkWords) {
+    prefetch<2>(row + (chunk * Channels + k) * sizeof(float));
+  }
+}
+
 // Its norm, its scaling, and its layout.
 template <class Dot>
 inline void pack_row(const float* x, Index channels, Index stride, const Format& format,
@@ -49,16 +56,11 @@ inline void pack_row(const float* x, Index channels, Index stride, const Format&
       store(words + (chunk * Dot::kParts + part) * kTileChunkWords + i, Dot::pack(values, part));
     }
   };
-  const auto prefetch_chunk = [next_row](Index chunk) {
-    for (Index k = 0; k < kChannels; k += kChunkWords) {
-      prefetch<2>(next_row + (chunk * kChannels + k) * sizeof(float));
-    }
-  };
 
   if constexpr (kInteger<Dot>) {
     Quantiser<Dot, OneRow, true> line{format.factors, scratch};
     for (Index chunk = 0; chunk < chunks; ++chunk) {
-      prefetch_chunk(chunk);
+      prefetch_chunk<kChannels>(next_row, chunk);
       line.take(chunk, [=](Index i) { return load(x + chunk * kChannels + i); });
     }
     line.find_scale(chunks);
@@ -76,7 +78,7 @@ inline void pack_row(const float* x, Index channels, Index stride, const Format&
       x = scratch;
     }
     for (Index chunk = 0; chunk < chunks; ++chunk, x += kChannels) {
-      prefetch_chunk(chunk);
+      prefetch_chunk<kChannels>(next_row, chunk);
       for (int i = 0; i < kChunkWords; i += kLanes) put(chunk, i, x + i);
     }
   }
