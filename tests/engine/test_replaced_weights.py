@@ -77,7 +77,7 @@ def test_it_shares_the_tokenizer_and_hooks_and_outlives_the_first(tiny_folder, t
     edited = first.with_weights(new)
     first.with_hooks({"final_norm": lambda *_: calls.append(1)}).with_weights(new)(IDS)
     assert calls == [1] and edited.tokenizer is first.tokenizer
-    assert edited.origin.source == f"an edited copy of {first.origin.source}"
+    assert edited.origin.source == f"{first.origin.source} (edited)"
     with pytest.raises(ValueError, match="another model"):
         edited.feed([first.session(IDS)], [IDS])
     del first

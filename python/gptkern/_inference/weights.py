@@ -18,7 +18,7 @@ from gptkern.config import Config
 
 _Model = TypeVar("_Model", bound=LoadedModel)
 
-_EDITED = "an edited copy of "
+_EDITED = " (edited)"
 
 
 def read_weights(model: LoadedModel, patterns: str | Iterable[str]) -> Weights:
@@ -55,7 +55,7 @@ def with_replaced_weights(model: _Model, weights: Mapping[str, Any]) -> _Model:
     view = copy.copy(model)
     view._network = model._network.with_tensors({**tensors, **given})
     # Nothing may take the source for this model, as an adapter's base or in a record.
-    origin = Origin(_EDITED + model.origin.source.removeprefix(_EDITED))
+    origin = Origin(model.origin.source.removesuffix(_EDITED) + _EDITED)
     view._without_weights = dataclasses.replace(model._without_weights, origin=origin)
     return view
 
