@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from gptkern import Config
 
 WEIGHT_BYTES = {"float32": 4, "int16": 2, "bfloat16": 2, "int8": 1}
-CACHE_BYTES = {"float32": 4, "int16": 4, "bfloat16": 2, "int8": 2}
-ATTENTION_TYPE = {"float32": "float32", "int16": "float32", "bfloat16": "int16", "int8": "int16"}
+CACHE_BYTES = {"float32": 4, "int16": 2, "bfloat16": 2, "int8": 2}
+ATTENTION_TYPE = {"float32": "float32", "int16": "int16", "bfloat16": "int16", "int8": "int16"}
 # Some processors cannot hold the probe's peak in any real matmul, so the float32 peak is at most
 # this multiple of the best library's rate.
 LIBRARY_HEADROOM = 1.3

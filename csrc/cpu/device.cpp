@@ -22,9 +22,7 @@ constexpr double kMostRoughBytes = 1e9;
 
 struct CpuKvCache : KvCache {
   CpuKvCache(const Shape& shape, DType dtype)
-      // Keys and values are int16 where that is far finer than the products around them.
-      : layout(shape.n_layers() * shape.n_heads, shape.head_dim(),
-               dtype == DType::bfloat16 || dtype == DType::int8),
+      : layout(shape.n_layers() * shape.n_heads, shape.head_dim(), dtype != DType::float32),
         pool(std::make_shared<PagePool>(layout.bytes())),
         attention(shape, layout) {}
 

@@ -49,7 +49,7 @@ def test_each_step_takes_the_longer_of_its_two_limits():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "seconds"), [("float32", 5), ("int16", 5), ("bfloat16", 2), ("int8", 2)]
+    ("dtype", "seconds"), [("float32", 5), ("int16", 2), ("bfloat16", 2), ("int8", 2)]
 )
 def test_attention_counts_at_the_peak_of_the_type_that_it_runs_in(dtype, seconds):
     assert MACHINE.seconds([roof.Pass(attention_flops=1000e9)], dtype) == pytest.approx(seconds)

@@ -16,12 +16,12 @@ def model(request, make_weights):
     config = Config(
         vocab_size=8, context_length=TOKENS, emb_dim=request.param, n_heads=1, n_layers=1
     )
-    return GPT2.from_state_dict(make_weights(config), config=config, dtype="int8")
+    return GPT2.from_state_dict(make_weights(config), config=config, dtype="int16")
 
 
-def attend(model, q, k, v):
+def attend(model, q, k, v, pattern=None):
     """In the engine itself, since the package refuses a hook that returns NaN."""
-    given, seen = {"q": q, "k": k, "v": v, "z": None}, []
+    given, seen = {"q": q, "k": k, "v": v, "pattern": pattern, "z": None}, []
 
     def hook(site, _layer, rows, *_):
         seen.append(rows)
@@ -60,6 +60,15 @@ def test_int16_attention_never_overflows(model, filled, spread, key_size, value_
     share = (of_scores + of_values + of_weights) / 32767
     longest = np.linalg.norm(v.astype(np.float64), axis=1).max()
     assert np.abs(attend(model, q, k, v) - oracle(q, k, v)).max() <= share * longest
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 63, 64])
+@pytest.mark.parametrize("signs", [[1], [1, -1]], ids=["positive", "alternating"])
+def test_the_largest_mix_of_a_hooks_weights_does_not_overflow(model, count, signs):
+    sign = np.resize(np.float32(signs), TOKENS)
+    v = np.tile(sign[:, None], model.config.emb_dim)
+    pattern = np.tril(np.tile(7 * sign * (np.arange(TOKENS) % 64 < count), (TOKENS, 1)))
+    np.testing.assert_allclose(attend(model, v, v, v, pattern), pattern @ v, rtol=0.5 / 2047)
 
 
 @pytest.mark.parametrize("spoiled", range(3), ids=list("qkv"))

@@ -80,8 +80,12 @@ class Strip {
     score_pages(0, keys_);
     weigh();
     for (Index key = 0; key < keys_; key += kPagePositions) {
-      mix_page(key, mixed_);
-      add_to_totals(mixed_);
+      if (pages_.int16) {
+        mix_int16(pages_, queries_, key, scores_, stride_, totals_, true);
+      } else {
+        mix_page(key, mixed_);
+        add_to_totals(mixed_);
+      }
     }
     write_out();
   }
@@ -177,7 +181,7 @@ class Strip {
 
   // A group goes together as far as all of it attends, and then one query at a time.
   void mix_page(Index key, float* mixed) {
-    if (pages_.int16) return mix_int16(pages_, queries_, key, scores_, stride_, mixed);
+    if (pages_.int16) return mix_int16(pages_, queries_, key, scores_, stride_, mixed, false);
     // Each page starts from zero: added to one heavy key's value, light ones would be lost.
     __builtin_memset(mixed, 0, mixed_floats_ * sizeof(float));
     const Index end = key + kPagePositions;
@@ -225,6 +229,10 @@ inline void attend(const Pages& pages, const Queries& queries, float* scratch) {
     if (strip.dropout_keys) strip.dropout_keys += q;
     if (strip.pattern) strip.pattern += q * queries.pattern_stride;
     strip.out += q * queries.out_stride;
+    const Index next = q + strip.count;
+    prefetch_rows(queries.data, queries.stride, next, lesser(next + kStripQueries, queries.count),
+                  pages.head_dim);
+    prefetch_rows(strip.out, strip.out_stride, 0, strip.count, pages.head_dim);
     Strip(pages, strip, scratch).run();
   }
 }

@@ -1,8 +1,7 @@
-// Attention's two products in int16, for models in bfloat16 and int8.
+// Attention's two products in int16, for models in every type but float32.
 //
-// Each query, key and value has its own scale, which makes its length 32,767. So no part of it is
-// larger, and by Cauchy and Schwarz no score passes about 2^30. A query's weights for one page are
-// multiplied by the values' scales, and then scaled to add up to 32,767, so no mix does either.
+// Each query, key and value has its own scale, as have a query's weights for one page, once they
+// are multiplied by the values' scales. Each is as fine as it can be while no sum can pass 2^31.
 //
 // As in the matmul, a word holds numbers i and i + 16 of a chunk of 32: channels in a key, and
 // positions among the values. What a query must not see gets a weight of 0. That hides it exactly,
@@ -10,6 +9,7 @@
 #pragma once
 
 #include "cpu/kernels/page.h"
+#include "cpu/kernels/quantise.h"
 #include "cpu/kernels/small_product.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -33,15 +33,31 @@ inline float* key_words_at(const Pages& pages, Index position) {
   return key_at(pages, position) + kPageScaleRows * kPagePositions;
 }
 
+// The most that a vector's largest number and its length may be, in steps.
+struct Limits {
+  float peak, length;
+};
+// A score is bounded as one of the matmul's runs is: see kInt16Length.
+constexpr Limits kQueryOrKey{kInt16Peak, kInt16Length};
+// A mix is at most the largest value times the sum of the weights' sizes, to which rounding adds up
+// to 32. And 16,380 x 131,100 is below 2^31. A value's length serves only to carry a NaN.
+constexpr Limits kValue{16380, 1e6};
+constexpr float kWeightsSum = 4 * kInt16Peak;
+
+// NaN if the second is.
+inline float larger(float a, float b) { return a > b ? a : b; }
+
 // What 1 stands for in a query, key or value.
-inline float scale_of(const float* x, Index head_dim) {
-  Floats squares{};
+[[gnu::always_inline]] inline float scale_of(const float* x, Index head_dim, Limits limits) {
+  Floats squares{}, peaks{};
   for (Index d = 0; d < head_dim; d += kLanes) {
     const Floats v = load(x + d, head_dim - d);
     squares = fma(v, v, squares);
+    peaks = max(abs(v), peaks);
   }
   constexpr float kUnderflow = 1e-36f;  // more than the squares can have lost
-  return __builtin_sqrtf(sum_lanes(squares) + kUnderflow) * (1 / kInt16Peak);
+  const float length = __builtin_sqrtf(sum_lanes(squares) + kUnderflow);
+  return larger(max_lanes(peaks) * (1 / limits.peak), length * (1 / limits.length));
 }
 
 // The integer is in the low bits: see kRoundingShift.
@@ -56,8 +72,12 @@ inline void append_int16(const Pages pages, Index position, Index count, const f
   float *key_scales = key_scale_at(pages, position),
         *value_scales = value_scale_at(pages, position);
   for (Index k = 0; k < count; ++k) {
-    key_scales[k] = scale_of(keys + k * stride, pages.head_dim);
-    value_scales[k] = scale_of(values + k * stride, pages.head_dim);
+    if (count > 1) {
+      prefetch_rows(keys, stride, k + count, k + count + 1, pages.head_dim);
+      prefetch_rows(values, stride, k + count, k + count + 1, pages.head_dim);
+    }
+    key_scales[k] = scale_of(keys + k * stride, pages.head_dim, kQueryOrKey);
+    value_scales[k] = scale_of(values + k * stride, pages.head_dim, kValue);
     key_inverses[k] = 1 / key_scales[k];
     value_inverses[k] = 1 / value_scales[k];
   }
@@ -150,7 +170,7 @@ inline void score_int16(const Pages& pages, const Queries& queries, Index begin,
       for (int v = 0; v < StripInputs::kVectors; ++v) {
         numbers[v] = load_channels(x, v * kLanes, channels);
       }
-      const float scale = scale_of(x, channels);
+      const float scale = scale_of(x, channels, kQueryOrKey);
       inputs.set(q, numbers, 1 / scale, scale * queries.scale);
     }
     for (Index key = begin; key < end; key += kPagePositions) {
@@ -167,14 +187,14 @@ inline void score_int16(const Pages& pages, const Queries& queries, Index begin,
   }
 }
 
-// Writes a row of `mixed` for each query: the values of the page at `key`, times its `weights`.
+// For each query's row of `mixed`: the values of the page at `key`, times its `weights`.
 inline void mix_int16(const Pages& pages, const Queries& queries, Index key, const float* weights,
-                      Index stride, float* mixed) {
+                      Index stride, float* mixed, bool accumulate) {
   StripInputs inputs;
   const float* value_scales = value_scale_at(pages, key);
   for (Index q = 0; q < queries.count; ++q) {
     const Index seen = seen_in_page(queries, q, key);
-    Floats numbers[StripInputs::kVectors], sums{};
+    Floats numbers[StripInputs::kVectors], sums{}, peaks{};
     GPTKERN_UNROLL
     for (int v = 0; v < StripInputs::kVectors; ++v) {
       const int at = v * kLanes, left = static_cast<int>(seen) - at;
@@ -182,16 +202,18 @@ inline void mix_int16(const Pages& pages, const Queries& queries, Index key, con
       if (left > 0) numbers[v] = load(weights + q * stride + key + at) * load(value_scales + at);
       if (left < kLanes) numbers[v] = lane_numbers() < left ? numbers[v] : Floats{};
       sums += abs(numbers[v]);  // a hook's weights may be negative
+      peaks = max(abs(numbers[v]), peaks);
     }
-    const float sum = sum_lanes(sums);
-    inputs.set(q, numbers, sum > kInt16Smallest ? kInt16Peak / sum : 0, sum * (1 / kInt16Peak));
+    const float size = larger(max_lanes(peaks), sum_lanes(sums) * (kInt16Peak / kWeightsSum));
+    inputs.set(q, numbers, size > kInt16Smallest ? kInt16Peak / size : 0, size * (1 / kInt16Peak));
   }
   const Index width = pages.value_width;
   inputs.multiply(queries.count,
                   {.b = reinterpret_cast<Word*>(value_row(pages, key, 0)),
                    .b_stride = width,
                    .c = mixed,
-                   .c_stride = width},
+                   .c_stride = width,
+                   .accumulate = accumulate},
                   [&](Index q) { return ProductSize{seen_in_page(queries, q, key), width}; });
 }
 

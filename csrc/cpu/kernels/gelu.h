@@ -8,11 +8,20 @@ namespace gptkern::cpu::GPTKERN_ISA {
 // 2u = kLinear x + kCubic x^3, where kLinear is 2 sqrt(2 / pi).
 constexpr float kLinear = 2 * 0.7978845608f, kCubic = kLinear * 0.044715f;
 
-// x (1 + tanh u) / 2 is x sigmoid(2u), taken here through exp(-|2u|), which cannot overflow.
+// x (1 + tanh u) / 2 is x / (1 + 2^t), with t = -2u / log 2. Where 2^t overflows, that is 0.
 inline Floats gelu_tanh(Floats x) {
-  const Floats twice_u = x * fma(x * x, splat(kCubic), splat(kLinear));
-  const Floats small = exp_negative(-abs(twice_u));
-  return (x < 0 ? x * small : x) / (small + 1);
+  constexpr float kFactor = -1.44269504f;
+  const Floats power = x * fma(x * x, splat(kFactor * kCubic), splat(kFactor * kLinear));
+  const Floats t = max(splat(-64.f), power < 128 ? power : splat(128.f));
+  const Floats shifted = t + (kRoundingShift + 127);
+  const Floats r = t - (shifted - (kRoundingShift + 127));
+  // 2^r to 1e-7 of itself: of the polynomials of this degree, the one whose worst error is least.
+  Floats series = fma(r, splat(0.0013264727f), splat(0.0096715127f));
+  series = fma(series, r, splat(0.055507337f));
+  series = fma(series, r, splat(0.24022242f));
+  series = fma(series, r, splat(0.69314698f));
+  series = fma(series, r, splat(1.f));
+  return x / fma(series, Floats(Words(shifted) << 23), splat(1.f));
 }
 
 // The mass below x, by formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7.

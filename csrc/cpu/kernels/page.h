@@ -30,6 +30,15 @@ inline Floats load_channels(const float* x, Index d, Index head_dim) {
   return d < head_dim ? load(x + d, head_dim - d) : Floats{};
 }
 
+// One head's part of some rows, which are too far apart for the processor to foresee.
+[[gnu::always_inline]] inline void prefetch_rows(const float* x, Index stride, Index first,
+                                                 Index end, Index head_dim) {
+  for (Index row = first; row < end; ++row) {
+    for (Index d = 0; d < head_dim; d += kChunkWords)
+      prefetch<2>(address_of(x) + (row * stride + d) * sizeof(float));
+  }
+}
+
 // Stores 1 or kLanes keys of `words` words as columns. read(k, w) gives key k's words from w on.
 template <class Read>
 inline void store_keys(float* column, Index count, Index words, const Read& read) {

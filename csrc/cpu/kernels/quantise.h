@@ -170,7 +170,10 @@ struct Quantiser {
   }
 
   // As integers, sizes keep their order, and NaN is the largest.
-  static Ints larger_size(Floats v, Ints peak) { return Ints(abs(v)) > peak ? Ints(abs(v)) : peak; }
+  static Ints larger_size(Floats v, Ints peak) {
+    const Ints size = Ints(abs(v));  // named, or GCC compares and blends in place of one max
+    return size > peak ? size : peak;
+  }
 
   // As far up as kInt16Peak and kInt16Length allow.
   PerLine int16_inverse(PerLine peak, Index count) const {

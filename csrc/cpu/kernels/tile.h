@@ -39,6 +39,15 @@ inline void add_to_total(typename Dot::Sums sums, bool first, Word* total) {
   }
 }
 
+// How many rows keep their totals in spare registers, where one call of the tile has many runs.
+template <class Dot>
+constexpr int held_rows(int rows, int vectors) {
+  const int spare = (kRegisters - 1 - vectors) / vectors - rows;
+  const bool suits =
+      Dot::kType == DType::int16 && Dot::kParts == 1 && rows == kTileRows && spare > 0;
+  return suits ? int(lesser(rows, spare)) : 0;
+}
+
 // One chunk of depth, which is a step for each word and part.
 template <class Dot, int Panels, Fetch When, int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_chunk(typename Dot::Sums (&sums)[Rows][Vectors],
@@ -111,11 +120,19 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
   using Sums = typename Dot::Sums;
   constexpr int kColumns = Panels * kPanelColumns;
   constexpr int kVectors = tile_vectors(Rows, Panels * kPanelVectors);
+  constexpr int kHeld = held_rows<Dot>(Rows, kVectors);
   static_assert(Panels == 1 || kVectors * kLanes == kColumns, "several panels go by at once");
   GPTKERN_KEEP_LOOP
   for (int column = 0; column < kColumns; column += kVectors * kLanes) {
     const Word* input = inputs;
     const Word* words = panel + column;
+    const auto total = [&](int r, int v) { return totals + r * kColumns + column + v * kLanes; };
+    Floats held[kHeld + 1][kVectors];
+    GPTKERN_UNROLL
+    for (int r = 0; r < kHeld; ++r) {
+      GPTKERN_UNROLL
+      for (int v = 0; v < kVectors; ++v) held[r][v] = first ? Floats{} : load(total(r, v));
+    }
     Index chunk = 0;
     do {
       const bool replace = first && chunk == 0;
@@ -133,10 +150,19 @@ template <class Dot, int Rows, int Panels, Fetch When = Fetch::each_word>
       for (int r = 0; r < Rows; ++r) {
         GPTKERN_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          add_to_total<Dot>(sums[r][v], replace, totals + r * kColumns + column + v * kLanes);
+          if (r < kHeld) {
+            held[r][v] += to_floats(sums[r][v]);
+          } else {
+            add_to_total<Dot>(sums[r][v], replace, total(r, v));
+          }
         }
       }
     } while (kTileChunks<Dot> > kRunChunks<Dot> && chunk < chunks);
+    GPTKERN_UNROLL
+    for (int r = 0; r < kHeld; ++r) {
+      GPTKERN_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(total(r, v), held[r][v]);
+    }
   }
 }
 
