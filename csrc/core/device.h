@@ -64,6 +64,8 @@ class Device {
   virtual Matrix reserve(Buffer& buffer, Index rows, Index columns, DType dtype) = 0;
   // The array itself, if the device can work on host memory, and otherwise room for it.
   virtual Matrix mirror(const Matrix& host, Buffer& buffer, Padding padding) = 0;
+  // Whether its matrices are float32 in host memory, so that hooks can use them where they lie.
+  virtual bool on_host() const { return false; }
   // From and to contiguous host memory. They cost nothing where `x` is that very memory.
   virtual void write(const float* values, const Matrix& x) = 0;
   virtual void read(const Matrix& x, float* out) = 0;

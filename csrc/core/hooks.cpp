@@ -23,8 +23,9 @@ Matrix PassHooks::pattern(Index heads) const {
 bool PassHooks::visit(std::initializer_list<HookSite> sites, Index layer, const Matrix& x) const {
   const auto watched = [&](HookSite site) { return hooks_->watches(site, layer); };
   if (std::ranges::none_of(sites, watched)) return false;
-  const std::unique_ptr<float[]> values(new float[x.size()]);
-  device_.read(x, values.get());
+  std::vector<float> copy(device_.on_host() ? 0 : x.size());
+  const Matrix values = copy.empty() ? x : host_matrix(copy.data(), x.rows, x.columns);
+  if (!copy.empty()) device_.read(x, copy.data());
   const Index width = x.columns / std::ssize(sites);
   bool changed = false;
   for (Index part = 0; part < std::ssize(sites); ++part) {
@@ -33,12 +34,13 @@ bool PassHooks::visit(std::initializer_list<HookSite> sites, Index layer, const 
     const Index heads = site == HookSite::pattern ? width / most_keys(batch_) : 0;
     for (const Segment& segment : batch_.segments) {
       const Index columns = heads > 0 ? heads * keys_of(segment) : width;
-      float* first = &values[segment.first_row * x.columns + part * width];
+      float* first =
+          static_cast<float*>(values.data) + segment.first_row * values.stride + part * width;
       changed |= hooks_->visit(
-          site, layer, {first, segment.rows, columns, x.columns, segment.start, segment.text});
+          site, layer, {first, segment.rows, columns, values.stride, segment.start, segment.text});
     }
   }
-  if (changed) device_.write(values.get(), x);
+  if (changed && !copy.empty()) device_.write(copy.data(), x);
   return changed;
 }
 

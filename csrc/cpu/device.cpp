@@ -38,6 +38,8 @@ class CpuDevice final : public CpuPrimitives {
  public:
   using CpuPrimitives::CpuPrimitives;
 
+  bool on_host() const override { return true; }
+
   Shared<Linear> pack(const MatrixView& matrix, DType dtype) override {
     Arena own;  // so that its memory goes when it does
     auto linear = std::make_shared<CpuLinear>();
