@@ -236,9 +236,9 @@ struct ScaledForPairs {
 // Scales lines from `x` to `out`, which may be `x`, to kPairedLength: by powers of two, and so
 // exactly. A column's error is 0, unless a weight is so extreme that it would not come back as it
 // was: then it is infinite.
-template <class Lines>
-inline auto scale_for_pairs(const Format& format, const float* x, float* out, Index count) {
-  using PerLine = typename Lines::PerLine;
+template <class Lines, class PerLine = typename Lines::PerLine>
+inline ScaledForPairs<PerLine> scale_for_pairs(const Format& format, const float* x, float* out,
+                                               Index count) {
   constexpr Index kStep = Lines::kChannels, kStride = Lines::kStride;
   constexpr bool kLeft = kStride == 1;
   const float* const factors = kLeft ? format.factors : format.inverse_factors;
@@ -275,10 +275,10 @@ inline auto scale_for_pairs(const Format& format, const float* x, float* out, In
     // With lengths within a factor of two, the sizes of all that is summed, own pairs included,
     // come to at most 3.5 times their product. Each is rounded fewer than count + 32 times.
     const float error = 3.5f * static_cast<float>(count + 32) * 0x1p-24f * 2 * length;
-    return ScaledForPairs<float>{scale, {2 * length, error}, pairs};
+    return {scale, {2 * length, error}, pairs};
   } else {
     const Floats error = changed ? splat(kInfinity) : Floats{};
-    return ScaledForPairs<Floats>{scale, {peak * root(squares), error}, pairs};
+    return {scale, {peak * root(squares), error}, pairs};
   }
 }
 
