@@ -86,6 +86,12 @@ def test_edits_to_later_keys_are_ignored(precision, small_model):
     assert_same_bits(model.with_hooks({"*.pattern": spoil})(IDS), model(IDS))
 
 
+def test_a_trace_shows_an_edited_pattern(tiny_model):
+    plain = tiny_model.inspect([1, 2, 3]).attention[0]
+    found = tiny_model.with_hooks({"blocks.0.pattern": lambda x, _: 2 * x}).inspect([1, 2, 3])
+    np.testing.assert_allclose(found.attention[0], 2 * plain, atol=1e-5)
+
+
 def test_a_star_stands_for_anything(small_model):
     found = small_model().activations([1], ["*.1.mlp_*", "blocks.*.z", "blocks.0.z"])
     assert list(found) == [

@@ -38,8 +38,12 @@ def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
     config, row = network.config, one_row(network, ids)
     n_tokens, layers = len(row), range(config.n_layers)
     stream = [Site(0, "resid_pre"), *(Site(layer, "resid_post") for layer in layers)]
+    hooks = network.hook_table.hooks if network.hook_table else ()
+    edited = {site for site, _ in hooks if site.kind == "pattern"}
     seen = record(
-        network, [row], [*stream, *(Site(layer, kind) for layer in layers for kind in "qk")]
+        network,
+        [row],
+        [*stream, *edited, *(Site(layer, kind) for layer in layers for kind in "qk")],
     )
     hidden = np.stack([seen.pop(site)[0] for site in stream])
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
@@ -52,6 +56,8 @@ def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
         ops.matmul(queries * scale, keys.swapaxes(1, 2), out=scores, threads=network.threads)
         scores += future
         ops.softmax(scores, out=attention[layer], threads=network.threads)
+    for site in edited:
+        attention[site.layer] = seen[site][0].swapaxes(0, 1)
     return Trace(hidden, attention, codec.labels(row))
 
 
