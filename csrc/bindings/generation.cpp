@@ -54,6 +54,21 @@ std::vector<Sequence> prompts_from(const Model& model, std::span<Session* const>
   return prompts;
 }
 
+// Only Python's objects own the result for long, so the last owner lets go under the GIL.
+auto python_process(const py::object& function) {
+  return [held = std::make_shared<py::object>(function)](const History& ids,
+                                                         std::span<float> logits) {
+    const Acquired gil;
+    Array<float> shown(std::ssize(logits));  // a copy, since the function may keep it
+    std::ranges::copy(logits, shown.mutable_data());
+    const py::object result = call_python(*held, ids.between(0, ids.size()), shown);
+    if (!py::isinstance<Array<float>>(result))
+      throw py::type_error("process gave no float32 array");
+    const float* values = input(py::reinterpret_borrow<Array<float>>(result), {std::ssize(logits)});
+    std::copy_n(values, logits.size(), logits.begin());
+  };
+}
+
 DecodingOptions make_options(const py::kwargs& given) {
   DecodingOptions o;
   read_option(given, "max_new_tokens", o.max_new_tokens);
@@ -71,6 +86,9 @@ DecodingOptions make_options(const py::kwargs& given) {
   read_option(given, "repetition_penalty", o.penalties.repetition_penalty);
   read_option(given, "no_repeat_ngram_size", o.penalties.no_repeat_ngram_size);
   read_option(given, "min_new_tokens", o.penalties.min_new_tokens);
+  py::object process;
+  read_option(given, "process", process);
+  if (process) o.process = python_process(process);
   return o;
 }
 

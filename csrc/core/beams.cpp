@@ -74,19 +74,26 @@ class Search {
     std::vector<Candidate> best;
     float floor = kBanned;
     Adjustments adjustments;
+    std::vector<float> values;
+    bool process_had_a_choice = false;
     for (Index beam = 0; beam < std::ssize(running_); ++beam, logprobs += stride) {
       const Completion& completion = running_[beam].completion;
       const History& ids = completion.sequence.history();
       penaliser.add_row(ids, ids.size(), completion.generated(), adjustments);
-      auto changes = adjustments.of_row(beam);
+      values.assign(logprobs, logprobs + options_.sampling.choices);
+      for (const Adjustment& one : adjustments.of_row(beam)) {
+        values[one.id] = one.apply(values[one.id]);
+      }
+      if (options_.process) {
+        process_had_a_choice |= std::ranges::any_of(values, [](float x) { return x > kBanned; });
+        if (!run_process(options_, ids, values)) continue;
+        require(std::ranges::count(values, -kBanned) == 0,
+                "process returned +inf, by which beams cannot be ranked; to force a token, give "
+                "the others -inf");
+      }
       const auto so_far = static_cast<float>(running_[beam].score);
       for (Token token = 0; token < options_.sampling.choices; ++token) {
-        float value = logprobs[token];
-        if (!changes.empty() && changes.front().id == token) {
-          value = changes.front().apply(value);
-          changes = changes.subspan(1);
-        }
-        const float score = so_far + value;
+        const float score = so_far + values[token];
         if (!(score > floor)) continue;
         best.insert(std::ranges::upper_bound(best, score, std::greater{}, &Candidate::score),
                     {score, beam, token, logprobs[token]});
@@ -94,6 +101,7 @@ class Search {
         if (std::ssize(best) == wanted) floor = best.back().score;
       }
     }
+    require(!best.empty() || !process_had_a_choice, kProcessLeftNothing);
     return best;
   }
 

@@ -1,6 +1,7 @@
 #include "core/decoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/errors.h"
@@ -17,6 +18,17 @@ void check_options(const Model& model, const DecodingOptions& options) {
               sampling.top_k >= 0 && sampling.top_p >= 0 && sampling.top_p <= 1 &&
               sampling.min_p >= 0 && sampling.min_p <= 1,
           "a sampling option is out of range");
+}
+
+bool run_process(const DecodingOptions& options, const History& ids, std::span<float> logits) {
+  options.process(ids, logits);
+  int nans = 0, left = 0;  // counted, since a loop that can end early is not vectorised
+  for (const float logit : logits) {
+    nans += std::isnan(logit);
+    left += logit > kBanned;
+  }
+  require(nans == 0, "process returned NaN; to ban a token, give it -inf");
+  return left > 0;
 }
 
 void accept(Completion& completion, const Pick& pick, const DecodingOptions& options) {
@@ -40,8 +52,8 @@ Decoder::Decoder(Model model, DecodingOptions options)
 }
 
 void Decoder::step(Completions completions) {
-  Index count = 0, rows = 0,
-        steps = model_.hooks() || options_.logprobs ? 1 : capacity_.steps_ahead;
+  const bool needs_host = model_.hooks() || options_.logprobs || options_.process;
+  Index count = 0, rows = 0, steps = needs_host ? 1 : capacity_.steps_ahead;
   for (const Completion* completion : completions) {
     rows += completion->sequence.uncached();
     if (count > 0 && rows > capacity_.batch_rows) break;
@@ -71,6 +83,12 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
       penaliser_.add_row(ids, ids.size() - later, completion->generated() - later, adjustments_);
     }
   }
+  if (options_.process) {  // so there are no drafts, and a row for each completion
+    adjustments_.process = [this, completions](Index row, std::span<float> logits) {
+      const History& ids = completions[row]->sequence.history();
+      require(run_process(options_, ids, logits), kProcessLeftNothing);
+    };
+  }
   const auto [layout, head_input] = model.run(batch_);
   const Index count = batch_.outputs();
   tokens_.resize(count);
@@ -86,8 +104,9 @@ std::span<const Pick> Decoder::pick(const Model& model, Completions completions,
   }
   picks_.clear();
   for (Index row = 0; row < count; ++row) {
-    picks_.push_back(
-        {adjustments_.bans(row, tokens_[row]) ? kNoToken : tokens_[row], scores[row].logprob});
+    // A process may lift a ban.
+    const bool banned = !options_.process && adjustments_.bans(row, tokens_[row]);
+    picks_.push_back({banned ? kNoToken : tokens_[row], scores[row].logprob});
   }
   for (Completion* completion : completions) completion->sequence.mark_cached();
   return picks_;

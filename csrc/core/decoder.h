@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct DecodingOptions {
   Index per_prompt = 1;     // completions
   bool logprobs = false;    // whether to record them, which takes the full head
   bool keep_cache = false;  // whether someone will go on from where a completion ends
+  // Empty, or changes the logits of the choices that follow some ids, after the penalties.
+  std::function<void(const History& ids, std::span<float> logits)> process;
 
   bool ends_at(Token id) const { return std::ranges::find(end_ids, id) != end_ids.end(); }
 };
@@ -52,6 +55,11 @@ struct Pick {
 constexpr Token kNoToken = -1;
 constexpr const char* kEveryTokenBanned =
     "every token is banned here, by logit_bias, no_repeat_ngram_size and min_new_tokens together";
+constexpr const char* kProcessLeftNothing =
+    "every token is banned in the logits that process returned; leave at least one above -inf";
+
+// Calls options.process, and refuses NaN. Returns whether it left any token.
+bool run_process(const DecodingOptions& options, const History& ids, std::span<float> logits);
 
 // Appends a picked token, or ends the completion.
 void accept(Completion& completion, const Pick& pick, const DecodingOptions& options);

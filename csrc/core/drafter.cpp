@@ -18,7 +18,9 @@ constexpr Index kStepsWorthACopy = 64;
 
 // How many guesses every completion could take after its last token.
 Index room_for_guesses(const Decoder& decoder, Completions completions) {
-  if (decoder.model().hooks() || std::ssize(completions) > kDraftedSequences) return 0;
+  // The user's functions must see no guess.
+  if (decoder.model().hooks() || decoder.options().process) return 0;
+  if (std::ssize(completions) > kDraftedSequences) return 0;
   Index steps = decoder.model().shape().context_length;
   for (const Completion* one : completions) steps = std::min(steps, decoder.cached_steps(*one));
   return steps - 1;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <span>
 #include <utility>
@@ -32,6 +33,8 @@ struct Adjustment {
 struct Adjustments {
   std::vector<Adjustment> all;
   std::vector<Index> ends;  // of each row
+  // Empty, or changes a whole row after those, on the calling thread. Only the CPU takes one.
+  std::function<void(Index row, std::span<float> logits)> process;
 
   std::span<const Adjustment> of_row(Index row) const {
     if (all.empty()) return {};

@@ -140,6 +140,15 @@ void Logits::store(const Kernels& kernels, Index row, Index first_panel, Index c
   }
 }
 
+void Logits::process(const Kernels& kernels, Index row, const Adjustments& adjustments) const {
+  if (std::isnan(kernels.maximum(peaks[row], panels()))) return;
+  adjustments.process(row, std::span(values[row], choices));
+  for (Index panel = 0; panel < panels(); ++panel) {
+    const Index first = panel * kPanelColumns;
+    peaks[row][panel] = kernels.maximum(values[row] + first, end_of(panel) - first);
+  }
+}
+
 Index logits_needed(const Sampling& sampling) {
   if (sampling.temperature == 0) return 1;
   return sampling.top_k > 0 ? std::min(sampling.top_k, sampling.choices) : sampling.choices;

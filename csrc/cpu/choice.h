@@ -1,6 +1,7 @@
 // Chooses a token from one row of logits.
 #pragma once
 
+#include "core/penalties.h"
 #include "core/sampling.h"
 #include "cpu/executor.h"
 
@@ -19,6 +20,8 @@ struct Logits {
   // Copies in `count` panels of one row.
   void store(const Kernels& kernels, Index row, Index first_panel, Index count,
              const float* from) const;
+  // Lets their process change a row, unless it holds NaN.
+  void process(const Kernels& kernels, Index row, const Adjustments& adjustments) const;
 };
 
 // How many of the largest logits the choice depends on.

@@ -21,8 +21,9 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
     shortlist_.estimate_all(executor, *head.quantised, x, adjustments, logits);
   } else {
     product_.set_left(executor, x, matrix, true);
-    if (head.quantised && shortlist_.rule_out(executor, *head.quantised, x, product_, adjustments,
-                                              logits_needed(sampling), logits)) {
+    if (head.quantised && !adjustments.process &&
+        shortlist_.rule_out(executor, *head.quantised, x, product_, adjustments,
+                            logits_needed(sampling), logits)) {
       shortlisted_picks_ += x.count;
       const auto left = shortlist_.panels_left();
       const Index count = std::ssize(left);
@@ -41,6 +42,10 @@ void Picker::pick(Executor& executor, const Batch& batch, ConstRows x, const Cpu
         }
       });
     }
+  }
+
+  for (Index row = 0; adjustments.process && row < x.count; ++row) {
+    logits.process(executor.kernels, row, adjustments);
   }
 
   noises_.clear();

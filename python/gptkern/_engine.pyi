@@ -141,6 +141,7 @@ class Options:
         the defaults are greedy and change no logit.
 
         A prompt's `per_prompt` rows follow each other. `keep_cache` is for Session.take_cache.
+        `process(ids, logits)` gets `n_choices` float32 values, and returns as many.
         """
 
 class Session:

@@ -1,3 +1,4 @@
+import ast
 import math
 import random
 import re
@@ -76,6 +77,21 @@ def test_dialogue(run):
     assert [turn[:2] for turn in turns] == ["Q:", "A:"] * 3
     assert all(len(turn.split()) > 2 for turn in turns)
     assert held == "".join(f"{turn}<|endoftext|>" for turn in turns)
+
+
+def test_half_typed(run):
+    lines = run("half_typed").splitlines()
+    for word, plain, finished in zip(
+        ("sandwich", "Canberra", "violin"), lines[::2], lines[1::2], strict=True
+    ):
+        assert word in finished and word not in plain
+
+
+def test_json_output(run, need):
+    need("llguidance")
+    people = [ast.literal_eval(line) for line in run("json_output").splitlines()]
+    assert [list(person) for person in people] == [["name", "job", "age"]] * 3
+    assert all(0 <= person["age"] <= 120 for person in people)
 
 
 def test_compressor(run):

@@ -3,9 +3,10 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, TypedDict
+from typing import Annotated, TypeAlias, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from gptkern import _engine
 from gptkern._base import checks
@@ -13,6 +14,8 @@ from gptkern._base.options import Option
 
 MAX_NEW_TOKENS, MAX_REPLY_TOKENS = 50, 100
 _SMALLEST_FLOAT32 = float(np.finfo(np.float32).tiny)
+
+Process: TypeAlias = Callable[[list[int], NDArray[np.float32]], ArrayLike]
 
 
 class Threads(TypedDict, total=False):
@@ -23,7 +26,7 @@ class Threads(TypedDict, total=False):
             "How many threads to compute on.",
             minimum=1,
             maximum=_engine.max_threads,
-            shown="the cores that it may use",
+            shown="OMP_NUM_THREADS, or the physical cores",
         ),
     ]
 
@@ -133,6 +136,15 @@ class Decoding(TypedDict, total=False):
             "For an id, a number to add to its logit; -inf bans it.",
             check=_biases,
             metavar="ID=NUMBER",
+        ),
+    ]
+    process: Annotated[
+        Process | None,
+        Option(
+            None,
+            "A function of a text's ids so far and its next logits, which returns those to use.",
+            check=checks.function,
+            flag=None,
         ),
     ]
     use_cache: Annotated[

@@ -1,18 +1,20 @@
 """The options of one generation: their checks against each other, and their form for the engine."""
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gptkern import _engine
-from gptkern._base import checks
+from gptkern._base import arrays, checks
 from gptkern._base.options import Wording, checked
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.network import Network
-from gptkern._inference.options import Request
+from gptkern._inference.options import Process, Request
 from gptkern.config import Config
 
 
@@ -21,6 +23,7 @@ class DecodingPlan:
     request: Request
     engine_options: _engine.Options
     seeds: NDArray[np.uint64]  # for each prompt
+    process: Process | None  # which the engine does not keep alive
 
     @property
     def searches_beams(self) -> bool:
@@ -39,7 +42,14 @@ def plan_decoding(
     """Only ids below `n_choices` are picked."""
     network.require_language_head("generate")
     request = checked_request(options, Wording(Request), network.config)
+    process = None
+    if request["process"] is not None:
+        if network.device != "cpu":
+            raise ValueError("process needs device='cpu'; on a GPU, ban tokens with logit_bias")
+        process = partial(_processed, request["process"], network.config.vocab_size)
     derived = {
+        # The garbage collector cannot see into the engine, and it may well refer to its stream.
+        "process": process and weakref.proxy(process),
         "n_choices": n_choices,
         "end_ids": codec.end_ids if request["stop_at_eos"] else (),
         "per_prompt": request["n"],
@@ -49,7 +59,25 @@ def plan_decoding(
         "logit_bias": list((request["logit_bias"] or {}).items()),
     }
     engine_options = _engine.Options(**{**request, **derived})
-    return DecodingPlan(request, engine_options, _seeds(request["seed"], n_prompts))
+    return DecodingPlan(request, engine_options, _seeds(request["seed"], n_prompts), process)
+
+
+def _processed(
+    process: Process, vocab_size: int, ids: list[int], logits: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """The engine has only the logits of the ids that it may pick. The user gets a whole row."""
+    n_choices = len(logits)
+    if n_choices < vocab_size:
+        logits = np.append(logits, np.full(vocab_size - n_choices, -np.inf, np.float32))
+    if (returned := process(ids, logits)) is None:
+        raise TypeError("process returned None; it should return the logits to use")
+    result = arrays.floats("what process returned", returned)
+    if result.shape != logits.shape:
+        raise ValueError(
+            f"process returned the shape {result.shape}; it should return the shape that it was "
+            f"given, {logits.shape}"
+        )
+    return result[:n_choices]
 
 
 def checked_request(
