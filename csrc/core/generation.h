@@ -14,7 +14,8 @@ namespace gptkern {
 // Gives some of the completions more tokens: Decoder::step, or a quicker way to the same ones.
 using Step = std::function<void(Decoder&, Completions)>;
 
-// Holds the model's turn for one step at a time, so that several can be under way at once.
+// Holds the model's turn for one step at a time, so that several can be under way at once. Each
+// serves one thread at a time.
 class Generation {
  public:
   using NewTokens = std::vector<std::pair<Index, Token>>;  // which completion, and its token

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/process.h"
+#include "system/threads.h"
 
 namespace gptkern {
 
@@ -83,6 +84,7 @@ std::vector<Token> History::followers(Index end, Index stem) const {
 }
 
 void History::append(std::span<const Token> ids) {
+  const std::lock_guard guard(system::brief_mutex());
   recent_.insert(recent_.end(), ids.begin(), ids.end());
   if (std::ssize(recent_) < 2 * kRecentIds) return;
   const auto kept = recent_.end() - kRecentIds;
@@ -101,6 +103,7 @@ void History::append(std::span<const Token> ids) {
 }
 
 void History::truncate(Index size) {
+  const std::lock_guard guard(system::brief_mutex());
   logged_ = std::min(logged_, size);
   recent_.resize(size - logged_);
 }

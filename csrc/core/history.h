@@ -11,7 +11,7 @@ namespace gptkern {
 
 // Beams, drafts and generations differ from their origin only near the end. So each copy has its
 // own recent ids, and shares a log of the earlier ones. Whoever reads or changes the ids of a copy
-// holds the model's turn.
+// holds the model's turn. For size() and between(), system::brief_mutex() will do instead.
 class History {
  public:
   History();

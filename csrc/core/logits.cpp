@@ -13,9 +13,10 @@ namespace {
 template <class Use>
 void run_rows(const Model& model, IdRows rows, bool last_only, const Use& use) {
   model.shape().check_rows(rows);
-  const std::lock_guard lock(model.turn());
-  for_each_batch(rows, last_only, model.capacity().batch_rows,
-                 [&](const Batch& batch) { use(model.run(batch).head_input); });
+  for_each_batch(rows, last_only, model.capacity().batch_rows, [&](const Batch& batch) {
+    const std::lock_guard lock(model.turn());
+    use(model.run(batch).head_input);
+  });
 }
 
 // For logits that something will be chosen by. Returns where the next ones go.
@@ -70,6 +71,7 @@ void run_sequences(const Model& model, std::span<Sequence* const> sequences, Cac
     if (out) out = finite_logits(model, in, out);
     for (Sequence* sequence : sequences.first(batch.outputs())) sequence->mark_cached();
     sequences = sequences.subspan(batch.outputs());
+    if (!sequences.empty()) model.turn().give_way();
   }
 }
 
@@ -81,10 +83,10 @@ void run_layers(const Model& model, IdRows rows, Index n_layers) {
 }
 
 void project(const Model& model, const float* hidden, Index sequences, Index length, float* out) {
-  const std::lock_guard lock(model.turn());
   const Index rows = sequences * length;
   const Index step = model.hooks() ? length : model.capacity().batch_rows;
   for (Index row = 0; row < rows; row += step) {
+    const std::lock_guard lock(model.turn());
     const Index count = std::min(step, rows - row);
     const HeadInput in =
         model.run_final_norm(hidden + row * model.shape().emb_dim, count, row / length);

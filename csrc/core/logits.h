@@ -20,7 +20,8 @@ void compute_logits(const Model& model, IdRows rows, bool last_only, float* out)
 enum class Caching { never, unless_sliding, always };
 
 // Runs what is uncached of each sequence, and at least its last id. `out` gets the logits after
-// each, unless it is null. The caller holds the model's turn.
+// each, unless it is null. The caller holds the model's turn, which others get between the
+// passes.
 void run_sequences(const Model& model, std::span<Sequence* const> sequences, Caching caching,
                    float* out);
 

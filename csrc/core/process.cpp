@@ -1,8 +1,10 @@
 #include "core/process.h"
 
+#include <algorithm>
+#include <atomic>
+#include <mutex>
 #include <stdexcept>
 
-#include "core/types.h"
 #include "system/threads.h"
 
 namespace gptkern {
@@ -14,7 +16,10 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kPollInterval{100};
 constexpr std::chrono::microseconds kLockRetryInterval{500};
 // Handing over leaves the lock idle for up to an interval, so it should not happen at every step.
-constexpr Index kRetriesBeforeGoingNext = 20;
+constexpr std::chrono::milliseconds kWaitBeforeGoingNext{10};
+constexpr std::chrono::seconds kLongestFavour{1};
+// The share of its time for which the favoured thread may be away in Python, between two passes.
+constexpr int kPausesInAFavour = 32;
 
 thread_local InterruptScope* current_scope = nullptr;
 
@@ -40,30 +45,83 @@ void check_interrupt() {
   scope->due_ = Clock::now() + kPollInterval;
 }
 
-void TurnLock::lock() {
-  const std::uint64_t me = std::uint64_t{system::fork_count()} << 32 | thread_number();
-  if (owner_ == me) {
+struct TurnLock::Waiter {
+  std::uint32_t thread;
+  bool mid_call;
+  Clock::time_point since;
+  Clock::duration longest_pass{};  // of those that it has waited for
+  // A signal handler may wait for another thread, which must then not wait for this one.
+  std::atomic<bool> handles_signals{false};
+};
+
+void TurnLock::take(bool mid_call) {
+  std::unique_lock guard(system::brief_mutex());
+  forget_after_fork();
+  Waiter me{thread_number(), mid_call, Clock::now()};
+  const auto my_call = [&](const Waiter* one) { return one->thread == me.thread && one->mid_call; };
+  if (owner_ == me.thread || std::ranges::any_of(waiters_, my_call)) {
     throw std::runtime_error(
-        "gptkern was called from a hook or a signal handler during one of its calls; a model and "
-        "its views run one call at a time");
+        "gptkern was called from a hook, a process function or a signal handler during one of its "
+        "calls; a model and its views run one call at a time");
   }
-  const auto vacant = [me](std::uint64_t holder) {
-    return holder == 0 || holder >> 32 != me >> 32;
-  };
-  const auto claim = [&](std::atomic<std::uint64_t>& place) {
-    std::uint64_t holder = place;
-    return vacant(holder) && place.compare_exchange_strong(holder, me);
-  };
-  for (Index retries = 0; !(vacant(next_) && claim(owner_)); ++retries) {
-    const bool next = retries >= kRetriesBeforeGoingNext && claim(next_);
+  auto now = me.since;
+  for (; !is_free_for(me, now); now = Clock::now()) {
+    if (std::ranges::count(waiters_, &me) == 0) waiters_.push_back(&me);
+    guard.unlock();
     system::nap(kLockRetryInterval);
-    if (next) {
-      const bool locked = claim(owner_);
-      next_ = 0;  // before a signal handler runs, which may throw or wait for another thread
-      if (locked) return;
+    try {
+      me.handles_signals = true;
+      check_interrupt();
+      me.handles_signals = false;
+    } catch (...) {
+      guard.lock();
+      std::erase(waiters_, &me);
+      throw;
     }
-    check_interrupt();
+    guard.lock();
+    forget_after_fork();
   }
+  std::erase(waiters_, &me);
+  owner_ = me.thread;
+  changed_hands_ = now;
+  if (favours(me, now)) return;
+  const auto favour = std::min<Clock::duration>(me.longest_pass, kLongestFavour);
+  favoured_ = me.thread;
+  favoured_until_ = now + favour;
+  longest_pause_ = favour / kPausesInAFavour;
+}
+
+void TurnLock::unlock() {
+  const std::lock_guard guard(system::brief_mutex());
+  forget_after_fork();
+  if (owner_ != thread_number()) return;
+  const auto now = Clock::now();
+  for (Waiter* one : waiters_)
+    one->longest_pass = std::max(one->longest_pass, now - changed_hands_);
+  owner_ = 0;
+  changed_hands_ = now;
+}
+
+bool TurnLock::favours(const Waiter& waiter, Clock::time_point now) const {
+  return waiter.thread == favoured_ && now < favoured_until_;
+}
+
+bool TurnLock::is_free_for(const Waiter& waiter, Clock::time_point now) const {
+  if (owner_ != 0) return false;
+  if (favours(waiter, now)) return true;
+  if (now < std::min(favoured_until_, changed_hands_ + longest_pause_)) return false;
+  return std::ranges::none_of(waiters_, [&](const Waiter* one) {
+    return one->since < waiter.since && now - one->since >= kWaitBeforeGoingNext &&
+           !one->handles_signals;
+  });
+}
+
+// A forked child has none of the threads that held it or waited for it.
+void TurnLock::forget_after_fork() {
+  if (forks_ == system::fork_count()) return;
+  forks_ = system::fork_count();
+  owner_ = 0;
+  waiters_.clear();
 }
 
 }  // namespace gptkern

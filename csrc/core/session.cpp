@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/errors.h"
+#include "system/threads.h"
 
 namespace gptkern {
 
@@ -15,12 +16,12 @@ Session::Session(const Model& model, std::span<const Token> ids, Index keep)
 }
 
 Index Session::size() const {
-  const std::lock_guard lock(model_.turn());
+  const std::lock_guard guard(system::brief_mutex());
   return sequence_.size();
 }
 
 std::vector<Token> Session::ids_from(Index first) const {
-  const std::lock_guard lock(model_.turn());
+  const std::lock_guard guard(system::brief_mutex());
   return sequence_.ids_from(std::clamp<Index>(first, 0, sequence_.size()));
 }
 
@@ -54,7 +55,9 @@ void Session::take_cache(const Sequence& other) {
   Sequence fork = other;
   fork.truncate(common);
   fork.append(sequence_.ids_from(common));
-  if (fork.cached() > sequence_.cached()) sequence_ = std::move(fork);
+  if (fork.cached() <= sequence_.cached()) return;
+  const std::lock_guard guard(system::brief_mutex());
+  std::swap(sequence_, fork);
 }
 
 void Session::feed(const Model& model, std::span<Session* const> sessions, IdRows rows,

@@ -9,7 +9,9 @@
 
 namespace gptkern {
 
-// Its methods take the model's turn. One that throws leaves the ids and the logits as they were.
+// Its methods take the model's turn, but for size() and ids_from(). One that throws leaves the ids
+// and the logits as they were. Since a feed gives way between its passes, callers see to it that
+// nothing else changes the session meanwhile.
 class Session {
  public:
   // Runs nothing yet.

@@ -10,6 +10,13 @@
 #endif
 
 namespace gptkern::system {
+namespace {
+
+std::mutex& brief = *new std::mutex;  // never destroyed: daemon threads run on while Python exits
+
+}  // namespace
+
+std::mutex& brief_mutex() { return brief; }
 
 #ifdef _WIN32
 
@@ -32,7 +39,14 @@ void nap(std::chrono::microseconds duration) {
 namespace {
 
 std::atomic<std::uint32_t> forks{0};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+void in_child() {
+  ++forks;
+  brief.unlock();
+}
+
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { brief.lock(); }, [] { brief.unlock(); }, in_child);
 
 }  // namespace
 

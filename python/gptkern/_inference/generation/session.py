@@ -62,9 +62,11 @@ class Session:
 
     @property
     def ids(self) -> tuple[int, ...]:
-        """All the ids that it holds, also those that have left the model's window."""
-        with self._turns.lock:
-            return tuple(self._state.ids())
+        """All the ids that it holds, also those that have left the model's window.
+
+        It waits for no other thread, so it may include those of a feed that is still running.
+        """
+        return tuple(self._state.ids())
 
     @property
     def logits(self) -> NDArray[np.float32]:
@@ -166,8 +168,13 @@ class Session:
                     return batch.finish_reason(0)
                 yield piece
         finally:
-            # This may run long after the stream was left, so it must change no id.
-            batch.leave_cache_to(self._state)
+            # This may run long after the stream was left, so it must change no id. Nor may it wait
+            # for the session: the garbage collector runs it in any thread, even within a hook.
+            if (lock := self._turns.lock).acquire(blocking=False):
+                try:
+                    batch.leave_cache_to(self._state)
+                finally:
+                    lock.release()
 
     def _pieces(self, batch: Batch, changes: int) -> Iterator[str]:
         # The session's first `size` ids are final. `ids` have come since, and have given `text`,
