@@ -159,6 +159,7 @@ class CpuDevice final : public CpuPrimitives {
   }
 
   void embed(const Layout& layout, const Embedding& embedding, const Matrix& out) override {
+    const Executor::ForDecoding few(executor_, out.rows);
     const auto& tables = static_cast<const CpuEmbedding&>(embedding);
     const Batch& batch = *on_cpu(layout).batch;
     const Rows x = rows_of(out);
@@ -173,6 +174,7 @@ class CpuDevice final : public CpuPrimitives {
   // The norm is applied as the rows are packed, and the rest to a tile's sums.
   void linear(const Matrix& in, const Linear& linear, const Matrix& bias, Activation activation,
               const Destination& out) override {
+    const Executor::ForDecoding few(executor_, in.rows);
     const PackedMatrix& matrix = matrix_of(linear);
     for (Index row = 0; row < in.rows; row += kRowsAtOnce) {
       const Index count = std::min(kRowsAtOnce, in.rows - row);
@@ -185,6 +187,7 @@ class CpuDevice final : public CpuPrimitives {
 
   void paged_attention(const Layout& layout, KvCache& cache, Index layer, const Matrix& qkv,
                        const Pattern& pattern, const Matrix& out) override {
+    const Executor::ForDecoding few(executor_, qkv.rows);
     static_cast<CpuKvCache&>(cache).attention.run(executor_, on_cpu(layout), layer, rows_of(qkv),
                                                   pattern, rows_of(out));
   }
@@ -197,6 +200,7 @@ class CpuDevice final : public CpuPrimitives {
   }
 
   void logits(const HeadInput& in, const Head& head, float* out) override {
+    const Executor::ForDecoding few(executor_, in.rows.rows);
     prepare_for_head(in, head);
     const PackedMatrix& matrix = matrix_of(head);
     product_.multiply(executor_, {out, matrix.columns(), matrix.columns(), matrix.bias()});
@@ -204,14 +208,18 @@ class CpuDevice final : public CpuPrimitives {
 
   void score(const HeadInput& in, const Head& head, std::span<const int> rows, const Token* targets,
              const bool* marked, TokenScore* out) override {
+    const Executor::ForDecoding few(executor_, in.rows.rows);
     prepare_for_head(in, head);
     scorer_.score(executor_, product_, rows, targets, marked, out);
   }
 
   void pick(const Layout& layout, const HeadInput& in, const Head& head,
             const Adjustments& adjustments, const Sampling& sampling, Token* out) override {
-    picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head),
-                 with_quantised(head, logits_needed(sampling)), adjustments, sampling, out);
+    const Index needed = adjustments.process ? sampling.choices : logits_needed(sampling);
+    const CpuHead& own = with_quantised(head, needed);
+    const Executor::ForDecoding few(executor_, in.rows.rows);
+    picker_.pick(executor_, *on_cpu(layout).batch, head_operand(in, head), own, adjustments,
+                 sampling, out);
   }
 
   Index shortlisted_picks() const override { return picker_.shortlisted_picks(); }

@@ -22,7 +22,7 @@ std::vector<std::string> available_isas();
 // The least width of a model that this set trains faster in int8 than in float32, or 0 for none.
 Index integer_training_width();
 
-// The cores that this process may use, by its affinity mask and its container's quota.
+// OMP_NUM_THREADS, or else the physical cores that this process may use. The caller holds the GIL.
 int default_threads();
 
 }  // namespace gptkern::cpu

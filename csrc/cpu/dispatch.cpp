@@ -71,6 +71,13 @@ std::vector<std::string> available_isas() {
 
 Index integer_training_width() { return active_kernels().tuning.integer_training_width; }
 
-int default_threads() { return std::clamp(system::usable_cores(), 1, kMaxThreads); }
+// The variable may list a number for each level of nesting. As in OpenMP, nonsense is ignored.
+int default_threads() {
+  const char* asked = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): has the GIL
+  char* end = nullptr;
+  const long number = asked ? std::strtol(asked, &end, 10) : 0;
+  const bool valid = number > 0 && (*end == '\0' || *end == ',' || *end == ' ');
+  return int(std::clamp<long>(valid ? number : system::cores().usable, 1, kMaxThreads));
+}
 
 }  // namespace gptkern::cpu

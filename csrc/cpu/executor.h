@@ -11,6 +11,7 @@
 #include "cpu/memory.h"
 #include "cpu/subnormals.h"
 #include "cpu/thread_pool.h"
+#include "system/cores.h"
 
 #ifdef GPTKERN_RECORD_ROUNDS
 #include "cpu/recording.h"
@@ -46,6 +47,26 @@ class Executor {
   bool flushes_subnormals = false;
 
   int threads() const { return pool_.threads(); }
+
+  // While one lives, work on few rows has only as many threads as there are performance cores. Its
+  // rounds last microseconds, and all would wait for the one task of an efficiency core.
+  class ForDecoding {
+   public:
+    ForDecoding(Executor& executor, Index rows) : pool_(executor.pool_), before_(pool_.threads()) {
+#ifdef GPTKERN_RECORD_ROUNDS
+      if (Recording::current()) return;  // it stands for a machine whose cores are alike
+#endif
+      if (rows <= kRows && executor.fast_cores_ > 0) pool_.use_at_most(executor.fast_cores_);
+    }
+    ~ForDecoding() { pool_.use_at_most(before_); }
+    ForDecoding(const ForDecoding&) = delete;
+
+   private:
+    static constexpr Index kRows = 8;  // the check of one sequence's draft
+
+    ThreadPool& pool_;
+    int before_;
+  };
 
   // Calls body(task, scratch), with `floats` of scratch that no other thread uses meanwhile.
   template <class Body>
@@ -90,6 +111,7 @@ class Executor {
 
  private:
   ThreadPool pool_;
+  const int fast_cores_ = system::cores().fast;
   Scratch<float> scratch_;
 };
 

@@ -109,8 +109,7 @@ class ThreadPool::Workers {
     for (std::thread& worker : threads_) worker.join();
   }
 
-  void run(Index tasks, const void* closure, Function function) {
-    const int threads = static_cast<int>(std::min<Index>(tasks, std::ssize(mailboxes_)));
+  void run(int threads, Index tasks, const void* closure, Function function) {
     // Looking into a share costs a cache miss, so a worker with few tasks looks into few. The
     // caller looks into all, so no task is left over.
     const int reach = static_cast<int>(std::min<Index>(threads, 2 * tasks / threads));
@@ -203,7 +202,7 @@ class ThreadPool::Workers {
   alignas(128) std::atomic<unsigned> fence_{0};
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {}
+ThreadPool::ThreadPool(int threads) : threads_(threads), in_use_(threads) {}
 
 ThreadPool::~ThreadPool() { abandon_after_fork(); }
 
@@ -216,7 +215,8 @@ void ThreadPool::abandon_after_fork() {
 
 void ThreadPool::run(Index tasks, const void* closure, Function function) {
   require(tasks < Index{1} << 32, "the job has too many parts");
-  if (threads_ == 1 || tasks <= 1) {
+  const int threads = static_cast<int>(std::min<Index>(tasks, in_use_));
+  if (threads <= 1) {
     for (Index task = 0; task < tasks; ++task) {
       function(closure, task, 0);
       check_interrupt();
@@ -225,7 +225,7 @@ void ThreadPool::run(Index tasks, const void* closure, Function function) {
   }
   abandon_after_fork();
   if (!workers_) workers_ = std::make_unique<Workers>(threads_);
-  workers_->run(tasks, closure, function);
+  workers_->run(threads, tasks, closure, function);
 }
 
 }  // namespace gptkern::cpu

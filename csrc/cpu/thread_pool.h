@@ -1,6 +1,7 @@
 // A pool whose threads hand over in well under a microsecond, since a token takes some 60 rounds.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 
@@ -14,7 +15,9 @@ class ThreadPool {
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
-  int threads() const { return threads_; }
+  // Those that rounds may use. The rest are left to sleep.
+  int threads() const { return in_use_; }
+  void use_at_most(int threads) { in_use_ = std::min(threads, threads_); }
 
   // One round: calls body(task, thread) for each task, in any order, and returns when all have
   // ended. Only the first `tasks` threads take part, each starting on a run of consecutive tasks.
@@ -33,7 +36,7 @@ class ThreadPool {
   void run(Index tasks, const void* closure, Function function);
   void abandon_after_fork();
 
-  int threads_;
+  int threads_, in_use_;
   std::uint32_t forks_ = 0;
   std::unique_ptr<Workers> workers_;
 };

@@ -1,42 +1,83 @@
 #include "system/cores.h"
 
 #include <algorithm>
-#include <bit>
+#include <cstddef>
 #include <fstream>
 #include <limits>
+#include <map>
 #include <string>
 #include <thread>
+#include <vector>
 
 #if defined(_WIN32)
 #include "system/win32.h"
 #elif defined(__linux__)
 #include <sched.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace gptkern::system {
-
-#if defined(_WIN32)
-
-// The mask covers one group of up to 64 processors, in which Windows 10 keeps all of a process's
-// threads. It is empty if the program has itself spread them over several.
-int usable_cores() {
-  DWORD_PTR allowed = 0, present = 0;
-  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present);
-  if (allowed != 0) return std::popcount(allowed);
-  return static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS));
-}
-
-#elif defined(__linux__)
-
 namespace {
 
 constexpr int kUnlimited = std::numeric_limits<int>::max();
 
-int allowed_cores() {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
-  return static_cast<int>(std::thread::hardware_concurrency());
+// `speeds` has one for each core, in any unit. It is empty if the system would not say.
+Cores count(const std::vector<int>& speeds, int quota) {
+  if (speeds.empty()) return {std::min(int(std::thread::hardware_concurrency()), quota), 0};
+  const int all = int(speeds.size()), best = std::ranges::max(speeds);
+  // Processors with three kinds of core have few of the best, and the middle kind keeps up.
+  const auto fast = std::ranges::count_if(speeds, [best](int speed) { return 2 * speed > best; });
+  return {std::min(all, quota), fast < all ? int(fast) : 0};
 }
+
+#if defined(_WIN32)
+
+// A container caps its job at so many ten-thousandths of the whole machine.
+int quota_cores() {
+  JOBOBJECT_CPU_RATE_CONTROL_INFORMATION rate{};
+  constexpr DWORD kCap = JOB_OBJECT_CPU_RATE_CONTROL_ENABLE | JOB_OBJECT_CPU_RATE_CONTROL_HARD_CAP;
+  QueryInformationJobObject(nullptr, JobObjectCpuRateControlInformation, &rate, sizeof rate,
+                            nullptr);
+  if ((rate.ControlFlags & kCap) != kCap) return kUnlimited;
+  return int((rate.CpuRate * GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) + 9999) / 10000);
+}
+
+// The mask covers one group of up to 64 processors, in which Windows 10 keeps all of a process's
+// threads. It is empty if the program has itself spread them over several.
+std::vector<int> speeds_within(DWORD_PTR mask) {
+  using Record = SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX;
+  DWORD size = 0;
+  GetLogicalProcessorInformationEx(RelationProcessorCore, nullptr, &size);
+  std::vector<std::byte> records(size);
+  const auto at = [&](DWORD offset) { return reinterpret_cast<Record*>(records.data() + offset); };
+  if (!GetLogicalProcessorInformationEx(RelationProcessorCore, at(0), &size)) return {};
+  GROUP_AFFINITY own{};
+  GetThreadGroupAffinity(GetCurrentThread(), &own);
+  std::vector<int> speeds;
+  for (DWORD offset = 0; offset < size; offset += at(offset)->Size) {
+    const auto& core = at(offset)->Processor;
+    const GROUP_AFFINITY& place = core.GroupMask[0];
+    if (mask == 0 || (place.Group == own.Group && (place.Mask & mask) != 0)) {
+      speeds.push_back(core.EfficiencyClass);  // despite the name, higher is faster
+    }
+  }
+  return speeds;
+}
+
+}  // namespace
+
+Cores cores() {
+  thread_local DWORD_PTR counted = 0;
+  thread_local Cores found{};
+  DWORD_PTR mask = 0, present = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &mask, &present);
+  if (found.usable == 0 || mask != counted) found = count(speeds_within(mask), quota_cores());
+  counted = mask;
+  return found;
+}
+
+#elif defined(__linux__)
 
 // Version 2 of control groups has "quota period" in one file, and version 1 a file for each.
 // No limit reads as "max" or as -1.
@@ -79,16 +120,78 @@ int quota_cores() {
   return static_cast<int>(std::min<long long>(cores, kUnlimited));
 }
 
+// Whether a file such as "0-3,8" lists that processor.
+bool lists(const char* path, int processor) {
+  std::ifstream list(path);
+  for (int first = 0; list >> first;) {
+    int last = first;
+    if (list.get() == '-') (list >> last).ignore();
+    if (first <= processor && processor <= last) return true;
+  }
+  return false;
+}
+
+// Arm's processors state each core's capacity, and Intel's list their efficiency cores.
+std::vector<int> speeds_within(const cpu_set_t& mask) {
+  std::map<int, int> by_core;
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (!CPU_ISSET(processor, &mask)) continue;
+    const std::string folder = "/sys/devices/system/cpu/cpu" + std::to_string(processor);
+    const auto number_in = [&](const char* file, int otherwise) {
+      int number = 0;
+      return std::ifstream(folder + file) >> number ? number : otherwise;
+    };
+    const int first_sibling = number_in("/topology/thread_siblings_list", processor);
+    by_core[first_sibling] =
+        lists("/sys/devices/cpu_atom/cpus", processor) ? 0 : number_in("/cpu_capacity", 1);
+  }
+  std::vector<int> speeds;
+  speeds.reserve(by_core.size());
+  for (const auto& [core, speed] : by_core) speeds.push_back(speed);
+  return speeds;
+}
+
 }  // namespace
 
-int usable_cores() {
-  static const int quota = quota_cores();  // every call of gptkern.ops asks
-  return std::min(allowed_cores(), quota);
+Cores cores() {
+  thread_local cpu_set_t counted{};
+  thread_local Cores found{};
+  cpu_set_t mask{};  // stays empty on a machine with more processors than it has bits
+  sched_getaffinity(0, sizeof mask, &mask);
+  if (found.usable == 0 || !CPU_EQUAL(&mask, &counted)) {
+    found = count(speeds_within(mask), quota_cores());
+    counted = mask;
+  }
+  return found;
+}
+
+#elif defined(__APPLE__)
+
+int number_named(const char* name) {
+  int number = 0;
+  std::size_t size = sizeof number;
+  return sysctlbyname(name, &number, &size, nullptr, 0) == 0 ? number : 0;
+}
+
+// Level 0 is the fastest. Before macOS 12 there are no levels.
+std::vector<int> speeds() {
+  std::vector<int> speeds(number_named("hw.perflevel0.physicalcpu"), 1);
+  speeds.resize(number_named("hw.physicalcpu"), 0);
+  return speeds;
+}
+
+}  // namespace
+
+Cores cores() {
+  static const Cores found = count(speeds(), kUnlimited);  // macOS has no masks and no quotas
+  return found;
 }
 
 #else
 
-int usable_cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
+}  // namespace
+
+Cores cores() { return count({}, kUnlimited); }
 
 #endif
 

@@ -254,7 +254,35 @@ def interrupt(call):
     assert use(model) == expected
 
 
+def one_performance_core():
+    others = set(os.listdir("/proc/self/task"))
+    model, prompt = GPT2.random(MEDIUM, threads=2), random_ids(MEDIUM, 900)
+    (worker,) = set(os.listdir("/proc/self/task")) - others
+    session = model.session(prompt)
+
+    def naps():
+        about = Path(f"/proc/self/task/{worker}/status")
+        while "sleeping" not in (now := about.read_text()):
+            time.sleep(0.01)
+        return re.findall(r"ctxt_switches:\s+(\d+)", now)
+
+    def decode(session):
+        return [session.feed(token).tobytes() for token in range(9)]
+
+    def generate(model):
+        return model.generate_ids([[1]], 9, temperature=1, seed=0, details=True)
+
+    before = naps()
+    decoded = decode(session), generate(model)
+    assert naps() == before
+    model(prompt)
+    assert naps() != before
+    alone = GPT2.random(MEDIUM, threads=1)
+    assert decoded == (decode(alone.session(prompt)), generate(alone))
+
+
 def one_core():
+    os.environ.pop("OMP_NUM_THREADS", None)
     expected = use(GPT2.random(SMALL, threads=1))
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     assert gptkern.info()["threads"] == GPT2.random(SMALL).threads == 1

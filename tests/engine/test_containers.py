@@ -63,5 +63,5 @@ def test_a_quota_is_found_however_its_controllers_are_spelt(tmp_path, controller
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if subprocess.run([*private, mounts], cwd=tmp_path).returncode:
         pytest.skip("this system gives no private mounts")
-    script = f'{mounts} && exec "{sys.executable}" -m gptkern info --json'
+    script = f'{mounts} && OMP_NUM_THREADS= exec "{sys.executable}" -m gptkern info --json'
     assert json.loads(subprocess.check_output([*private, script], cwd=tmp_path))["threads"] == 1

@@ -137,7 +137,7 @@ class TestInAProcessOfItsOwn:
         stand_in = "mount -t tmpfs none /sys/fs/cgroup"
         if subprocess.run(f"{private} '{stand_in}'", shell=True).returncode:
             pytest.skip("this system gives no private mounts")
-        ask = f'"{sys.executable}" -m gptkern info --json'
+        ask = f'OMP_NUM_THREADS= "{sys.executable}" -m gptkern info --json'
         script = f"{stand_in} && (cd /sys/fs/cgroup && {quota}) && {ask}"
         printed = subprocess.check_output(f"{private} '{script}'", shell=True)
         assert json.loads(printed)["threads"] == 1

@@ -38,7 +38,8 @@ export UBSAN_OPTIONS=$options:print_stacktrace=1:abort_on_error=1
 ASAN_OPTIONS+=:handle_abort=1
 export PYTEST_ADDOPTS="--capture=sys ${PYTEST_ADDOPTS:-}"
 # NumPy and PyTorch hand work to their threads in ways that the sanitizer cannot see.
-export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$build/packages
+# OMP_NUM_THREADS would hold back gptkern's too.
+export MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$build/packages
 
 # Python itself is not built with the sanitizer, whose library must come first, and see C++'s.
 status=0

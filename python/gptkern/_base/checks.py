@@ -120,7 +120,7 @@ def training_device(value: object) -> str:
 
 
 def threads(value: object) -> int:
-    """The number of threads to run on; None is the cores that this process may use."""
+    """The number of threads to run on; None is OMP_NUM_THREADS, or the physical cores."""
     if value is None:
         return _engine.default_threads()
     return integer("threads", value, 1, _engine.max_threads)
