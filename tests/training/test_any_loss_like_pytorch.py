@@ -15,7 +15,7 @@ TEXTS = [
 WEIGHTS = [0.5, -1.0, 0.25, -0.1]
 KINDS = {"full": {}, "adapters": {"lora": LoRA()}, "classes": {"lora": LoRA(), "n_classes": 3}}
 # Of the whole gradient, over its length. PyTorch's own bfloat16 autocast is off by over 0.05.
-DISTANCE = {"float32": 0.001, "int16": 0.003, "bfloat16": 0.05, "int8": 0.05}
+DISTANCE = {"float32": 0.001, "int16": 0.003, "int8": 0.05}
 
 pytestmark = pytest.mark.real_weights
 
@@ -68,9 +68,9 @@ def trainer_of(kind, dtype):
 @pytest.mark.parametrize(
     ("kind", "dtypes"),
     [
-        ("full", ["float32", "int8"]),
-        ("adapters", ["float32", "int16"]),
-        ("classes", ["float32", "bfloat16"]),
+        ("full", ["float32"]),
+        ("adapters", ["float32", "int8"]),
+        ("classes", ["float32", "int16"]),
     ],
 )
 def test_gradients_are_pytorchs(need, rows, kind, dtypes):

@@ -5,6 +5,7 @@ import pytest
 from trainer_tools import bits
 
 from gptkern import AdamW, Config, LoRA, Trainer
+from gptkern._inference.hooks import KINDS as KINDS_OF_SITE
 from gptkern._training import memory
 
 CONFIG = Config(50, 80, 72, 3, 3, qkv_bias=True)
@@ -115,9 +116,9 @@ def test_a_full_cache_keeps_what_it_has_and_its_size_is_counted(monkeypatch):
 def test_hooks_see_the_frozen_blocks_and_leave_no_trace():
     engine = Trainer(CONFIG, **CLASSIFIER)._state.engine
     batch = np.array([4, 5], np.int32), np.array([-100, 1], np.int32), np.array([2])
-    watched = np.zeros((CONFIG.n_layers, 9), bool)
+    watched = np.zeros((CONFIG.n_layers, len(KINDS_OF_SITE)), bool)
     watched[0, 0] = True
-    hooks = (lambda _site, _layer, rows, _first: rows[:, ::-1].copy(), lambda *_: None, watched)
+    hooks = (lambda _site, _layer, rows, *_: rows[:, ::-1].copy(), lambda *_: None, watched)
     hooked, plain = engine.gradients(*batch, hooks), engine.gradients(*batch)
     assert hooked != plain
     assert (engine.gradients(*batch, hooks), engine.gradients(*batch)) == (hooked, plain)

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from gptkern._checkpoints import text_rule
 from gptkern._checkpoints.checkpoint import Checkpoint, Deferred, Tensor
 from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.places import WEIGHT_SUFFIXES
-from gptkern._checkpoints.shapes import block_shapes, tensor_shapes
+from gptkern._checkpoints.shapes import block_shapes, names_matching, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
 from gptkern._inference.loaded import LoadedModel
 from gptkern._training.options import AdamW, LoRA, Stepping
@@ -116,18 +115,9 @@ def choose_trainable(
     names = list(weight_shapes(config, lora))
     if patterns is None:
         return tuple(filter(_is_added, names) if lora else names)
-    chosen: set[str] = set()
-    for pattern in checks.texts("trainable", patterns):
-        if not (matches := [name for name in names if fnmatchcase(name, pattern)]):
-            last = f"h.{config.n_layers - 1}.*"
-            raise ValueError(
-                f"trainable: {pattern!r} matches no weight; this model's names are like "
-                f"{names[0]!r} and {names[-1]!r}, and its last block is {last!r}"
-            )
-        chosen.update(matches)
-    if not chosen:
+    if not (chosen := names_matching("trainable", patterns, names, config)):
         raise ValueError("trainable is empty, so nothing would be trained; None is the default")
-    return tuple(name for name in names if name in chosen)
+    return chosen
 
 
 def with_class_head(
