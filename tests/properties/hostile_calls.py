@@ -202,6 +202,8 @@ def training(_):
     spoil_public(Trainer, source=config, threads=1)
     trainer = Trainer(config, lora=LoRA(2), dropout=0.1)
     spoil_public(trainer.gradients, inputs=rows, targets=rows)
+    spoil_public(trainer.logprobs, inputs=rows, targets=rows)
+    spoil_public(trainer.set_weights, weights=trainer.weights())
     spoil_public(trainer.evaluate, inputs=rows, targets=rows)
     batch = {
         "ids": ids.astype(np.int32),

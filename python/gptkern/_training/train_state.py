@@ -148,9 +148,9 @@ class TrainState:
         return losses.choose(config, inputs, targets, weights, function, learning=learning)
 
     def step(self, objective: Objective, lr: float | None) -> Step:
-        optimizer, batch = self._optimizer(lr), objective.batch
+        optimizer, (ids, targets, lengths) = self._optimizer(lr), objective.batch
         with self._changing():
-            loss, norm = self.engine.step(*batch, objective.loss, **optimizer)
+            loss, norm = self.engine.step(ids, targets, lengths, objective.loss, **optimizer)
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise FloatingPointError(
                 f"step {self.engine.steps + 1} has a loss of {loss:g} and a gradient norm of "
