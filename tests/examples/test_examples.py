@@ -1,13 +1,17 @@
 import ast
 import math
+import os
 import random
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from numpy.testing import assert_allclose
 
-from gptkern import GPT2, Config
+from gptkern import GPT2, Config, load_weights
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -130,3 +134,55 @@ def test_attribution(run, tmp_path):
     assert sorted(heads[:3]) == ["10.0", "9.6", "9.9"]  # the name movers, as above
     assert sorted(heads[-2:]) == ["10.7", "11.10"]
     assert (tmp_path / "attribution.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_regression(run):
+    error, bad, middling, good = map(float, re.findall(r"\d+\.\d+", run("regression")))
+    assert error < 0.1 and bad < 2 < middling < 4 < good
+
+
+def test_preferences(run):
+    *losses, unseen = map(float, re.findall(r"-?\d+\.\d+", run("preferences")))
+    assert losses[0] == pytest.approx(math.log(2), abs=0.001)
+    assert losses == sorted(losses, reverse=True) and losses[-1] < 0.6 and unseen > 0.3
+
+
+def test_distilling(run):
+    before, after = map(float, re.findall(r"\d+\.\d+", run("distilling")))
+    assert after < 0.7 * before
+
+
+# Two ranks as any user, on any number of cores, over shared memory and the loopback interface.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_plm": "isolated",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+
+def test_data_parallel(need, tmp_path):
+    """Two ranks end with the weights of one that has both halves of each step."""
+    need("mpi4py")
+    weights = []
+    for ranks in "12":
+        (folder := tmp_path / ranks).mkdir()
+        line = ["mpiexec", "-n", ranks, sys.executable, EXAMPLES / "data_parallel.py"]
+        out = subprocess.check_output(
+            line,
+            cwd=folder,
+            env=os.environ | OPEN_MPI,
+            stdin=subprocess.DEVNULL,
+            text=True,
+            timeout=300,
+        )
+        first, *_, last = map(float, re.findall(rf"loss ([\d.]+) on {ranks} ranks", out))
+        assert last < first / 2
+        weights.append(load_weights(folder / "shared-run")[1])
+    for name, alone in weights[0].items():
+        assert_allclose(weights[1][name], alone, rtol=0, atol=1e-4, err_msg=name)
