@@ -11,7 +11,10 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from gptkern import GPT2
 
-PROMPT = "Ada Lovelace was a mathematician who lived to be 36. The same facts as JSON:\n"
+PROMPT = """The painter Frida Kahlo lived to be 47.
+{"name": "Frida Kahlo", "job": "painter", "age": 47}
+The mathematician Ada Lovelace lived to be 36.
+"""
 # Every value has a longest form, so the text ends before `max_new_tokens` can cut it short.
 SCHEMA = {
     "type": "object",
