@@ -338,6 +338,18 @@ def batch(limit):
     command(f"train t.txt -o out --batch={limit + 1}")
 
 
+@past("Turns of a conversation")
+def turns(limit):
+    said = [{"role": "assistant", "content": "a"}] * (limit + 1)
+    Path("t.jsonl").write_text(json.dumps({"messages": said}))
+    command("train t.jsonl -o out")
+
+
+@past("`--vocab-size`")
+def vocabulary(limit):
+    main(["train", "t.txt", "-o", "out", "--new", f"--vocab-size={limit + 1}"])
+
+
 @past("Labels")
 def labels(limit):
     Path("t.csv").write_text("text,kind\n" + "".join(f"a,k{n}\n" for n in range(limit + 1)))

@@ -20,6 +20,7 @@ from gptkern._tools.main import commands
 
 ROOT = Path(__file__).parents[2]
 MADE_BY_FUNCTIONS = (
+    "Conversation",
     "GPT2",
     "Packed",
     "Session",

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import threading
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from gptkern._base import checks
 from gptkern._base.messages import Turn, checked_turns
 from gptkern._base.notes import note
 from gptkern._base.options import takes
+from gptkern._base.turns import Turns
 from gptkern._inference.chat.format import ChatFormat, Ids, n_shared, newest
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation import loops
@@ -105,7 +105,7 @@ class Conversation:
         keep = options["keep"] or -(-network.config.context_length // 2)
         self._session = new_session(network, self._speaker.codec, (), {"keep": keep})
         self._has_forgotten = False
-        self._lock = threading.RLock()
+        self._callers = Turns()
 
     def __repr__(self) -> str:
         return f"<gptkern.Conversation of {len(self._turns):,} turns>"
@@ -120,7 +120,7 @@ class Conversation:
         self, text: str, max_new_tokens: int = MAX_REPLY_TOKENS, **options: Unpack[_Reply]
     ) -> Any:
         """Adds the user's turn, and returns the reply, which it adds too."""
-        with self._lock:
+        with self._callers.lock:
             turns, prompt = self._feed(text, max_new_tokens)
             detailed: _Reply = {**options, "details": True}
             made = self._session.generate(max_new_tokens, **detailed)
@@ -137,7 +137,7 @@ class Conversation:
 
         The generator's return value is the `finish_reason`.
         """
-        with self._lock:
+        with self._callers.lock:
             turns, prompt = self._feed(text, max_new_tokens)
             pieces = self._session.stream(max_new_tokens, **options)
             self._turns = [*turns, self._turn("")]
