@@ -164,8 +164,11 @@ OPEN_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
+# mpiexec listens on every interface, so it gets a network that has only loopback.
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a network namespace")
 def test_data_parallel(need, tmp_path):
     """Two ranks end with the weights of one that has both halves of each step."""
     need("mpi4py")
@@ -174,7 +177,7 @@ def test_data_parallel(need, tmp_path):
         (folder := tmp_path / ranks).mkdir()
         line = ["mpiexec", "-n", ranks, sys.executable, EXAMPLES / "data_parallel.py"]
         out = subprocess.check_output(
-            line,
+            [*ISOLATED, *line],
             cwd=folder,
             env=os.environ | OPEN_MPI,
             stdin=subprocess.DEVNULL,
