@@ -10,13 +10,11 @@
 #endif
 
 namespace gptkern::system {
-namespace {
 
-std::mutex& brief = *new std::mutex;  // never destroyed: daemon threads run on while Python exits
-
-}  // namespace
-
-std::mutex& brief_mutex() { return brief; }
+std::mutex& brief_mutex() {
+  static auto& mutex = *new std::mutex;  // never destroyed: daemon threads outlive Python's exit
+  return mutex;
+}
 
 #ifdef _WIN32
 
@@ -40,13 +38,15 @@ namespace {
 
 std::atomic<std::uint32_t> forks{0};
 
+void before_fork() { brief_mutex().lock(); }
+void in_parent() { brief_mutex().unlock(); }
+
 void in_child() {
   ++forks;
-  brief.unlock();
+  brief_mutex().unlock();
 }
 
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { brief.lock(); }, [] { brief.unlock(); }, in_child);
+[[maybe_unused]] const int fork_handler = pthread_atfork(before_fork, in_parent, in_child);
 
 }  // namespace
 
