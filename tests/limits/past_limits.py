@@ -346,7 +346,7 @@ def turns(limit):
 
 
 @past("`--vocab-size`")
-def vocabulary(limit):
+def learnt_tokens(limit):
     main(["train", "t.txt", "-o", "out", "--new", f"--vocab-size={limit + 1}"])
 
 

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from gptkern._text.backend import checked_text
 from gptkern._text.tiktoken_backend import any_of
 
 Ids = NDArray[np.int32]
+_Named = tuple[tuple[str, str], ...]  # a template's variables, such as "eos_token"
 
 # Put into a token's text, so that it is not read as that token. No valid text has half a character.
 _BREAK = "\udfff"
@@ -37,7 +39,8 @@ class ChatFormat:
     def __init__(self, codec: TextCodec, allow_special: bool) -> None:
         self._codec = codec
         self.template = codec.tokenizer.chat_template or our_template(codec)
-        answered, continued = self._trial()
+        self._named = tuple(codec.tokenizer._specials.named.items())
+        answered, continued = _trial(self.template, self._named)
         # A model of characters has each as an added token, and some have runs of white space.
         added = {text: one for text, one in codec.backend.added.items() if text.strip()[1:]}
         used = f"{self.template}\0{answered}\0{continued}"
@@ -85,12 +88,6 @@ class ChatFormat:
                 targets[first - 1 : stop] = [*ids[first:stop], end]
         return ids, targets, len(turns) - len(kept)
 
-    def _trial(self) -> tuple[str, str]:
-        """Up to a reply, and on past it. A template may refuse a system's turn, or demand one."""
-        with suppress(ValueError):
-            return self._text(_TRIAL[:-1]), self._text(_TRIAL)
-        return self._text(_TRIAL[1:-1]), self._text(_TRIAL[1:])
-
     def _through_reply(self, turns: Sequence[Turn]) -> str:
         """Up to the token that ends the last turn."""
         if self._after_last is None:
@@ -104,12 +101,7 @@ class ChatFormat:
         return [Turn(turn.role, text) for turn, text in zip(turns, texts, strict=True)]
 
     def _text(self, turns: Sequence[Turn], opens_reply: bool = False) -> str:
-        from gptkern._text.sandbox import render  # Jinja is slow to import
-
-        messages = [{"role": role, "content": content} for role, content in turns]
-        given = {"messages": messages, "add_generation_prompt": opens_reply}
-        unused = {"tools": None, "documents": None}
-        return render(self.template, {**self._codec.tokenizer._specials.named, **unused, **given})
+        return _rendered(self.template, self._named, turns, opens_reply)
 
     def _ids(self, text: str) -> Ids:
         first, *rest = text.split(_BREAK)
@@ -124,10 +116,10 @@ def newest(
 
     The system's first turns stay, as does the user's last, and the rest begins with the user's.
     """
-    if len(ids := encode(turns)) <= most:
+    if len(turns) <= most and len(ids := encode(turns)) <= most:  # each takes a token at least
         return turns, ids
     n_first = next((index for index, turn in enumerate(turns) if turn.role != "system"), 0)
-    starts = [index for index, turn in enumerate(turns) if turn.role == "user"] or [n_first]
+    starts = [at for at, turn in enumerate(turns) if turn.role == "user"][-most:] or [n_first]
 
     def since(start: int) -> list[Turn]:
         return [*turns[:n_first], *turns[start:]]
@@ -143,6 +135,25 @@ def n_shared(one: Ids, other: Ids) -> int:
     """How many ids both begin with."""
     length = min(len(one), len(other))
     return int(np.append(one[:length] != other[:length], True).argmax())
+
+
+@lru_cache(8)
+def _trial(template: str, named: _Named) -> tuple[str, str]:
+    """Up to a reply, and on past it. A template may refuse a system's turn, or demand one."""
+    text = partial(_rendered, template, named)
+    with suppress(ValueError):
+        return text(_TRIAL[:-1]), text(_TRIAL)
+    return text(_TRIAL[1:-1]), text(_TRIAL[1:])
+
+
+def _rendered(
+    template: str, named: _Named, turns: Sequence[Turn], opens_reply: bool = False
+) -> str:
+    from gptkern._text.sandbox import render  # Jinja is slow to import
+
+    messages = [{"role": role, "content": content} for role, content in turns]
+    given = {"messages": messages, "add_generation_prompt": opens_reply}
+    return render(template, {**dict(named), "tools": None, "documents": None, **given})
 
 
 def _end_of_text(codec: TextCodec) -> int:
