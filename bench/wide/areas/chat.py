@@ -43,19 +43,19 @@ def ids(case: Case, count: int) -> Call:
     return lambda: tokenizer.apply_chat_template(messages, **_AS_IDS)
 
 
-@rows("a reply of 12 tokens to a {}-turn conversation", 1, 9, against="transformers")
+@rows("a reply of 12 tokens after turn {}", 1, 11, against="transformers")
 def reply(case: Case, count: int) -> Call:
     messages = _messages(case, count)
     if case.ours:
         model = _ours(case.source, case.threads)
-        return lambda: model.chat(messages, 12, stop_at_eos=False, details=True).ids
+        return lambda: model.chat(messages, 12, stop_at_eos=False)
     tokenizer, model = _their_tokenizer(case.source), case.model
     options = {"max_new_tokens": 12, "eos_token_id": None}
 
-    def call() -> list[int]:
+    def call() -> str:
         prompt = tokenizer.apply_chat_template(messages, return_tensors="pt", **_AS_IDS)
         made = model.generate(prompt, attention_mask=prompt.new_ones(prompt.shape), **options)
-        return made[0, prompt.shape[1] :].tolist()
+        return tokenizer.decode(made[0, prompt.shape[1] :])
 
     return call
 
