@@ -11,7 +11,6 @@ SUBCOMMANDS = {
     "race": "race.command:race",
     "wide": "wide.command:wide",
     "builds": "commands.builds:builds",
-    "kernels": "commands.kernels:kernels",
     "drift": "commands.generation:drift",
     "position": "commands.generation:position",
     "prompts": "commands.generation:many_prompts",

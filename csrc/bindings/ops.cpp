@@ -1,13 +1,8 @@
 // gptkern.ops: the device's calls one at a time, each beside its backward twin.
-//
-// An array without columns may have any number of rows, so each call returns early if it has no
-// values to write.
-#include "bindings/ops.h"
-
 #include <numeric>
 
 #include "bindings/classes.h"
-#include "core/training/linear.h"
+#include "bindings/operands.h"
 
 namespace gptkern::bindings {
 namespace {
@@ -20,7 +15,7 @@ struct BoundPacked {
     const MatrixView view = view_of(b);
     rows = view.rows;
     columns = view.columns;
-    run_kernel(device, threads, kPlain,
+    run_kernel(device, threads, kPlain, false,
                [&](KernelCall& call) { linear = call.device.pack(view, dtype_named(dtype)); });
   }
 
@@ -39,190 +34,316 @@ class pybind11::detail::type_caster<gptkern::bindings::BoundPacked>
 namespace gptkern::bindings {
 namespace {
 
-using Floats = Array<float>;
+using Value = py::handle;
 
 // Some calls take this many rows at a time, so that working memory does not grow with them.
 constexpr Index kRowsAtOnce = 1536;
 
-std::vector<Token> ids_below(const Array<Token>& given, Index end) {
-  std::vector<Token> ids = copied(given);
-  require(std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < end; }),
-          "an id is outside the matrix");
-  return ids;
+Activation gelu_form(const Operands& given, Value approximate) {
+  return given.choice<Activation>(
+      "approximate", approximate,
+      {{"tanh", Activation::gelu_tanh}, {"none", Activation::gelu_erf}});
 }
 
-void matmul(const Floats& a, const BoundPacked& b, const std::optional<Floats>& bias,
-            const std::string& activation, Floats& out, int threads) {
-  const Index rows = a.shape(0);
-  const Matrix x = input_matrix(a, {rows, b.rows}), y = output_matrix(out, {rows, b.columns});
-  const Matrix added = bias ? input_matrix(*bias, {b.columns}) : Matrix{};
-  const Activation form = activation_named(activation);
-  run_kernel(b.device, threads, kPadded, [&](KernelCall& call) {
-    if (y.size() > 0) call.device.linear(call.in(x), *b.linear, call.in(added), form, call.out(y));
-  });
+DType precision(const Operands& given, Value dtype) {
+  return given.choice<DType>("dtype", dtype,
+                             {{"float32", DType::float32},
+                              {"int16", DType::int16},
+                              {"bfloat16", DType::bfloat16},
+                              {"int8", DType::int8}});
 }
 
-void matmul_backward(const Floats& grad, const Floats& a, const Floats& b, const std::string& dtype,
-                     Floats& grad_a, Floats& grad_b, Floats& grad_bias, const std::string& device,
-                     int threads) {
-  const Index rows = a.shape(0), depth = a.shape(1), columns = b.shape(1);
-  const Matrix x = input_matrix(a, {rows, depth}), d_x = output_matrix(grad_a, {rows, depth});
-  const Matrix w = input_matrix(b, {depth, columns}), d_w = output_matrix(grad_b, {depth, columns});
-  const Matrix d_y = input_matrix(grad, {rows, columns});
-  const Matrix d_bias = output_matrix(grad_bias, {columns});
-  const DType type = dtype_named(dtype);
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (depth + columns == 0) return;
-    TrainableLinear linear;
-    linear.weight = {.values = call.in(w), .gradient = call.out(d_w)};
-    linear.bias = {.gradient = call.out(d_bias)};
-    LinearProducts products(call.device);
-    for (Index row = 0; row == 0 || row < rows; row += kRowsAtOnce) {
-      const Index count = std::min(kRowsAtOnce, rows - row);
-      products.backward(call.in(d_y.some_rows(row, count)), call.in(x.some_rows(row, count)),
-                        linear, type, call.out(d_x.some_rows(row, count)), row > 0);
+void require_matrix(const Operands& given, const Named& a, const Named& b) {
+  if (b.shape.size() == 2 && b.shape[0] == a.shape.back()) return;
+  given.refuse(a, b, py::str("({}, N)").format(a.shape.back()));
+}
+
+Matrix one_row(const Matrix& x) { return host_matrix(static_cast<float*>(x.data), 1, x.size()); }
+
+// The right side of a product: packed, or an array. A call runs where it was packed.
+class RightSide {
+ public:
+  explicit RightSide(Value b) : value_(b) {
+    if (!py::array::check_(b) && py::isinstance<BoundPacked>(b)) {
+      packed = &b.cast<const BoundPacked&>();
+    }
+  }
+
+  Operands operands(const char* kernel, Value threads, Value device) const {
+    const py::object own =
+        device.is_none() ? py::str(packed ? packed->device : "cpu") : py::object();
+    Operands given(kernel, kPadded, threads, own ? Value(own) : device);
+    if (packed && given.device() != packed->device) {
+      throw py::value_error(
+          py::str("{0}: device is {1!r} but b was packed for {2!r}; use pack(b, device={1!r})")
+              .format(kernel, given.device(), packed->device));
+    }
+    return given;
+  }
+
+  Stack read(Operands& given) const {
+    return packed ? Stack{{"b", {packed->rows, packed->columns}}, {}, {}}
+                  : given.stack("b", value_, 0);
+  }
+
+  // `b` is what read() gave, and `offset` the place of one of its matrices.
+  Shared<Linear> linear(Device& device, const Stack& b, Index offset = 0) const {
+    if (packed) return packed->linear;
+    const Matrix& x = b.first.stored;
+    const MatrixView stored{static_cast<const std::byte*>(x.data) + offset * sizeof(float), x.rows,
+                            x.columns, x.stride * Index{sizeof(float)}, sizeof(float)};
+    return device.pack(b.first.transposed ? stored.transposed() : stored, DType::float32);
+  }
+
+  const BoundPacked* packed = nullptr;
+
+ private:
+  Value value_;
+};
+
+// The axes before the last two of a and b, broadcast together.
+Axes batch_axes(const Operands& given, const Named& a, const Named& b) {
+  Axes batch = first_axes(b.shape, -2), own = first_axes(a.shape, -2);
+  const Axes left = own;
+  if (batch.size() < own.size()) std::swap(batch, own);
+  bool fits = b.shape.end()[-2] == a.shape.back();
+  for (Index back = 1; back <= std::ssize(own); ++back) {
+    Index& size = batch.end()[-back];
+    const Index other = own.end()[-back];
+    if (size == 1) size = other;
+    fits &= other == 1 || other == size;
+  }
+  if (fits) return batch;
+  given.refuse(a, b,
+               py::str("(..., {}, N), with leading axes that broadcast to {}")
+                   .format(a.shape.back(), as_tuple(left)));
+}
+
+py::object matmul(Value a_value, Value b_value, Value bias_value, Value activation, Value out,
+                  Value threads, Value device) {
+  const RightSide right(b_value);
+  Operands given = right.operands("matmul", threads, device);
+  const auto form = given.choice<Activation>("activation", activation,
+                                             {{nullptr, Activation::none},
+                                              {"gelu_tanh", Activation::gelu_tanh},
+                                              {"gelu", Activation::gelu_erf}});
+  const bool plain = !right.packed && given.device() == "cpu";
+  const Stack b = right.read(given);
+  const bool batched = b.shape.size() > 2;
+  Stack a = given.stack("a", a_value, 1, !plain, !batched);
+  if (!batched) require_matrix(given, a, b);
+  Axes shape = batched ? batch_axes(given, a, b) : first_axes(a.shape, -1);
+  const Axes batch = batched ? shape : Axes{};
+  if (batched && a.shape.size() > 1) shape.push_back(a.first.rows());
+  shape.push_back(b.shape.back());
+  const Matrix bias = bias_value.is_none() ? Matrix{} : given.per_column("bias", bias_value, b);
+  const Matrix y = given.only_result(out, shape);
+
+  return given.run([&](KernelCall& call) {
+    const auto left = broadcast_places(batch, a.shape, a.steps);
+    const auto places = broadcast_places(batch, b.shape, b.steps);
+    if (plain) {
+      return call.device.matmul({.left = a.first,
+                                 .right = b.first,
+                                 .bias = bias,
+                                 .activation = form,
+                                 .left_places = left,
+                                 .right_places = places},
+                                y);
+    }
+    const Matrix added = call.in(bias);
+    Matrix x = a.first.stored;
+    for (Index i = 0; i < std::ssize(left); ++i) {
+      x.data = static_cast<float*>(a.first.stored.data) + left[i];
+      call.device.linear(call.in(x), *right.linear(call.device, b, places[i]), added, form,
+                         call.out(y.some_rows(i * x.rows, x.rows)));
     }
   });
 }
 
-void linear_cross_entropy(const Floats& x, const BoundPacked& b, const Array<Token>& targets,
-                          Floats& out, int threads) {
-  const auto ids = ids_below(targets, b.columns);
-  const Matrix all = input_matrix(x, {std::ssize(ids), b.rows});
-  float* losses = output(out, {all.rows});
-  run_kernel(b.device, threads, kPadded, [&](KernelCall& call) {
-    for (Index row = 0; row < all.rows; row += kRowsAtOnce) {
-      const Index count = std::min(kRowsAtOnce, all.rows - row);
+py::object matmul_backward(Value grad, Value a_value, Value b_value, Value dtype, Value out,
+                           Value threads, Value device) {
+  Operands given("matmul_backward", kTraining, threads, device);
+  const DType type = precision(given, dtype);
+  const Dense a = given.floats("a", a_value, 1);
+  const Stack b = given.stack("b", b_value, 0);
+  require_matrix(given, a, b);
+  const Matrix d_y = given.like("grad", grad, a, with_axis(first_axes(a.shape, -1), b.shape[1]));
+  given.expect_results(out, 3);
+  const Matrix d_x = given.result(a.shape), d_w = given.result(b.shape);
+  const Matrix d_bias = given.result({b.shape[1]}), x = a.matrix;
+  return given.run([&](KernelCall& call) {
+    // float32 packs no more than a piece of either side.
+    const Index step = type == DType::float32 ? x.rows + 1 : kRowsAtOnce;
+    for (Index row = 0; row == 0 || row < x.rows; row += step) {
+      const Index count = std::min(step, x.rows - row);
+      const Matrix some = d_y.some_rows(row, count);
+      call.device.sum_rows(some, {d_bias, row > 0});
+      call.device.matmul({transposed(x.some_rows(row, count)), some, type, Equalise::by_both},
+                         {d_w, row > 0});
+      call.device.matmul({some, transposed(b.first), type, Equalise::by_both},
+                         d_x.some_rows(row, count));
+    }
+  });
+}
+
+py::object linear_cross_entropy(Value x_value, Value b_value, Value targets, Value out,
+                                Value threads, Value device) {
+  const RightSide right(b_value);
+  Operands given = right.operands("linear_cross_entropy", threads, device);
+  const Dense x = given.floats("x", x_value, 1);
+  const Stack b = right.read(given);
+  require_matrix(given, x, b);
+  const auto ids = given.ids_per_row("targets", targets, b.shape[1], x);
+  auto* const losses = static_cast<float*>(given.only_result(out, first_axes(x.shape, -1)).data);
+  return given.run([&](KernelCall& call) {
+    if (!right.packed && given.device() == "cpu") {
+      return call.device.cross_entropy({.x = x.matrix,
+                                        .weight = b.first.stored,
+                                        .targets = ids.data(),
+                                        .losses = losses,
+                                        .by_columns = !b.first.transposed,
+                                        .as_scored = true});
+    }
+    const Shared<Linear> head = right.linear(call.device, b);
+    for (Index row = 0; row < x.matrix.rows; row += kRowsAtOnce) {
+      const Index count = std::min(kRowsAtOnce, x.matrix.rows - row);
       std::vector<int> each_row(count);
       std::iota(each_row.begin(), each_row.end(), 0);
       std::vector<TokenScore> scores(count);
-      call.device.score({call.in(all.some_rows(row, count))}, *b.linear, each_row, &ids[row],
+      call.device.score({call.in(x.matrix.some_rows(row, count))}, *head, each_row, &ids[row],
                         nullptr, scores.data());
       std::ranges::transform(scores, losses + row, std::negate{}, &TokenScore::logprob);
     }
   });
 }
 
-void linear_cross_entropy_backward(const Floats& x, const Floats& w, const Array<Token>& targets,
-                                   const Floats& grad, const std::string& dtype, Floats& losses,
-                                   Floats& grad_x, Floats& grad_w, const std::string& device,
-                                   int threads) {
-  const Index columns = w.shape(0), depth = w.shape(1);
-  const auto ids = ids_below(targets, columns);
-  const Index rows = std::ssize(ids);
-  CrossEntropyProblem p{.x = input_matrix(x, {rows, depth}),
-                        .weight = input_matrix(w, {columns, depth}),
-                        .dtype = dtype_named(dtype),
+py::object linear_cross_entropy_backward(Value grad, Value x_value, Value b_value, Value targets,
+                                         Value dtype, Value out, Value threads, Value device) {
+  Operands given("linear_cross_entropy_backward", kTraining, threads, device);
+  const DType type = precision(given, dtype);
+  const Dense x = given.floats("x", x_value, 1);
+  const Stack b = given.stack("b", b_value, 0);
+  require_matrix(given, x, b);
+  const auto ids = given.ids_per_row("targets", targets, b.shape[1], x);
+  const Named rows{"targets", first_axes(x.shape, -1)};
+  const std::vector<float> shares = given.one_or_each("grad", grad, rows);
+  given.expect_results(out, 3);
+  CrossEntropyProblem p{.x = x.matrix,
+                        .weight = b.first.stored,
+                        .dtype = type,
                         .targets = ids.data(),
-                        .losses = output(losses, {rows}),
-                        .d_losses = input(grad, {rows}),
-                        .d_x = output_matrix(grad_x, {rows, depth}),
-                        .d_weight = output_matrix(grad_w, {columns, depth})};
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (rows + p.weight.size() == 0) return;
-    p.x = call.in(p.x);
-    p.weight = call.in(p.weight);
-    p.d_x = call.out(p.d_x);
-    p.d_weight = call.out(p.d_weight.matrix);
-    rows == 0 ? call.device.clear(p.d_weight.matrix) : call.device.cross_entropy(p);
+                        .losses = static_cast<float*>(given.result(rows.shape).data),
+                        .d_losses = shares.data(),
+                        .d_x = given.result(x.shape)};
+  // Short types need a row for each output, as a head has.
+  p.by_columns = !b.first.transposed && type == DType::float32;
+  p.d_weight = p.by_columns ? given.result(b.shape) : given.transposed_result(b.shape);
+  return given.run([&](KernelCall& call) {
+    Buffer table;
+    if (!b.first.transposed && !p.by_columns) {
+      p.weight = call.device.reserve(table, b.shape[1], b.shape[0], DType::float32);
+      call.device.copy(transposed(b.first), p.weight);
+    }
+    ids.empty() ? call.device.clear(p.d_weight.matrix) : call.device.cross_entropy(p);
   });
 }
 
-void layer_norm(const Floats& x, const std::optional<Floats>& residual, const Floats& scale,
-                const Floats& shift, float eps, Floats& out, std::optional<Floats>& total,
-                const std::string& device, int threads) {
-  require(residual.has_value() == total.has_value(), "a residual and a total go together");
-  const Index rows = x.shape(0), columns = x.shape(1);
-  const Matrix in = input_matrix(x, {rows, columns}), y = output_matrix(out, {rows, columns});
-  const Matrix added = residual ? input_matrix(*residual, {rows, columns}) : Matrix{};
-  const Matrix sum = total ? output_matrix(*total, {rows, columns}) : Matrix{};
-  const Matrix scales = input_matrix(scale, {columns}), shifts = input_matrix(shift, {columns});
-  run_kernel(device, threads, kPadded, [&](KernelCall& call) {
-    if (y.size() == 0) return;
-    call.device.layer_norm(call.in(in), call.in(added), {call.in(scales), call.in(shifts), eps},
-                           call.out(y), call.out(sum));
+// The fused form if it `adds` the residual.
+py::object layer_norm(bool adds, Value x_value, Value residual, Value scale, Value shift,
+                      Value eps_value, Value out, Value threads, Value device) {
+  Operands given(adds ? "add_layer_norm" : "layer_norm", kPadded, threads, device);
+  const auto eps = static_cast<float>(given.number("eps", eps_value, 0));
+  const Dense x = given.floats("x", x_value, 1);
+  const Matrix added = adds ? given.like("residual", residual, x) : Matrix{};
+  const Matrix scales = given.per_column("scale", scale, x);
+  const Matrix shifts = given.per_column("shift", shift, x);
+  given.expect_results(out, adds ? 2 : 1);
+  const Matrix y = given.result(x.shape), total = adds ? given.result(x.shape) : Matrix{};
+  return given.run([&](KernelCall& call) {
+    call.device.layer_norm(call.in(x.matrix), call.in(added),
+                           {call.in(scales), call.in(shifts), eps}, call.out(y), call.out(total));
   });
 }
 
-void layer_norm_backward(const Floats& grad, const Floats& x, const Floats& scale, float eps,
-                         Floats& grad_x, Floats& grad_scale, Floats& grad_shift,
-                         const std::string& device, int threads) {
-  const Index rows = x.shape(0), columns = x.shape(1);
-  const Matrix in = input_matrix(x, {rows, columns}), d_y = input_matrix(grad, {rows, columns});
-  const Matrix scales = input_matrix(scale, {columns});
-  const Matrix d_x = output_matrix(grad_x, {rows, columns});
-  const Matrix d_scale = output_matrix(grad_scale, {columns});
-  const Matrix d_shift = output_matrix(grad_shift, {columns});
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (columns == 0) return;
-    call.device.layer_norm_backward(call.in(d_y), call.in(in), {call.in(scales), {}, eps},
-                                    call.out(d_x), call.out(d_scale), call.out(d_shift));
+py::object layer_norm_backward(Value grad, Value x_value, Value scale, Value eps_value, Value out,
+                               Value threads, Value device) {
+  Operands given("layer_norm_backward", kTraining, threads, device);
+  const auto eps = static_cast<float>(given.number("eps", eps_value, 0));
+  const Dense x = given.floats("x", x_value, 1);
+  const Matrix d_y = given.like("grad", grad, x), scales = given.per_column("scale", scale, x);
+  given.expect_results(out, 3);
+  const Matrix d_x = given.result(x.shape, d_y);
+  const Matrix d_scale = given.result({scales.columns}), d_shift = given.result({scales.columns});
+  return given.run([&](KernelCall& call) {
+    call.device.layer_norm_backward(d_y, x.matrix, {scales, {}, eps}, d_x, d_scale, d_shift);
   });
 }
 
-void gelu(const Floats& x, const std::string& activation, Floats& out, const std::string& device,
-          int threads) {
-  const Matrix in = input_matrix(x, {x.size()}), y = output_matrix(out, {x.size()});
-  const Activation form = activation_named(activation);
-  run_kernel(device, threads, kPlain, [&](KernelCall& call) {
-    if (y.size() > 0) call.device.gelu(call.in(in), form, call.out(y));
+py::object gelu(Value x_value, Value approximate, Value out, Value threads, Value device) {
+  Operands given("gelu", kPlain, threads, device);
+  const Activation form = gelu_form(given, approximate);
+  const Dense x = given.floats("x", x_value);
+  const Matrix y = given.only_result(out, x.shape, x.matrix);
+  return given.run([&](KernelCall& call) {
+    call.device.gelu(call.in(one_row(x.matrix)), form, call.out(one_row(y)));
   });
 }
 
-void gelu_backward(const Floats& grad, const Floats& x, const std::string& activation, Floats& out,
-                   const std::string& device, int threads) {
-  const Matrix in = input_matrix(x, {x.size()}), d_y = input_matrix(grad, {x.size()});
-  const Matrix d_x = output_matrix(out, {x.size()});
-  const Activation form = activation_named(activation);
-  require(form != Activation::none, "GELU needs a form");
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (d_x.size() > 0) call.device.gelu_backward(call.in(d_y), call.in(in), form, call.out(d_x));
+py::object gelu_backward(Value grad, Value x_value, Value approximate, Value out, Value threads,
+                         Value device) {
+  Operands given("gelu_backward", kTraining, threads, device);
+  const Activation form = gelu_form(given, approximate);
+  const Dense x = given.floats("x", x_value);
+  const Matrix d_y = given.like("grad", grad, x), d_x = given.only_result(out, x.shape, d_y);
+  return given.run([&](KernelCall& call) {
+    call.device.gelu_backward(one_row(d_y), one_row(x.matrix), form, one_row(d_x));
   });
 }
 
-void softmax(const Floats& x, Floats& out, const std::string& device, int threads) {
-  const Index rows = x.shape(0), columns = x.shape(1);
-  const Matrix in = input_matrix(x, {rows, columns}), y = output_matrix(out, {rows, columns});
-  run_kernel(device, threads, kPlain, [&](KernelCall& call) {
-    if (y.size() > 0) call.device.softmax(call.in(in), call.out(y));
-  });
+py::object softmax(Value x_value, Value out, Value threads, Value device) {
+  Operands given("softmax", kPlain, threads, device);
+  const Dense x = given.floats("x", x_value, 1);
+  const Matrix y = given.only_result(out, x.shape);
+  return given.run([&](KernelCall& call) { call.device.softmax(call.in(x.matrix), call.out(y)); });
 }
 
-// Arrays of (heads, tokens, head_dim), as sequences that have one head each.
+// Arrays of (..., tokens, head_dim), as sequences that have one head each.
 class HeadArrays {
  public:
-  HeadArrays(const Floats& q, const Floats& k, const Floats& v, bool causal,
-             const std::optional<Array<bool>>& mask, const std::optional<Array<Index>>& mask_index,
-             float scale)
-      : heads_(q.shape(0)), queries_(q.shape(1)), keys_(k.shape(1)), head_dim_(q.shape(2)) {
-    host_ = {.q = input_matrix(q, {heads_, queries_, head_dim_}),
-             .k = input_matrix(k, {heads_, keys_, head_dim_}),
-             .v = input_matrix(v, {heads_, keys_, head_dim_}),
+  HeadArrays(Operands& given, Value q_value, Value k_value, Value v, Value causal, Value mask,
+             Value scale)
+      : q(given.floats("q", q_value, 2)), k(given.floats("k", k_value, 2)) {
+    const Index keys = k.shape.end()[-2], head_dim = q.shape.back();
+    Axes wanted = q.shape;
+    wanted.end()[-2] = keys;
+    if (k.shape != wanted) given.refuse(q, k, as_tuple(wanted));
+    host_ = {.q = q.matrix,
+             .k = k.matrix,
+             .v = given.like("v", v, k),
              .heads = 1,
              .sequences = {},
-             .scale = scale,
-             .causal = causal};
-    if (!mask) return;
-    const Index masks = mask->shape(0);
-    host_.mask_rows = mask->shape(1) == 1 ? 1 : queries_;
-    host_.masks = std::span(input(*mask, {masks, host_.mask_rows, keys_}), mask->size());
-    if (mask_index) mask_index_ = copied(*mask_index);
-    require(std::ssize(mask_index_) == heads_ &&
-                std::ranges::all_of(mask_index_, [&](Index i) { return i >= 0 && i < masks; }),
-            "mask_index does not name a mask for each head");
+             .scale = static_cast<float>(scale.is_none()
+                                             ? 1 / std::sqrt(double(std::max<Index>(head_dim, 1)))
+                                             : given.number("scale", scale)),
+             .causal = given.flag("causal", causal)};
+    if (mask.is_none()) return;
+    const py::array stored = given.mask(mask, with_axis(first_axes(q.shape, -1), keys));
+    mask_shape_.assign(stored.shape(), stored.shape() + stored.ndim());
+    host_.mask_rows = mask_shape_.end()[-2];
+    host_.masks = std::span(static_cast<const bool*>(stored.data()), stored.size());
   }
-
-  Matrix input_like_q(const Floats& x) const {
-    return input_matrix(x, {heads_, queries_, head_dim_});
-  }
-  Matrix output_like_q(Floats& x) const { return output_matrix(x, {heads_, queries_, head_dim_}); }
-  Matrix output_like_k(Floats& x) const { return output_matrix(x, {heads_, keys_, head_dim_}); }
 
   // Valid while this lives.
   AttentionProblem problem(KernelCall& call) {
-    for (Index head = 0; head < heads_; ++head) {
-      sequences_.push_back({head * queries_, queries_, head * keys_, keys_, head * queries_,
-                            mask_index_.empty() ? 0 : mask_index_[head]});
+    Axes steps(mask_shape_.size(), 1);  // in whole masks
+    for (Index axis = std::ssize(steps) - 3; axis > 0; --axis) {
+      steps[axis - 1] = steps[axis] * mask_shape_[axis];
+    }
+    const Index queries = q.shape.end()[-2], keys = k.shape.end()[-2];
+    for (const Index mask : broadcast_places(first_axes(q.shape, -2), mask_shape_, steps)) {
+      const Index head = std::ssize(sequences_);
+      sequences_.push_back({head * queries, queries, head * keys, keys, head * queries, mask});
     }
     AttentionProblem p = host_;
     p.sequences = sequences_;
@@ -230,79 +351,91 @@ class HeadArrays {
     return p;
   }
 
+  const Dense q, k;
+
  private:
-  Index heads_, queries_, keys_, head_dim_;
   AttentionProblem host_{};
-  std::vector<Index> mask_index_;
+  Axes mask_shape_;
   std::vector<AttentionRows> sequences_;
 };
 
-void attention(const Floats& q, const Floats& k, const Floats& v, bool causal,
-               const std::optional<Array<bool>>& mask,
-               const std::optional<Array<Index>>& mask_index, float scale, Floats& out,
-               const std::string& device, int threads) {
-  HeadArrays heads(q, k, v, causal, mask, mask_index, scale);
-  const Matrix y = heads.output_like_q(out);
-  run_kernel(device, threads, kPlain, [&](KernelCall& call) {
-    if (y.size() > 0) call.device.attention(heads.problem(call), call.out(y));
+py::object attention(Value q, Value k, Value v, Value causal, Value mask, Value scale, Value out,
+                     Value threads, Value device) {
+  Operands given("attention", kPlain, threads, device);
+  HeadArrays heads(given, q, k, v, causal, mask, scale);
+  const Matrix y = given.only_result(out, heads.q.shape);
+  return given.run(
+      [&](KernelCall& call) { call.device.attention(heads.problem(call), call.out(y)); });
+}
+
+py::object attention_backward(Value grad, Value q, Value k, Value v, Value causal, Value mask,
+                              Value scale, Value out, Value threads, Value device) {
+  Operands given("attention_backward", kTraining, threads, device);
+  HeadArrays heads(given, q, k, v, causal, mask, scale);
+  const Matrix d_y = given.like("grad", grad, heads.q);
+  given.expect_results(out, 3);
+  const Matrix d_q = given.result(heads.q.shape), d_k = given.result(heads.k.shape);
+  const Matrix d_v = given.result(heads.k.shape);
+  return given.run([&](KernelCall& call) {
+    call.device.attention_backward(heads.problem(call), d_y, d_q, d_k, d_v);
   });
 }
 
-void attention_backward(const Floats& grad, const Floats& q, const Floats& k, const Floats& v,
-                        bool causal, const std::optional<Array<bool>>& mask,
-                        const std::optional<Array<Index>>& mask_index, float scale, Floats& grad_q,
-                        Floats& grad_k, Floats& grad_v, const std::string& device, int threads) {
-  HeadArrays heads(q, k, v, causal, mask, mask_index, scale);
-  const Matrix d_y = heads.input_like_q(grad), d_q = heads.output_like_q(grad_q);
-  const Matrix d_k = heads.output_like_k(grad_k), d_v = heads.output_like_k(grad_v);
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (d_q.size() + d_k.size() == 0) return;
-    call.device.attention_backward(heads.problem(call), call.in(d_y), call.out(d_q), call.out(d_k),
-                                   call.out(d_v));
+py::object embedding_backward(Value grad, Value ids, Value vocab_size, Value out, Value threads,
+                              Value device) {
+  Operands given("embedding_backward", kTraining, threads, device);
+  const auto size = Index(given.integer("vocab_size", vocab_size, 0, INT32_MAX));
+  const Dense d_y = given.floats("grad", grad, 1);
+  const auto rows = given.ids_per_row("ids", ids, size, d_y);
+  const Matrix d_table = given.only_result(out, {size, d_y.matrix.columns});
+  return given.run(
+      [&](KernelCall& call) { call.device.gather_backward(d_y.matrix, rows, d_table); });
+}
+
+py::object dropout(Value x_value, Value rate_value, Value seed_value, Value out, Value threads,
+                   Value device) {
+  Operands given("dropout", kTraining, threads, device);
+  const double rate = given.fraction("rate", rate_value);
+  const std::uint64_t seed = given.integer("seed", seed_value, 0, UINT64_MAX);
+  const Dense x = given.floats("x", x_value, 1);
+  const Matrix y = given.only_result(out, x.shape, x.matrix);
+  return given.run([&](KernelCall& call) {
+    std::vector<std::uint64_t> keys(y.rows);
+    for (Index row = 0; row < y.rows; ++row) keys[row] = mix(scramble(seed), row);
+    call.device.dropout(x.matrix, {rate, keys}, y);
   });
 }
 
-void embedding_backward(const Floats& grad, const Array<Token>& ids, Floats& grad_table,
-                        const std::string& device, int threads) {
-  const Matrix d_table = output_matrix(grad_table, {grad_table.shape(0), grad_table.shape(1)});
-  const auto rows = ids_below(ids, d_table.rows);
-  const Matrix d_y = input_matrix(grad, {std::ssize(rows), d_table.columns});
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (d_table.size() > 0) call.device.gather_backward(call.in(d_y), rows, call.out(d_table));
-  });
-}
-
-void dropout(const Floats& x, double rate, std::uint64_t seed, Floats& out,
-             const std::string& device, int threads) {
-  require(rate >= 0 && rate < 1, "dropout is not in [0, 1)");
-  const Index rows = x.shape(0), columns = x.shape(1);
-  const Matrix in = input_matrix(x, {rows, columns}), y = output_matrix(out, {rows, columns});
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    if (y.size() == 0) return;
-    std::vector<std::uint64_t> keys(rows);
-    for (Index row = 0; row < rows; ++row) keys[row] = mix(scramble(seed), row);
-    call.device.dropout(call.in(in), {rate, keys}, call.out(y));
-  });
-}
-
-double sum_of_squares(const Floats& x, const std::string& device, int threads) {
-  const Matrix values = input_matrix(x, {x.size()});
+double sum_of_squares(Value x_value, Value threads, Value device) {
+  Operands given("sum_of_squares", kTraining, threads, device);
+  const Matrix x = one_row(given.floats("x", x_value).matrix);
   double sum = 0;
-  run_kernel(device, threads, kTraining,
-             [&](KernelCall& call) { sum = call.device.sum_of_squares({{call.in(values)}}); });
+  given.run([&](KernelCall& call) { sum = call.device.sum_of_squares({&x, 1}); });
   return sum;
 }
 
-void adamw(Floats& values, const Floats& grad, Floats& first, Floats& second, Index step, double lr,
-           double beta1, double beta2, double eps, double weight_decay, const std::string& device,
-           int threads) {
-  const Index count = values.size();
-  const Parameter host{output_matrix(values, {count}), input_matrix(grad, {count}),
-                       output_matrix(first, {count}), output_matrix(second, {count})};
-  const AdamWStep numbers = adamw_step({lr, beta1, beta2, eps, weight_decay}, step, 1);
-  run_kernel(device, threads, kTraining, [&](KernelCall& call) {
-    const Parameter p{call.in_out(host.values), call.in(host.gradient),
-                      call.in_out(host.first_moment), call.in_out(host.second_moment), true};
+py::object adamw(Value weights, Value grad, Value first, Value second, Value step, Value lr,
+                 Value betas, Value eps, Value weight_decay, Value out, Value threads,
+                 Value device) {
+  Operands given("adamw", kTraining, threads, device);
+  const auto count = Index(given.integer("step", step, 1, INT64_MAX));
+  const auto [beta1, beta2] = given.betas(betas);
+  const AdamWStep numbers =
+      adamw_step({given.number("lr", lr, 0), beta1, beta2, given.number("eps", eps, FLT_MIN),
+                  given.number("weight_decay", weight_decay, 0)},
+                 count, 1);
+  const Dense values = given.floats("weights", weights);
+  const Matrix gradient = given.like("grad", grad, values);
+  const Matrix before[] = {values.matrix, given.like("first", first, values),
+                           given.like("second", second, values)};
+  given.expect_results(out, 3);
+  Matrix after[3];
+  for (int i = 0; i < 3; ++i) after[i] = given.result(values.shape, before[i]);
+  return given.run([&](KernelCall& call) {
+    for (int i = 0; i < 3; ++i) {
+      if (after[i].data != before[i].data) call.device.copy(before[i], after[i]);
+    }
+    const Parameter p{after[0], gradient, after[1], after[2], true};
     call.device.adamw({&p, 1}, numbers);
   });
 }
@@ -319,38 +452,21 @@ void bind_ops(py::module_& module) {
                              [](const BoundPacked& b) { return std::pair(b.rows, b.columns); })
       .def_readonly("dtype", &BoundPacked::dtype)
       .def_readonly("device", &BoundPacked::device);
-  // These two run where their matrix was packed.
-  module.def("matmul", matmul, array("a"), "b"_a, array("bias"), "activation"_a, array("out"),
-             py::kw_only(), "threads"_a);
-  module.def("linear_cross_entropy", linear_cross_entropy, array("x"), "b"_a, array("targets"),
-             array("out"), py::kw_only(), "threads"_a);
-
-  const auto define = [&](const char* name, auto function, const auto&... arguments) {
-    module.def(name, function, arguments..., py::kw_only(), "device"_a, "threads"_a);
-  };
-  define("matmul_backward", matmul_backward, array("grad"), array("a"), array("b"), "dtype"_a,
-         array("grad_a"), array("grad_b"), array("grad_bias"));
-  define("linear_cross_entropy_backward", linear_cross_entropy_backward, array("x"), array("w"),
-         array("targets"), array("grad"), "dtype"_a, array("losses"), array("grad_x"),
-         array("grad_w"));
-  define("layer_norm", layer_norm, array("x"), array("residual"), array("scale"), array("shift"),
-         "eps"_a, array("out"), array("total"));
-  define("layer_norm_backward", layer_norm_backward, array("grad"), array("x"), array("scale"),
-         "eps"_a, array("grad_x"), array("grad_scale"), array("grad_shift"));
-  define("gelu", gelu, array("x"), "activation"_a, array("out"));
-  define("gelu_backward", gelu_backward, array("grad"), array("x"), "activation"_a, array("out"));
-  define("softmax", softmax, array("x"), array("out"));
-  define("attention", attention, array("q"), array("k"), array("v"), "causal"_a, array("mask"),
-         array("mask_index"), "scale"_a, array("out"));
-  define("attention_backward", attention_backward, array("grad"), array("q"), array("k"),
-         array("v"), "causal"_a, array("mask"), array("mask_index"), "scale"_a, array("grad_q"),
-         array("grad_k"), array("grad_v"));
-  define("embedding_backward", embedding_backward, array("grad"), array("ids"),
-         array("grad_table"));
-  define("dropout", dropout, array("x"), "rate"_a, "seed"_a, array("out"));
-  define("sum_of_squares", sum_of_squares, array("x"));
-  define("adamw", adamw, array("values"), array("grad"), array("first"), array("second"), "step"_a,
-         "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a);
+  module.def("matmul", matmul);
+  module.def("matmul_backward", matmul_backward);
+  module.def("linear_cross_entropy", linear_cross_entropy);
+  module.def("linear_cross_entropy_backward", linear_cross_entropy_backward);
+  module.def("layer_norm", layer_norm);
+  module.def("layer_norm_backward", layer_norm_backward);
+  module.def("gelu", gelu);
+  module.def("gelu_backward", gelu_backward);
+  module.def("softmax", softmax);
+  module.def("attention", attention);
+  module.def("attention_backward", attention_backward);
+  module.def("embedding_backward", embedding_backward);
+  module.def("dropout", dropout);
+  module.def("sum_of_squares", sum_of_squares);
+  module.def("adamw", adamw);
 }
 
 }  // namespace gptkern::bindings

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "bindings/arguments.h"
@@ -31,20 +33,24 @@ class KernelCall {
     if (host) device.write(static_cast<const float*>(host.data), x);
     return x;
   }
-  Matrix out(const Matrix& host) { return results_.emplace_back(host, mirror(host)).second; }
-  Matrix in_out(const Matrix& host) { return results_.emplace_back(host, in(host)).second; }
+  Matrix out(const Matrix& host) {
+    const Matrix x = mirror(host);
+    if (x.data != host.data) results_.emplace_back(host, x);
+    return x;
+  }
 
   void read_results() {
-    for (const auto& [host, x] : results_) {
-      if (host) device.read(x, static_cast<float*>(host.data));
-    }
+    for (const auto& [host, x] : results_) device.read(x, static_cast<float*>(host.data));
   }
 
   Device& device;
 
  private:
   Matrix mirror(const Matrix& host) {
-    return host ? device.mirror(host, buffers_.emplace_back(), padding_) : Matrix{};
+    Buffer buffer;
+    const Matrix x = host ? device.mirror(host, buffer, padding_) : Matrix{};
+    if (x.data != host.data) buffers_.push_back(std::move(buffer));
+    return x;
   }
 
   Padding padding_;
@@ -54,7 +60,7 @@ class KernelCall {
 
 // Each Python thread keeps its own CPU device, so calls neither wait nor start threads.
 struct KeptDevice {
-  TurnLock turn;  // refuses a call from a signal handler
+  bool busy = false;  // a signal handler may make a call in the middle of another
   std::unique_ptr<Device> cpu;
   int threads = 0;
 };
@@ -63,30 +69,39 @@ struct KeptDevice {
 // in order to end. A call shares it, since an exiting Python clears its daemon threads' state.
 inline std::shared_ptr<KeptDevice> kept_by_this_thread() {
   using Owner = std::shared_ptr<KeptDevice>;
-  constexpr const char* kKey = "gptkern.ops";
+  static PyObject* const key = PyUnicode_InternFromString("gptkern.ops");
   PyObject* const state = PyThreadState_GetDict();
   if (state == nullptr) throw std::bad_alloc();
-  if (PyObject* const found = PyDict_GetItemString(state, kKey)) {
+  if (PyObject* const found = PyDict_GetItem(state, key)) {
     return *py::reinterpret_borrow<py::capsule>(found).get_pointer<Owner>();
   }
   Owner kept = std::make_shared<KeptDevice>();
-  py::handle{state}[kKey] =
+  py::handle{state}[py::handle{key}] =
       py::capsule(new Owner(kept), [](void* owner) { delete static_cast<Owner*>(owner); });
   return kept;
 }
 
-// Calls body(call) without the GIL.
+// Calls body(call) without the GIL, unless it is too `brief` to be worth giving that up.
 template <class Body>
-void run_kernel(const std::string& device, int threads, const Needs& needs, const Body& body) {
+void run_kernel(const std::string& device, int threads, const Needs& needs, bool brief,
+                const Body& body) {
   const auto run_on = [&](Device& chosen) {
     KernelCall call(chosen, needs);
     body(call);
     call.read_results();
   };
   const std::shared_ptr<KeptDevice> kept = kept_by_this_thread();
-  const Released released;
+  std::optional<Released> released;
+  if (!brief || device != "cpu") released.emplace();
   if (device != "cpu") return run_on(*make_device(device, threads));
-  const std::lock_guard lock(kept->turn);
+  if (std::exchange(kept->busy, true)) {
+    throw std::runtime_error(
+        "gptkern was called from a hook or a signal handler during one of its calls; a thread's "
+        "kernels run "
+        "one call at a time");
+  }
+  const auto end_call = [](KeptDevice* own) { own->busy = false; };
+  const std::unique_ptr<KeptDevice, decltype(end_call)> in_call(kept.get(), end_call);
   if (!kept->cpu || kept->threads != threads) kept->cpu = make_device(device, threads);
   kept->threads = threads;
   run_on(*kept->cpu);

@@ -29,6 +29,12 @@ struct MatmulProblem {
   Equalise equalise = Equalise::by_right;
   Matrix bias = {};
   MaybeTransposed left_tail = {}, right_tail = {};
+
+  // The rest is for float32 without tails, into an output that does not accumulate.
+  Activation activation = Activation::none;
+  // None, or for each product of a batch, how many values past `left` and `right` its sides lie.
+  // The outputs' rows follow one another.
+  std::span<const Index> left_places = {}, right_places = {};
 };
 
 struct NormWeights {
@@ -87,6 +93,12 @@ struct CrossEntropyProblem {
   const float* d_losses = nullptr;
   Matrix d_x = {};
   Destination d_weight = {}, d_bias = {};  // either may be none
+  // The weight and its gradient are stored as (channels, outputs) instead. For float32 only.
+  bool by_columns = false;
+  // Only the losses, in float32 and without a bias, with the bits that Device::score gives.
+  bool as_scored = false;
+
+  Index outputs() const { return by_columns ? weight.columns : weight.rows; }
 };
 
 // A tensor that training may change. Its matrices are contiguous.

@@ -1,7 +1,7 @@
 add_library(gptkern_cpu STATIC
   attention.cpp block_plan.cpp choice.cpp cross_entropy.cpp device.cpp dispatch.cpp equalising.cpp
-  head.cpp memory.cpp packed_matrix.cpp pages.cpp picker.cpp product.cpp shortlist.cpp sums.cpp
-  thread_pool.cpp transposed_product.cpp)
+  head.cpp memory.cpp packed_matrix.cpp pages.cpp picker.cpp plain_product.cpp product.cpp
+  shortlist.cpp sums.cpp thread_pool.cpp transposed_product.cpp)
 target_link_libraries(gptkern_cpu PUBLIC gptkern_core)
 if(GPTKERN_RECORD_ROUNDS)
   target_sources(gptkern_cpu PRIVATE recording.cpp)

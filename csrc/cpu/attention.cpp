@@ -108,10 +108,17 @@ void attend(Executor& executor, const AttentionProblem& p, Rows out) {
                                    p.pattern, rows.first_output + first, head * rows.keys);
     queries.out = out[rows.first_output + first] + column;
     queries.out_stride = out.stride;
-    const Pages pages = room.pages(scratch);
-    executor.kernels.append(pages, 0, p.causal ? queries.keys + count - 1 : rows.keys,
-                            rows_of(p.k)[rows.first_key] + column,
-                            rows_of(p.v)[rows.first_key] + column, p.k.stride);
+    Pages pages = room.pages(scratch);
+    const float* keys = rows_of(p.k)[rows.first_key] + column;
+    const float* values = rows_of(p.v)[rows.first_key] + column;
+    if (!pages.int16 && reads_in_place(count, p.head_dim())) {
+      pages.plain_keys = keys;
+      pages.plain_values = values;
+      pages.plain_stride = p.k.stride;
+    } else {
+      executor.kernels.append(pages, 0, p.causal ? queries.keys + count - 1 : rows.keys, keys,
+                              values, p.k.stride);
+    }
     executor.kernels.attend(pages, queries, scratch);
   });
 }

@@ -23,10 +23,10 @@ Index CrossEntropy::bytes(Index outputs, Index channels) {
 
 void CrossEntropy::run(CrossEntropyProblem problem) {
   centre_ = problem.dtype == DType::float32 ? nullptr : centre_of(problem.weight);
-  slabs_ = ceil_div(problem.weight.rows, kSlabColumns);
+  slabs_ = ceil_div(problem.outputs(), kSlabColumns);
   const Index rows = problem.x.rows;
   const Index size = ceil_div(rows, std::max<Index>(ceil_div(rows, kLogitRows), 1));
-  logits_.reserve(slabs_ * size * slab_stride(problem.weight.rows));
+  logits_.reserve(slabs_ * size * slab_stride(problem.outputs()));
   target_logits_.reserve(size);
   exponentials_.reserve(size * slabs_);
   for (Index first = 0; first < rows; first += size) {
@@ -53,9 +53,10 @@ const float* CrossEntropy::centre_of(const Matrix& weight) {
 }
 
 CrossEntropy::Slab CrossEntropy::slab_at(const CrossEntropyProblem& block, Index index) const {
-  const Index first = index * kSlabColumns, stride = slab_stride(block.weight.rows);
-  const Index columns = std::min(kSlabColumns, block.weight.rows - first), rows = block.x.rows;
-  Operand weight = operand(block.weight.some_rows(first, columns));
+  const Index first = index * kSlabColumns, stride = slab_stride(block.outputs());
+  const Index columns = std::min(kSlabColumns, block.outputs() - first), rows = block.x.rows;
+  Operand weight = operand(block.weight);
+  weight = some_rows(block.by_columns ? transposed(weight) : weight, first, columns);
   weight.centre = centre_;
   return {first, columns, {logits_.data() + index * rows * stride, rows, columns, stride}, weight};
 }
@@ -103,7 +104,11 @@ void CrossEntropy::backward(const CrossEntropyProblem& block) {
     const Operand d_logits = operand(slab.values);
     product_.set_left(d_logits, block.dtype, Equalise::by_both);
     product_.multiply(executor_, slab.weight, rows_of(block.d_x), index > 0);
-    if (const auto [d_weight, accumulate] = block.d_weight; d_weight) {
+    if (const auto [d_weight, accumulate] = block.d_weight; block.by_columns) {
+      product_.set_left(transposed(operand(block.x)), block.dtype);
+      product_.multiply(executor_, d_logits,
+                        rows_of(d_weight.some_columns(slab.first, slab.columns)), accumulate);
+    } else if (d_weight) {
       product_.set_left(transposed(d_logits), block.dtype, Equalise::by_both);
       product_.multiply(executor_, operand(block.x),
                         rows_of(d_weight.some_rows(slab.first, slab.columns)), accumulate);

@@ -60,4 +60,35 @@ void Scorer::score(Executor& executor, const Product& logits, std::span<const in
   });
 }
 
+void Scorer::score(Executor& executor, Product& product, const CrossEntropyProblem& p) {
+  constexpr Index kRows = 512, kSlabs = 8, kColumns = Product::kSlabColumns;
+  const Operand weight = p.by_columns ? operand(p.weight) : transposed(operand(p.weight));
+  const Index columns = p.outputs(), slabs = ceil_div(columns, kColumns);
+  for (Index first = 0; first < p.x.rows; first += kRows) {
+    const Index count = std::min(kRows, p.x.rows - first);
+    // Few rows take more columns, so that a round has work enough.
+    const Index width = std::min(columns, kSlabs * (kRows / count) * kColumns);
+    const Rows logits = reserve_rows(logits_, count, width);
+    float* target_logits = target_logits_.reserve(count);
+    SlabSummary* summaries = summaries_.reserve(count * slabs);
+    product.set_left(operand(p.x.some_rows(first, count)), DType::float32);
+    for (Index column = 0; column < columns; column += width) {
+      const Index some = std::min(width, columns - column), across = ceil_div(some, kColumns);
+      product.multiply(executor, some_columns(weight, column, some), logits);
+      executor.for_rows(count * across, std::min(some, kColumns) + 64, [&](Index i) {
+        const Index row = i / across, at = i % across * kColumns;
+        const Index length = std::min(kColumns, some - at),
+                    target = p.targets[first + row] - column;
+        if (target >= at && target < at + length) target_logits[row] = logits[row][target];
+        summaries[row * slabs + (column + at) / kColumns] =
+            executor.kernels.summarise(logits[row] + at, length, 0, nullptr);
+      });
+    }
+    executor.for_rows(count, 64 + 16 * slabs, [&](Index i) {
+      const std::span row(summaries + i * slabs, slabs);
+      p.losses[first + i] = -combine(row, target_logits[i]).logprob;
+    });
+  }
+}
+
 }  // namespace gptkern::cpu

@@ -14,8 +14,11 @@ class Scorer {
   void score(Executor& executor, const Product& logits, std::span<const int> rows,
              const Token* targets, const bool* marked, TokenScore* out);
 
+  // The same losses for a weight that is not packed, through the logits of some rows at a time.
+  void score(Executor& executor, Product& product, const CrossEntropyProblem& problem);
+
  private:
-  Scratch<float> target_logits_;
+  Scratch<float> target_logits_, logits_;
   Scratch<SlabSummary> summaries_;
   std::vector<float> marked_;
 };

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "core/adamw.h"
-#include "cpu/product_layout.h"
+#include "cpu/plain_layout.h"
 #include "cpu/tuning.h"
 
 namespace gptkern::cpu {
@@ -33,6 +33,9 @@ struct Pages {
   Index key_rows;
   Index value_width;  // head_dim, rounded up to 16
   bool int16;         // otherwise float32
+  // Null, or float32 rows that stand in for the pages. See reads_in_place().
+  const float *plain_keys = nullptr, *plain_values = nullptr;
+  Index plain_stride = 0;
 };
 constexpr Index kPageScaleRows = 2;
 
@@ -64,6 +67,12 @@ struct Queries {
 // Queries go through a page in strips of this many, while it is in the first-level cache.
 constexpr Index kStripQueries = 24;
 
+// So few queries do not repay a copy of plain keys and values. The bits are the same either way, as
+// long as a head is a single run. Each instruction set's file must have a copy of its own.
+static constexpr bool reads_in_place(Index queries, Index head_dim) {
+  return queries <= 4 && head_dim % 16 == 0 && head_dim <= kFloatRun;
+}
+
 // The steps of one strip's attention, in order. Scoring and mixing treat each page by itself.
 enum class AttentionStep { score, weigh, mix, total };
 
@@ -93,6 +102,7 @@ struct Kernels {
   const char* name;
   Tuning tuning;
   Index tile_panels;
+  Index square_rows;  // the most that PlainWay::turned takes
   bool has_pairs;
   bool rounds_bfloat16_inputs;  // or only the weights are rounded
 
@@ -115,6 +125,9 @@ struct Kernels {
   // `scratch` holds a word for each of the block's rows and columns.
   void (*multiply)(const Format&, const PackedLeft&, const PackedRight&, const Block&,
                    const Output&, Word* scratch);
+  // The same bits in float32, from plain arrays. The second takes pairs of vectors.
+  void (*multiply_plain)(const PlainBlock&, float* scratch);
+  void (*multiply_vectors)(const Operand& a, const Operand& b, float* out);
   // For float32. `scratch` holds a float for each channel and row, with rows padded to 32.
   void (*multiply_transposed)(const Format&, const PackedRight&, const TransposedBlock&,
                               float* scratch);

@@ -9,6 +9,7 @@
 #include "core/process.h"
 #include "cpu/attention.h"
 #include "cpu/cross_entropy.h"
+#include "cpu/head.h"
 
 namespace gptkern::cpu {
 
@@ -53,6 +54,12 @@ class CpuPrimitives : public Device {
   }
 
   void matmul(const MatmulProblem& p, const Destination& out) override {
+    if (p.activation != Activation::none || !p.left_places.empty()) {
+      const Rows y = rows_of(out.matrix);
+      const Output output{y.data, y.stride, out.matrix.columns, rows_of(p.bias).data, p.activation};
+      return multiply_plain(executor_, operand(p.left), operand(p.right), output,
+                            {p.left_places, p.right_places}, run_sums_);
+    }
     const bool apart = is_integer(p.dtype) && p.left_tail.stored;
     const Operand left_tail = operand(p.left_tail), right_tail = operand(p.right_tail);
     product_.set_left({operand(p.left), apart ? Operand{} : left_tail}, p.dtype, p.equalise);
@@ -124,11 +131,26 @@ class CpuPrimitives : public Device {
 
   void gather_backward(const Matrix& d_out, std::span<const int> rows,
                        const Destination& d_table) override {
-    if (!d_table.accumulate) clear(d_table.matrix);
-    sums_.add_to_table(d_out, rows, d_table.matrix);
+    if (d_table.accumulate) return sums_.add_to_table(d_out, rows, d_table.matrix);
+    // A task adds to the part of the table that it has just cleared, and so has in its cache.
+    const Rows table = rows_of(d_table.matrix);
+    const Index width = d_table.matrix.columns;
+    const Index each =
+        std::max(ceil_div(4 * kPiece, width + 1), ceil_div(table.count, 64 * executor_.threads()));
+    executor_.run(ceil_div(table.count, each), 0, [&](Index task, float*) {
+      const Index first = task * each, end = std::min(table.count, first + each);
+      for (Index row = first; row < end; ++row) std::fill_n(table[row], width, 0.f);
+      for (Index i = 0; i < d_out.rows; ++i) {
+        if (rows[i] >= first && rows[i] < end)
+          kernels_.add(rows_of(d_out)[i], width, table[rows[i]]);
+      }
+    });
   }
 
-  void cross_entropy(const CrossEntropyProblem& problem) override { cross_entropy_.run(problem); }
+  void cross_entropy(const CrossEntropyProblem& problem) override {
+    problem.as_scored ? plain_scorer_.score(executor_, product_, problem)
+                      : cross_entropy_.run(problem);
+  }
 
   double sum_of_squares(std::span<const Matrix> matrices) override {
     cut_into_pieces(matrices, &Matrix::size);
@@ -212,8 +234,9 @@ class CpuPrimitives : public Device {
   // Working memory, which holds nothing from one call to the next.
   TokenSums sums_{executor_};
   CrossEntropy cross_entropy_{executor_, product_, sums_};
+  Scorer plain_scorer_;
   std::vector<TensorPiece> pieces_;
-  Scratch<float> piece_sums_, zeros_;
+  Scratch<float> piece_sums_, run_sums_, zeros_;
 };
 
 }  // namespace gptkern::cpu

@@ -10,20 +10,6 @@ constexpr Index kTaskValues = 8192;
 // Up to here, packing the right side is much of a product's work.
 constexpr Index kFewRows = 384;
 
-Index row_count(const Operand& x) { return x.transposed ? x.columns : x.rows; }
-Index column_count(const Operand& x) { return row_count(transposed(x)); }
-
-Operand some_rows(Operand x, Index first, Index count) {
-  (x.transposed ? x.columns : x.rows) = count;
-  x.data += x.transposed ? first : first * x.stride;
-  if (x.centre && x.transposed) x.centre += first;
-  return x;
-}
-
-Operand some_columns(const Operand& x, Index first, Index count) {
-  return transposed(some_rows(transposed(x), first, count));
-}
-
 // The lines that the packer writes for so many rows of a left side.
 Index packed_rows(const Operand& x, Index rows) {
   return x.transposed ? round_up(rows, kSquareLines) : rows;
@@ -88,6 +74,10 @@ void Product::multiply(Executor& executor, const Side& right, Rows out, bool acc
   const Index columns = column_count(right.main);
   if (rows_ == 0 || columns == 0) return;
   const Output output{out.data, out.stride, columns, bias, Activation::none, accumulate};
+  if (format_.dtype == DType::float32 && format_.chunks == main_chunks_ &&
+      (!accumulate || rows_ <= kAccumulatedRows)) {
+    return multiply_plain(executor, left_.main, right.main, output, {}, run_sums_);
+  }
   const ProductSize whole = size(ceil_div(columns, kPanelColumns));
   const PackedRight unpacked =
       is_integer(format_.dtype) ? equalise(executor, right.main, whole.panels) : PackedRight{};

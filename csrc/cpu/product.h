@@ -6,19 +6,11 @@
 #pragma once
 
 #include "cpu/block_plan.h"
+#include "cpu/operand.h"
 #include "cpu/packed_matrix.h"
-#include "cpu/rows.h"
+#include "cpu/plain_product.h"
 
 namespace gptkern::cpu {
-
-inline Operand operand(const MaybeTransposed& x) {
-  return {rows_of(x.stored).data, x.stored.rows, x.stored.columns, x.stored.stride, x.transposed};
-}
-
-inline Operand transposed(Operand x) {
-  x.transposed = !x.transposed;
-  return x;
-}
 
 // One side of a product. A `tail` goes on along the channels where `main` ends, so that with one on
 // both sides, the product is left.main @ right.main + left.tail @ right.tail.
@@ -95,7 +87,7 @@ class Product {
   Equalise equalise_ = Equalise::by_right;
   const PackedMatrix* matrix_ = nullptr;
   Scratch<Word> left_memory_, right_memory_, column_sums_;
-  Scratch<float> factors_, column_scales_;
+  Scratch<float> factors_, column_scales_, run_sums_;
   Scratch<RowScaling> scalings_;
 };
 

@@ -8,7 +8,7 @@ activation is "none", "gelu_tanh" or "gelu".
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -176,49 +176,26 @@ class Packed:
     @property
     def device(self) -> str: ...
 
-# Inputs are (rows, columns) unless stated. Outputs must not overlap inputs. Any size may be 0.
-def matmul(
-    a: _Floats, b: Packed, bias: _Floats | None, activation: str, out: _Floats, *, threads: int
-) -> None: ...
-def linear_cross_entropy(
-    x: _Floats, b: Packed, targets: _Ids, out: _Floats, *, threads: int
-) -> None: ...
-def layer_norm(
-    x: _Floats,
-    residual: _Floats | None,
-    scale: _Floats,
-    shift: _Floats,
-    eps: float,
-    out: _Floats,
-    total: _Floats | None,
-    *,
-    device: str,
-    threads: int,
-) -> None:
-    """With a residual, writes x + residual to `total` and its norm to `out`."""
-
-def gelu(x: _Floats, activation: str, out: _Floats, *, device: str, threads: int) -> None:
-    """x and out are one-dimensional."""
-
-def softmax(x: _Floats, out: _Floats, *, device: str, threads: int) -> None: ...
-def attention(
-    q: _Floats,
-    k: _Floats,
-    v: _Floats,
-    causal: bool,
-    mask: NDArray[np.bool_] | None,
-    mask_index: _Sizes | None,
-    scale: float,
-    out: _Floats,
-    *,
-    device: str,
-    threads: int,
-) -> None:
-    """q and out are (heads, queries, head_dim); k and v are (heads, keys, head_dim).
-
-    Query i stands at position keys - queries + i. mask is (masks, queries or 1, keys), and head h
-    uses mask[mask_index[h]], so that a broadcast mask is never expanded.
-    """
+# The kernels take the arguments of their namesakes in gptkern.ops, in order, and check them.
+def matmul(*arguments: object) -> _Floats: ...
+def linear_cross_entropy(*arguments: object) -> _Floats: ...
+def gelu(*arguments: object) -> _Floats: ...
+def softmax(*arguments: object) -> _Floats: ...
+def attention(*arguments: object) -> _Floats: ...
+def gelu_backward(*arguments: object) -> _Floats: ...
+def embedding_backward(*arguments: object) -> _Floats: ...
+def dropout(*arguments: object) -> _Floats: ...
+def matmul_backward(*arguments: object) -> tuple[_Floats, _Floats, _Floats]: ...
+def linear_cross_entropy_backward(*arguments: object) -> tuple[_Floats, _Floats, _Floats]: ...
+def layer_norm_backward(*arguments: object) -> tuple[_Floats, _Floats, _Floats]: ...
+def attention_backward(*arguments: object) -> tuple[_Floats, _Floats, _Floats]: ...
+def adamw(*arguments: object) -> tuple[_Floats, _Floats, _Floats]: ...
+def sum_of_squares(*arguments: object) -> float: ...
+@overload
+def layer_norm(adds: Literal[True], /, *arguments: object) -> tuple[_Floats, _Floats]: ...
+@overload
+def layer_norm(adds: Literal[False], /, *arguments: object) -> _Floats:
+    """With add_layer_norm's arguments, whose residual it ignores."""
 
 class Trainer:
     """Changes the caller's arrays in place. After a call, only set_weights may set frozen ones.
@@ -330,92 +307,3 @@ class Trainer:
         threads: int,
     ) -> int:
         """The most memory of its own that a step takes, if the gradient passes so many layers."""
-
-# The training kernels, on the CPU only. `grad` is the gradient of the forward kernel's result.
-def matmul_backward(
-    grad: _Floats,
-    a: _Floats,
-    b: _Floats,
-    dtype: str,
-    grad_a: _Floats,
-    grad_b: _Floats,
-    grad_bias: _Floats,
-    *,
-    device: str,
-    threads: int,
-) -> None: ...
-def linear_cross_entropy_backward(
-    x: _Floats,
-    w: _Floats,
-    targets: _Ids,
-    grad: _Floats,
-    dtype: str,
-    losses: _Floats,
-    grad_x: _Floats,
-    grad_w: _Floats,
-    *,
-    device: str,
-    threads: int,
-) -> None:
-    """w and grad_w have a row for each output, as a head has."""
-
-def layer_norm_backward(
-    grad: _Floats,
-    x: _Floats,
-    scale: _Floats,
-    eps: float,
-    grad_x: _Floats,
-    grad_scale: _Floats,
-    grad_shift: _Floats,
-    *,
-    device: str,
-    threads: int,
-) -> None: ...
-def gelu_backward(
-    grad: _Floats, x: _Floats, activation: str, out: _Floats, *, device: str, threads: int
-) -> None:
-    """All three are one-dimensional."""
-
-def attention_backward(
-    grad: _Floats,
-    q: _Floats,
-    k: _Floats,
-    v: _Floats,
-    causal: bool,
-    mask: NDArray[np.bool_] | None,
-    mask_index: _Sizes | None,
-    scale: float,
-    grad_q: _Floats,
-    grad_k: _Floats,
-    grad_v: _Floats,
-    *,
-    device: str,
-    threads: int,
-) -> None:
-    """As `attention`, except that masked keys and values must be finite."""
-
-def embedding_backward(
-    grad: _Floats, ids: _Ids, grad_table: _Floats, *, device: str, threads: int
-) -> None: ...
-def dropout(
-    x: _Floats, rate: float, seed: int, out: _Floats, *, device: str, threads: int
-) -> None: ...
-def sum_of_squares(x: _Floats, *, device: str, threads: int) -> float:
-    """x is one-dimensional."""
-
-def adamw(
-    values: _Floats,
-    grad: _Floats,
-    first: _Floats,
-    second: _Floats,
-    step: int,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    *,
-    device: str,
-    threads: int,
-) -> None:
-    """In place, on one-dimensional arrays. `step` counts from 1."""

@@ -14,12 +14,12 @@ from click.testing import CliRunner
 import gptkern
 from bench import results, targets
 from bench.__main__ import SUBCOMMANDS, main
-from bench.commands import kernel_libraries, kernels, new_process
+from bench.commands import new_process
 from bench.probe import Probe
 from bench.training import contestants
 from bench.wide.command import agree
 from bench.wide.features import AREAS
-from gptkern import _engine, reference
+from gptkern import _engine
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compilers here need sh")
 linux_only = pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
@@ -91,7 +91,6 @@ ONCE = "TINY --dtypes bfloat16 --rounds 1"
 @pytest.mark.parametrize(
     "line",
     [
-        "kernels --only '512 x 768 x 2304' --dtypes int8 --peers numpy --rounds 1",
         *(f"{name} {ONCE}" for name in ("drift", "position", "prompts", "drafting")),
         f"scaling {ONCE} --jobs prompt",
         f"contention {ONCE}",
@@ -240,23 +239,3 @@ def test_accuracy_ranks_the_types(run_bench, tmp_path):
 def test_the_memory_watch_sees_a_peak_that_has_passed():
     program = "import time; x = b'1' * 100_000_000; time.sleep(0.3); del x; time.sleep(0.05)"
     assert 100 < new_process.peak_megabytes(program) < 150
-
-
-@pytest.mark.parametrize("library", [kernel_libraries.NumpyKernels, kernel_libraries.TorchKernels])
-def test_the_libraries_are_timed_on_the_same_functions(library, need):
-    if library is kernel_libraries.TorchKernels:
-        need("torch")
-    peer = library(threads=2)
-    random = np.random.default_rng(0)
-    for case in kernels.KERNELS:
-        inputs = [random.random([min(n, 9) for n in shape], np.float32) for shape in case.shapes]
-        if case.function == "linear_cross_entropy":
-            inputs[2] = np.arange(9)
-        if library is kernel_libraries.NumpyKernels and case.keywords.get("approximate") == "none":
-            continue
-        given = [peer.array(values) for values in inputs]
-        if case.has_weights:
-            given[1] = peer.weights(inputs[1])
-        got = getattr(peer, case.function)(*given, **case.keywords)
-        expected = getattr(reference, case.function)(*inputs, **case.keywords)
-        np.testing.assert_allclose(np.asarray(got), expected, atol=1e-5, err_msg=case.name)

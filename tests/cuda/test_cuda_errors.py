@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gptkern import GPT2, Config, _engine, info, ops
+from gptkern import GPT2, Config, info, ops
 
 TINY = Config(19, 8, 4, 1, 1)
 
@@ -86,12 +86,6 @@ def test_integers_are_refused_with_or_without_a_gpu(precision):
 def test_a_matrix_cannot_be_packed_in_integers_either(gpu, precision):
     with pytest.raises(ValueError, match=f"'{precision}' runs only on the CPU"):
         ops.pack(np.ones((2, 2)), dtype=precision, device="cuda")
-
-
-def test_the_device_refuses_a_backward_kernel(gpu):
-    x = np.ones(3, np.float32)
-    with pytest.raises(ValueError, match="training run only on the CPU"):
-        _engine.gelu_backward(x, x, "gelu", x.copy(), device="cuda", threads=1)
 
 
 def test_a_forked_child_is_told_to_spawn(gpu, run_python):

@@ -77,21 +77,6 @@ def stop(engine, row=0):
     generate(engine).stop(row)
 
 
-def matmul(_, a=(2, 3), bias=(4,), out=(2, 4)):
-    b = _engine.Packed(floats(3, 4), dtype="float32", **CPU)
-    _engine.matmul(floats(*a), b, floats(*bias), "none", floats(*out), threads=1)
-
-
-def cross_entropy(_, targets=(0, 3), out=(2,)):
-    b = _engine.Packed(floats(3, 4), dtype="float32", **CPU)
-    _engine.linear_cross_entropy(floats(2, 3), b, ids(*targets), floats(*out), threads=1)
-
-
-def attention(_, v=(1, 3, 4), mask=(1, 2, 3), index=(0,)):
-    q, k, mask = floats(1, 2, 4), floats(1, 3, 4), np.ones(mask, bool)
-    _engine.attention(q, k, floats(*v), True, mask, sizes(*index), 1.0, floats(1, 2, 4), **CPU)
-
-
 MISTAKES = [
     (logits, {"row": (1, -1)}),
     (logits, {"row": (1, 211)}),
@@ -148,14 +133,6 @@ MISTAKES = [
     (gradients, {"watched": (1, 13)}),
     (with_weights, {"shape": (139, 38)}),
     (with_weights, {"name": "wte.weight", "shape": (211, 38)}),
-    (matmul, {"a": (2, 2)}),
-    (matmul, {"bias": (3,)}),
-    (matmul, {"out": (1, 4)}),
-    (cross_entropy, {"targets": (0, 4)}),
-    (cross_entropy, {"out": (1,)}),
-    (attention, {"v": (1, 2, 4)}),
-    (attention, {"mask": (1, 2, 2)}),
-    (attention, {"index": (1,)}),
 ]
 
 

@@ -213,24 +213,10 @@ def training(_):
 
 
 def engine_kernels(_):
-    x, vector, q = floats(2, 3), floats(3), floats(2, 3, 4)
-    cpu = {"device": "cpu", "threads": 2}
-
-    def raw(function, /, **good):
-        spoil(function, good, Exception)
-
+    """The other kernels take users' own arguments, and so are spoilt by their public names."""
     for dtype in ("float32", "int16", "bfloat16", "int8"):
-        raw(_engine.Packed, b=floats(3, 4), dtype=dtype, **cpu)
-        product = {"b": _engine.Packed(floats(3, 4), dtype=dtype, **cpu), "threads": 2}
-        raw(_engine.matmul, a=x, bias=floats(4), activation="gelu", out=floats(2, 4), **product)
-        targets = np.arange(2, dtype=np.int32)
-        raw(_engine.linear_cross_entropy, x=x, targets=targets, out=floats(2), **product)
-    norm = {"scale": vector, "shift": vector, "eps": 1e-5}
-    raw(_engine.layer_norm, x=x, residual=x, out=x.copy(), total=x.copy(), **norm, **cpu)
-    raw(_engine.gelu, x=vector, activation="gelu", out=floats(3), **cpu)
-    raw(_engine.softmax, x=x, out=x.copy(), **cpu)
-    masks = {"causal": True, "mask": np.ones((2, 3, 3), bool), "mask_index": np.arange(2)}
-    raw(_engine.attention, q=q, k=q, v=q, scale=1.0, out=q.copy(), **masks, **cpu)
+        good = {"b": floats(3, 4), "dtype": dtype, "device": "cpu", "threads": 2}
+        spoil(_engine.Packed, good, Exception)
 
 
 def engine_model(folder):

@@ -6,12 +6,23 @@
 namespace gptkern::cpu::GPTKERN_ISA {
 
 inline float sum_of_squares(const float* x, Index count) {
-  Floats sums{};
-  for (Index i = 0; i < count; i += kLanes) {
-    const Floats v = load(x + i, count - i);
-    sums = fma(v, v, sums);
+  constexpr int kStreams = 8;  // one would wait for its own sum, and for its memory
+  const Index part = count / (kStreams * kLanes) * kLanes;
+  Floats sums[kStreams] = {};
+  for (Index i = 0; i < part; i += kLanes) {
+    GPTKERN_UNROLL
+    for (int s = 0; s < kStreams; ++s) {
+      const Floats v = load(x + s * part + i);
+      sums[s] = fma(v, v, sums[s]);
+    }
   }
-  return sum_lanes(sums);
+  Floats total{};
+  for (const Floats& some : sums) total += some;
+  for (Index i = kStreams * part; i < count; i += kLanes) {
+    const Floats v = load(x + i, count - i);
+    total = fma(v, v, total);
+  }
+  return sum_lanes(total);
 }
 
 // Compilers make one instruction of it.

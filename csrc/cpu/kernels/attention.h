@@ -7,6 +7,7 @@
 
 #include "cpu/kernels/attention_int16.h"
 #include "cpu/kernels/dropout.h"
+#include "cpu/kernels/plain.h"
 #include "cpu/kernels/softmax.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -60,6 +61,14 @@ inline Index hide_keys(const Queries& queries, Index q, float* scores) {
 inline void drop_weights(const Queries& queries, Index q, Index count, float* weights) {
   if (queries.dropout.threshold == 0) return;
   dropout(weights, count, queries.dropout_keys[q], queries.dropout, weights);
+}
+
+// out = (a @ b^T) * scale, for a few rows of a.
+inline void multiply_by_rows(const Operand& a, const Operand& b, float scale, float* out,
+                             Index stride) {
+  square_tiles({a.data, a.stride, 1, b.data, b.stride, 0, a.columns, b.rows, out, stride, true},
+               a.rows);
+  for (Index r = 0; r < a.rows; ++r, out += stride) scale_row(out, b.rows, scale, out);
 }
 
 // Up to kStripQueries queries, with a row of scores and a row of mixed values for each.
@@ -128,6 +137,11 @@ class Strip {
   }
 
   void score_pages(Index begin, Index end) {
+    if (const Index width = pages_.head_dim; pages_.plain_keys) {
+      return multiply_by_rows({queries_.data, queries_.count, width, queries_.stride},
+                              {pages_.plain_keys, end, width, pages_.plain_stride}, queries_.scale,
+                              scores_, stride_);
+    }
     if (pages_.int16) return score_int16(pages_, queries_, begin, end, scores_, stride_);
     for (Index key = begin; key < end; key += kPagePositions) {
       Index q = 0;
@@ -165,8 +179,10 @@ class Strip {
   void mix(Index q, Index key, Index end, float* mixed) {
     if (end <= key) return;
     const Index width = pages_.value_width;
-    const float* values = value_row(pages_, key, key % kPagePositions);
-    product<Rows, SmallProduct>({scores_ + q * stride_ + key, stride_, values, width, end - key,
+    const Index stride = pages_.plain_values ? pages_.plain_stride : width;
+    const float* values = pages_.plain_values ? pages_.plain_values + key * stride
+                                              : value_row(pages_, key, key % kPagePositions);
+    product<Rows, SmallProduct>({scores_ + q * stride_ + key, stride_, values, stride, end - key,
                                  mixed + q * width, width, true, 1},
                                 width);
   }
@@ -271,6 +287,9 @@ class BackwardHead {
 
   void run() {
     const Index stride = queries_.stride, out_stride = queries_.out_stride;
+    const Index most = queries_.count > 0 ? keys_seen(queries_, queries_.count - 1) : 0;
+    if (reads_in_place(queries_.count, h_.head_dim) && most == h_.keys && most > 0)
+      return run_in_place();
     lay_out_columns(h_.k, keys_t_);
     lay_out_columns(h_.v, values_t_);
     lay_out_keys();
@@ -296,6 +315,26 @@ class BackwardHead {
   // The depth of the two products that add to a gradient, which they load and store once a strip.
   static constexpr Index kStrip = 48;
 
+  // For a few queries, the last of which sees every key.
+  void run_in_place() const {
+    const Index count = queries_.count, stride = queries_.stride, out_stride = queries_.out_stride;
+    const Index keys = h_.keys;
+    multiply_by_rows({queries_.data, count, width_, stride}, {h_.k, keys, width_, stride},
+                     queries_.scale, weights_, stride_);
+    __builtin_memset(d_weights_, 0, count * stride_ * sizeof(float));
+    multiply_by_rows({h_.d_out, count, width_, out_stride}, {h_.v, keys, width_, stride}, 1,
+                     d_weights_, stride_);
+    softmax_rows(0, count, keys);
+    for (Index q = 0; q < count; ++q) softmax_backward(0, q, whole_lines(keys));
+    blocked_product({d_weights_, stride_, h_.k, stride, keys, h_.d_q, stride, false, 1}, count,
+                    width_);
+    const PlainPiece gradients[] = {{d_weights_, 1, stride_, queries_.data, stride, kStripColumns,
+                                     count, width_, h_.d_k, stride, true},
+                                    {weights_, 1, stride_, h_.d_out, out_stride, kStripColumns,
+                                     count, width_, h_.d_v, stride, true}};
+    for (const PlainPiece& piece : gradients) plain_tiles(piece, keys);
+  }
+
   // Products read whole cache lines, so both layouts are padded with zeros.
   void lay_out_columns(const float* x, float* out) const {
     for (Index d = 0; h_.keys % 16 != 0 && d < h_.head_dim; ++d) {
@@ -319,6 +358,10 @@ class BackwardHead {
     blocked_product({queries_.data + first * queries_.stride, queries_.stride, keys_t_, stride_,
                      h_.head_dim, weights_, stride_, false, queries_.scale},
                     count, keys);
+    softmax_rows(first, count, keys);
+  }
+
+  void softmax_rows(Index first, Index count, Index keys) const {
     for (Index q = 0; q < count; ++q) {
       float* const row = weights_ + q * stride_;
       Index end = hide_keys(queries_, first + q, row);

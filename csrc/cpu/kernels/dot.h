@@ -126,8 +126,21 @@ template <class Sums, int Rows, int Vectors>
 
 constexpr int kPanelVectors = kPanelColumns / kLanes;
 
-// One step along the channels: each row's input times each column's weight. The weights of each
-// panel's columns lie `panel_words` after those of the one before.
+// One step along the channels: each row's input times each column's weight.
+template <class Dot, int Rows, int Vectors>
+[[gnu::always_inline]] inline void add_products(typename Dot::Sums (&sums)[Rows][Vectors],
+                                                const Word* input, Index row_words,
+                                                const Words (&weights)[Vectors]) {
+  GPTKERN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Words x = splat(input[r * row_words]);
+    GPTKERN_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
+  }
+}
+
+// The same from packed sides. The weights of each panel's columns lie `panel_words` after those of
+// the one before.
 template <class Dot, int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_step(typename Dot::Sums (&sums)[Rows][Vectors],
                                             const Word* input, const Word* words, int part,
@@ -138,12 +151,7 @@ template <class Dot, int Rows, int Vectors>
     const Word* at = words + v / kPanelVectors * panel_words + v % kPanelVectors * kLanes;
     weights[v] = Dot::widen(load<Words>(at), part);
   }
-  GPTKERN_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    const Words x = splat(input[r * kChunkWords]);
-    GPTKERN_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
-  }
+  add_products<Dot>(sums, input, kChunkWords, weights);
 }
 
 constexpr Tuning kTuning = tuning::GPTKERN_ISA;

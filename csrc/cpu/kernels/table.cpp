@@ -5,6 +5,7 @@
 #include "cpu/kernels/head.h"
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/plain.h"
 #include "cpu/kernels/transposed.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -14,6 +15,7 @@ constinit const Kernels kKernels = {
     .name = GPTKERN_ISA_NAME,
     .tuning = kTuning,
     .tile_panels = kTilePanels,
+    .square_rows = kSquareRows,
     .has_pairs = kPaired<PairedFloat32Dot>,
     .rounds_bfloat16_inputs = BFloat16Dot::kParts == 1,
     .row_words = row_words,
@@ -22,6 +24,8 @@ constinit const Kernels kKernels = {
     .pack_right = pack_right,
     .gather_panel = gather_panel,
     .multiply = multiply,
+    .multiply_plain = multiply_plain,
+    .multiply_vectors = multiply_vectors,
     .multiply_transposed = multiply_transposed,
     .layer_norm = layer_norm,
     .layer_norm_backward = layer_norm_backward,

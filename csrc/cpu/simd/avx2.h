@@ -16,6 +16,18 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
+#define GPTKERN_MASKS
+inline Ints first_lanes(Index count) { return Ints{0, 1, 2, 3, 4, 5, 6, 7} < int(count); }
+
+inline Floats load_tail(const float* p, Index count, float padding) {
+  const Ints mask = first_lanes(count);
+  return mask ? Floats(_mm256_maskload_ps(p, __m256i(mask))) : padding - Floats{};
+}
+
+inline void store_tail(float* p, Floats v, Index count) {
+  _mm256_maskstore_ps(p, __m256i(first_lanes(count)), v);
+}
+
 #define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
 #ifdef GPTKERN_DOT_INT8  // VNNI has both

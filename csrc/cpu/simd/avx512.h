@@ -19,6 +19,17 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c
 
 inline Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
 
+#define GPTKERN_MASKS
+inline __mmask16 first_lanes(Index count) { return count > 0 ? (1u << count) - 1 : 0; }
+
+inline Floats load_tail(const float* p, Index count, float padding) {
+  return _mm512_mask_loadu_ps(padding - Floats{}, first_lanes(count), p);
+}
+
+inline void store_tail(float* p, Floats v, Index count) {
+  _mm512_mask_storeu_ps(p, first_lanes(count), v);
+}
+
 #define GPTKERN_DOT_INT16
 inline Ints dot_int16(Ints sums, Words a, Words b) {
 #ifdef GPTKERN_DOT_INT8  // VNNI has both

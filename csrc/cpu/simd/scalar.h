@@ -29,5 +29,6 @@ inline Ints dot_int16(Ints sums, Words a, Words b) {
 //   GPTKERN_DOT_INT16, if its dot_int16 is right for all values of 16 bits;
 //   GPTKERN_DOT_BFLOAT16, with dot_bfloat16(Floats sums, Words a, Words b);
 //   GPTKERN_DOT_INT8, with dot_int8(Ints sums, Words inputs, Words weights) and kInputBias.
+// One that can load and store only some lanes defines GPTKERN_MASKS, load_tail and store_tail.
 
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -50,6 +50,7 @@ inline void store(void* p, Vector v) {
   __builtin_memcpy(p, &v, sizeof v);
 }
 
+#ifndef GPTKERN_MASKS
 [[gnu::noinline, gnu::cold]] inline Floats load_tail(const float* p, Index count, float padding) {
   Floats v = splat(padding);
   for (Index i = 0; i < count; ++i) v[i] = load<float>(p + i);
@@ -59,6 +60,7 @@ inline void store(void* p, Vector v) {
 [[gnu::noinline, gnu::cold]] inline void store_tail(float* p, Floats v, Index count) {
   for (Index i = 0; i < count; ++i) p[i] = v[i];
 }
+#endif
 
 // These two touch no more than `count` floats. A tail thus runs the same code as the rest.
 inline Floats load(const float* p, Index count, float padding = 0) {
@@ -97,23 +99,37 @@ inline Floats exchange(Floats v) {
   return shuffle<decltype(source)>(v, v, Lanes{});
 }
 
-// Lanes of the first or second half of `a` and of `b`, taken in turn.
+// Within each quad of lanes, those of the first or second half of `a` and of `b`, taken in turn.
 template <int Half>
 inline Floats interleave(Floats a, Floats b) {
-  const auto source = [](int lane) { return lane % 2 * kLanes + (Half * kLanes + lane) / 2; };
+  const auto source = [](int i) { return i % 2 * kLanes + i / 4 * 4 + 2 * Half + i % 4 / 2; };
   return shuffle<decltype(source)>(a, b, Lanes{});
 }
 
-// Each round rotates the bits of an element's (row, lane) by one, until the two have changed
-// places.
-inline void transpose(Floats (&rows)[kLanes]) {
+// The even or odd quads of `a`, and then those of `b`.
+template <int Odd>
+inline Floats alternate_quads(Floats a, Floats b) {
+  const auto source = [](int lane) { return (lane / 4 * 2 + Odd) * 4 % (2 * kLanes) + lane % 4; };
+  return shuffle<decltype(source)>(a, b, Lanes{});
+}
+
+// Transposes each 4 x 4, and then the square of those, since each such shuffle is one quick
+// instruction. A round rotates the bits of an element's place by one.
+[[gnu::always_inline]] inline void transpose(Floats (&rows)[kLanes]) {
+  Floats next[kLanes];
   GPTKERN_UNROLL
   for (int round = 1; round < kLanes; round *= 2) {
-    Floats next[kLanes];
     GPTKERN_UNROLL
-    for (int r = 0; r < kLanes / 2; ++r) {
-      next[2 * r] = interleave<0>(rows[r], rows[r + kLanes / 2]);
-      next[2 * r + 1] = interleave<1>(rows[r], rows[r + kLanes / 2]);
+    for (int i = 0; i < kLanes / 2; ++i) {
+      if (round < 4) {
+        const int r = i / 2 * 4 + i % 2;
+        next[2 * i] = interleave<0>(rows[r], rows[r + 2]);
+        next[2 * i + 1] = interleave<1>(rows[r], rows[r + 2]);
+      } else {
+        const int r = i / 4 * 8 + i % 4, other = (r + 4) % kLanes;
+        next[i] = alternate_quads<0>(rows[r], rows[other]);
+        next[i + kLanes / 2] = alternate_quads<1>(rows[r], rows[other]);
+      }
     }
     GPTKERN_UNROLL
     for (int r = 0; r < kLanes; ++r) rows[r] = next[r];

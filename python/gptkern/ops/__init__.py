@@ -1,11 +1,12 @@
 """GPT-2's kernels, one at a time, on NumPy arrays.
 
 Inputs may have any real dtype and any layout, and are left unchanged; results are float32.
+A torch tensor or another DLPack object on the CPU serves as an array.
 Every kernel takes:
 
 - `out`: a float32 array of the result's shape, which is filled and returned. It may be an input.
   For several results it is a tuple, in which any may be None.
-- `threads`: how many to run on; None is the cores that this process may use.
+- `threads`: how many to run on; None is OMP_NUM_THREADS, or the physical cores.
 - `device`: "cpu", or "cuda" to copy the inputs to the GPU and the result back. The kernels of
   training run on the CPU only.
 

@@ -1,113 +1,89 @@
-"""Checks that a kernel's arrays fit each other. Each error names the kernel and both shapes."""
+"""What the engine calls for an unusual argument of a kernel: each converts it, or refuses it.
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+The usual ones never come here. `csrc/bindings/operands.h` takes those, and checks the shapes.
+"""
+
 from typing import Any
 
 import numpy as np
+from numpy import copyto as copy
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import arrays, checks
-from gptkern._base.arrays import Floats, Output, Shape
+from gptkern._base.arrays import Floats, Shape, floats
+from gptkern._base.checks import (
+    betas,
+    choice,
+    device,
+    flag,
+    fraction,
+    integer,
+    number,
+    training_device,
+)
+
+__all__ = [
+    "betas",
+    "choice",
+    "copy",
+    "device",
+    "flag",
+    "floats",
+    "fraction",
+    "integer",
+    "number",
+    "training_device",
+]
 
 
-@dataclass(frozen=True)
-class Attention:
-    """The arguments that attention and its backward kernel share."""
-
-    qkv: tuple[Floats, Floats, Floats]
-    options: tuple[bool, NDArray[np.bool_] | None, NDArray[np.int64] | None, float]
-
-    @classmethod
-    def checked(
-        cls,
-        operation: str,
-        q: ArrayLike,
-        k: ArrayLike,
-        v: ArrayLike,
-        causal: bool,
-        mask: ArrayLike | None,
-        scale: float | None,
-    ) -> "Attention":
-        causal = checks.flag(f"{operation}: causal", causal)
-        q = arrays.floats(f"{operation}: q", q, axes=2)
-        k = arrays.floats(f"{operation}: k", k, axes=2)
-        keys, head_dim = k.shape[-2], q.shape[-1]
-        if k.shape != (*q.shape[:-2], keys, head_dim):
-            raise misfit(operation, "q", q.shape, "k", k.shape, (*q.shape[:-2], keys, head_dim))
-        v = like(operation, "v", v, "k", k.shape)
-        if scale is None:
-            scale = 1 / math.sqrt(max(head_dim, 1))
-        scale = checks.number(f"{operation}: scale", scale)
-        masks = index = None
-        if mask is not None:
-            masks, index = arrays.distinct_masks(f"{operation}: mask", mask, (*q.shape[:-1], keys))
-        return cls((q, k, v), (causal, masks, index, scale))
+def strided_floats(name: str, value: ArrayLike, axes: int) -> Floats:
+    """As float32, with its axes in the order of memory that they had."""
+    return np.asarray(arrays.real(name, value, axes), np.float32)
 
 
-def gelu_form(operation: str, approximate: str) -> str:
-    """The engine's name for it."""
-    approximate = checks.choice(f"{operation}: approximate", approximate, ("tanh", "none"))
-    return "gelu_tanh" if approximate == "tanh" else "gelu"
+def token_ids(name: str, value: object, count: int) -> NDArray[np.int32]:
+    return checks.token_ids(name, arrays.from_dlpack(name, value), count)
 
 
-def like(
-    operation: str, name: str, value: ArrayLike, of: str, shape: Shape, wanted: Shape | None = None
-) -> Floats:
-    """An array with the shape of another, or with one that follows from that."""
-    array = arrays.floats(f"{operation}: {name}", value)
-    wanted = shape if wanted is None else wanted
-    if array.shape != wanted:
-        raise misfit(operation, of, shape, name, array.shape, wanted)
+def stored_mask(name: str, value: ArrayLike, scores: Shape) -> NDArray[np.bool_]:
+    """A mask that broadcasts to (..., queries, keys), with each repeated row stored once."""
+    mask = arrays.real(name, value)
+    if mask.dtype != np.bool_:
+        raise TypeError(f"{name} must be boolean, True to attend, not {mask.dtype}")
+    try:
+        mask = np.broadcast_to(mask, scores)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {mask.shape}; it should broadcast to the scores' shape, {scores}"
+        ) from None
+    stored = mask[tuple(slice(None) if stride else slice(1) for stride in mask.strides[:-1])]
+    return np.ascontiguousarray(stored)
+
+
+def several_outs(name: str, out: object, count: int) -> tuple[object, ...]:
+    if not isinstance(out, tuple | list) or len(given := tuple(out)) != count:
+        wanted = "a pair of" if count == 2 else f"a tuple of {count}"
+        raise TypeError(f"{name} must be {wanted} arrays, not {checks.describe(out)}")
+    return given
+
+
+def writeable(name: str, out: Any, shape: Shape) -> Floats:
+    """The memory of `out`, as an array."""
+    if getattr(out, "requires_grad", False):
+        raise ValueError(f"{name} requires grad, but no kernel is recorded by autograd; detach it")
+    array = arrays.from_dlpack(name, out)
+    is_array = isinstance(array, np.ndarray)
+    # Those of torch's bfloat16, and its lazy negatives, would be copies.
+    kind = str(getattr(out, "dtype", array.dtype)) if is_array else checks.describe(out)
+    if not is_array or array.dtype != np.float32 or "bfloat16" in kind:
+        raise TypeError(f"{name} must be a float32 array, not {kind}")
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape} but the result has shape {shape}")
+    if not array.flags.writeable or (hasattr(out, "is_neg") and out.is_neg()):
+        raise ValueError(f"{name} is read-only; it must be writeable")
     return array
 
 
-def per_column(operation: str, name: str, value: ArrayLike, of: str, shape: Shape) -> Floats:
-    return like(operation, name, value, of, shape, shape[-1:])
-
-
-def ids_per_row(
-    operation: str, name: str, value: ArrayLike, count: int, of: str, shape: Shape
-) -> NDArray[np.int32]:
-    ids = checks.token_ids(f"{operation}: {name}", value, count)
-    if ids.shape != shape[:-1]:
-        raise misfit(operation, of, shape, name, ids.shape, shape[:-1])
-    return ids
-
-
-def require_right_matrix(operation: str, name: str, left: Shape, right: Shape) -> None:
-    if len(right) != 2 or right[0] != left[-1]:
-        raise misfit(operation, name, left, "b", right, f"({left[-1]}, N)")
-
-
-def outputs(
-    operation: str,
-    out: Sequence[Floats | None] | None,
-    shapes: Sequence[Shape],
-    inputs: Sequence[Sequence[NDArray[Any]]],
-) -> list[Output]:
-    """For a kernel with several results. `inputs` has, for each, the arrays that it must avoid."""
-    given = [None] * len(shapes) if out is None else out
-    if not isinstance(given, tuple | list) or len(given) != len(shapes):
-        wanted = "a pair of" if len(shapes) == 2 else f"a tuple of {len(shapes)}"
-        raise TypeError(f"{operation}: out must be {wanted} arrays, not {checks.describe(out)}")
-    results = [
-        Output(f"{operation}: out[{i}]", given[i], shapes[i], inputs[i]) for i in range(len(shapes))
-    ]
-    for (i, one), (j, other) in combinations(enumerate(given), 2):
-        if one is not None and other is not None and np.shares_memory(one, other):
-            raise ValueError(
-                f"{operation}: out[{i}] and out[{j}] overlap; they must be separate arrays"
-            )
-    return results
-
-
-def misfit(
-    operation: str, first: str, has: Shape, second: str, but: Shape, wanted: Shape | str
-) -> ValueError:
-    return ValueError(
-        f"{operation}: {first} has shape {has} but {second} has shape {but}; "
-        f"{second} should be {wanted}"
-    )
+def require_apart(name: str, out: Floats, other_name: str, other: Floats) -> None:
+    if np.shares_memory(out, other):
+        raise ValueError(f"{name} and {other_name} overlap; they must be separate arrays")

@@ -69,6 +69,22 @@ inline Wide zero_unless(Wide v) {
   return Wide(lanes);
 }
 
+// Masked moves touch only the lanes whose bits are set.
+template <class Wide>
+inline Wide load_masked(Wide v, __mmask16 mask, const float* p) {
+  for (int i = 0; i < 16; ++i) {
+    if (mask >> i & 1) v[i] = p[i];
+  }
+  return v;
+}
+
+template <class Wide>
+inline void store_masked(float* p, __mmask16 mask, Wide v) {
+  for (int i = 0; i < 16; ++i) {
+    if (mask >> i & 1) p[i] = v[i];
+  }
+}
+
 }  // namespace
 }  // namespace model
 
@@ -79,6 +95,8 @@ inline Wide zero_unless(Wide v) {
 #define _mm512_dpwssd_epi32(sums, a, b) model::in_pieces<model::dpwssd>(sums, a, b)
 #define _mm512_fmadd_ps(a, b, c) model::in_pieces<model::fmadd>(a, b, c)
 #define _mm512_madd_epi16(a, b) model::in_pieces<model::madd>(a, b)
+#define _mm512_mask_loadu_ps(v, mask, p) model::load_masked(v, mask, p)
+#define _mm512_mask_storeu_ps(p, mask, v) model::store_masked(p, mask, v)
 #define _mm512_maskz_max_ps(mask, a, b) model::zero_unless<mask>(model::in_pieces<model::max>(a, b))
 
 // The kernels' empty asm statements only steer the optimiser, and name registers that are not here.
