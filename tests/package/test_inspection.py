@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import io
 
@@ -130,3 +131,10 @@ def test_tokens_never_go_to_latex(need, tiny_model):
         for figure in (plots.attention(trace, 0, 0), plots.logit_lens(tiny_model, trace)):
             labels = [*figure.axes[0].get_xticklabels(), *figure.axes[0].texts]
             assert labels and not any(label.get_usetex() for label in labels)
+
+
+def test_attention_rebuilt_as_for_a_gpu_is_the_kernels_own(tiny_model):
+    rebuilding = copy.copy(tiny_model)
+    rebuilding._network = dataclasses.replace(tiny_model._network, device="cuda")
+    own, rebuilt = (model.inspect(range(19)).attention for model in (tiny_model, rebuilding))
+    np.testing.assert_allclose(rebuilt, own, atol=1e-5)

@@ -1,6 +1,7 @@
 """A look inside the forward pass."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +10,8 @@ from gptkern import ops
 from gptkern._base import arrays
 from gptkern._checkpoints.shapes import attention_scales
 from gptkern._inference.codec import TextCodec
-from gptkern._inference.hooks import Site
-from gptkern._inference.inspection.activations import one_row, record
+from gptkern._inference.hooks import Reader, Site
+from gptkern._inference.inspection.activations import one_row, watch
 from gptkern._inference.network import Network
 
 
@@ -38,27 +39,27 @@ def inspect(network: Network, codec: TextCodec, ids: ArrayLike) -> Trace:
     config, row = network.config, one_row(network, ids)
     n_tokens, layers = len(row), range(config.n_layers)
     stream = [Site(0, "resid_pre"), *(Site(layer, "resid_post") for layer in layers)]
-    hooks = network.hook_table.hooks if network.hook_table else ()
-    edited = {site for site, _ in hooks if site.kind == "pattern"}
-    seen = record(
-        network,
-        [row],
-        [*stream, *edited, *(Site(layer, kind) for layer in layers for kind in "qk")],
-    )
-    hidden = np.stack([seen.pop(site)[0] for site in stream])
+    hidden = np.empty((len(stream), n_tokens, config.emb_dim), np.float32)
     attention = np.empty((config.n_layers, config.n_heads, n_tokens, n_tokens), np.float32)
+    places = dict(zip(stream, hidden, strict=True))
+    if network.device == "cpu":
+        places |= {Site(layer, "pattern"): attention[layer].swapaxes(0, 1) for layer in layers}
+    else:
+        shape = n_tokens, config.n_heads, config.head_dim
+        places |= {Site(n, kind): np.empty(shape, np.float32) for n in layers for kind in "qk"}
+    watch(network, [row], {site: Reader(partial(_keep, place)) for site, place in places.items()})
 
-    # The attention kernel never stores its weights, so they are rebuilt from its queries and keys.
-    scores = np.empty_like(attention[0])
-    future = np.triu(np.full((n_tokens, n_tokens), -np.inf, np.float32), 1)
-    for layer, scale in enumerate(attention_scales(config)):
-        queries, keys = (seen[Site(layer, kind)][0].swapaxes(0, 1) for kind in "qk")
-        ops.matmul(queries * scale, keys.swapaxes(1, 2), out=scores, threads=network.threads)
-        scores += future
+    # The GPU never stores attention's weights, so they are rebuilt from its queries and keys.
+    for layer, scale in enumerate(attention_scales(config) if network.device != "cpu" else ()):
+        queries, keys = (places[Site(layer, kind)].swapaxes(0, 1) for kind in "qk")
+        scores = ops.matmul(queries * scale, keys.swapaxes(1, 2), threads=network.threads)
+        scores[:, ~np.tri(n_tokens, dtype=bool)] = -np.inf
         ops.softmax(scores, out=attention[layer], threads=network.threads)
-    for site in edited:
-        attention[site.layer] = seen[site][0].swapaxes(0, 1)
     return Trace(hidden, attention, codec.labels(row))
+
+
+def _keep(place: NDArray[np.float32], x: NDArray[np.float32], _: int) -> None:
+    place[...] = x
 
 
 def logit_lens(network: Network, hidden: ArrayLike) -> NDArray[np.float32]:
