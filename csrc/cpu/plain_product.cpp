@@ -29,8 +29,10 @@ struct PlainSize {
   // For each channel: multiplying or waiting for the sums, and bringing both sides in.
   Index cycles() const {
     const Index vectors = ceil_div(columns, kVectorColumns), left = ceil_div(rows, kVectorColumns);
-    const Index each = std::max<Index>(rows * vectors / 2, 4) +
-                       (right_transposed ? 6 : 2) * vectors + (left_transposed ? 3 : 1) * left;
+    // For a few rows, a transposed side is turned but never stored.
+    const Index right = right_transposed && rows > 8 ? 6 : 2;
+    const Index each =
+        std::max<Index>(rows * vectors / 2 + right * vectors, 4) + (left_transposed ? 3 : 1) * left;
     return depth * each + 2 * rows * vectors + 100;
   }
 };
@@ -102,8 +104,8 @@ PlainSize plan_cuts(const PlainSize& whole, Index tasks, Index threads) {
 
 // Vectors run along the columns. With few of those, the transposed product fills them better.
 bool is_better_swapped(const PlainSize& size) {
-  const Index squares = ceil_div(size.rows, 16) * ceil_div(size.columns, 16);
-  const Index turning = size.columns == 1 ? 0 : 100 * squares;
+  if (size.columns == 1) return size.rows > 1;
+  const Index turning = 100 * ceil_div(size.rows, 16) * ceil_div(size.columns, 16);
   return size.columns <= 64 &&
          size.swapped().cycles() + turning < size.cycles() - size.cycles() / 8;
 }
@@ -243,9 +245,10 @@ void multiply_plain(Executor& executor, Operand left, Operand right, const Outpu
   // Cut by columns, rows that are this short would be read by every thread.
   const bool short_rows = (!right.transposed && size.columns <= 256 && size.rows <= 16) ||
                           (left.transposed && size.rows <= 256 && size.columns <= 16);
-  const bool by_runs = size.depth >= 8 * kFloatRun && !output.accumulate &&
-                       (dots || (executor.threads() > 1 && std::ssize(batch.left) == 1 &&
-                                 (short_rows || outputs <= 256)));
+  const bool by_runs =
+      size.depth >= 8 * kFloatRun && !output.accumulate &&
+      (dots || (executor.threads() > 1 && std::ssize(batch.left) == 1 &&
+                (short_rows || std::max(size.rows, size.columns) < 2 * kVectorColumns)));
   if (!by_runs) return run_blocks(executor, left, right, output, batch);
   for (Index i = 0; i < std::ssize(batch.left); ++i) {
     Operand a = left, b = right;

@@ -41,7 +41,7 @@ struct PlainPiece {
 template <int Rows, int Vectors, bool Ragged>
 [[gnu::noinline]] void plain_tile(const PlainPiece& p, Index column, Index end) {
   const Index last = Ragged ? end - column - (Vectors - 1) * kLanes : kLanes;
-  const auto lanes = [last](int v) { return v == Vectors - 1 ? last : Index{kLanes}; };
+  const auto lanes = [&](int v) { return v == Vectors - 1 ? last : Index{kLanes}; };
   for (; column < end; column += Vectors * kLanes) {
     const float *a = p.a, *b = p.b + column / kStripColumns * p.strip_step;
     Index done = 0;
@@ -224,7 +224,7 @@ inline void stream_slabs(const PlainPiece& whole, Index rows, float* begun) {
     p.b += k * p.b_stride;
     p.depth = lesser(slab, whole.depth - k);
 
-    p.ahead = slab * p.b_stride;
+    p.ahead = rows == 1 ? 2 * kStripColumns : slab * p.b_stride;  // one row has no time for more
     p.first = k < kFloatRun;
     if (k % kFloatRun > 0) p.begun = begun;
     p.begun_stride = stride;
