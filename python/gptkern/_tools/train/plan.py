@@ -10,7 +10,7 @@ from gptkern._tools.train.options import Task, TrainOptions, may_end_early
 
 _NEW_CONTEXT, _NEW_BATCH = 64, 12
 _TEXT_CONTEXT, _TEXT_BATCH_TOKENS = 256, 512
-_EXAMPLES_BATCH = 8
+_EXAMPLES_BATCH = {"classes": 16, "responses": 8}
 _CLASSIFIER_BLOCKS = 4
 _NEW_RATE_BY_WIDTH = 0.384  # 3e-3 at a width of 128, and 5e-4 at GPT-2's
 _NEW_SCALE_BY_WIDTH, _MOST_NEW_SCALE = 448, 3.5  # the most up to a width of 128
@@ -18,7 +18,7 @@ _NEW_WEIGHT_DECAY = 0.1
 _WARMUP_SHARE = 0.1
 _RATES = {
     "text": {"full": 1e-4, "blocks": 3e-4, "lora": 1e-3},
-    "classes": {"full": 5e-5, "blocks": 2e-4, "lora": 5e-4},
+    "classes": {"full": 5e-5, "blocks": 3e-4, "lora": 1e-3},
     "responses": {"full": 1e-4, "blocks": 3e-4, "lora": 3e-3},
 }
 
@@ -33,9 +33,10 @@ class _UsualLength(NamedTuple):
 
 _LENGTHS = {
     "new": _UsualLength(1350, 0, 30),
+    "new, own tokens": _UsualLength(2000, 0, 30),  # which are shorter, and whose steps are quicker
     "text": _UsualLength(105, 0, 5),
     "text, all weights": _UsualLength(105, 0, 2),  # which soon learn it by heart
-    "classes": _UsualLength(120, 1, 10),
+    "classes": _UsualLength(60, 1, 10),
     "responses": _UsualLength(120, 1, 5),
 }
 _FEW_STEPS, _EPOCHS_FOR_FEW_STEPS = 16, 5  # a very short text would hardly move the weights
@@ -164,12 +165,14 @@ def _order(options: TrainOptions, digest: str) -> str:
 def _batch(options: TrainOptions, task: Task, context: int) -> int:
     if options["new"]:
         return _NEW_BATCH
-    return max(_TEXT_BATCH_TOKENS // context, 1) if task == "text" else _EXAMPLES_BATCH
+    return max(_TEXT_BATCH_TOKENS // context, 1) if task == "text" else _EXAMPLES_BATCH[task]
 
 
 def _steps(options: TrainOptions, task: Task, per_epoch: float) -> int:
     kind: str = "new" if options["new"] else task
-    if kind == "text" and not (options["lora"] or options["last_blocks"]):
+    if kind == "new" and options["vocab_size"]:
+        kind = "new, own tokens"
+    elif kind == "text" and not (options["lora"] or options["last_blocks"]):
         kind = "text, all weights"
     length = _LENGTHS[kind]
     most = max(length.most_epochs * per_epoch, min(_FEW_STEPS, _EPOCHS_FOR_FEW_STEPS * per_epoch))
