@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <stdexcept>
 
@@ -27,6 +28,12 @@ std::uint32_t thread_number() {
   static std::atomic<std::uint32_t> threads{0};
   thread_local const std::uint32_t number = ++threads;
   return number;
+}
+
+// The lock that each napping thread waits for. system::brief_mutex() guards it.
+std::map<std::uint32_t, const TurnLock*>& awaited_locks() {
+  static auto& locks = *new std::map<std::uint32_t, const TurnLock*>;  // outlives daemon threads
+  return locks;
 }
 
 }  // namespace
@@ -66,6 +73,17 @@ void TurnLock::take(bool mid_call) {
   }
   auto now = me.since;
   for (; !is_free_for(me, now); now = Clock::now()) {
+    // The thread that would close a ring of waits is refused, so this walk never meets one.
+    auto& awaited = awaited_locks();
+    for (auto link = awaited.find(owner_); link != awaited.end();
+         link = awaited.find(link->second->owner_)) {
+      if (link->second->owner_ != me.thread) continue;
+      std::erase(waiters_, &me);
+      throw std::runtime_error(
+          "a hook, a process function or a loss function called a model that is waiting, in "
+          "another thread, for this function's own; make such calls from one thread");
+    }
+    awaited[me.thread] = this;
     if (std::ranges::count(waiters_, &me) == 0) waiters_.push_back(&me);
     guard.unlock();
     system::nap(kLockRetryInterval);
@@ -75,10 +93,12 @@ void TurnLock::take(bool mid_call) {
       me.handles_signals = false;
     } catch (...) {
       guard.lock();
+      awaited.erase(me.thread);
       std::erase(waiters_, &me);
       throw;
     }
     guard.lock();
+    awaited.erase(me.thread);
     forget_after_fork();
   }
   std::erase(waiters_, &me);

@@ -173,3 +173,30 @@ def test_ids_may_be_read_while_forks_grow_the_past_that_they_share(model):
         while not growing.done():
             assert root.ids == tuple(ids)
         growing.result()
+
+
+@pytest.mark.parametrize("n_models", [2, 3])
+def test_one_of_the_threads_that_would_wait_in_a_ring_is_refused(small_model, n_models):
+    models = [small_model(threads=1) for _ in range(n_models)]
+    all_inside, outcomes = threading.Barrier(n_models), []
+
+    def generate(index):
+        def contrast(ids, logits):
+            all_inside.wait(60)
+            return logits - models[index - 1](ids)[-1]
+
+        try:
+            models[index].generate_ids([[1]], 1, process=contrast)
+            outcomes.append("served")
+        except RuntimeError as error:
+            outcomes.append(str(error))
+
+    threads = [threading.Thread(target=generate, args=(i,), daemon=True) for i in range(n_models)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    refusal, *others = sorted(outcomes)
+    assert "is waiting, in another thread" in refusal
+    assert others == ["served"] * (n_models - 1)
+    assert all(model([1]).shape == (1, SMALL.vocab_size) for model in models)
