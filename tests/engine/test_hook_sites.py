@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from functools import partial
 
 import numpy as np
 import pytest
@@ -153,9 +154,11 @@ def test_only_a_third_parameter_named_row_is_given_the_index(small_model):
         lambda row, positions: seen.append(row.ndim),
         lambda x, positions, **others: seen.append(others),
         lambda x, positions, *, row=None: seen.append(row),
+        lambda x, positions, row=5: seen.append(row),
+        partial(lambda x, positions, row: seen.append(row), row=6),
     ):
         small_model().with_hooks({"final_norm": hook})([1])
-    assert seen == [2, {}, 0]
+    assert seen == [2, {}, 0, 5, 6]
 
 
 @pytest.mark.parametrize("kind", ["pattern", "attn_out", "mlp_pre", "mlp_out"])

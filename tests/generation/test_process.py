@@ -153,6 +153,7 @@ MISTAKES = {
     "raises": (ZeroDivisionError, "by zero", lambda *_: 1 / 0),
     "Ctrl-C": (KeyboardInterrupt, None, press_ctrl_c),
     "None": (TypeError, "returned None", lambda *_: None),
+    "a mask": (TypeError, "returned a mask", lambda x, *_: x > 0),
     "text": (TypeError, "real numbers", lambda *_: "logits"),
     "short": (ValueError, r"shape \(299,\).* \(300,\)", lambda x, *_: x[1:]),
     "a batch": (ValueError, r"shape \(1, 300\)", lambda x, *_: x[None]),

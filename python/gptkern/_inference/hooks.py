@@ -108,14 +108,14 @@ class HookTable:
 
 
 def _takes_row(hook: Hook) -> bool:
-    if isinstance(hook, partial) and "row" in hook.keywords:
-        return False
+    """A `row` that has a value, as from `lambda x, positions, row=row` in a loop, keeps it."""
     try:
         signature = inspect.signature(hook)
         signature.bind_partial(None, None, row=0)  # it must not be the name of x or of positions
     except (TypeError, ValueError):
         return False
-    return "row" in signature.parameters
+    row = signature.parameters.get("row")
+    return row is not None and (row.default is row.empty or row.default is None)
 
 
 def _apply(hook: Hook, site: Site, x: _Floats, positions: NDArray[np.int64]) -> _Floats:

@@ -71,13 +71,15 @@ def _processed(
         logits = np.append(logits, np.full(vocab_size - n_choices, -np.inf, np.float32))
     if (returned := process(ids, logits)) is None:
         raise TypeError("process returned None; it should return the logits to use")
-    result = arrays.floats("what process returned", returned)
+    result = arrays.real("what process returned", returned)
+    if result.dtype == np.bool_:  # as logits of 0 and 1, it would ban nothing
+        raise TypeError("process returned a mask; return np.where(mask, logits, -np.inf)")
     if result.shape != logits.shape:
         raise ValueError(
             f"process returned the shape {result.shape}; it should return the shape that it was "
             f"given, {logits.shape}"
         )
-    return result[:n_choices]
+    return arrays.floats("what process returned", result[:n_choices])
 
 
 def checked_request(
