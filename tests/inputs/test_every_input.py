@@ -51,6 +51,8 @@ def forms(cli):
         "folder/a.jsonl": json_lines(ROWS[:3]),
         "folder/.hidden.jsonl": json_lines(ROWS),
         "folder/sub/_SUCCESS": b"",
+        "folder/README.md": b"# About these rows",
+        "folder/sub/dataset_info.json": b'{"description": "Rows"}',
     }.items():
         Path(name).write_bytes(content)
     for name, rows in ("t", ROWS), ("nested", nested), ("folder/sub/b", ROWS[3:]):
@@ -113,7 +115,7 @@ def test_every_command_reads_every_form(cli, forms, tiny_folder, command, result
 
 def test_a_folder_of_texts_trains_as_the_list_of_its_files(cli):
     Path("texts/a").mkdir(parents=True)
-    names = ["texts/a/z.txt", "texts/b", "texts/c.txt.gz"]
+    names = ["texts/a/README.txt", "texts/b", "texts/c.txt.gz"]
     for name, pack, text in zip(names, (bytes, bytes, gzip.compress), TEXTS, strict=False):
         Path(name).write_bytes(pack(text.encode() * 20))
     Path("texts/.notes").write_text("not this")
@@ -163,6 +165,35 @@ def test_a_fault_in_a_folder_names_its_file_and_row(cli, forms):
 @pytest.mark.parametrize("command", ["train bare -o out --column 2", "corpus bare.csv -o out"])
 def test_an_unknown_column_points_to_no_header(cli, forms, command):
     assert "--no-header" in cli(command, 1).err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train t.csv -o out --column 3",
+        "classify t.csv --column 3",
+        "perplexity t.csv --column 3",
+        "surprisal t.csv --column 3",
+        "cloze t.csv --context 3",
+        "pairs t.csv --good 2 --bad 3",
+        "corpus t.csv -o out --field 3",
+    ],
+)
+def test_a_label_in_the_first_row_is_not_taken_for_a_name(cli, command):
+    Path("t.csv").write_text("3,2,The cat sat\n1,4,The hen sat\n3,1,The owl sang\n")
+    assert "--no-header" in cli(command, 1).err
+
+
+def test_a_header_may_number_its_columns(cli):
+    Path("t.csv").write_text("0,1\nThe cat sat,1\nThe hen sat,0\n")  # as pandas writes it
+    assert "2 examples" in cli("train t.csv --column 0 --label 1 --steps 1 --valid none -o a").err
+
+
+def test_texts_in_place_of_files_and_an_empty_frame_are_explained(need):
+    with pytest.raises(FileNotFoundError, match="in a table such as"):
+        sources("files", TEXTS)
+    with pytest.raises(ValueError, match="has no rows"):
+        sources("files", need("pandas").DataFrame({"text": []}))
 
 
 def test_without_a_header_no_row_is_taken_for_one(cli):

@@ -76,8 +76,39 @@ def test_every_layout_gives_the_same_rows(cli, shown):
 
 def test_a_column_of_texts_wins(cli):
     write({"messages": said("a", "b"), "text": "The cat sat on the mat."})
-    assert "window" in cli(TRAIN).err
+    err = cli(TRAIN).err
+    assert "window" in err and "'text' is trained as plain text" in err
     assert not Path("out/chat_template.jinja").exists()
+
+
+def test_any_column_of_turns_can_be_named(cli, shown):
+    write({"chosen": said("a", "b"), "messages": said("a", "c"), "text": "d"})
+    cli(TRAIN, "--column=chosen")
+    assert shown() == [("User:\na\nAssistant:\nb", f"b{EOT}")]
+
+
+def test_a_reply_of_no_weight_is_only_context(cli, shown):
+    with_template("{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}")
+    turns = zip(said(*"abcdef"), [None, 0, None, 1.0, None, 0.0], strict=True)
+    write([turn | {"weight": weight} for turn, weight in turns])
+    cli(TRAIN)
+    assert shown() == [(EOT.join("abcd"), f"d{EOT}")]
+
+
+def test_an_instruction_keeps_its_history_and_both_inputs(cli, shown):
+    with_template("{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}")
+    row = {"instruction": "c", "input": "", "context": "d", "output": "e"}
+    write(row | {"history": [["a", "b"]]}, row | {"input": "f"})
+    cli(TRAIN)
+    assert shown() == [
+        (f"a{EOT}b{EOT}c\n\nd{EOT}e", f"b{EOT}e{EOT}"),
+        (f"c\n\nf\n\nd{EOT}e", f"e{EOT}"),
+    ]
+
+
+def test_a_history_of_another_form_is_refused(refused):
+    write({"instruction": "a", "output": "b", "history": ["c", "d"]})
+    assert "row 1: 'history' is no list of pairs" in refused(TRAIN)
 
 
 def test_a_long_conversation_loses_its_oldest_turns(cli, shown):
@@ -105,8 +136,10 @@ def test_a_long_conversation_loses_its_oldest_turns(cli, shown):
         (said("a", "\ud83d"), "row 2: text must be valid Unicode"),
         ({"messages": "Hello"}, "row 2: 'messages' is no list of turns; if it is text"),
         (said("bad", "b"), "row 2: the model's chat template fails: not that"),
+        ({"messages": str(said("a", "b"))}, "row 2: 'messages' is a list, but not in JSON"),
+        ([said("a")[0] | {"weight": 0.5}], "row 2: the weight of messages[0] must be 0 or 1"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_row_is_named(refused, row, words):
     with_template("{% for m in messages %}{{ raise_exception('not that') if m.content == 'bad' }}"

@@ -8,6 +8,7 @@ from gptkern._base import checks
 MAX_TURNS = 100_000
 _ROLES = {role: role for role in ("system", "user", "assistant")}
 _ROLES |= {"human": "user", "gpt": "assistant"}  # ShareGPT's
+_WEIGHTS = {str(kind(weight)): bool(weight) for kind in (int, float, bool) for weight in (0, 1)}
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
 
 Messages: TypeAlias = Iterable[Mapping[str, Any]]
@@ -16,6 +17,10 @@ Messages: TypeAlias = Iterable[Mapping[str, Any]]
 class Turn(NamedTuple):
     role: str
     content: str
+    is_learnt: bool = True  # OpenAI's "weight": 0 keeps a bad reply as context, and out of the loss
+
+    def message(self) -> dict[str, str]:
+        return {"role": self.role, "content": self.content}
 
 
 def checked_turns(name: str, messages: object) -> list[Turn]:
@@ -40,4 +45,7 @@ def _turn(name: str, message: object) -> Turn:
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         parts = [part.get("text") for part in content]  # as OpenAI's interface has it
         content = "".join(parts) if all(isinstance(part, str) for part in parts) else content
-    return Turn(_ROLES[role], checks.text(f"the {keys[1]} of {name}", content))
+    if (weight := message.get("weight")) is not None and str(weight) not in _WEIGHTS:
+        raise ValueError(f"the weight of {name} must be 0 or 1, not {checks.describe(weight)}")
+    text = checks.text(f"the {keys[1]} of {name}", content)
+    return Turn(_ROLES[role], text, weight is None or _WEIGHTS[str(weight)])

@@ -69,7 +69,9 @@ class ChatFormat:
         typed = self._as_typed(turns)
         kept, ids = newest(typed, lambda some: self._ids(self._through_reply(some)), context)
         whole, targets = self._through_reply(kept), np.full(len(ids), IGNORED, np.int32)
-        for index in (index for index, turn in enumerate(kept) if turn.role == "assistant"):
+        for index, turn in enumerate(kept):
+            if turn.role != "assistant" or not turn.is_learnt:
+                continue
             try:
                 prompt = self._text(kept[:index], opens_reply=True)
             except ValueError:
@@ -98,7 +100,7 @@ class ChatFormat:
         texts = (checked_text(turn.content) for turn in turns)
         if typed := self._typed:
             texts = (typed.sub(rf"\g<0>{_BREAK}", text) for text in texts)
-        return [Turn(turn.role, text) for turn, text in zip(turns, texts, strict=True)]
+        return [turn._replace(content=text) for turn, text in zip(turns, texts, strict=True)]
 
     def _text(self, turns: Sequence[Turn], opens_reply: bool = False) -> str:
         return _rendered(self.template, self._named, turns, opens_reply)
@@ -151,7 +153,7 @@ def _rendered(
 ) -> str:
     from gptkern._text.sandbox import render  # Jinja is slow to import
 
-    messages = [{"role": role, "content": content} for role, content in turns]
+    messages = [turn.message() for turn in turns]
     given = {"messages": messages, "add_generation_prompt": opens_reply}
     return render(template, {**dict(named), "tools": None, "documents": None, **given})
 

@@ -113,7 +113,7 @@ class Conversation:
     @property
     def messages(self) -> list[dict[str, str]]:
         """A copy of the turns that it has not forgotten."""
-        return [turn._asdict() for turn in self._turns]
+        return [turn.message() for turn in self._turns]
 
     @takes(_Reply)
     def generate(

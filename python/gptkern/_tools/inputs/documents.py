@@ -68,6 +68,6 @@ def text_column(table: Table, name: str | None, label: int | None) -> int:
                 f"{table.source} {has}; name the column of texts with --column{table.advice}"
             )
         name = usual[0]
-    if (column := table.find(name)) == label:
+    if (column := table.find_texts(name)) == label:
         raise ValueError("--column and --label name the same column")
     return column

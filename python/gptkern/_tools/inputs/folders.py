@@ -1,15 +1,19 @@
 """The files that a folder stands for."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from gptkern._base.notes import note
+from gptkern._tools.inputs.formats import names_a_table
 from gptkern._tools.inputs.records import Records
-from gptkern._tools.inputs.table import check_count
+from gptkern._tools.inputs.table import check_count, listing
 
 MAX_FILES = 1_000_000
 _NO_DATA = frozenset({"_SUCCESS", "Thumbs.db", "desktop.ini"})  # Spark's, and hidden on Windows
+_ABOUT_DATA = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?|dataset_infos?\.json", re.I)
 
 
 def files_in(names: Iterable[str], output: Path | None = None) -> list[str]:
@@ -27,7 +31,17 @@ def _files_of(name: str, output: Path | None) -> list[str]:
     check_count(f"the folder {name}", len(files), MAX_FILES, "files")
     if not files:
         raise FileNotFoundError(f"the folder {name} holds no files")
-    return files
+    return _without_descriptions(name, files)
+
+
+def _without_descriptions(folder: str, files: list[str]) -> list[str]:
+    """A README is one of the texts among texts, but beside tables it only describes them."""
+    data = [file for file in files if not _ABOUT_DATA.fullmatch(os.path.basename(file))]
+    if not (0 < len(data) < len(files) and all(map(names_a_table, data))):
+        return files
+    others = sorted({os.path.basename(file) for file in {*files} - {*data}})
+    note(f"{folder}: only its tables are read, and not {listing(others)}")
+    return data
 
 
 def _files_under(folder: str, seen: set[str]) -> Iterator[str]:

@@ -25,6 +25,10 @@ _UNSUPPORTED = {
 _TABBED = "every line has a tab and is scored whole; if this is a table, name a --column"
 
 
+def names_a_table(name: str) -> bool:
+    return compression.inner_suffix(name) in _BY_SUFFIX
+
+
 def format_of(name: str, default: str) -> str:
     if (suffix := compression.inner_suffix(name)) in _UNSUPPORTED:
         raise ValueError(

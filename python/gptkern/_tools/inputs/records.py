@@ -46,7 +46,14 @@ def sources(name: str, value: Any) -> list[str]:
         raise TypeError(f"{name} must be {_ALLOWED}, not {checks.describe(value)}")
     items = list(islice(_rows_of(name, value), MAX_ROWS + 1))
     check_count(name, len(items), MAX_ROWS, "rows")
+    if not items and hasattr(type(value), "columns"):
+        raise ValueError(f"the table in `{name.lstrip('-')}` has no rows")
     if not items or not isinstance(items[0], Mapping):
+        if len(items) > 1 and all(map(_is_prose, items[:10])):
+            raise FileNotFoundError(
+                f"no file is named {checks.describe(items[0]).removeprefix('str ')}; texts go in "
+                """files, or in a table such as [{"text": "The cat sat."}]"""
+            )
         return [i if isinstance(i, Records) else str(as_path(name, i, _ALLOWED)) for i in items]
     found = Records(f"the table in `{name.lstrip('-')}`")
     found.rows = []
@@ -58,6 +65,10 @@ def sources(name: str, value: Any) -> list[str]:
         except ValueError as error:
             raise ValueError(f"{found}, row {number}: {error}") from None
     return [found]
+
+
+def _is_prose(item: object) -> bool:
+    return isinstance(item, str) and " " in item and not os.path.exists(item)
 
 
 def _rows_of(name: str, value: Any) -> Iterable[Any]:

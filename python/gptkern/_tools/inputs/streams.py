@@ -74,6 +74,6 @@ class Stream(NamedTuple):
             return json_rows.lines(list(record), [list(record.values())])
         table = without_repeated_headers(self.reader.stored(file, self.fields[:1]))
         if table.rows:
-            with_nested(table, self.fields[:1]).find(self.fields[0])
+            with_nested(table, self.fields[:1]).find_texts(self.fields[0])
         rows = ([None if isinstance(c, Formula) else c for c in row.cells] for row in table.rows)
         return json_rows.lines(carried_names(table.columns, ()), rows)

@@ -51,6 +51,15 @@ class Table:
             raise ValueError(f"{self.source} has no column {name!r}; {has}{self.advice}")
         return matches[0]
 
+    def find_texts(self, name: str) -> int:
+        """Likewise. Without a header, a first row's label such as 3 passes for a column's name."""
+        column = self.find(name)
+        if self.header and self.rows and name.strip().isdecimal():
+            cells = (cell_text(row.cells[column]) for row in self.rows)
+            if not any(character.isalpha() for cell in cells for character in cell):
+                raise ValueError(f"{self.source} has no texts under its cell {name!r}{self.advice}")
+        return column
+
 
 def fold(name: str) -> str:
     """What two column names share when they match."""

@@ -72,7 +72,7 @@ def assemble(file: str, table: Table, design: Design, *, plain: bool) -> Sheet:
         return Sheet(file, table, plain)
     groups, by = ([table.find(name) for name in names] for names in (design.groups, design.by))
     order = None if design.order is None else table.find(design.order)
-    columns = [table.find(name) for name in design.columns] or ([0] if plain else [])
+    columns = [table.find_texts(name) for name in design.columns] or ([0] if plain else [])
     if not columns:
         columns = [only_text_column(table, groups if order is None else [*groups, order], by)]
     check_words(table, columns)

@@ -44,10 +44,10 @@ class InputFile(NamedTuple):
 def read_input(file: str, options: TrainOptions, reader: Reader) -> InputFile:
     name, column = text_files.display_name(file), options["column"]
     if task_of(options) == "text":
-        if column is not None or is_plain(file, column, reader):
+        if is_plain(file, column, reader):
             return InputFile(name, [Entry(*one) for one in read_documents(file, column, reader)])
-        table = reader.read(file, [])
-        if (chats := conversations_in(table)) is None:
+        table = reader.read(file, [] if column is None else [column])
+        if (chats := conversations_in(table, column)) is None:
             return InputFile(name, [Entry(*one) for one in documents_in(table, column)])
         return InputFile(name, [Entry(row, "", "", turns) for row, turns in chats.items()], True)
     template = None if options["prompt"] is None else Template(options["prompt"])

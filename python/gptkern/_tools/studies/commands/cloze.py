@@ -75,7 +75,7 @@ def command(
     check_destinations([writer.path], map(Path, files_in([file])))
     wanted = [context] if target is None else [context, target]
     table = reader.read(file, wanted)
-    before, after = table.find(context), None if target is None else table.find(target)
+    before, after = table.find_texts(context), None if target is None else table.find(target)
     if before == after:
         raise click.UsageError("--context and --target name the same column")
     check_words(table, [table.find(name) for name in wanted])

@@ -59,7 +59,8 @@ def command(
     writer = Writer.beside_summary(output, verbatim=verbatim, as_json=as_json)
     check_destinations([writer.path], map(Path, files_in([file])))
     table = without_repeated_headers(reader.read(file, [good, bad, *by]))
-    scored, conditions = [table.find(good), table.find(bad)], [table.find(name) for name in by]
+    scored = [table.find_texts(good), table.find_texts(bad)]
+    conditions = [table.find(name) for name in by]
     if scored[0] == scored[1]:
         raise click.UsageError("--good and --bad name the same column")
     found = read_pairs(table, *scored)
