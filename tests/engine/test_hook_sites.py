@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from functools import partial
 
 import numpy as np
 import pytest
