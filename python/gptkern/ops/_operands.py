@@ -71,7 +71,7 @@ def writeable(name: str, out: Any, shape: Shape) -> Floats:
     """The memory of `out`, as an array."""
     if getattr(out, "requires_grad", False):
         raise ValueError(f"{name} requires grad, but no kernel is recorded by autograd; detach it")
-    array = arrays.from_dlpack(name, out)
+    array: Floats = arrays.from_dlpack(name, out)
     is_array = isinstance(array, np.ndarray)
     # Those of torch's bfloat16, and its lazy negatives, would be copies.
     kind = str(getattr(out, "dtype", array.dtype)) if is_array else checks.describe(out)
