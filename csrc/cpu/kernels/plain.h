@@ -224,7 +224,7 @@ inline void stream_slabs(const PlainPiece& whole, Index rows, float* begun) {
     p.b += k * p.b_stride;
     p.depth = lesser(slab, whole.depth - k);
 
-    p.ahead = rows == 1 ? 2 * kStripColumns : slab * p.b_stride;  // one row has no time for more
+    p.ahead = rows == 1 ? 0 : slab * p.b_stride;  // a lone row is faster without
     p.first = k < kFloatRun;
     if (k % kFloatRun > 0) p.begun = begun;
     p.begun_stride = stride;
