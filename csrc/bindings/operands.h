@@ -410,7 +410,8 @@ class Operands {
              std::ranges::equal(std::span(array_at(given).shape(), array_at(given).ndim()), shape);
     };
     py::object found = out;
-    if (!fits(found)) {
+    // Only a strided array can overlap itself.
+    if (!fits(found) || !(array_at(found).flags() & (py::array::c_style | py::array::f_style))) {
       found = ask("writeable", label(name(index).c_str()), out, as_tuple(shape));
       require(fits(found), "an output does not fit");
     }

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import gptkern
 from gptkern import ops, reference
@@ -99,6 +100,8 @@ def test_a_packed_matrix_that_does_not_fit_is_named():
         ("softmax", {"out": np.ones((2, 3))}, TypeError, "out .*float32.*float64"),
         ("softmax", {"out": [[0.0] * 3] * 2}, TypeError, "out .*list"),
         ("softmax", {"out": np.broadcast_to(np.float32(0), (2, 3))}, ValueError, "read-only"),
+        ("softmax", {"out": as_strided(np.ones(3, "f4"), (2, 3), (0, 4))}, ValueError, "itself"),
+        ("softmax", {"out": as_strided(np.ones(5, "f4"), (2, 3), (8, 4))}, ValueError, "itself"),
         ("add_layer_norm", {"out": np.ones((2, 3), "f4")}, TypeError, "out must be a pair"),
         ("add_layer_norm", {"out": (np.ones((2, 3), "f4"),) * 2}, ValueError, "overlap"),
         ("matmul_backward", {"dtype": "int4"}, ValueError, "dtype .*'int8'.*'int4'"),

@@ -81,7 +81,19 @@ def writeable(name: str, out: Any, shape: Shape) -> Floats:
         raise ValueError(f"{name} has shape {array.shape} but the result has shape {shape}")
     if not array.flags.writeable or (hasattr(out, "is_neg") and out.is_neg()):
         raise ValueError(f"{name} is read-only; it must be writeable")
+    if not array.flags.forc and _overlaps_itself(array):
+        raise ValueError(f"{name} overlaps itself, as an expanded tensor does; give a copy of it")
     return array
+
+
+def _overlaps_itself(array: Floats) -> bool:
+    """Whether a step along some axis fails to clear all that the finer axes span."""
+    span = array.itemsize
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and step < span:
+            return True
+        span += step * (size - 1)
+    return False
 
 
 def require_apart(name: str, out: Floats, other_name: str, other: Floats) -> None:
