@@ -26,6 +26,7 @@ COLOURS = {
 }
 MARKERS = {
     "float32": "o",
+    "float32-tuned": "h",
     "int16": "*",
     "float16": "D",
     "bfloat16": "s",

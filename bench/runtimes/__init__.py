@@ -46,7 +46,7 @@ PEERS = {
         "transformers",
         ("transformers", "torch"),
         ("torch", "transformers"),
-        ("float32", "bfloat16"),
+        ("float32", "float32-tuned", "bfloat16"),
         converts=False,
         native_only=("bfloat16",),
     ),
