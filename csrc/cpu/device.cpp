@@ -20,9 +20,14 @@ constexpr Index kCacheBytes = Index{2} << 30;
 // Enough for GPT-2 large. Memory is what limits larger models, so they get no second copy.
 constexpr double kMostRoughBytes = 1e9;
 
+// A wider head's rounding would be too coarse beside int16's products.
+bool attends_in_int16(const Shape& shape, DType dtype) {
+  return dtype == DType::int16 ? shape.head_dim() <= 64 : dtype != DType::float32;
+}
+
 struct CpuKvCache : KvCache {
   CpuKvCache(const Shape& shape, DType dtype)
-      : layout(shape.n_layers() * shape.n_heads, shape.head_dim(), dtype != DType::float32),
+      : layout(shape.n_layers() * shape.n_heads, shape.head_dim(), attends_in_int16(shape, dtype)),
         pool(std::make_shared<PagePool>(layout.bytes())),
         attention(shape, layout) {}
 

@@ -25,6 +25,7 @@ VARIANTS = {
 }
 LARGE_VARIANTS = {
     "width_1600": {"emb_dim": 1600, "n_heads": 25, "n_layers": 1},
+    "heads_of_128": {"emb_dim": 256, "n_heads": 2},
     "heads_of_256": {"emb_dim": 512, "n_heads": 2},
     "full_vocabulary": {"vocab_size": 50257, "tie_weights": True},
 }

@@ -16,7 +16,8 @@ def model(request, make_weights):
     config = Config(
         vocab_size=8, context_length=TOKENS, emb_dim=request.param, n_heads=1, n_layers=1
     )
-    return GPT2.from_state_dict(make_weights(config), config=config, dtype="int16")
+    dtype = "int16" if request.param <= 64 else "bfloat16"  # whose wide heads are int16 too
+    return GPT2.from_state_dict(make_weights(config), config=config, dtype=dtype)
 
 
 def attend(model, q, k, v, pattern=None):
