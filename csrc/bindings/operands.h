@@ -168,6 +168,7 @@ class Operands {
       }
     }
     const Matrix rows = floats(name, given).matrix;
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a dense array is always a stack
     Stack found = stack_in(name, inputs_.back()).value();
     if (joined) found.first = rows;
     return found;

@@ -73,11 +73,11 @@ void Scorer::score(Executor& executor, Product& product, const CrossEntropyProbl
     SlabSummary* summaries = summaries_.reserve(count * slabs);
     product.set_left(operand(p.x.some_rows(first, count)), DType::float32);
     for (Index column = 0; column < columns; column += width) {
-      const Index some = std::min(width, columns - column), across = ceil_div(some, kColumns);
-      product.multiply(executor, some_columns(weight, column, some), logits);
-      executor.for_rows(count * across, std::min(some, kColumns) + 64, [&](Index i) {
+      const Index taken = std::min(width, columns - column), across = ceil_div(taken, kColumns);
+      product.multiply(executor, some_columns(weight, column, taken), logits);
+      executor.for_rows(count * across, std::min(taken, kColumns) + 64, [&](Index i) {
         const Index row = i / across, at = i % across * kColumns;
-        const Index length = std::min(kColumns, some - at),
+        const Index length = std::min(kColumns, taken - at),
                     target = p.targets[first + row] - column;
         if (target >= at && target < at + length) target_logits[row] = logits[row][target];
         summaries[row * slabs + (column + at) / kColumns] =

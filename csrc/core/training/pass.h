@@ -55,13 +55,15 @@ class TrainingPass final : public TapedPass {
 
   const PassOptions options;
 
+ protected:
+  Dropout attention_dropout(Index layer) override;
+
  private:
   Matrix norm(const Matrix& in, const TrainableLinear& linear);
   void norm_backward(const Matrix& d_out, const Matrix& in, const TrainableLinear& linear,
                      const Destination& d_in);
   DType type_of(const TrainableLinear& linear) const;
   NormWeights norm_of(const TrainableLinear& linear) const;
-  Dropout attention_dropout(Index layer) override;
   Dropout dropout_at(Index place, Index rows);
 
   LinearProducts& products_;

@@ -306,6 +306,7 @@ inline void multiply_pieces(const PlainBlock& block, Index index, float* scratch
         if (block.swapped) {
           float* const out = output.data + column * output.stride + row;
           transpose_matrix(some.totals, p.stride, count, p.columns, out, output.stride);
+          // NOLINTNEXTLINE(readability-suspicious-call-argument): they are swapped
           finish_plain(output, out, output.stride, column, p.columns, row, count);
         } else {
           finish_plain(output, some.totals, p.stride, row, count, column, p.columns);
