@@ -1,5 +1,6 @@
 """python -m bench wide: prepares each row in each side's process, and has the sides take turns."""
 
+import os
 import re
 import secrets
 import sys
@@ -27,7 +28,7 @@ from bench.timing import Samples, fastest_call, take_turns
 from bench.wide.case import OURS, Case
 from bench.wide.features import AREAS, MEGABYTES, OWN_SECONDS, Call, Feature, features_of
 from bench.worker import Worker, release_freed_memory
-from gptkern import info, load_config
+from gptkern import load_config
 
 # Each peer's process. Any other side is a baseline, and runs in gptkern's.
 PROCESSES = dict.fromkeys(("torch", "transformers", "peft"), "torch")
@@ -117,9 +118,8 @@ class Run:
         if process not in self._workers:
             variables = {"RAYON_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
             variables |= PEER_ALLOCATOR if side in PROCESSES else {}
-            # OpenBLAS takes some processors with AVX-512 for older ones, at half the speed.
-            if process == "numpy" and "avx512" in info()["isa"]:
-                variables["OPENBLAS_CORETYPE"] = "SkylakeX"
+            if process == "numpy" and (held := os.environ.get("OPENBLAS_CORETYPE")):
+                self.harness.report.note(f"OPENBLAS_CORETYPE holds NumPy to {held}'s kernels.")
             worker = Worker(threads, dict, environment=variables)
             self._workers[process] = self.harness.cleanup.enter_context(worker)
         return self._workers[process]

@@ -117,10 +117,16 @@ def plan():
     """The slowest come first."""
     in_hardware = Run("", "", []).info()["available_isas"]
     modelled = [isa for isa in MODELLED if isa not in in_hardware]
+    without_avx = [
+        on_older_x86("Nehalem", ["scalar"], COMMON_CODE),
+        on_older_x86("Haswell,-xsave", ["scalar"], []),  # a system that does not save the registers
+    ]
+    if held := os.environ.get("OPENBLAS_CORETYPE"):
+        print(f"NOT RUN: processors without AVX, where NumPy cannot use its {held} kernels.")
     return [
         on_arm("cortex-a53", ["scalar", "neon"]),
         on_arm("neoverse-n1", ["scalar", "neon", "neon_dot"]),
-        on_older_x86("Nehalem", ["scalar"], COMMON_CODE),
+        *([] if held else without_avx),
         on_older_x86("Haswell", ["scalar", "avx2"], COMMON_CODE),
         *(
             Run(i, "emulated: modelled intrinsics", emulated(i, IN_FULL), build="models", forced=i)
@@ -129,7 +135,6 @@ def plan():
         *(Run(isa, "hardware", IN_FULL, forced=isa) for isa in in_hardware),
         Run("clang", "hardware, built by clang++", IN_FULL, build="clang"),
         on_older_x86("Haswell,-fma", ["scalar"], []),
-        on_older_x86("Haswell,-xsave", ["scalar"], []),  # a system that does not save the registers
     ]
 
 
