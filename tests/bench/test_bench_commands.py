@@ -181,8 +181,8 @@ def test_whole_runs_are_set_against_a_baseline_and_float32(run_bench, tmp_path):
 @linux_only
 @pytest.mark.large
 def test_growth_measures_a_command(run_bench):
-    ((row,),) = run_bench("growth corpus --scale=0.01 --rounds=1")["tables"].values()
-    assert row["Usual input"] == "5 documents"
+    (rows,) = run_bench("growth corpus --scale=0.01 --rounds=1")["tables"].values()
+    assert [row["Usual input"] for row in rows] == ["5 documents", "2 files", "20 rows"]
 
 
 def test_a_feature_is_held_against_its_peer_and_the_worst_comes_first(run_bench):

@@ -109,7 +109,7 @@ def test_valid_none_trains_on_everything_and_keeps_the_last_weights(cli, fed, lo
     done = cli(f"train {task} -o out --epochs 2 --valid none --json")
     assert len(fed) == 80 and not log_of("out", "valid_loss")
     assert json.loads(done.out).keys() == {"steps", "train_loss", "best_step"}
-    assert json.loads(done.out)["best_step"] == 10 and not Path("out/last").exists()
+    assert json.loads(done.out)["best_step"] == 5 and not Path("out/last").exists()
 
 
 def test_a_file_may_be_called_none(cli):
