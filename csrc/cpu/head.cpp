@@ -72,15 +72,15 @@ void Scorer::score(Executor& executor, Product& product, const CrossEntropyProbl
     float* target_logits = target_logits_.reserve(count);
     SlabSummary* summaries = summaries_.reserve(count * slabs);
     product.set_left(operand(p.x.some_rows(first, count)), DType::float32);
-    for (Index column = 0; column < columns; column += width) {
-      const Index taken = std::min(width, columns - column), across = ceil_div(taken, kColumns);
-      product.multiply(executor, some_columns(weight, column, taken), logits);
+    for (Index start = 0; start < columns; start += width) {
+      const Index taken = std::min(width, columns - start), across = ceil_div(taken, kColumns);
+      product.multiply(executor, some_columns(weight, start, taken), logits);
       executor.for_rows(count * across, std::min(taken, kColumns) + 64, [&](Index i) {
         const Index row = i / across, at = i % across * kColumns;
         const Index length = std::min(kColumns, taken - at),
-                    target = p.targets[first + row] - column;
+                    target = p.targets[first + row] - start;
         if (target >= at && target < at + length) target_logits[row] = logits[row][target];
-        summaries[row * slabs + (column + at) / kColumns] =
+        summaries[row * slabs + (start + at) / kColumns] =
             executor.kernels.summarise(logits[row] + at, length, 0, nullptr);
       });
     }
