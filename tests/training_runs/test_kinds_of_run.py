@@ -33,6 +33,12 @@ def test_all_weights_get_two_epochs_of_a_text_unless_it_is_very_short(windows, s
     assert result.steps == steps
 
 
+def test_a_default_run_of_one_epoch_validates_only_halfway_and_at_its_end(log_of):
+    (np.arange(20_000, dtype="<u2") % 7).tofile("ids.bin")
+    gptkern.train("ids.bin", "out", model="model", context=8, batch=1)
+    assert list(log_of("out", "valid_loss")) == [0, 53, 105]
+
+
 def test_a_new_model_learns_the_characters_of_a_text(cli, log_of):
     Path("story.txt").write_text("Où est le chat? 猫はここ。\n" * 60, "utf-8")
     done = cli(f"train story.txt -o out {NEW} --steps 100 --batch 4 --json")

@@ -42,6 +42,7 @@ _LENGTHS = {
 _FEW_STEPS, _EPOCHS_FOR_FEW_STEPS = 16, 5  # a very short text would hardly move the weights
 
 _LEAST_VALIDATIONS, _MOST_EXTRA_VALIDATIONS, _MOST_STEPS_BETWEEN = 4, 10, 500
+_VALIDATIONS_IN_ONE_EPOCH = 2  # nothing is learnt by heart, so there is no turn to look for
 # Tokens to validate on for each one trained on. They cost a third as much: 5% of the run.
 _VALID_SHARE = 0.15
 _LEAST_VALID_TOKENS = 4096
@@ -112,8 +113,12 @@ def plan_for(
     lr = options["lr"] or (
         _NEW_RATE_BY_WIDTH / config.emb_dim if options["new"] else _RATES[task][tuning]
     )
+    one_epoch = may_end_early(options) and steps <= math.ceil(len(train) / batch)
     n_validations, valid_rows = _validation(
-        steps, steps * batch / len(train) * train.n_tokens, valid
+        steps,
+        _VALIDATIONS_IN_ONE_EPOCH if one_epoch else _LEAST_VALIDATIONS,
+        steps * batch / len(train) * train.n_tokens,
+        valid,
     )
     weight_decay = options["weight_decay"]
     return Plan(
@@ -202,10 +207,10 @@ def _patterns(options: TrainOptions, task: Task, config: Config, blocks: int) ->
     return [*(f"h.{layer}.*" for layer in layers), "ln_f.*", *head]
 
 
-def _validation(steps: int, trained_tokens: float, valid: Dataset) -> tuple[int, int]:
+def _validation(steps: int, least: int, trained_tokens: float, valid: Dataset) -> tuple[int, int]:
     """How often, and on how many rows. Only running text is sampled: a table's rows all count."""
     budget = _VALID_SHARE * trained_tokens
-    count = max(_LEAST_VALIDATIONS, steps // _MOST_STEPS_BETWEEN)
+    count = max(least, steps // _MOST_STEPS_BETWEEN)
     if not len(valid):
         return count, 0
     share = max(budget / count, _LEAST_VALID_TOKENS) / valid.n_tokens
