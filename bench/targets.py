@@ -18,6 +18,7 @@ ROOF_SHARE = {
 }
 OVER_TRANSFORMERS = {"decode": 1.5, "prompt": 1.2, "kv-free": 1.2, "score": 1.5, "sentences": 1.5}
 OVER_RIVAL = {"decode": 1.3, "batch": 1.5, "prompt": 1.1, "score": 1.5, "sentences": 1.5}
+FLOAT32_OVER_RIVAL_ON_AMD = 1.4  # at the least, with AVX-512, whose idle adders can be put to work
 # A type's rival is the fastest peer whose KL is at most this.
 RIVAL_KL = {"float32": 1e-5, "int16": 1e-5, "bfloat16": 0.01, "int8": 0.1}
 # The most time that scoring takes, over float32's, where a type has no instructions.
@@ -107,8 +108,10 @@ class Int16Leads:
 
 # x86 multiplies pairs of int16 at twice float32's rate with VNNI, and 1.5 times without.
 INT16_LEADS = {
-    **dict.fromkeys(_WITHOUT_VNNI, Int16Leads(1.5, 1.25)),
-    **dict.fromkeys(_VNNI, Int16Leads(2.0, 1.7)),
+    **dict.fromkeys(_WITHOUT_VNNI, Int16Leads(1.6, 1.25)),
+    **dict.fromkeys(_VNNI, Int16Leads(2.1, 1.7)),
+    "avx512_bf16": Int16Leads(2.3, 1.7),
+    "avx512_paired": Int16Leads(2.3, None),  # whose float32 passes its own peak
 }
 
 

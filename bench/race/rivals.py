@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import gptkern
 from bench import targets
 from bench.runtimes import is_peer
 
@@ -19,4 +20,7 @@ def required_lead(job: str, dtype: str, rival_rate: float, roof_rate: float) -> 
     if dtype == "int16":
         return targets.int16_leads().over_rival
     lead = targets.OVER_RIVAL[job]
-    return lead if lead * rival_rate <= roof_rate else None
+    required = lead if lead * rival_rate <= roof_rate else None
+    if dtype == "float32" and gptkern.info()["isa"] in ("avx512_bf16", "avx512_paired"):
+        return max(required or 0, targets.FLOAT32_OVER_RIVAL_ON_AMD)
+    return required

@@ -41,13 +41,15 @@ def test_there_is_no_rival_without_an_accurate_peer():
     assert rivals.rival("int8", rates, KL) is None
 
 
-def test_a_lead_beyond_the_roof_is_not_required():
+@pytest.mark.parametrize(("isa", "beyond"), [("avx512_vnni", None), ("avx512_paired", 1.4)])
+def test_a_lead_beyond_the_roof_is_required_only_where_it_can_be_passed(monkeypatch, isa, beyond):
+    monkeypatch.setattr(gptkern, "info", lambda: {"isa": isa})
     assert rivals.required_lead("score", "float32", rival_rate=600, roof_rate=900) == 1.5
-    assert rivals.required_lead("score", "float32", rival_rate=601, roof_rate=900) is None
+    assert rivals.required_lead("score", "float32", rival_rate=601, roof_rate=900) == beyond
 
 
 @pytest.mark.parametrize(
-    ("isa", "lead"), [("avx512_bf16", 2), ("avx512_paired", 2), ("avx512", 1.5), ("neon", None)]
+    ("isa", "lead"), [("avx512_vnni", 2.1), ("avx512_paired", 2.3), ("avx512", 1.6), ("neon", None)]
 )
 def test_int16_must_lead_by_what_its_instructions_allow(monkeypatch, isa, lead):
     monkeypatch.setattr(gptkern, "info", lambda: {"isa": isa})
