@@ -27,7 +27,7 @@ import click
 import numpy as np
 
 from bench import options
-from bench.commands.soak_calls import CALLS
+from bench.commands.soak_calls import CALLS, FLOAT32_CALLS
 from bench.options import DTYPES
 from bench.random_checkpoint import write_checkpoint
 from bench.report import Report
@@ -56,7 +56,8 @@ class Soak:
         self.expected = {}
         for dtype in DTYPES:
             alone = self.load(dtype, threads=1)
-            for call, seed in itertools.product(CALLS, range(SEEDS)):
+            calls = CALLS + FLOAT32_CALLS if dtype == "float32" else CALLS
+            for call, seed in itertools.product(calls, range(SEEDS)):
                 self.expected[call, dtype, seed] = digest(call, alone, seed)
         self.cases = list(self.expected)
         self.models = {dtype: self.load(dtype, threads=2) for dtype in DTYPES}
@@ -210,7 +211,7 @@ def soak(report: Report, minutes: float, workers: int, model: str | None) -> Non
     report.table(
         "Calls", [{"Call": name, "Times": Figure(counts[name])} for name in sorted(counts)]
     )
-    compared = sum(counts[call.__name__] for call in CALLS)
+    compared = sum(counts[call.__name__] for call in CALLS + FLOAT32_CALLS)
     report.note(f"{compared:,} results, each with the bits of one thread working alone.")
     report.note(f"The slowest interrupt took {load.slowest_interrupt:.3f} s.")
     quarter, rows = ROUNDS // 4, []
