@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import shutil
 import sys
 from typing import NamedTuple
 
@@ -24,25 +25,37 @@ MERGES = (
     "in g,Ġ p,o u,Ġa n,a l,a r,Ġt o,Ġ m,Ġo f,Ġ in,Ġ d,Ġ h,Ġan d,Ġc at,Ġs at,Ġ on,Ġm at,T he,Ġ Ġ,"
     "Ã ©,â Ģ"
 )
+IN_CI = os.environ.get("CI") == "true"
+# The fixtures through which a test asks for what `pip install ".[test]"` may not bring.
+EQUIPMENT = {"need", "need_program", "gpu", "emulator"}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "real_model" in item.fixturenames:
             item.add_marker(pytest.mark.real_weights)
-        if not any(map(item.get_closest_marker, ("large", "real_weights"))):
+        on_gpu = hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda"
+        if on_gpu or EQUIPMENT.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.equipment)
+        if not any(map(item.get_closest_marker, ("equipment", "large", "real_weights", "slow"))):
             item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")
 def need():
     """Imports a package that only some tests need. CI installs them all, so there none may lack."""
+    return importlib.import_module if IN_CI else pytest.importorskip
 
-    def load(module):
-        in_ci = os.environ.get("CI") == "true"
-        return importlib.import_module(module) if in_ci else pytest.importorskip(module)
 
-    return load
+@pytest.fixture(scope="session")
+def need_program():
+    """`need` for a program. Looks in `paths`, and then on the PATH."""
+
+    def find(name, *paths):
+        found = shutil.which(name, path=os.pathsep.join([*paths, os.environ["PATH"]]))
+        return found or (pytest.fail if IN_CI else pytest.skip)(f"{name} is missing")
+
+    return find
 
 
 @pytest.fixture(scope="module", params=["cpu", "cuda"])

@@ -1,7 +1,6 @@
 """The build's search for nvcc, shown scripts that answer as an unfit one does."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +14,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the scripts nee
 
 
 @pytest.fixture
-def find_nvcc(tmp_path):
+def find_nvcc(need_program, tmp_path):
     """Returns the obstacle, and nvcc and its host compiler as CMake would be given them."""
-    if not (cmake := shutil.which("cmake", path=os.defpath) or shutil.which("cmake")):
-        pytest.skip("needs CMake")
+    cmake = need_program("cmake", os.defpath)
     (tmp_path / "find.cmake").write_text(f"""
         cmake_minimum_required(VERSION 3.24)
         set(CMAKE_CXX_COMPILER /own/c++)

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 import re
-import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -34,15 +33,14 @@ CARDS = {
 
 
 @pytest.fixture(scope="module")
-def run_tool():
+def run_tool(need_program):
     """Runs one of the toolkit's programs, which may also come from NVIDIA's wheels."""
     if not info()["cuda_built"] or any("Emulated" in name for name in info()["cuda_devices"]):
         pytest.skip("not built with nvcc")
     wheels = Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin")
     path = os.pathsep.join([os.environ["PATH"], *map(str, wheels)])
     for name in ("cuobjdump", "nvdisasm", "ptxas"):
-        if not shutil.which(name, path=path):
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing")
+        need_program(name, path)
 
     def run(*command, folder=None):
         environment = os.environ | {"PATH": path}

@@ -25,9 +25,8 @@ MACROS = {
 
 
 @pytest.fixture
-def cmake(tmp_path):
-    if not (program := shutil.which("cmake", path=os.defpath) or shutil.which("cmake")):
-        pytest.skip("needs CMake")
+def cmake(need_program, tmp_path):
+    program = need_program("cmake", os.defpath)
 
     def run(*arguments, **variables):
         environment = {"PATH": os.defpath, **variables}
