@@ -32,6 +32,7 @@ SUBCOMMANDS = {
     "gpu": "gpu.command:gpu",
     "peer-models": "peer_models.command:peer_models",
     "tables": "commands.stored:tables",
+    "manual": "manual.pages:manual",
     "plot": "commands.stored:plot",
 }
 

@@ -1,4 +1,4 @@
-"""The manual's tables and its picture, from stored results."""
+"""Stored results as tables, and the race's as a picture."""
 
 from importlib.util import find_spec
 from pathlib import Path

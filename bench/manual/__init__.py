@@ -1,0 +1,1 @@
+"""The manual's tables of figures, which are made from stored results."""
