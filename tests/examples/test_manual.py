@@ -27,7 +27,7 @@ SHOWN_FILE = re.compile(r"`(\S+)`:\n\n```\w*\n(.*?)```", re.S)
 DATA_LANGUAGES = {"", "text", "json", "csv", "cpp", "cmake", "toml"}
 # Any example that none of these patterns finds must run.
 NOT_RUN = {
-    r"^(\w+=\S+ )*(pip|python -m (venv|build)|\.|cibuildwheel) ": "builds or installs",
+    r"^(\w+=\S+ )*(pip|python3? -m (venv|build)|\.|cibuildwheel) ": "builds or installs",
     r"^(\w+=\S+ )*(pytest|bash \.ci/|(bash|python) tests/)": "is a part of CI itself",
     r"^python -m bench": "takes minutes; tests/bench runs short forms",
     r"^dask |--scheduler": "needs fixed ports; tests/scoring starts its own cluster",
@@ -140,11 +140,11 @@ def test_a_pages_examples_run(
                 assert_as_shown(run_command(command, run_cli), shown)
 
 
-def test_the_readmes_first_screen_generates_scores_and_trains():
-    screen = "\n".join(PAGES[0].read_text("utf-8").splitlines()[:35])
-    shown = "\n".join(text for _, text in examples(PAGES[0]) if text in screen)
+def test_the_readme_generates_scores_and_trains_and_shows_a_kernel():
+    shown = "\n".join(text for _, text in examples(PAGES[0]))
     for verb in ("generate", "score", "train"):
         assert f"gptkern {verb} " in shown and f".{verb}(" in shown
+    assert "ops.attention(" in shown and "reference.attention(" in shown
 
 
 def test_a_wrong_value_in_a_comment_fails():
