@@ -5,6 +5,7 @@ import json
 import random
 import warnings
 
+import numpy as np
 import pytest
 
 from gptkern import GPT2, Session
@@ -28,7 +29,7 @@ DIALOGPT = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% 
 HELPERS = (
     "{{ bos_token }}{{ pad_token }}{{ tools is none }}{{ strftime_now('%Y') }}"
     "{% for one in messages %}{% if one.role == 'system' %}{% continue %}{% endif %}"
-    "{{ one | tojson }}{% endfor %}"
+    "{% set a, b = 2 * '-', one.role %}{{ a ~ b }}{{ one | tojson }}{% endfor %}"
 )
 SHORT = "{% for one in messages %}{{ one.role[0] }}:{{ one.content }}{{ eos_token }}{% endfor %}"
 SHORT += "{{ 'a:' if add_generation_prompt }}"
@@ -79,6 +80,14 @@ def test_the_ids_are_those_of_transformers(need, folder_with, template, in_setti
         messages = said(*texts, system=draw.choice([None, "Be brief."]))
         wanted = theirs.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
         assert model.chat_ids(messages) == wanted["input_ids"]
+
+
+def test_a_template_knows_the_tokens_of_a_model_s_own_roles(folder_with):
+    folder = folder_with("{{ open_token }}{{ messages[0].content }}{{ end_of_turn }}")
+    settings = {"open_token": "<|open|>", "extra_special_tokens": {"end_of_turn": "<|close|>"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"add_bos_token": False}))
+    model = GPT2.from_pretrained(folder)
+    assert model.chat_ids(said("a")) == [OPEN, *model.tokenizer.encode("a"), CLOSE]
 
 
 def test_a_token_of_the_template_stays_text_in_a_message(model_with):
@@ -171,6 +180,11 @@ def test_a_given_template_is_saved(tiny_folder, tiny_model, tmp_path):
     assert tiny_model.tokenizer.chat_template is None
 
 
+def test_an_empty_template_is_as_none(model_with, tiny_model, tmp_path):
+    model_with("").save(tmp_path)
+    assert GPT2.from_pretrained(tmp_path).chat_ids(said("a")) == tiny_model.chat_ids(said("a"))
+
+
 @pytest.mark.parametrize(
     ("template", "words"),
     [
@@ -180,11 +194,48 @@ def test_a_given_template_is_saved(tiny_folder, tiny_model, tmp_path):
         ("\n{% for %}", "fails in line 2"),
         ("{{ raise_exception('Roles must alternate') }}", "fails: Roles must alternate"),
         ("{{ 1 // 0 }}", "fails: integer division"),
+        ("{{ dict.clear(messages[0]) }}", "has no attribute 'clear'"),
+        ("{{ namespace(__html__=1) | escape }}", "private name '__html__'"),
+        ("{{ ('ab' * 10**6) | length }}", "far more text"),
+        ("{{ (10**6 * [1, 2]) | length }}", "far more text"),
+        ("{{ 9 ** (9 ** 6) > 0 }}", "far more text"),
+        ("{% for _ in range(99999) %}Twenty characters...{% endfor %}", "far more text"),
+        (
+            "{% set all = namespace(text='a') %}"
+            "{% for _ in range(22) %}{% set all.text = all.text ~ all.text %}{% endfor %}",
+            "far more text",
+        ),
     ],
 )
 def test_a_template_that_fails(model_with, template, words):
     with pytest.raises(ValueError, match=words):
         model_with(template).chat(said("Hi"))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(19) }}",
+    ],
+    ids=["loops", "calls"],
+)
+def test_a_template_that_takes_too_long(model_with, monkeypatch, template):
+    monkeypatch.setattr("gptkern._text.sandbox._SECONDS", 0.05)
+    with pytest.raises(ValueError, match="takes too long"):
+        model_with(template).chat(said("Hi"))
+
+
+def test_a_template_s_room_grows_with_the_messages(model_with, monkeypatch):
+    monkeypatch.setattr("gptkern._text.sandbox._CHARACTERS", 100)
+    model, text = model_with("{{ dict(a=messages[0].content).a * 2**1 }}{{ 7 * 10**6 }}"), "a " * 99
+    assert model.tokenizer.decode(model.chat_ids(said(text))) == f"{text}{text}7000000"
+
+
+def test_a_template_gets_only_plain_strings(model_with):
+    model = model_with("{{ messages[0].content.tofile is defined }}")
+    ids = model.chat_ids(said(np.str_("Hi")), allow_special=True)
+    assert model.tokenizer.decode(ids) == "False"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ class Turn(NamedTuple):
     is_learnt: bool = True  # OpenAI's "weight": 0 keeps a bad reply as context, and out of the loss
 
     def message(self) -> dict[str, str]:
-        return {"role": self.role, "content": self.content}
+        """Of plain strings: a template could call a subclass's methods, and NumPy's write files."""
+        return {"role": self.role, "content": str.__str__(self.content)}
 
 
 def checked_turns(name: str, messages: object) -> list[Turn]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from gptkern._base.errors import CheckpointError
 from gptkern._checkpoints.files import read_json_object, read_text_file
@@ -24,13 +25,18 @@ def read_files(place: Place, *, download: bool) -> Mapping[str, bytes]:
     if first is None or (first == "vocab.json" and not place.find("merges.txt", download=download)):
         return {}
     paths = {name: place.find(name, download=False) for name in FILE_NAMES}
-    files = {name: read_text_file(path) for name, path in paths.items() if path}
+    files = {name: read_file(path) for name, path in paths.items() if path}
     with suppress(ValueError, TypeError, AttributeError):  # reported when the tokenizer is built
         if not parse(files, SETTINGS).get("tokenizer_class"):
             stated = _class_in_config(place, download)
             if stated != classes.GPT2_CLASS and (stated or first == "tokenizer.json"):
                 return with_class(files, stated or classes.AS_WRITTEN)
     return files
+
+
+def read_file(path: Path) -> bytes:
+    """An empty chat template is no sign of damage, and must not keep the model from loading."""
+    return b"" if path.name == CHAT_TEMPLATE and not path.stat().st_size else read_text_file(path)
 
 
 def _class_in_config(place: Place, download: bool) -> str | None:

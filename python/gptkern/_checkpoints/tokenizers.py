@@ -19,6 +19,7 @@ from gptkern._checkpoints.tokenizer_files import (
     FILE_NAMES,
     SENTENCEPIECE_NAMES,
     SETTINGS_NAMES,
+    read_file,
     read_files,
 )
 from gptkern._text import classes
@@ -227,7 +228,7 @@ def read_tokenizer(place: Place | Path) -> Tokenizer:
         else:
             beside = SETTINGS_NAMES if place.name == "tokenizer.json" else ()
             paths = filter(Path.is_file, map(place.with_name, beside))
-            files = {path.name: read_text_file(path) for path in paths}
+            files = {path.name: read_file(path) for path in paths}
             files = with_class({**files, "tokenizer.json": content}, classes.AS_WRITTEN)
     return _build(place, files, _read_spec(place, files))
 

@@ -11,7 +11,7 @@ from gptkern._text.settings import SETTINGS, named_tokens, parse, read_settings
 
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer")
 _BPE_OPTIONS = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
-_ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+_GPT2_TOKENS = dict.fromkeys(["bos_token", "eos_token", "unk_token"], END_OF_TEXT)
 
 _Edges = tuple[list[str], list[str]]  # the tokens before and after a text
 
@@ -207,8 +207,12 @@ def _specials(
 
 
 def _named(name: str, settings: Json) -> dict[str, str]:
-    usual = dict.fromkeys(_ROLES[:3], END_OF_TEXT) if name == classes.GPT2_CLASS else {}
-    texts = {role: content(settings.get(role, usual.get(role))) for role in _ROLES}
+    """A model may have roles of its own, such as "eot_token"."""
+    usual = _GPT2_TOKENS if name == classes.GPT2_CLASS else {}
+    tokens = {key: value for key, value in (usual | settings).items() if key.endswith("_token")}
+    if isinstance(extra := settings.get("extra_special_tokens"), dict):
+        tokens |= extra
+    texts = {role: content(one) for role, one in tokens.items() if isinstance(one, str | dict)}
     return {role: text for role, text in texts.items() if text}
 
 

@@ -153,9 +153,8 @@ def _rendered(
 ) -> str:
     from gptkern._text.sandbox import render  # Jinja is slow to import
 
-    messages = [turn.message() for turn in turns]
-    given = {"messages": messages, "add_generation_prompt": opens_reply}
-    return render(template, {**dict(named), "tools": None, "documents": None, **given})
+    given = {"tools": None, "documents": None, "add_generation_prompt": opens_reply}
+    return render(template, [turn.message() for turn in turns], dict(named) | given)
 
 
 def _end_of_text(codec: TextCodec) -> int:
