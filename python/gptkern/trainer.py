@@ -21,6 +21,7 @@ from gptkern._checkpoints.loading import open_checkpoint
 from gptkern._checkpoints.options import Loading, Reading
 from gptkern._checkpoints.text_rule import TextRule
 from gptkern._checkpoints.untrained import untrained
+from gptkern._inference.loaded import read_back
 from gptkern._inference.options import Placement, Threads
 from gptkern._training import export, saving, setup
 from gptkern._training.losses import LossFunction, LossWeights
@@ -60,7 +61,8 @@ class Trainer:
             )
             raise ValueError(f"{next(iter(reading))} is for a checkpoint; {kind}")
         elif isinstance(source, GPT2):
-            model, threads = setup.checkpoint_of(source), threads or source.threads
+            model = read_back(source, "trained", "and give the trainer its own dtype=")
+            threads = threads or source.threads
         else:
             model = untrained(source, seed, options["tokenizer"])
         # An adapter names its base and nothing else, so a base that needs options goes with it. So

@@ -92,7 +92,7 @@ def test_no_second_copy_of_the_weights_is_kept_or_made(make_weights, tmp_path):
 
 def test_saving_a_hooked_model_notes_that_the_hooks_are_left_out(tiny_model, tmp_path):
     hooked = tiny_model.with_hooks({"final_norm": lambda x, _: 2 * x})
-    with pytest.warns(UserWarning, match="without this one's hooks"):
+    with pytest.warns(UserWarning, match="without this model's hooks"):
         folder = hooked.save(tmp_path / "saved")
     assert (GPT2.from_pretrained(folder)([1, 2]) == tiny_model([1, 2])).all()
 

@@ -1,4 +1,4 @@
-"""Turns the arrays that callers of `ops` have into those that the engine takes, and back."""
+"""Turns callers' arrays and tensors into those that the engine takes."""
 
 import math
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from gptkern._base import checks
 
 Floats: TypeAlias = NDArray[np.float32]
+Ids: TypeAlias = NDArray[np.int32]
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -56,8 +57,3 @@ def floats(name: str, value: ArrayLike, axes: int = 0) -> Floats:
 def rows(array: NDArray[Any]) -> NDArray[Any]:
     """(..., columns) as (rows, columns). reshape(-1, 0) would fail."""
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
-
-
-def heads(array: NDArray[Any]) -> NDArray[Any]:
-    """(..., rows, columns) as (heads, rows, columns)."""
-    return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])

@@ -1,4 +1,4 @@
-"""PyTorch's pickles and tensors. Nothing else in the package touches PyTorch."""
+"""PyTorch's pickles and tensors. Nothing else in the package imports PyTorch."""
 
 import argparse
 import pickle

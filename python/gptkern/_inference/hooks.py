@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import arrays, checks
+from gptkern._base.arrays import Floats
 from gptkern._base.notes import note
 from gptkern.config import Config
 
-_Floats: TypeAlias = NDArray[np.float32]
 # function(x, positions), or function(x, positions, row)
 Hook: TypeAlias = Callable[..., ArrayLike | None]
 
@@ -34,7 +34,7 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         return self.kind if self == FINAL_NORM else f"blocks.{self.layer}.{self.kind}"
 
-    def shaped(self, rows: _Floats, n_heads: int) -> _Floats:
+    def shaped(self, rows: Floats, n_heads: int) -> Floats:
         """The engine's rows, as users see them."""
         return rows.reshape(len(rows), n_heads, -1) if self.kind in _BY_HEAD else rows
 
@@ -66,7 +66,7 @@ def _sites_by_name(n_layers: int) -> dict[str, Site]:
 class Reader(NamedTuple):
     """Stands last at its site, and may keep what it is shown: function(x, row)."""
 
-    function: Callable[[_Floats, int], object]
+    function: Callable[[Floats, int], object]
 
 
 class HookTable:
@@ -93,8 +93,8 @@ class HookTable:
             self.watched[site.layer, KINDS.index(site.kind)] = True
 
     def __call__(
-        self, kind: int, layer: int, rows: _Floats, first_position: int, sequence: int
-    ) -> _Floats | None:
+        self, kind: int, layer: int, rows: Floats, first_position: int, sequence: int
+    ) -> Floats | None:
         site = Site(layer, KINDS[kind])
         row = sequence if self._texts is None else self._texts[sequence]
         given = x = site.shaped(rows, self._n_heads)
@@ -118,7 +118,7 @@ def _takes_row(hook: Hook) -> bool:
     return row is not None and (row.default is row.empty or row.default is None)
 
 
-def _apply(hook: Hook, site: Site, x: _Floats, positions: NDArray[np.int64]) -> _Floats:
+def _apply(hook: Hook, site: Site, x: Floats, positions: NDArray[np.int64]) -> Floats:
     shown = x.copy()
     result = hook(shown, positions)
     if result is None:

@@ -80,17 +80,20 @@ def parts(model: LoadedModel) -> tuple[Network, TextCodec]:
     return model._network, model._codec
 
 
-def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
-    """The weights are read back from the engine, so their source may have changed or gone."""
+def read_back(model: LoadedModel, to_be: str, advice: str) -> Checkpoint:
+    """Each tensor comes from the engine when asked for, so its source may have changed or gone."""
     if model.dtype != "float32":
         raise ValueError(
-            f"this model's weights were rounded to {model.dtype}, so it cannot be saved; "
-            "load it with dtype='float32', or use gptkern.convert on its source"
+            f"this model's weights were rounded to {model.dtype}, so it cannot be {to_be}; "
+            f"load it with dtype='float32', {advice}"
         )
-    target = check_target(folder, overwrite)
     if model._network.hook_table is not None:
-        note("only the weights are saved; the saved model will run without this one's hooks")
-    tensors = model._network.tensors()
-    checkpoint = dataclasses.replace(model._without_weights, tensors=tensors)
+        note(f"only the weights are {to_be}; the result will run without this model's hooks")
+    return dataclasses.replace(model._without_weights, tensors=model._network.tensors())
+
+
+def save(model: LoadedModel, folder: Source, overwrite: bool) -> Path:
+    checkpoint = read_back(model, "saved", "or use gptkern.convert on its source")
+    target = check_target(folder, overwrite)
     write_folder(model_files(checkpoint), target, overwrite)
     return target

@@ -203,7 +203,11 @@ class Prompting(Window, Special):
     """A session is given these once, when it starts."""
 
 
-class Generating(TextDecoding, Beams, Results, Prompting):
+class Continuing(TextDecoding, Beams, Results):
+    """What a session or a conversation takes each time it generates."""
+
+
+class Generating(Continuing, Prompting):
     """All of `GPT2.generate`'s."""
 
 

@@ -32,7 +32,7 @@ class Vocabulary:
 
 
 def read_vocabulary(spec: TokenizerSpec) -> Vocabulary | None:
-    """None if tiktoken might give other ids than the recipe does."""
+    """None if tiktoken might give other ids than the tokenizers library does."""
     if not is_gpt2s_kind(spec.steps):
         return None
     model = spec.steps["model"]

@@ -8,24 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import arrays, checks
-from gptkern._base.arrays import Floats, Shape
+from gptkern._base.arrays import Floats, Ids, Shape
 from gptkern._base.examples import IGNORED, Rows, checked_inputs, checked_targets, require_target
 from gptkern._inference.rows import end_to_end
 from gptkern.config import Config
 
 LossFunction: TypeAlias = Callable[[Floats, int], tuple[ArrayLike, ArrayLike | None]]
 LossWeights: TypeAlias = Iterable[ArrayLike]
-_Ids: TypeAlias = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
 class Objective:
-    rows: list[_Ids]
-    targets: list[_Ids]  # under a function, they only mark the outputs that it gets
+    rows: list[Ids]
+    targets: list[Ids]  # under a function, they only mark the outputs that it gets
     loss: Floats | Callable[[Floats], tuple[float, Floats | None]] | None = None
 
     @property
-    def batch(self) -> tuple[_Ids, _Ids, NDArray[np.int64]]:
+    def batch(self) -> tuple[Ids, Ids, NDArray[np.int64]]:
         """The ids, their targets, and the lengths of the rows that are not empty."""
         ids, lengths = end_to_end(self.rows)
         return ids, end_to_end(self.targets)[0], lengths[lengths > 0]
@@ -78,7 +77,7 @@ def finite(name: str, value: ArrayLike, shape: Shape, error: type[Exception]) ->
     return array
 
 
-def _spread(weights: LossWeights, targets: list[_Ids], config: Config) -> Floats:
+def _spread(weights: LossWeights, targets: list[Ids], config: Config) -> Floats:
     """A weight for each id."""
     given = checks.items("loss_weights", weights, "a list with a number, or a row, for each row")
     if len(given) != len(targets):

@@ -20,7 +20,6 @@ from gptkern._checkpoints.huggingface import label_settings, labels_in
 from gptkern._checkpoints.places import WEIGHT_SUFFIXES
 from gptkern._checkpoints.shapes import block_shapes, names_matching, tensor_shapes
 from gptkern._checkpoints.untrained import InitialWeights
-from gptkern._inference.loaded import LoadedModel
 from gptkern._training.options import AdamW, LoRA, Stepping
 from gptkern.config import Config
 
@@ -86,18 +85,6 @@ class Setup:
         """The other weights, which stay as the source has them."""
         own = set(self.own)
         return [name for name in self.shapes if name not in own]
-
-
-def checkpoint_of(model: LoadedModel) -> Checkpoint:
-    """Each tensor is read back from the model when it is asked for."""
-    if model.dtype != "float32":
-        raise ValueError(
-            f"this model's weights were rounded to {model.dtype}, so it cannot be trained; load it "
-            "with dtype='float32'. The trainer's own dtype= sets the type of its products"
-        )
-    if model._network.hook_table is not None:
-        note("only the weights are trained; the trainer will run without this model's hooks")
-    return dataclasses.replace(model._without_weights, tensors=model._network.tensors())
 
 
 def weight_shapes(config: Config, lora: LoRA | None) -> dict[str, Shape]:

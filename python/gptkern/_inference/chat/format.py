@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gptkern._base.arrays import Ids
 from gptkern._base.examples import IGNORED
 from gptkern._base.messages import Turn
 from gptkern._inference.codec import TextCodec
@@ -16,7 +16,6 @@ from gptkern._text import templates
 from gptkern._text.backend import checked_text
 from gptkern._text.tiktoken_backend import any_of
 
-Ids = NDArray[np.int32]
 _Named = tuple[tuple[str, str], ...]  # a template's variables, such as "eos_token"
 
 # Put into a token's text, so that it is not read as that token. No valid text has half a character.

@@ -9,11 +9,12 @@ import numpy as np
 from typing_extensions import Unpack
 
 from gptkern._base import checks
+from gptkern._base.arrays import Ids
 from gptkern._base.messages import Turn, checked_turns
 from gptkern._base.notes import note
 from gptkern._base.options import takes
 from gptkern._base.turns import Turns
-from gptkern._inference.chat.format import ChatFormat, Ids, n_shared, newest
+from gptkern._inference.chat.format import ChatFormat, n_shared, newest
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation import loops
 from gptkern._inference.generation.batch import Completion, FinishReason
@@ -21,11 +22,7 @@ from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.generation.session import new_session
 from gptkern._inference.network import Network
-from gptkern._inference.options import MAX_REPLY_TOKENS, Beams, Results, TextDecoding
-
-
-class _Reply(TextDecoding, Beams, Results):
-    pass
+from gptkern._inference.options import MAX_REPLY_TOKENS, Continuing, TextDecoding
 
 
 class _Speaker:
@@ -115,14 +112,14 @@ class Conversation:
         """A copy of the turns that it has not forgotten."""
         return [turn.message() for turn in self._turns]
 
-    @takes(_Reply)
+    @takes(Continuing)
     def generate(
-        self, text: str, max_new_tokens: int = MAX_REPLY_TOKENS, **options: Unpack[_Reply]
+        self, text: str, max_new_tokens: int = MAX_REPLY_TOKENS, **options: Unpack[Continuing]
     ) -> Any:
         """Adds the user's turn, and returns the reply, which it adds too."""
         with self._callers.lock:
             turns, prompt = self._feed(text, max_new_tokens)
-            detailed: _Reply = {**options, "details": True}
+            detailed: Continuing = {**options, "details": True}
             made = self._session.generate(max_new_tokens, **detailed)
             one = made if options["n"] is None else made[0]
             self._turns = [*turns, self._turn(self._speaker.finished(prompt, one, False))]

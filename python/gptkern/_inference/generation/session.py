@@ -19,14 +19,10 @@ from gptkern._inference.generation.batch import Batch, FinishReason
 from gptkern._inference.generation.plan import plan_decoding
 from gptkern._inference.generation.prompts import encode_prompts
 from gptkern._inference.network import Network
-from gptkern._inference.options import MAX_NEW_TOKENS, Beams, Prompting, Results, TextDecoding
+from gptkern._inference.options import MAX_NEW_TOKENS, Continuing, Prompting, TextDecoding
 from gptkern._inference.rows import end_to_end
 
 _NO_IDS = np.empty(0, np.int32)
-
-
-class _Turn(TextDecoding, Beams, Results):
-    pass
 
 
 class Session:
@@ -100,8 +96,8 @@ class Session:
         with self._turns.lock:
             return Session(self._network, self._codec, self._state.fork(), self._allow_special)
 
-    @takes(_Turn)
-    def generate(self, max_new_tokens: int = MAX_NEW_TOKENS, **options: Unpack[_Turn]) -> Any:
+    @takes(Continuing)
+    def generate(self, max_new_tokens: int = MAX_NEW_TOKENS, **options: Unpack[Continuing]) -> Any:
         """Continues it as `GPT2.generate` would, and keeps the new text's tokens."""
         with self._turns.lock:
             changes, size, previous = self._changes, self._state.size(), self._last_id()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gptkern._base import checks
+from gptkern._base.arrays import Floats
 from gptkern._inference.hooks import FINAL_NORM, Hook, Reader, Site, sites_matching
 from gptkern._inference.network import Network
 from gptkern._inference.rows import end_to_end
@@ -21,16 +22,20 @@ def one_row(network: Network, ids: ArrayLike, name: str = "ids") -> NDArray[np.i
     return row
 
 
-def record(
-    network: Network, rows: Sequence[NDArray[np.int32]], sites: Sequence[Site]
-) -> dict[Site, list[NDArray[np.float32]]]:
-    seen: dict[Site, list[NDArray[np.float32]]] = {site: [] for site in sites}
+class Recording:
+    """Readers that keep what they are shown at each of these sites."""
 
-    def keep(site: Site, x: NDArray[np.float32], _: object) -> None:
-        seen[site].append(x)
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self._seen: dict[Site, list[Floats]] = {site: [] for site in sites}
+        self.readers = {site: Reader(partial(_keep, seen)) for site, seen in self._seen.items()}
 
-    watch(network, rows, {site: Reader(partial(keep, site)) for site in sites})
-    return seen
+    def by_name(self, several: bool) -> dict[str, Any]:
+        """An array for each site, or for several rows a list of them."""
+        return {str(site): seen if several else seen[0] for site, seen in self._seen.items()}
+
+
+def _keep(seen: list[Floats], x: Floats, _: int) -> None:
+    seen.append(x)
 
 
 def watch(network: Network, rows: Sequence[NDArray[np.int32]], hooks: dict[Site, Reader]) -> None:
@@ -51,10 +56,10 @@ def one_or_several_rows(network: Network, ids: Any) -> tuple[list[NDArray[np.int
 
 
 def activations(network: Network, ids: Any, sites: str | Iterable[str]) -> dict[str, Any]:
-    """An array for each site, or for a list of rows a list of them."""
     rows, several = one_or_several_rows(network, ids)
-    seen = record(network, rows, sites_matching(sites, network.config))
-    return {str(site): found if several else found[0] for site, found in seen.items()}
+    recording = Recording(sites_matching(sites, network.config))
+    watch(network, rows, recording.readers)
+    return recording.by_name(several)
 
 
 def _is_list(value: object) -> bool:

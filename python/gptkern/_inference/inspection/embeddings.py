@@ -22,10 +22,8 @@ def embed(
     config = network.config
     site = _site_of(layer, config.n_layers)
     pool = checks.choice("pool", pool, ("mean", "last", None))
-    rows, first = (
-        [codec.encode_prompt(text, allow_special) for text in texts],
-        len(codec.prompt_start),
-    )
+    rows = [codec.encode_prompt(text, allow_special) for text in texts]
+    first = len(codec.prompt_start)
     note_special(codec, texts, allow_special)
     for index, row in enumerate(rows):
         if len(row) <= first:

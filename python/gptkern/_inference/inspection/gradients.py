@@ -1,7 +1,6 @@
 """How a weighted sum of the logits changes with each activation."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 from gptkern._base import arrays, checks
 from gptkern._base.memory import require_memory
 from gptkern._checkpoints.tensors import require_finite
-from gptkern._inference.hooks import FINAL_NORM, KINDS, HookTable, Reader, Site, sites_matching
-from gptkern._inference.inspection.activations import one_or_several_rows
+from gptkern._inference.hooks import FINAL_NORM, KINDS, HookTable, Site, sites_matching
+from gptkern._inference.inspection.activations import Recording, one_or_several_rows
 from gptkern._inference.network import Network
 from gptkern.config import Config
 
@@ -19,7 +18,6 @@ from gptkern.config import Config
 def gradients(
     network: Network, ids: Any, sites: str | Iterable[str], d_logits: Any
 ) -> dict[str, Any]:
-    """An array for each site, or for a list of rows a list of them."""
     if network.device != "cpu":
         raise ValueError("gradients run only on the CPU; load the model with device='cpu'")
     if network.dtype != "float32":
@@ -41,17 +39,13 @@ def gradients(
     kept = _tape_bytes(config, wanted, max(map(len, rows)))
     require_memory(config.num_bytes("float32") + kept, "the weights and activations", "float32")
 
-    found: dict[Site, list[NDArray[np.float32]]] = {site: [] for site in wanted}
-
-    def keep(site: Site, x: NDArray[np.float32], _: object) -> None:
-        found[site].append(x)
-
-    readers = HookTable(config, [(site, Reader(partial(keep, site))) for site in wanted])
+    recording = Recording(wanted)
+    readers = HookTable(config, recording.readers.items())
     for index, (row, end) in enumerate(zip(rows, ends, strict=True)):
         view = network.with_hooks((), [index]) if network.tells_rows else network
         if changed := view.engine.gradients(row, end, readers, readers.watched):
             _refuse_earlier(wanted, Site(changed[1], KINDS[changed[0]]), config)
-    return {str(site): each if several else each[0] for site, each in found.items()}
+    return recording.by_name(several)
 
 
 def _last_rows(name: str, d_logits: Any, n_tokens: int, network: Network) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """A look inside the forward pass."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -69,5 +70,7 @@ def logit_lens(network: Network, hidden: ArrayLike) -> NDArray[np.float32]:
         raise ValueError(f"hidden must have the shape (..., {width}), not {states.shape}")
     out = np.empty((*states.shape[:-1], n_outputs), np.float32)
     # To a hook, the last axis but one is that of positions.
-    network.engine.project(*(arrays.heads(np.atleast_2d(array)) for array in (states, out)))
+    *batch, n_tokens, _ = np.atleast_2d(states).shape
+    rows = math.prod(batch), n_tokens
+    network.engine.project(states.reshape(*rows, width), out.reshape(*rows, n_outputs))
     return out

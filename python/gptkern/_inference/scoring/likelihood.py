@@ -3,26 +3,24 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gptkern._base import checks
+from gptkern._base.arrays import Ids
 from gptkern._base.notes import note
 from gptkern._inference.codec import TextCodec
 from gptkern._inference.generation.prompts import note_special
 from gptkern._inference.network import Network
 from gptkern._inference.scoring.windows import score_windows
 
-_Ids: TypeAlias = NDArray[np.int32]
-
 _UNSPACED_SCRIPTS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")  # besides the East Asian ones
 
 
 class EncodedPair(NamedTuple):
-    context: _Ids
-    continuation: _Ids
+    context: Ids
+    continuation: Ids
     split: str | None  # the text around the join, if that falls inside a word or a token
 
 
@@ -43,7 +41,7 @@ def loglikelihood(
 
 
 def loglikelihood_ids(
-    network: Network, pairs: Sequence[tuple[_Ids, _Ids]], length: int | None = None
+    network: Network, pairs: Sequence[tuple[Ids, Ids]], length: int | None = None
 ) -> list[tuple[float, bool]]:
     """Each context has at least one id, and is cut on the left to fit with its continuation.
 
@@ -66,7 +64,7 @@ def loglikelihood_ids(
 def encode_pair(
     name: str,
     pair: tuple[str, str],
-    encode: Callable[[str], _Ids],
+    encode: Callable[[str], Ids],
     start: Callable[[], int],
     length: int,
 ) -> EncodedPair:
