@@ -161,11 +161,34 @@ def test_a_bad_line_ends_a_pipe(run, monkeypatch):
     assert "longer than 4 bytes" in run("--interactive", stdin="The cat\n").err
 
 
-def test_a_terminal_gets_markers_and_outlives_a_bad_line(run, tiny_folder, capsys, monkeypatch):
-    class Terminal(io.TextIOWrapper):
-        def isatty(self):
-            return True
+class Terminal(io.TextIOWrapper):
+    def isatty(self):
+        return True
 
+
+@pytest.mark.parametrize("command", ["chat", "generate --interactive"])
+def test_ctrl_c_stops_only_the_reply_to_a_typed_line(tiny_folder, capsys, monkeypatch, command):
+    def talk(stream, status):
+        pieces = []
+
+        def write(piece):
+            pieces.append(piece)
+            if len(pieces) == 2:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(interactive, "write", write)
+        monkeypatch.setattr(sys, "stdin", stream(io.BytesIO(b"cat\n sat\n"), "utf-8"))
+        with pytest.raises(SystemExit, match=rf"^{status}$"):
+            main([*command.split(), "-n", "8", "--ignore-eos", "--model", str(tiny_folder)])
+        assert "left out" not in capsys.readouterr().err
+        return pieces
+
+    piped, typed = talk(io.TextIOWrapper, 130), talk(Terminal, 0)
+    assert piped == [*piped[:2], "\n"] == typed[:3]
+    assert len(typed) > 4 and typed[-1] == "\n"
+
+
+def test_a_terminal_gets_markers_and_outlives_a_bad_line(run, tiny_folder, capsys, monkeypatch):
     expected = run("--interactive", stdin="cat\n sat\n").out
     errors = Terminal(io.BytesIO(), "utf-8")
     monkeypatch.setattr(sys, "stdin", Terminal(io.BytesIO(b"cat\n\xff\n sat\n"), "utf-8"))

@@ -37,11 +37,12 @@ def answer_lines(answer: Callable[[str], None], invitation: str) -> None:
     for data in _lines(invitation, marked=typed and sys.stderr.isatty()):
         try:
             answer(_decode(data))
-        except ValueError as error:
+        except (KeyboardInterrupt, ValueError) as error:
             if not typed:
                 raise
-            # A typo must not cost the session.
-            print_note(f"gptkern: that line was left out: {error}")
+            # Neither a typo nor stopping a reply may cost the session.
+            if isinstance(error, ValueError):
+                print_note(f"gptkern: that line was left out: {error}")
 
 
 def _start_id(model: GPT2) -> int:
