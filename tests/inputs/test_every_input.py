@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 import gptkern
 from gptkern._base.options import checked
 from gptkern._tools.inputs import compression, delimited
+from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.reader import InputOptions, Reader
 from gptkern._tools.inputs.records import sources
 
@@ -206,7 +208,7 @@ def test_without_a_header_no_row_is_taken_for_one(cli):
     [
         ("1;Well, no\n2;Yes\n", [["1", "Well, no"], ["2", "Yes"]], ""),
         ("1\tWell, no\n2\tOh, yes\n", [["1", "Well, no"], ["2", "Oh, yes"]], ""),
-        ("1;2,5\n2;3,5\n", [["1;2", "5"], ["2;3", "5"]], "every row has ';' too"),
+        ('1;"2,5"\n2;"3,5"\n', [["1", "2,5"], ["2", "3,5"]], ""),
         ('1, a\n2, b\n3,"c, d"\n', [["1", "a"], ["2", "b"], ["3", "c, d"]], "space after"),
         ("1, a\n2,b\n", [["1", " a"], ["2", "b"]], ""),
     ],
@@ -217,16 +219,30 @@ def test_without_a_header_a_doubtful_choice_gets_a_note(text, rows, note):
     assert note in table.notes[0] if note else not table.notes
 
 
+def test_without_a_header_two_separators_are_refused_until_names_tell_them_apart(cli):
+    Path("t.csv").write_text(rows := "Oh, yes;2\nWell, no;3\n")
+    assert "at ',' and at ';' alike" in cli("surprisal t.csv --no-header --column 1", 1).err
+    table = delimited.read("t", "text;kind\n" + rows, ["text"], ",")
+    assert [row.cells for row in table.rows] == [["Oh, yes", "2"], ["Well, no", "3"]]
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=80)
 @given(
     st.lists(st.from_regex(r'[ab][ab ,;"\n]{0,6}', fullmatch=True), min_size=1, max_size=4),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(",;"),
 )
-def test_a_table_without_a_header_comes_back_as_it_was_written(texts, quoting):
-    rows = [[str(n), text] for n, text in enumerate(texts)]
-    csv.writer(buffer := io.StringIO(), quoting=quoting, lineterminator="\n").writerows(rows)
-    table = delimited.read("t", buffer.getvalue(), ["2"], ",", has_header=False)
-    assert (table.columns, [row.cells for row in table.rows]) == (["1", "2"], rows)
+def test_a_table_without_a_header_comes_back_as_it_was_written(texts, quoting, separator):
+    rows, buffer = [[str(n), text] for n, text in enumerate(texts)], io.StringIO()
+    csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(rows)
+    text = buffer.getvalue()
+    shapes = {(line.count(","), line.count(";")) for line in text.splitlines()}
+    if '"' not in text and len(shapes) == 1 and all(shapes.pop()):
+        with pytest.raises(ValueError, match="alike"):
+            delimited.read("t", text, ["2"], ",", has_header=False)
+    else:
+        table = delimited.read("t", text, ["2"], ",", has_header=False)
+        assert (table.columns, [row.cells for row in table.rows]) == (["1", "2"], rows)
 
 
 def test_a_column_with_the_very_name_wins_over_a_nested_field():
@@ -287,6 +303,30 @@ def test_parquet_names_its_extra(cli, forms, monkeypatch):
     monkeypatch.delattr("gptkern._tools.inputs.parquet", raising=False)
     for command in ("train t.parquet -o o", "corpus t.parquet -o o", "filter o -o k.parquet"):
         assert "gptkern[parquet]" in cli(command, 1).err
+
+
+def test_a_long_id_from_parquet_reaches_a_workbook_whole(cli, need):
+    openpyxl, ids = need("openpyxl"), [10**15 - 1, 2**60 + 1, -(2**60) - 1]
+    pq.write_table(pa.table({"id": ids, "text": ["a"] * 3}), "t.parquet")
+    cli("surprisal t.parquet --column text -o t.xlsx")
+    written = [cell.value for cell in openpyxl.load_workbook("t.xlsx").active["A"]]
+    assert written == ["id", ids[0], *map(str, ids[1:])]
+
+
+def test_nanoseconds_in_parquet_need_no_pandas(cli):
+    at = pa.array([1_600_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"at": at}), "t.parquet")
+    Path("pandas.py").write_text("raise ImportError")
+    program = "from gptkern._tools.inputs.parquet import read; print(*read('t.parquet').rows[0][1])"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.strip() == "2020-09-13 12:26:40.123456789", done.stderr
+
+
+def test_a_folder_leaves_out_what_programs_keep_beside_their_files(tmp_path):
+    kept = ["_metadata.txt", "a.xlsx", "~a.txt"]
+    for name in (*kept, "~$a.xlsx", "_metadata", "_common_metadata", "_SUCCESS", ".a.crc"):
+        (tmp_path / name).touch()
+    assert [Path(file).name for file in files_in([str(tmp_path)])] == kept
 
 
 def test_a_result_is_packed_as_its_name_says(cli, forms):

@@ -36,11 +36,13 @@ def read(
     check_count(source, max(map(text.count, _SEPARATORS)), MAX_CELLS, "cells")
     csv.field_size_limit(MAX_BYTES)
     separators = dict.fromkeys(separator + _SEPARATORS)
-    if has_header:
-        fits = {candidate: _fit(text, candidate, wanted) for candidate in separators}
-    else:
-        fits = {candidate: _bare_fit(text, candidate, wanted) for candidate in separators}
+    fits = {one: (_fit if has_header else _bare_fit)(text, one, wanted) for one in separators}
     separator = max(fits, key=fits.__getitem__)
+    if not has_header and fits[","] and fits[","] == fits[";"] == fits[separator]:
+        raise ValueError(
+            f"{source} splits into columns at ',' and at ';' alike; add a row of names, in place "
+            "of --no-header, or save it as TSV or xlsx"
+        )
     spaced = separator != "\t" and _is_spaced(text, separator, wanted, has_header)
     try:
         if separator == "\t":
@@ -65,9 +67,6 @@ def read(
                     "quotes"
                 )
     table = from_grid(source, rows, wanted, has_header)
-    rivals = [other for other in fits if other != separator and fits[other] == fits[separator]]
-    if not has_header and rivals and fits[separator][1] and separator != "\t":
-        table.notes.append(f"split at {separator!r}, though every row has {rivals[0]!r} too")
     if spaced and not has_header:
         table.notes.append(f"most cells have a space after the {separator!r}, which is left out")
     if unquoted:
@@ -115,11 +114,17 @@ def _fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[float, ...]:
 
 
 def _bare_fit(text: str, separator: str, wanted: Sequence[str]) -> tuple[float, ...]:
-    """Without a header, only rows of one width show a separator. Texts seldom all hold a tab."""
+    """Without a header, only rows of one width show a separator.
+
+    Texts seldom all hold a tab, and the wrong separator leaves the quotes around cells in them.
+    """
     widths = [len(row.cells) for row in _head(text, separator, skip_spaces=True)] or [0]
     needed = max((int(name) for name in wanted if name.isdecimal()), default=0)
-    is_even = widths[0] > 1 and 10 * widths.count(widths[0]) >= 9 * len(widths)
-    return widths[0] >= needed and is_even, is_even, is_even and separator == "\t"
+    if widths[0] < 2 or 10 * widths.count(widths[0]) < 9 * len(widths):
+        return ()
+    rows = _head(text, separator, skip_spaces=False)
+    quotes = sum(str(cell).count('"') for row in rows for cell in row.cells)
+    return widths[0] >= needed, separator == "\t", -quotes
 
 
 def _is_spaced(text: str, separator: str, wanted: Sequence[str], has_header: bool) -> bool:

@@ -12,7 +12,8 @@ from gptkern._tools.inputs.records import Records
 from gptkern._tools.inputs.table import check_count, listing
 
 MAX_FILES = 1_000_000
-_NO_DATA = frozenset({"_SUCCESS", "Thumbs.db", "desktop.ini"})  # Spark's, and hidden on Windows
+# Hidden files, also those of Windows and of an open workbook, and Spark's and Dask's records.
+_NO_DATA = re.compile(r"\.|~\$|(Thumbs\.db|desktop\.ini|_SUCCESS|(_common)?_metadata)\Z")
 _ABOUT_DATA = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?|dataset_infos?\.json", re.I)
 
 
@@ -49,7 +50,7 @@ def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
     seen.add(os.path.realpath(folder))
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
-        if name.startswith(".") or name in _NO_DATA:
+        if _NO_DATA.match(name):
             continue
         if os.path.isfile(path):
             yield path

@@ -159,8 +159,17 @@ def _batches(name: str, file: Any, columns: list[str] | None) -> Iterator[tuple[
 
 def _cells(name: str, batch: Batch, first: int | None) -> list[list[object]]:
     with _reading(name, first):
-        columns = [plain(column.to_pylist(maps_as_pydicts="lossy")) for column in batch.columns]
+        columns = [plain(_values(column)) for column in batch.columns]
     return list(map(list, zip(*columns, strict=True)))
+
+
+def _values(column: Any) -> Any:
+    try:
+        return column.to_pylist(maps_as_pydicts="lossy")
+    except ValueError:
+        if not pyarrow.types.is_temporal(column.type):
+            raise
+        return column.cast("string").to_pylist()  # without pandas, no type holds nanoseconds
 
 
 @contextmanager

@@ -186,6 +186,8 @@ def _spooling(sheet: Any) -> Iterator[None]:
 def _cell(sheet: Any, value: object) -> object:
     if isinstance(value, Number) and len(value) <= 15 and f"{float(value):.15g}" == value:
         return float(value)
+    if isinstance(value, int) and abs(value) >= 10**15:
+        value = str(value)  # a number cell keeps 15 digits, too few for an id
     if not isinstance(value, str | list | dict):
         return value
     if value == "":
