@@ -15,9 +15,12 @@ from hypothesis import strategies as st
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
+from gptkern._base.notes import collecting_notes
+from gptkern._base.options import checked
 from gptkern._tools.inputs import delimited, text_files, workbook
 from gptkern._tools.inputs import formats as tables
 from gptkern._tools.inputs.cells import text_of
+from gptkern._tools.inputs.reader import InputOptions, Reader
 
 HEADER = ["item", "condition", "phrase"]
 ROWS = [
@@ -41,7 +44,9 @@ def read(tmp_path):
             content.save(path := path.with_suffix(".xlsx"))
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return tables.read(str(path), tables.format_of(path.name, "text"), wanted, **options)
+        options["format"] = tables.format_of(path.name, "text")
+        with collecting_notes():
+            return Reader(checked(InputOptions, options)).stored(str(path), wanted)
 
     return run
 

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from gptkern._base.batches import by_size
+from gptkern._tools.inputs import text_files
 from gptkern._tools.inputs.streams import Stream
 
 
@@ -28,13 +28,13 @@ class Shard(NamedTuple):
         parts = by_size(self.stream.lines(), len, part_bytes)
         for _ in range(self.survey.n_parts):
             lines = next(parts, [])
-            if _stamp(path := self.stream.path) != self.stamp:
+            if text_files.stamp(path := self.stream.path) != self.stamp:
                 raise ValueError(f"the input {path} changed while it was being scored")
             yield lines
 
 
 def surveyed(stream: Stream, part_bytes: int) -> Shard:
-    stamp, digest = _stamp(stream.path), hashlib.sha256()
+    stamp, digest = text_files.stamp(stream.path), hashlib.sha256()
     n_bytes = n_lines = n_parts = 0
     for lines in by_size(stream.lines(), len, part_bytes):
         content = b"".join(lines)
@@ -43,8 +43,3 @@ def surveyed(stream: Stream, part_bytes: int) -> Shard:
         n_lines += len(lines)
         n_parts += 1
     return Shard(stream, stamp, Survey(digest.hexdigest(), n_bytes, n_lines, n_parts))
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns

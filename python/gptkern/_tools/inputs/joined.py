@@ -1,7 +1,7 @@
 """The tables of a folder, as one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gptkern._tools.inputs.table import Row, Table, check_size, fold
 
@@ -25,12 +25,18 @@ def keyed(columns: list[str]) -> dict[tuple[str, int], int]:
     return found
 
 
+def all_columns(headers: Iterable[list[str]]) -> dict[tuple[str, int], str]:
+    """Each under the name that it first had."""
+    names: dict[tuple[str, int], str] = {}
+    for columns in headers:
+        for key, column in keyed(columns).items():
+            names.setdefault(key, columns[column])
+    return names
+
+
 def joined(folder: str, tables: Mapping[str, Table]) -> Table:
     """It has every column that any file has, after `file` unless that is one of them."""
-    names: dict[tuple[str, int], str] = {}
-    for table in tables.values():
-        for key, column in keyed(table.columns).items():
-            names.setdefault(key, table.columns[column])
+    names = all_columns(table.columns for table in tables.values())
     check_size(folder, sum(len(table.rows) for table in tables.values()), len(names))
     own = [] if ("file", 1) in names else ["file"]
     rows: list[Row] = []

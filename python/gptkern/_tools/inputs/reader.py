@@ -6,12 +6,14 @@ from typing import Annotated, NamedTuple, TypedDict
 
 from gptkern._base.notes import note
 from gptkern._base.options import Option
-from gptkern._tools.inputs import formats, json_rows, text_files
+from gptkern._tools.inputs import delimited, formats, json_rows, text_files
 from gptkern._tools.inputs.fields import with_nested
 from gptkern._tools.inputs.folders import files_in
 from gptkern._tools.inputs.joined import joined
 from gptkern._tools.inputs.records import Records
-from gptkern._tools.inputs.table import Table
+from gptkern._tools.inputs.table import MAX_ROWS, Row, Table, check_count
+
+_TABBED = "every line has a tab and is scored whole; if this is a table, name a --column"
 
 
 class InputOptions(TypedDict, total=False):
@@ -59,23 +61,13 @@ class Reader(NamedTuple):
         """With just the file's own columns. Each choice made in reading it becomes a note."""
         if isinstance(file, Records):
             return json_rows.from_records(file, dict(enumerate(file.rows, 1)))
-        table = formats.read(
-            file,
-            self.form_of(file, wanted),
-            wanted,
-            encoding=self.options["encoding"],
-            sheet=self.options["sheet"],
-            has_header=not self.options["no_header"],
-            several=self.several,
-        )
+        table = self._parsed(file, wanted)
         for message in table.notes:
             note(f"{table.source}: {message}")
         return table
 
     def whole_text(self, file: str) -> str:
-        name = text_files.display_name(file)
-        data = text_files.read_bytes(file)
-        text = text_files.decode(data, name, self.options["encoding"], several=self.several)
+        name, text = text_files.display_name(file), self._text(file)
         if "\0" in text:
             advice = "save it as UTF-8" if self.several else "give --encoding, such as utf-16-le"
             raise ValueError(
@@ -83,3 +75,31 @@ class Reader(NamedTuple):
                 "of token ids, name it NAME.bin"
             )
         return text
+
+    def _text(self, file: str) -> str:
+        return text_files.read_text(file, self.options["encoding"], several=self.several)
+
+    def _parsed(self, file: str, wanted: Sequence[str]) -> Table:
+        """The `wanted` columns help to find its header."""
+        name, form = text_files.display_name(file), self.form_of(file, wanted)
+        sheet, has_header = self.options["sheet"], not self.options["no_header"]
+        if form == "xlsx":
+            from gptkern._tools.inputs import workbook
+
+            return workbook.read(name, text_files.read_bytes(file), wanted, sheet, has_header)
+        if sheet is not None:
+            raise ValueError(f"--sheet is for xlsx workbooks, but {name} is read as {form}")
+        if form == "parquet":
+            from gptkern._tools.inputs import parquet
+
+            return parquet.read(file)
+        text = self._text(file)
+        # Counted before parsing, which takes some hundred bytes for each.
+        check_count(name, text.count("\n", 0, -1) + 1, MAX_ROWS, "rows")
+        if form in ("json", "jsonl"):
+            return json_rows.read(name, text, wanted, as_lines=form == "jsonl")
+        if form == "text":
+            rows = [Row(n, [line]) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+            tabbed = rows and all("\t" in str(row.cells[0]).strip() for row in rows)
+            return Table(name, ["text"], rows, [_TABBED] if tabbed else [])
+        return delimited.read(name, text, wanted, "\t" if form == "tsv" else ",", has_header)

@@ -21,6 +21,12 @@ def display_name(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
+def stamp(path: str | Path) -> tuple[int, int]:
+    """What shows that a file has changed."""
+    status = Path(path).stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def read_bytes(source: str, limit: int = MAX_BYTES) -> bytes:
     """The content of a file, or of standard input for "-"."""
     unpacked = " when unpacked" if compression.is_packed(source) else ""
@@ -81,12 +87,12 @@ def refuse_misnamed(name: str, start: bytes) -> None:
         raise ValueError(f"{name} is Parquet; end its name in .parquet, or give --format parquet")
 
 
-def decode(data: bytes, name: str, encoding: str | None, *, several: bool = False) -> str:
+def read_text(source: str, encoding: str | None, *, several: bool) -> str:
     """The text, without a byte-order mark and with every line end as a newline.
 
     Among `several` files, --encoding would mend this one and garble the others.
     """
-    refuse_misnamed(name, data)
+    refuse_misnamed(name := display_name(source), data := read_bytes(source))
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").read()
     except LookupError:

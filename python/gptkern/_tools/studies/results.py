@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gptkern import Word
-from gptkern._tools.inputs.joined import keyed
+from gptkern._tools.inputs.joined import all_columns, keyed
 from gptkern._tools.inputs.table import Row, carried_names, cell_text
 from gptkern._tools.studies.texts import Region, Sheet, Stimulus
 
@@ -41,10 +41,7 @@ class WordTable:
     def __init__(self, sheets: Sequence[Sheet], *, per_region: bool, name_regions: bool) -> None:
         self._sheets, self._per_region, self._name_regions = sheets, per_region, name_regions
         self._name_files = len(sheets) > 1
-        self._carried: dict[tuple[str, int], str] = {}
-        for sheet in sheets:
-            for key, column in _keyed_columns(sheet).items():
-                self._carried.setdefault(key, sheet.table.columns[column])
+        self._carried = all_columns(map(_carried_columns, sheets))
 
     @property
     def columns(self) -> list[str]:
@@ -89,7 +86,7 @@ class WordTable:
     def _texts(self) -> Iterator[tuple[Sheet, list[int | None], Stimulus]]:
         """Each text, with where its file has each of the carried columns."""
         for sheet in self._sheets:
-            places = list(map(_keyed_columns(sheet).get, self._carried))
+            places = list(map(keyed(_carried_columns(sheet)).get, self._carried))
             yield from ((sheet, places, stimulus) for stimulus in sheet.stimuli)
 
     def _spans(self, stimulus: Stimulus) -> Iterator[_Stretch]:
@@ -107,8 +104,8 @@ class WordTable:
             start = stop
 
 
-def _keyed_columns(sheet: Sheet) -> dict[tuple[str, int], int]:
-    return keyed([] if sheet.plain else sheet.table.columns)
+def _carried_columns(sheet: Sheet) -> list[str]:
+    return [] if sheet.plain else sheet.table.columns
 
 
 def _measures(start: int, words: list[Word]) -> list[object]:

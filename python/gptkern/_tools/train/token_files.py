@@ -1,12 +1,13 @@
 """nanoGPT's and llm.c's files of token ids, which may be larger than memory."""
 
 import hashlib
-import os
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gptkern._tools.inputs.text_files import stamp
 
 _LLMC_MAGIC, _LLMC_LLAMA_MAGIC = 20240520, 20240801
 _LLMC_HEADER_BYTES = 1024
@@ -28,7 +29,7 @@ class TokenFile:
 
     def __init__(self, name: str, vocab_size: int) -> None:
         self.name, self._vocab_size = name, vocab_size
-        self._stamp = size, _ = _stamp(name)
+        self._stamp = size, _ = stamp(name)
         if size % 2:
             raise ValueError(
                 f"{name} has an odd length, {size:,} bytes, but each id takes two: the one at byte "
@@ -51,7 +52,7 @@ class TokenFile:
     def __getitem__(self, part: slice) -> NDArray[np.int32]:
         start, stop, _ = part.indices(self._length)
         ids = np.fromfile(self.name, "<u2", stop - start, offset=self._offset + 2 * start)
-        if _stamp(self.name) != self._stamp:  # after the reading, so that no step gets new ids
+        if stamp(self.name) != self._stamp:  # after the reading, so that no step gets new ids
             raise ValueError(
                 f"{self.name} has changed since the run began; put it back as it was to go on"
             )
@@ -78,8 +79,3 @@ class TokenFile:
         for start in range(0, self._length, stride):
             digest.update(self[start : start + _PIECE_TOKENS].astype("<u2").data)
         return digest.hexdigest()
-
-
-def _stamp(name: str) -> tuple[int, int]:
-    status = os.stat(name)
-    return status.st_size, status.st_mtime_ns
