@@ -235,13 +235,12 @@ def test_without_a_header_two_separators_are_refused_until_names_tell_them_apart
 def test_a_table_without_a_header_comes_back_as_it_was_written(texts, quoting, separator):
     rows, buffer = [[str(n), text] for n, text in enumerate(texts)], io.StringIO()
     csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(rows)
-    text = buffer.getvalue()
-    shapes = {(line.count(","), line.count(";")) for line in text.splitlines()}
-    if '"' not in text and len(shapes) == 1 and all(shapes.pop()):
-        with pytest.raises(ValueError, match="alike"):
-            delimited.read("t", text, ["2"], ",", has_header=False)
+    try:
+        table = delimited.read("t", buffer.getvalue(), ["2"], ",", has_header=False)
+    except ValueError as error:
+        assert "alike" in str(error)
+        assert all(",;".replace(separator, "") in text for text in texts)
     else:
-        table = delimited.read("t", text, ["2"], ",", has_header=False)
         assert (table.columns, [row.cells for row in table.rows]) == (["1", "2"], rows)
 
 

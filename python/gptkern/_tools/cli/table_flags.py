@@ -65,7 +65,7 @@ def table_flags(command: Callable[..., None]) -> Callable[..., None]:
         "--output",
         type=PATH,
         metavar="OUT",
-        help="A .csv, .tsv, .jsonl or .xlsx file to write.",
+        help="A .csv, .tsv, .jsonl, .json or .xlsx file to write.",
     )
     @flags(InputOptions)
     @click.option(

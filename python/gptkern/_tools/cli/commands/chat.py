@@ -26,8 +26,8 @@ def command(
 ) -> None:
     """Talk with a model that was trained on conversations.
 
-    Each line of standard input is your turn, and the reply is printed as it comes. When the
-    context is full, the model forgets the oldest turns.
+    Each line of standard input is your turn, and the reply is printed as it comes. Ctrl-C stops
+    a reply. When the context is full, the model forgets the oldest turns.
 
     \b
     Examples:
