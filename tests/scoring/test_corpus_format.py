@@ -1,4 +1,4 @@
-"""corpus_v1 is a job as version 1 of the format stored it. Never edit or regenerate it."""
+"""corpus_v1 has jobs as version 1 of the format stored them. Never edit or regenerate them."""
 
 import gzip
 import json
@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 COMMAND = ["corpus", "a.jsonl", "b.jsonl.gz", "-o", "scores", "--model=model", "--part-bytes=80"]
+ON_A_TABLE = [
+    *("corpus", "c.csv", "-o", "table_scores", "--model=model", "--part-bytes=60"),
+    *("--no-header", "--encoding=cp1252", "--field=2", "--id-field=1"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +30,25 @@ def test_a_version_1_job_can_be_filtered(run_cli):
     assert done.err == "kept 3 of 7 lines\n"
 
 
-@pytest.mark.parametrize("name", ["00000-000000", "00000-000001", "00001-000000"])
-def test_a_version_1_job_can_be_resumed(run_cli, name):
-    part = Path(f"scores/part-{name}.jsonl")
+def test_a_job_on_a_table_is_filtered_with_the_options_that_it_was_read_with(run_cli):
+    done = run_cli("filter", "table_scores", "--max=500", "-o-")
+    assert json.loads(done.out) == {"1": "r2", "2": "Crème, not milk."}
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "size"),
+    [
+        (COMMAND, "scores/part-00000-000000", "7 lines in 3 parts"),
+        (COMMAND, "scores/part-00000-000001", "7 lines in 3 parts"),
+        (COMMAND, "scores/part-00001-000000", "7 lines in 3 parts"),
+        (ON_A_TABLE, "table_scores/part-00000-000000", "3 lines in 2 parts"),
+    ],
+)
+def test_a_version_1_job_can_be_resumed(run_cli, command, name, size):
+    part = Path(f"{name}.jsonl")
     stored = rows_of(part)
     part.unlink()
-    assert "7 lines in 3 parts, 1 of them new" in run_cli(*COMMAND).err
+    assert f"{size}, 1 of them new" in run_cli(*command).err
     for found, expected in zip(rows_of(part), stored, strict=True):
         assert bool(found.pop("error")) == bool(expected.pop("error"))  # the wording may change
         assert found == {

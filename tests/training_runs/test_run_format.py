@@ -5,6 +5,7 @@ Those in `corrected_v1` have data that version 1 read wrongly, or began in anoth
 
 import json
 import shutil
+import sys
 from collections import ChainMap
 from pathlib import Path
 
@@ -21,6 +22,8 @@ COMMANDS = {
     "--width 4 --context 16 --batch 3 --steps 8",
     "documents": "train c.jsonl --model base --context 4 --batch 2 --steps 8 --seed 7",
     "repeats": "train c.csv --label kind --model base --lora 1 --batch 3 --steps 8",
+    "vocabulary": "train d.txt --new --vocab-size 262 --layers 1 --heads 1 --width 4 --context 4 "
+    "--batch 2 --steps 8 --lr 0.01",
 }
 SHORT = "train --steps 8 --batch 2 --json"
 NEW = "--new --characters --layers 1 --heads 1 --width 4 --context 4"
@@ -63,6 +66,15 @@ def test_a_run_that_was_killed_before_its_first_save_keeps_its_type(cli, name):
     Path(name, "training_state.json").unlink()
     shown = cli(f"{(COMMANDS | CORRECTED)[name]} -o {name}").err.splitlines()
     assert ["type", "bfloat16" if name == "spaces" else "float32"] in map(str.split, shown)
+
+
+def test_a_run_keeps_the_vocabulary_that_it_learnt(cli, refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)  # a later one may learn other merges
+    command, merges = f"{COMMANDS['vocabulary']} -o vocabulary", Path("vocabulary/merges.txt")
+    learnt = merges.read_bytes()
+    assert "--vocab-size was 262 and is now 263" in refused(command.replace("262", "263"))
+    assert "resuming after step 3" in cli(command).err
+    assert merges.read_bytes() == learnt
 
 
 @pytest.mark.parametrize("name", CORRECTED)
