@@ -19,6 +19,7 @@ SHORT_TESTS = (
     "tests/cli/test_output_files.py",
     "tests/cli/test_on_windows.py",
     "tests/checkpoints/test_conversion.py",
+    "tests/checkpoints/test_saved_rights.py",
     "tests/engine/test_same_bits.py",
     "tests/kernels/test_ops_threads.py",
     "tests/scoring/test_corpus_format.py",

@@ -111,7 +111,7 @@ def atomic_files(
     drafts = folder / f"{_UNFINISHED}{secrets.token_hex(4)}"
     with _naming(folder), unwinding_on_termination():
         try:
-            drafts.mkdir(0o700, parents=True)
+            drafts.mkdir(system.DRAFTS_MODE, parents=True)
             yield drafts
             for draft in drafts.iterdir():
                 with draft.open("r+b") as file:  # Windows syncs only what is open for writing

@@ -21,6 +21,8 @@ assert sys.platform != "win32"  # so that type checkers for Windows stop here
 # Those that ask a process to end, besides Ctrl-C.
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 END_OF_INPUT_KEYS = "Ctrl-D"
+# For a folder of drafts, which others must not read before they have their final permissions.
+DRAFTS_MODE = 0o700
 
 _MAX_LINKS = 40  # as many as Linux follows
 

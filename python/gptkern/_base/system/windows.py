@@ -23,6 +23,8 @@ assert sys.platform == "win32"  # so that type checkers on other systems stop he
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)
 END_OF_INPUT_KEYS = "Ctrl-Z and Enter"
+# For 0o700, Python gives the folder an owner-only list of rights, which files keep when moved out.
+DRAFTS_MODE = 0o777
 
 _PROCESSOR_KEY = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
 # After a colon, the name would be that of a hidden stream within another file.
