@@ -1,4 +1,4 @@
-"""The build's choice of compiler on Windows, with scripts that stand in for the compilers."""
+"""The build's choice of compiler on other systems, with scripts that stand in for the compilers."""
 
 import os
 import shutil
@@ -22,6 +22,8 @@ MACROS = {
     "clang-cl": CLANG,
     "clang++": CLANG,
 }
+# What a stand-in does with the trial of its library: it writes an empty output.
+ACCEPT = 'while [ "$1" != -o ]; do shift; done; touch "$2"; exit'
 
 
 @pytest.fixture
@@ -39,18 +41,19 @@ def cmake(need_program, tmp_path):
 
 @pytest.fixture
 def configure(cmake, tmp_path):
-    """Configures the real CMakeLists.txt for Windows, always in the same folder."""
+    """Configures the real CMakeLists.txt, always in the same folder."""
     if not shutil.which("c++", path=os.defpath) or not shutil.which("make", path=os.defpath):
         pytest.skip("needs a compiler and make")
 
-    def run(name):
+    def run(name, system="Windows", library=ACCEPT):
         compiler = tmp_path / name
         compiler.write_text(f"""#!/bin/sh
             case "$0 $1" in *cl\\ -\\?) exit ;; esac  # only MSVC's options include this one
-            exec c++ -w -D_WIN32 {MACROS[name]} "$@"
+            case "$*" in *library_probe*) {library} ;; esac
+            exec c++ -w {"-D_WIN32" * (system == "Windows")} {MACROS.get(name, "")} "$@"
         """)
         compiler.chmod(0o755)
-        settings = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_CXX_COMPILER_FORCED=ON"]
+        settings = [f"-DCMAKE_SYSTEM_NAME={system}", "-DCMAKE_CXX_COMPILER_FORCED=ON"]
         return cmake("-S", CHECKOUT, "-B", "build", *settings, CXX=str(compiler))
 
     return run
@@ -71,6 +74,29 @@ def test_a_refused_compiler_is_not_kept(configure):
     done = configure("clang++")
     assert "identification is Clang 20" in done.stdout
     assert "pthread" in done.stdout.lower() and ADVICE not in done.stderr
+
+
+def test_the_resource_compiler_is_the_one_beside_clang(configure, tmp_path):
+    (tmp_path / "llvm-rc").touch(0o755)
+    configure("clang++")
+    cache = (tmp_path / "build/CMakeCache.txt").read_text()
+    assert f"CMAKE_RC_COMPILER:FILEPATH={tmp_path / 'llvm-rc'}\n" in cache
+
+
+@pytest.mark.parametrize(
+    ("system", "name", "advice"),
+    [("Darwin", "c++", "Xcode 15"), ("Linux", "c++", "GCC 12"), ("Windows", "clang++", ADVICE)],
+)
+def test_an_unfit_library_stops_the_build_at_once(system, name, advice, configure):
+    complaint = "error: no member named ranges"
+    done = configure(name, system, library=f"echo {complaint} >&2; exit 1")
+    assert done.returncode != 0 and "pthread" not in done.stdout.lower()
+    assert complaint in done.stderr and advice in done.stderr
+
+
+def test_the_probe_fails_on_a_library_without_ranges(configure):
+    done = configure("c++", "Linux", library='exec c++ "$@" -std=c++17')
+    assert "ranges" in done.stderr and "GCC 12" in done.stderr
 
 
 @pytest.fixture
