@@ -38,6 +38,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
+      # Microsoft's C++ library refuses an old Clang, and the runner's has often lagged behind it.
+      - if: runner.os == 'Windows'
+        run: choco upgrade llvm --yes --no-progress
       - run: python -m pip install cibuildwheel==4.4.0
       - run: python -m cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v6
