@@ -35,7 +35,8 @@ def pytest_collection_modifyitems(items):
         if "real_model" in item.fixturenames:
             item.add_marker(pytest.mark.real_weights)
         on_gpu = hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda"
-        if on_gpu or EQUIPMENT.intersection(item.fixturenames):
+        skipped = any(mark.args[0] for mark in item.iter_markers("skipif"))
+        if on_gpu or skipped or EQUIPMENT.intersection(item.fixturenames):
             item.add_marker(pytest.mark.equipment)
         if not any(map(item.get_closest_marker, ("equipment", "large", "real_weights", "slow"))):
             item.add_marker(pytest.mark.quick)
