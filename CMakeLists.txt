@@ -37,9 +37,10 @@ find_package(Threads REQUIRED)
 add_library(gptkern_core STATIC
   csrc/core/beams.cpp csrc/core/decoder.cpp csrc/core/drafter.cpp csrc/core/forward.cpp
   csrc/core/generation.cpp csrc/core/history.cpp csrc/core/hooks.cpp csrc/core/logits.cpp
-  csrc/core/model.cpp csrc/core/penalties.cpp csrc/core/process.cpp csrc/core/scoring.cpp
+  csrc/core/model.cpp csrc/core/penalties.cpp csrc/core/scoring.cpp csrc/core/turn_lock.cpp
   csrc/core/sequence.cpp csrc/core/session.cpp csrc/core/shape.cpp csrc/core/weights.cpp
-  csrc/core/gradients.cpp csrc/core/training/backward.cpp csrc/core/training/frozen_cache.cpp
+  csrc/core/gradients.cpp csrc/core/interrupt.cpp
+  csrc/core/training/backward.cpp csrc/core/training/frozen_cache.cpp
   csrc/core/training/linear.cpp csrc/core/training/loss.cpp csrc/core/training/taped_pass.cpp
   csrc/core/training/parameters.cpp csrc/core/training/pass.cpp csrc/core/training/trainer.cpp
   csrc/system/cores.cpp csrc/system/mapping.cpp csrc/system/processor.cpp csrc/system/threads.cpp)

@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/process.h"
+#include "core/interrupt.h"
 
 namespace gptkern::bindings {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 
 namespace gptkern::bindings {
 

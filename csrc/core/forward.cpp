@@ -1,6 +1,6 @@
 #include "core/forward.h"
 
-#include "core/process.h"
+#include "core/interrupt.h"
 
 namespace gptkern {
 namespace {

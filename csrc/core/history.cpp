@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "system/threads.h"
 
 namespace gptkern {

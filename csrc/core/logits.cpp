@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/errors.h"
+#include "core/interrupt.h"
 
 namespace gptkern {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/forward.h"
-#include "core/process.h"
 #include "core/training/tape.h"
+#include "core/turn_lock.h"
 
 namespace gptkern {
 

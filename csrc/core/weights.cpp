@@ -5,7 +5,7 @@
 
 #include "core/device.h"
 #include "core/errors.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "core/tensor_names.h"
 
 namespace gptkern {

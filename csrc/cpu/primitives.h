@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/device.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "cpu/attention.h"
 #include "cpu/cross_entropy.h"
 #include "cpu/head.h"

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "core/errors.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "system/threads.h"
 
 namespace gptkern::cpu {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "cuda/pages.h"
 #include "cuda/primitives.h"
 #include "cuda/weights.h"

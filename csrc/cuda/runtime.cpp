@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "core/errors.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 #include "cuda/device.h"
 #include "system/threads.h"
 

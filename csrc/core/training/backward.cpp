@@ -1,7 +1,7 @@
 #include "core/training/backward.h"
 
 #include "core/errors.h"
-#include "core/process.h"
+#include "core/interrupt.h"
 
 namespace gptkern {
 

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <map>
 
-#include "core/process.h"
 #include "core/training/frozen_cache.h"
 #include "core/training/loss.h"
+#include "core/turn_lock.h"
 
 namespace gptkern {
 

@@ -1,4 +1,4 @@
-#include "core/process.h"
+#include "core/turn_lock.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,23 +6,18 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "core/interrupt.h"
 #include "system/threads.h"
 
 namespace gptkern {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-// Polling takes Python's lock, which may mean a wait of 5 ms.
-constexpr std::chrono::milliseconds kPollInterval{100};
 constexpr std::chrono::microseconds kLockRetryInterval{500};
 // Handing over leaves the lock idle for up to an interval, so it should not happen at every step.
 constexpr std::chrono::milliseconds kWaitBeforeGoingNext{10};
 constexpr std::chrono::seconds kLongestFavour{1};
 // The share of its time for which the favoured thread may be away in Python, between two passes.
 constexpr int kPausesInAFavour = 32;
-
-thread_local InterruptScope* current_scope = nullptr;
 
 std::uint32_t thread_number() {
   static std::atomic<std::uint32_t> threads{0};
@@ -37,20 +32,6 @@ std::map<std::uint32_t, const TurnLock*>& awaited_locks() {
 }
 
 }  // namespace
-
-InterruptScope::InterruptScope(void (*poll)())
-    : poll_(poll), due_(Clock::now() + kPollInterval), outer_(current_scope) {
-  current_scope = this;
-}
-
-InterruptScope::~InterruptScope() { current_scope = outer_; }
-
-void check_interrupt() {
-  InterruptScope* scope = current_scope;
-  if (scope == nullptr || Clock::now() < scope->due_) return;
-  scope->poll_();
-  scope->due_ = Clock::now() + kPollInterval;
-}
 
 struct TurnLock::Waiter {
   std::uint32_t thread;

@@ -1,4 +1,4 @@
-// Living inside someone else's process: signals, other threads and fork.
+// How a process's threads share one model or trainer.
 #pragma once
 
 #include <chrono>
@@ -6,25 +6,6 @@
 #include <vector>
 
 namespace gptkern {
-
-// While one lives, check_interrupt() on its thread calls `poll` a few times a second.
-// `poll` throws to abandon the work.
-class InterruptScope {
- public:
-  explicit InterruptScope(void (*poll)());
-  ~InterruptScope();
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-
- private:
-  friend void check_interrupt();
-  void (*poll_)();
-  std::chrono::steady_clock::time_point due_;
-  InterruptScope* outer_;
-};
-
-// Cheap enough to call every few microseconds.
-void check_interrupt();
 
 // A mutex that is held for a pass at a time. Its wait can be interrupted, and a forked child finds
 // it unlocked.
