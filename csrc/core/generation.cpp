@@ -28,7 +28,9 @@ Generation::Generation(const Model& model, std::vector<Sequence> prompts,
   retire_finished();
 }
 
-bool Generation::done() { return active_.empty() && next_waiting_ == std::ssize(completions_); }
+bool Generation::done() const {
+  return active_.empty() && next_waiting_ == std::ssize(completions_);
+}
 
 Generation::NewTokens Generation::advance() {
   const std::lock_guard lock(model().turn());

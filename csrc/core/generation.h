@@ -25,7 +25,7 @@ class Generation {
              std::span<const std::uint64_t> seeds, const DecodingOptions& options, Step step);
 
   const Model& model() const { return decoder_.model(); }
-  bool done();
+  bool done() const;
   // Runs a step, which may give a completion several tokens.
   NewTokens advance();
   void stop(Index index);

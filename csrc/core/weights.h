@@ -17,7 +17,7 @@ template <class T>
 using Shared = std::shared_ptr<const T>;
 
 // A matrix with its bias and, if it has one, the LayerNorm in front of it. Devices and training
-// subclass it, and the next two.
+// subclass it, and Embedding.
 struct Linear {
   virtual ~Linear() = default;
 };

@@ -169,7 +169,7 @@ class CpuDevice final : public CpuPrimitives {
     const Batch& batch = *on_cpu(layout).batch;
     const Rows x = rows_of(out);
     // A column has a cache line for each value, so it costs as much as a row 16 times as wide.
-    executor_.for_rows(x.count, 16 * out.columns, 0, [&](Index row, float*) {
+    executor_.for_rows(x.count, 16 * out.columns, [&](Index row) {
       tables.tokens->read_column(batch.tokens[row], x[row]);
       const float* position = &tables.positions[batch.positions[row] * out.columns];
       std::transform(position, position + out.columns, x[row], x[row], std::plus{});
@@ -239,7 +239,7 @@ class CpuDevice final : public CpuPrimitives {
     require(matrix.format().dtype == DType::float32, "only float32 weights can be read back");
     const Index channels = matrix.format().channels;
     std::vector<float> values(matrix.columns() * channels);
-    executor_.for_rows(matrix.columns(), channels, 0, [&](Index column, float*) {
+    executor_.for_rows(matrix.columns(), channels, [&](Index column) {
       matrix.read_column(column, &values[column * channels]);
     });
     return values;

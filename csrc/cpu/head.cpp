@@ -55,7 +55,7 @@ void Scorer::score(Executor& executor, const Product& logits, std::span<const in
           values[r], width, target_logits[i], marked ? marked_.data() + column : nullptr);
     }
   });
-  executor.for_rows(count, 16 * slabs, 0, [&](Index i, float*) {
+  executor.for_rows(count, 16 * slabs, [&](Index i) {
     out[i] = combine({summaries + i * slabs, summaries + (i + 1) * slabs}, target_logits[i]);
   });
 }

@@ -1,5 +1,7 @@
 #include "cpu/packed_matrix.h"
 
+#include <bit>
+
 namespace gptkern::cpu {
 namespace {
 

@@ -1,7 +1,6 @@
 // A right side that is packed once, such as a layer's weights, with its bias and its norm.
 #pragma once
 
-#include <bit>
 #include <memory>
 #include <vector>
 
@@ -11,12 +10,6 @@ namespace gptkern::cpu {
 
 // More int8 products than this could overflow their 32-bit sum.
 constexpr Index kMaxInt8Channels = 131072;
-
-// The nearest bfloat16, ties to even, in the low half.
-inline Word bfloat16_bits(float value) {
-  const Word bits = std::bit_cast<Word>(value);
-  return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
-}
 
 constexpr Index chunk_channels(DType dtype) {
   return kChunkWords * kChannelsPerWord[static_cast<int>(dtype)];

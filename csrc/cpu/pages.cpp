@@ -10,7 +10,7 @@ void PageLayout::copy(Executor& executor, const std::byte* from, Index positions
   constexpr Index kWordBytes = sizeof(Word);
   const Index row_bytes = kPagePositions * kWordBytes;
   const Index used_bytes = round_up(positions * kWordBytes, kCacheLine);
-  executor.for_rows(heads_, head_bytes() / Index{sizeof(float)}, 0, [&](Index head, float*) {
+  executor.for_rows(heads_, head_bytes() / Index{sizeof(float)}, [&](Index head) {
     Index at = head * head_bytes();
     for (Index row = 0; row < key_rows(); ++row, at += row_bytes) {
       for (Index line = at; line < at + used_bytes; line += kCacheLine) {

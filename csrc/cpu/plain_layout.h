@@ -10,10 +10,6 @@ constexpr Index kFloatRun = 128;
 // The left side goes by in groups of this many rows: whole tiles, and whole squares.
 constexpr Index kGatheredRows = 48;
 
-// A row of scratch: an odd number of cache lines, so that rows do not all fall in one set. Each
-// instruction set's file must have a copy of its own.
-static constexpr Index padded_columns(Index columns) { return (columns + 31) / 32 * 32 + 16; }
-
 // How the tile reaches the right side.
 enum class PlainWay {
   in_place,  // it is small, and stays in the first-level cache

@@ -71,14 +71,14 @@ PlainPieces plan_pieces(const PlainSize& size, const Operand& left, const Operan
   }
   if (left_transposed && !few && left.stride > 2 * kWidestStrip &&
       pieces.depth * left.stride > kInPlaceWords) {
-    pieces.gathers = kGatheredRows * padded_columns(pieces.depth);
+    pieces.gathers = kGatheredRows * row_stride(pieces.depth);
   }
   return pieces;
 }
 
 Index scratch_floats(const PlainBlock& block, Index rows) {
   const auto [way, depth, columns, gathers] = block.pieces;
-  const Index totals = rows * padded_columns(columns);
+  const Index totals = rows * row_stride(columns);
   return (block.swapped || block.output.accumulate ? totals : 0) + gathers +
          (way == PlainWay::streamed ? totals
           : way == PlainWay::copied ? depth * columns

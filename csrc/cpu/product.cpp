@@ -117,9 +117,9 @@ PackedRight Product::equalise(Executor& executor, const Operand& right, Index pa
           column_sums_.reserve(panels * kPanelColumns)};
 }
 
-// The packer's scratch, for a panel or for up to kOwnRows rows.
+// The packer's scratch. Integers take up to a panel's lines side by side, and the others one.
 Index Product::packing_floats() const {
-  return format_.factors ? kOwnRows * (depth_of(format_) + kChunkWords) : depth_of(format_);
+  return (format_.factors ? kPanelColumns : 1) * depth_of(format_);
 }
 
 void Product::multiply_block(const Block& block, Rows out, bool accumulate, float* scratch) const {

@@ -32,6 +32,10 @@ constexpr float kInt16Smallest = 1e-33f;
 // Adding it to a small float rounds that to an integer, which the low bits then hold.
 constexpr float kRoundingShift = 0x1.8p23f;
 
+// An odd number of cache lines, so that a tile's rows do not all fall in one set of the cache. Each
+// instruction set's file must have a copy of its own.
+static constexpr Index row_stride(Index columns) { return (columns + 31) / 32 * 32 + 16; }
+
 // A float32 matrix that is about to be packed. Its data need not be aligned.
 struct Operand {
   const float* data;
@@ -62,9 +66,11 @@ struct PackRange {
 };
 
 // Bounds for a scaled line: on its length before or after rounding, and on that of the difference.
-struct Rounding {
-  float length, error;
+template <class PerLine>
+struct RoundingOf {
+  PerLine length, error;
 };
+using Rounding = RoundingOf<float>;
 
 struct RowScaling {
   float offset;  // the row times the format's centre

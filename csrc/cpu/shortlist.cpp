@@ -26,6 +26,13 @@ constexpr float kSetAside = -1e37f;
 // Times for one panel, in units of one row of a full tile: to come from memory, and for a lone row.
 constexpr Index kFetchCost = 12, kLoneRowCost = 4;
 
+// Ties go to even.
+float nearest_bfloat16(float value) {
+  const Word bits = std::bit_cast<Word>(value);
+  return std::isnan(value) ? NAN
+                           : std::bit_cast<float>((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
 float length(const float* x, Index count) {
   return x ? std::sqrt(std::inner_product(x, x + count, x, 0.f)) : 0;
 }
@@ -176,12 +183,11 @@ void Shortlist::prepare(Executor& executor, const QuantisedHead& quantised, Cons
   const Rows exact_inputs{exact_inputs_.reserve(x.count * exact), x.count, exact};
   lengths_.resize(x.count);
   offsets_.assign(x.count, 0);
-  executor.for_rows(x.count, 4 * head.channels, 0, [&](Index row, float*) {
+  executor.for_rows(x.count, 4 * head.channels, [&](Index row) {
     float* operand = operands[row];  // exactly what the full head multiplies
     std::copy_n(x[row], head.channels, operand);
     if (head.dtype == DType::bfloat16 && kernels.rounds_bfloat16_inputs) {
-      std::transform(operand, operand + head.channels, operand,
-                     [](float v) { return std::bit_cast<float>(bfloat16_bits(v) << 16); });
+      std::transform(operand, operand + head.channels, operand, nearest_bfloat16);
     }
     lengths_[row] = length(operand, head.channels);
     if (needs_offsets) offsets_[row] = quantised.missing_from_estimates(x[row], operand);

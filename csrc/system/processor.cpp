@@ -77,9 +77,8 @@ Processor processor() { return {.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP
 
 #elif defined(__aarch64__) && defined(__APPLE__)
 
-Processor processor() {
-  return {.neon_dot = true};
-}  // every Apple processor that runs macOS has it
+// Every Apple processor that runs macOS has it.
+Processor processor() { return {.neon_dot = true}; }
 
 #else
 

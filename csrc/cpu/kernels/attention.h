@@ -258,8 +258,8 @@ inline void attend_step(const Pages& pages, const Queries& queries, AttentionSte
   Strip(pages, queries, shared).run_step(step, begin, end);
 }
 
-// The way back works out a strip's weights P again, so the way there stores nothing. With out = P
-// V:
+// The way back works out a strip's weights P again, so the way there stores nothing.
+// With out = P V:
 //
 //     d_P = d_out V^T      d_scores = P * (d_P - rowsum(P * d_P)) * scale
 //     d_Q = d_scores K     d_K^T += Q^T d_scores     d_V^T += d_out^T P

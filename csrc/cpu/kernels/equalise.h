@@ -4,7 +4,7 @@
 // gradient, and would let one outlier decide.
 #pragma once
 
-#include "cpu/kernels/quantise.h"
+#include "cpu/kernels/lines.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 

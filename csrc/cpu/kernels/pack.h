@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/kernels/layer_norm.h"
+#include "cpu/kernels/pair_scaling.h"
 #include "cpu/kernels/quantise.h"
 #include "cpu/kernels/squares.h"
 
@@ -68,13 +69,11 @@ inline void pack_row(const float* x, Index channels, Index stride, const Format&
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       line.round(chunk, [&](Index i, const float* values) { put(chunk, i, values); });
     }
-    if (!format.bounded) return;
-    const auto [length, error] = line.bounds(chunks);
-    scaling.rounding = {length, error};
+    if (format.bounded) scaling.rounding = line.bounds(chunks);
   } else {
     if constexpr (kPaired<Dot>) {
       const auto [scale, bounds, pairs] = scale_for_pairs<OneRow>(format, x, scratch, padded);
-      scaling = {scaling.offset, scale, sum_lanes(pairs), {bounds.length, bounds.error}};
+      scaling = {scaling.offset, scale, sum_lanes(pairs), bounds};
       x = scratch;
     }
     for (Index chunk = 0; chunk < chunks; ++chunk, x += kChannels) {
@@ -200,8 +199,8 @@ inline void pack_scaled_panel(const Operand& b, const Format& format, Index pane
     const Index at = (panel * chunks + chunk) * kPlaneChunkWords + word_at(word, out.plane_words);
     store(out.words + at + column, words);
   };
-  Bounds<Floats> most{};
-  const auto widen = [&most](Bounds<Floats> bounds) {
+  RoundingOf<Floats> most{};
+  const auto widen = [&most](RoundingOf<Floats> bounds) {
     most = {max(bounds.length, most.length), max(bounds.error, most.error)};
   };
 

@@ -63,11 +63,4 @@ template <class Dot, int Rows, int Vectors>
   }
 }
 
-// Adds a row's own products, from a chunk of it, to the even lanes of `sums`.
-inline Floats add_own_pairs(Floats sums, Floats chunk) {
-  const Ints lane = lane_numbers();
-  const Words firsts = Words(chunk) & Words((lane % 2 == 0) & (lane < 2 * kChunkPairs));
-  return fma(Floats(firsts), exchange<1>(chunk), sums);
-}
-
 }  // namespace gptkern::cpu::GPTKERN_ISA

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cpu/kernels/gelu.h"
-#include "cpu/kernels/small_product.h"
+#include "cpu/kernels/squares.h"
 #include "cpu/kernels/tile.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
@@ -217,7 +217,7 @@ inline void copy_strips(PlainPiece& p, bool transposed, float* out) {
 // So a run goes by in slabs of a few rows, with its sums in `begun` meanwhile.
 inline void stream_slabs(const PlainPiece& whole, Index rows, float* begun) {
   const Index slab = rows == 1 ? 8 : 16;
-  const Index stride = padded_columns(whole.columns);
+  const Index stride = row_stride(whole.columns);
   for (Index k = 0; k < whole.depth; k += slab) {
     PlainPiece p = whole;
     p.a += k * p.channel_step;
@@ -266,7 +266,7 @@ inline void multiply_pieces(const PlainBlock& block, Index index, float* scratch
   // What cannot be summed in the output is summed here.
   const bool apart = block.swapped || block.output.accumulate;
   float* const own_totals = scratch;
-  if (apart) scratch += rows * padded_columns(piece_columns);
+  if (apart) scratch += rows * row_stride(piece_columns);
 
   for (Index column = 0; column < columns; column += piece_columns) {
     Index k = 0;
@@ -280,7 +280,7 @@ inline void multiply_pieces(const PlainBlock& block, Index index, float* scratch
                    .depth = lesser(piece_depth, depth - k),
                    .columns = lesser(piece_columns, columns - column),
                    .totals = apart ? own_totals : output.data + column,
-                   .stride = apart ? padded_columns(piece_columns) : block.output.stride,
+                   .stride = apart ? row_stride(piece_columns) : block.output.stride,
                    .first = k == 0};
       k += p.depth;
       if (way == PlainWay::copied) copy_strips(p, b.transposed, scratch + gathers);
@@ -290,7 +290,7 @@ inline void multiply_pieces(const PlainBlock& block, Index index, float* scratch
         some.a += row * p.row_step;
         some.totals += row * p.stride;
         if (gathers > 0) {
-          some.row_step = padded_columns(p.depth);
+          some.row_step = row_stride(p.depth);
           transpose_matrix(some.a, a.stride, p.depth, count, scratch, some.row_step);
           some.a = scratch;
           some.channel_step = 1;

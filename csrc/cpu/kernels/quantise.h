@@ -1,9 +1,10 @@
-// Scales the lines of either side of a product, and rounds them if the type is an integer.
+// Rounds the lines of either side of a product to integers.
 //
 // Each line has a scale of its own, so no row can change a bit of another.
 #pragma once
 
-#include "cpu/kernels/pairs.h"
+#include "cpu/kernels/dot.h"
+#include "cpu/kernels/lines.h"
 
 namespace gptkern::cpu::GPTKERN_ISA {
 
@@ -11,20 +12,7 @@ namespace gptkern::cpu::GPTKERN_ISA {
 // and by Cauchy and Schwarz no sum, whole or partial, passes 46,304^2, which is below 2^31.
 constexpr float kInt16Length = 46300;
 // As kInt16Smallest.
-constexpr float kInt8Smallest = 1e-35f, kPairedSmallest = 0x1p-100f;
-// Paired float32 lines have between one and two times this length. It is large so that weights are
-// scaled up, which loses no bit of a subnormal one.
-constexpr float kPairedLength = 0x1p24f;
-
-template <int Distance = 1>
-inline Floats hadamard_lanes(Floats v) {
-  if constexpr (Distance == kLanes) {
-    return v;
-  } else {
-    const Floats sign = (lane_numbers() & Distance) != 0 ? splat(-1.f) : splat(1.f);
-    return hadamard_lanes<2 * Distance>(fma(v, sign, exchange<Distance>(v)));
-  }
-}
+constexpr float kInt8Smallest = 1e-35f;
 
 template <int Count>
 [[gnu::always_inline]] inline void hadamard_vectors(Floats (&v)[Count]) {
@@ -38,55 +26,6 @@ template <int Count>
       v[i + distance] = low - high;
     }
   }
-}
-
-// Lines that are stored along their channels go one at a time: a vector holds some of its channels.
-struct OneRow {
-  using PerLine = float;
-  static constexpr Index kChannels = kLanes, kStride = 1;
-  static Floats factors(const float* all, Index k) { return load(all + k); }
-  static float sum(Floats v) { return sum_lanes(v); }
-  static float largest(Floats v) { return max_lanes(v); }
-  static Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
-  static Floats rotate_lanes(Floats v) { return hadamard_lanes(v); }
-};
-
-// The others go side by side, as [channel][Width]: a vector holds one channel of several lines.
-template <Index Width>
-struct ManyColumns {
-  using PerLine = Floats;
-  static constexpr Index kChannels = 1, kStride = Width;
-  static Floats factors(const float* all, Index k) { return splat(all[k]); }
-  static Floats sum(Floats v) { return v; }
-  static Floats largest(Floats v) { return v; }
-  // Unfused, so that every instruction set rounds the weights alike.
-  static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
-  static Floats rotate_lanes(Floats v) { return v; }
-};
-
-// See Rounding.
-template <class PerLine>
-struct Bounds {
-  PerLine length, error;
-};
-
-inline float root(float x) { return __builtin_sqrtf(x); }
-
-inline Floats root(Floats v) {
-  for (int i = 0; i < kLanes; ++i) v[i] = root(v[i]);
-  return v;
-}
-
-inline float power_of_two_below(float x) {
-  return __builtin_bit_cast(float, __builtin_bit_cast(Word, x) & 0x7f800000);
-}
-
-inline Floats power_of_two_below(Floats v) { return Floats(Words(v) & 0x7f800000); }
-
-// numerator / x, or 0 where x is not above `least`.
-template <class PerLine>
-inline PerLine ratio(float numerator, PerLine x, float least = 0) {
-  return x > least ? numerator / x : PerLine{};
 }
 
 // Rounds lines to Dot's integers: take() each chunk, find_scale(), and then round() each chunk.
@@ -150,7 +89,7 @@ struct Quantiser {
     sums = total;
   }
 
-  Bounds<PerLine> bounds(Index chunks) const {
+  RoundingOf<PerLine> bounds(Index chunks) const {
     Floats squares{}, errors{};
     for (Index k = 0; k < chunks * kChunk; k += kStep) {
       const Floats steps = at(k) * inverse, error = steps - (shifted(at(k)) - kRoundingShift);
@@ -225,62 +164,6 @@ struct Quantiser {
     return peak;
   }
 };
-
-template <class PerLine>
-struct ScaledForPairs {
-  PerLine scale;
-  Bounds<PerLine> bounds;
-  Floats pairs;  // lane by lane: the sums of the lines' own products
-};
-
-// Scales lines from `x` to `out`, which may be `x`, to kPairedLength: by powers of two, and so
-// exactly. A column's error is 0, unless a weight is so extreme that it would not come back as it
-// was: then it is infinite.
-template <class Lines, class PerLine = typename Lines::PerLine>
-inline ScaledForPairs<PerLine> scale_for_pairs(const Format& format, const float* x, float* out,
-                                               Index count) {
-  constexpr Index kStep = Lines::kChannels, kStride = Lines::kStride;
-  constexpr bool kLeft = kStride == 1;
-  const float* const factors = kLeft ? format.factors : format.inverse_factors;
-  const auto equalised = [=](Index k) {
-    return load(x + k * kStride) * Lines::factors(factors, k);
-  };
-  // By the peak first, so that no square overflows and none that matters underflows.
-  Floats peaks{}, squares{};
-  for (Index k = 0; k < count; k += kStep) peaks = max(abs(equalised(k)), peaks);
-  const PerLine peak = power_of_two_below(Lines::largest(peaks));
-  const PerLine by_peak = ratio(1, peak, kPairedSmallest);
-  for (Index k = 0; k < count; k += kStep) {
-    const Floats v = equalised(k) * by_peak;
-    squares = Lines::multiply_add(v, v, squares);
-  }
-  const PerLine length = peak * power_of_two_below(root(Lines::sum(squares)));
-  const PerLine gain = ratio(kPairedLength, length), scale = length / kPairedLength;
-
-  Floats pairs{}, before{};
-  Ints changed{};
-  for (Index k = 0; k < count; k += kStep) {
-    const Floats v = equalised(k) * gain;
-    if constexpr (kLeft) {
-      static_assert(kStep == kChunkWords, "a chunk is one vector");
-      pairs = add_own_pairs(pairs, v);
-    } else {
-      if (k % 2 == 1 && k % kChunkWords < 2 * kChunkPairs) pairs = fma(before, v, pairs);
-      changed |= v * scale * format.factors[k] != load(x + k * kStride);
-      before = v;
-    }
-    store(out + k * kStride, v);
-  }
-  if constexpr (kLeft) {
-    // With lengths within a factor of two, the sizes of all that is summed, own pairs included,
-    // come to at most 3.5 times their product. Each is rounded fewer than count + 32 times.
-    const float error = 3.5f * static_cast<float>(count + 32) * 0x1p-24f * 2 * length;
-    return {scale, {2 * length, error}, pairs};
-  } else {
-    const Floats error = changed ? splat(kInfinity) : Floats{};
-    return {scale, {peak * root(squares), error}, pairs};
-  }
-}
 
 template <class Dot>
 constexpr bool kInteger = Dot::kType == DType::int16 || Dot::kType == DType::int8;

@@ -139,46 +139,4 @@ inline void blocked_product(const SmallProduct& whole, Index rows, Index columns
   }
 }
 
-// Squares go by in the order of memory. Along long rows the processor looks far ahead by itself.
-constexpr Index squares_ahead(Index columns, Index stride) {
-  return columns <= 128 ? 2 * kLanes * stride : 3 * kChunkWords;
-}
-
-// The transpose of a square of x, with zeros past its `rows` and `columns`. It asks for the square
-// that lies `ahead` floats on.
-[[gnu::always_inline]] inline void load_turned(const float* x, Index stride, Index rows,
-                                               Index columns, Index ahead,
-                                               Floats (&square)[kLanes]) {
-  std::uintptr_t row = address_of(x);
-  GPTKERN_UNROLL
-  for (int r = 0; r < kLanes; ++r, row += stride * sizeof(float)) {
-    asm("" : "+r"(row));  // or the compiler keeps every row's address, and spills them
-    square[r] = Floats{};
-    if (r >= rows) continue;
-    square[r] = load(reinterpret_cast<const float*>(row), columns);
-    prefetch<1>(row + ahead * sizeof(float));
-  }
-  transpose(square);
-}
-
-// out = x^T. It touches nothing outside the two matrices.
-inline void transpose_matrix(const float* x, Index stride, Index rows, Index columns, float* out,
-                             Index out_stride) {
-  const Index ahead = squares_ahead(columns, stride);
-  for (Index row = 0; row < rows; row += kLanes) {
-    for (Index column = 0; column < columns; column += kLanes) {
-      const auto turn = [&](Index height, Index width) __attribute__((always_inline)) {
-        Floats square[kLanes];
-        load_turned(x + row * stride + column, stride, height, width, ahead, square);
-        GPTKERN_UNROLL
-        for (int r = 0; r < kLanes; ++r) {
-          if (r < width) store(out + (column + r) * out_stride + row, square[r], height);
-        }
-      };
-      const bool whole = row + kLanes <= rows && column + kLanes <= columns;
-      whole ? turn(kLanes, kLanes) : turn(rows - row, columns - column);
-    }
-  }
-}
-
 }  // namespace gptkern::cpu::GPTKERN_ISA
