@@ -77,7 +77,8 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_engine
   csrc/bindings/generation.cpp csrc/bindings/hooks.cpp csrc/bindings/model.cpp
-  csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/trainer.cpp)
+  csrc/bindings/module.cpp csrc/bindings/ops.cpp csrc/bindings/product_ops.cpp
+  csrc/bindings/trainer.cpp)
 target_include_directories(_engine PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(_engine PRIVATE gptkern_cpu)
 # pybind11's own code is most of each file's time, so they compile as one. Tools want them apart.

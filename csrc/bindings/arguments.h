@@ -109,6 +109,7 @@ Shared<Hooks> python_hooks(const py::object& function, const Array<bool>& watche
 
 void bind_model(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_product_ops(py::module_& module);
 void bind_trainer(py::module_& module);
 
 }  // namespace gptkern::bindings

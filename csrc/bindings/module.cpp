@@ -133,5 +133,6 @@ PYBIND11_MODULE(_engine, module) {
 #endif
   bindings::bind_model(module);
   bindings::bind_ops(module);
+  bindings::bind_product_ops(module);
   bindings::bind_trainer(module);
 }

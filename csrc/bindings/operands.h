@@ -5,69 +5,19 @@
 // says what is wrong with it.
 #pragma once
 
-#include <cfloat>
-
-#include "bindings/ops.h"
+#include "bindings/arrays.h"
+#include "bindings/kernel_call.h"
+#include "bindings/scalars.h"
 #include "cpu/device.h"
 
 namespace gptkern::bindings {
 
-using Axes = std::vector<Index>;
+using Value = py::handle;
 
-// The first so many axes, or with a negative number, all but so many.
-inline Axes first_axes(const Axes& shape, Index count) {
-  return {shape.begin(),
-          shape.begin() + (count < 0 ? std::max<Index>(std::ssize(shape) + count, 0) : count)};
-}
-
-inline Axes with_axis(Axes shape, Index size) {
-  shape.push_back(size);
-  return shape;
-}
-
-inline Index size_of(const Axes& shape, Index dropped = 0) {
-  const auto end = shape.end() - std::min(dropped, std::ssize(shape));
-  return std::accumulate(shape.begin(), end, Index{1}, std::multiplies{});
-}
-
-inline py::tuple as_tuple(const Axes& shape) { return py::tuple(py::cast(shape)); }
-
-// What an error says of an argument.
-struct Named {
-  const char* name;
-  Axes shape;
-};
-
-// A contiguous array. Its last axis gives the columns, and all the others the rows.
-struct Dense : Named {
-  Matrix matrix;
-};
-
-// The matrices along an array's last two axes, where they lie. A vector is one row.
-struct Stack : Named {
-  MaybeTransposed first;
-  Axes steps;  // along each axis, in floats
-};
-
-// For each index into `batch`, in order, the place in an array that broadcasts to it. That array's
-// last two axes are not the batch's.
-inline std::vector<Index> broadcast_places(const Axes& batch, const Axes& shape,
-                                           const Axes& steps) {
-  std::vector<Index> places(size_of(batch));
-  const Index axes = std::ssize(shape) - 2;
-  for (Index back = 1, done = 1; back <= std::ssize(batch) && !places.empty(); ++back) {
-    const Index step = back <= axes && shape[axes - back] > 1 ? steps[axes - back] : 0;
-    const Index end = done * batch.end()[-back];
-    for (Index i = done; i < end; ++i) places[i] = places[i - done] + step;
-    done = end;
-  }
-  return places;
-}
-
-class Operands {
+class Operands : public ScalarReader {
  public:
   Operands(const char* kernel, const Needs& needs, py::handle threads, py::handle device)
-      : kernel_(kernel), needs_(needs) {
+      : ScalarReader(kernel), needs_(needs) {
     inputs_.reserve(5);
     results_.reserve(3);
     threads_ = threads.is_none() ? cpu::default_threads()
@@ -79,64 +29,14 @@ class Operands {
 
   const std::string& device() const { return device_; }
 
-  // Options.
-
-  std::uint64_t integer(const char* name, py::handle value, Index least, std::uint64_t most) const {
-    int overflow = 0;
-    const long long given =
-        PyLong_CheckExact(value.ptr()) ? PyLong_AsLongLongAndOverflow(value.ptr(), &overflow) : -1;
-    if (given >= least && std::uint64_t(given) <= most) return given;
-    return ask("integer", label(name), value, least, most).cast<std::uint64_t>();
-  }
-
-  double number(const char* name, py::handle value, double least = -HUGE_VAL) const {
-    const double given = glance(value);
-    if (given >= least && std::abs(given) <= FLT_MAX) return given;
-    return ask("number", label(name), value, least).cast<double>();
-  }
-
-  // From 0 to below 1.
-  double fraction(const char* name, py::handle value) const {
-    const double given = glance(value);
-    if (given >= 0 && given <= 1 && float(given) < 1) return given;
-    return ask("fraction", label(name), value).cast<double>();
-  }
-
-  std::pair<double, double> betas(py::handle value) const {
-    py::object pair = py::reinterpret_borrow<py::object>(value);
-    if (!PyTuple_CheckExact(pair.ptr()) || py::len(pair) != 2) {
-      pair = ask("betas", label("betas"), value);
-    }
-    return {fraction("betas[0]", PyTuple_GET_ITEM(pair.ptr(), 0)),
-            fraction("betas[1]", PyTuple_GET_ITEM(pair.ptr(), 1))};
-  }
-
-  bool flag(const char* name, py::handle value) const {
-    return PyBool_Check(value.ptr()) ? value.ptr() == Py_True
-                                     : ask("flag", label(name), value).cast<bool>();
-  }
-
-  // What the value stands for. A null text is None.
-  template <class T>
-  T choice(const char* name, py::handle value,
-           std::initializer_list<std::pair<const char*, T>> meanings) const {
-    for (const auto& [text, meaning] : meanings) {
-      if (text ? is_text(value, text) : value.is_none()) return meaning;
-    }
-    py::list allowed;
-    for (const auto& each : meanings) allowed.append(each.first);
-    ask("choice", label(name), value, allowed);
-    throw std::invalid_argument("there is no such choice");
-  }
-
   // Inputs, which live as long as this does.
 
   Dense floats(const char* name, py::handle value, Index axes = 0) {
-    const py::array array = is_dense<float>(value) && array_at(value).ndim() >= axes
-                                ? array_at(value)
-                                : converted<float>(ask("floats", label(name), value, axes));
-    inputs_.push_back(array);
-    return dense_in(name, array);
+    if (!is_dense<float>(value) || array_at(value).ndim() < axes) {
+      value = kept_ = ask("floats", label(name), value, axes);
+      require(is_dense<float>(value), "an array was not converted");
+    }
+    return dense_in(name, inputs_.emplace_back(array_at(value)));
   }
 
   // One with the shape of another, or with a shape that follows from that.
@@ -270,85 +170,10 @@ class Operands {
   }
 
  private:
-  template <class... Arguments>
-  static py::object ask(const char* function, const Arguments&... arguments) {
-    static py::handle module;  // never released. The GIL guards it, where a lock could deadlock
-    if (!module) module = py::module_::import("gptkern.ops._operands").release();
-    return call_python(module.attr(function), arguments...);
-  }
-
   struct Result {
     py::object returned, written;
     py::object target;  // none, or the caller's `out` as an array
   };
-
-  std::string label(const char* name) const { return std::string(kernel_) + ": " + name; }
-
-  static bool is_text(py::handle value, const char* text) {
-    return PyUnicode_Check(value.ptr()) && PyUnicode_CompareWithASCIIString(value.ptr(), text) == 0;
-  }
-
-  // NaN for anything but a float or a small int.
-  static double glance(py::handle value) {
-    if (PyFloat_CheckExact(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
-    if (!PyLong_CheckExact(value.ptr())) return NAN;
-    int overflow = 0;
-    const long given = PyLong_AsLongAndOverflow(value.ptr(), &overflow);
-    return overflow != 0 ? NAN : double(given);
-  }
-
-  static py::array array_at(py::handle value) { return py::reinterpret_borrow<py::array>(value); }
-  static Axes shape_of(const py::array& x) { return {x.shape(), x.shape() + x.ndim()}; }
-
-  template <class T>
-  static bool is_aligned(py::handle value) {
-    return py::array_t<T, 0>::check_(value) &&
-           (array_at(value).flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_) != 0;
-  }
-
-  template <class T, int Order = py::array::c_style>
-  static bool is_dense(py::handle value) {
-    return is_aligned<T>(value) && (array_at(value).flags() & Order) != 0;
-  }
-
-  template <class T>
-  static py::array converted(const py::object& value) {
-    require(is_dense<T>(value), "an array was not converted");
-    return array_at(value);
-  }
-
-  // NumPy calls every empty array aligned.
-  static float* data_of(const py::array& x) {
-    return reinterpret_cast<float*>(reinterpret_cast<std::uintptr_t>(x.data()) &
-                                    ~std::uintptr_t{3});
-  }
-
-  static Dense dense_in(const char* name, const py::array& x) {
-    Dense found{{name, shape_of(x)}, {}};
-    const Axes& shape = found.shape;
-    found.matrix = host_matrix(data_of(x), size_of(shape, 1), shape.empty() ? 1 : shape.back());
-    return found;
-  }
-
-  static std::optional<Stack> stack_in(const char* name, const py::array& x) {
-    Stack found{{name, shape_of(x)}, {}, {x.strides(), x.strides() + x.ndim()}};
-    for (Index& step : found.steps) step /= Index{sizeof(float)};
-    const Index axes = x.ndim();
-    const Index rows = axes > 1 ? found.shape[axes - 2] : 1;
-    const Index columns = axes > 0 ? found.shape.back() : 1;
-    // An axis of one value has no step that matters, and an empty array has none at all.
-    const bool empty = x.size() == 0;
-    const Index down = rows > 1 && !empty ? found.steps[axes - 2] : columns;
-    const Index across = columns > 1 && !empty ? found.steps.back() : 1;
-    if (across == 1 && down >= columns) {
-      found.first = Matrix{data_of(x), rows, columns, down};
-    } else if ((down == 1 || rows == 1) && across >= rows) {
-      found.first = transposed(Matrix{data_of(x), columns, rows, across});
-    } else {
-      return std::nullopt;
-    }
-    return found;
-  }
 
   template <class T>
   static bool read_ids(py::handle value, Index end, std::vector<Token>& ids) {
@@ -361,22 +186,6 @@ class Operands {
       id = Token(read);
     }
     return true;
-  }
-
-  // Whether the bytes from the first to the last of each do.
-  static bool may_overlap(const py::array& one, const py::array& other) {
-    const auto extent = [](const py::array& x) {
-      auto begin = reinterpret_cast<std::intptr_t>(x.data()), end = begin + x.itemsize();
-      for (Index axis = 0; axis < x.ndim(); ++axis) {
-        const Index reach = (x.shape()[axis] - 1) * x.strides()[axis];
-        (reach < 0 ? begin : end) += reach;
-      }
-      return std::pair(begin, end);
-    };
-    if (one.size() == 0 || other.size() == 0) return false;
-    const auto [begin, end] = extent(one);
-    const auto [other_begin, other_end] = extent(other);
-    return begin < other_end && other_begin < end;
   }
 
   bool overlaps_inputs(const py::array& out, const Matrix& replaces) const {
@@ -425,7 +234,6 @@ class Operands {
     return found;
   }
 
-  const char* kernel_;
   Needs needs_;
   int threads_ = 1;
   std::string device_ = "cpu";

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "bindings/arguments.h"
-#include "core/interrupt.h"
 
 namespace gptkern::bindings {
 
@@ -97,8 +96,7 @@ void run_kernel(const std::string& device, int threads, const Needs& needs, bool
   if (std::exchange(kept->busy, true)) {
     throw std::runtime_error(
         "gptkern was called from a hook or a signal handler during one of its calls; a thread's "
-        "kernels run "
-        "one call at a time");
+        "kernels run one call at a time");
   }
   const auto end_call = [](KeptDevice* own) { own->busy = false; };
   const std::unique_ptr<KeptDevice, decltype(end_call)> in_call(kept.get(), end_call);
