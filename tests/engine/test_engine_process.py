@@ -19,8 +19,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's p
 needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 
 
-def run(*scenario):
-    script = Path(__file__).with_name("process_scenarios.py")
+def run(kind, *scenario):
+    script = Path(__file__).with_name(f"{kind}_scenarios.py")
     with subprocess.Popen(
         [sys.executable, "-X", "faulthandler", script, *scenario],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's own threads would blur the counts
@@ -70,30 +70,30 @@ class TestInAProcessOfItsOwn:
     @needs_fork
     @pytest.mark.parametrize("moment", ["between_calls", "mid_call"])
     def test_a_forked_child_works(self, moment):
-        run("fork", moment)
+        run("lifetime", "fork", moment)
 
     @needs_fork
     def test_a_forked_child_has_the_logits_of_its_sessions_ids(self):
-        run("fork_mid_feed")
+        run("lifetime", "fork_mid_feed")
 
     @needs_fork
-    def test_a_child_forked_during_a_step_gets_an_error_and_any_other_trains(self):
-        run("fork_mid_step")
+    def test_a_forked_child_trains_unless_a_step_was_under_way(self):
+        run("lifetime", "fork_mid_step")
 
     def test_python_may_exit_while_a_daemon_thread_is_in_a_call(self):
-        run("exit_mid_call")
+        run("lifetime", "exit_mid_call")
 
     @pytest.mark.parametrize("kind", ["load", "pack", "hook"])
     def test_python_may_exit_while_a_daemon_thread_loads_a_model_or_runs_a_hook(self, kind):
-        run("exit_mid_callback", kind)
+        run("lifetime", "exit_mid_callback", kind)
 
     @linux_only
     @pytest.mark.parametrize("kind", ["load", "hook"])
     def test_python_may_be_gone_when_a_daemon_thread_comes_back_for_it(self, kind):
-        run("exit_before_callback", kind)
+        run("lifetime", "exit_before_callback", kind)
 
     def test_a_long_call_lets_other_threads_have_turns(self):
-        run("short_calls_beside_a_long_one")
+        run("thread", "short_calls_beside_a_long_one")
 
     @pytest.mark.parametrize(
         "call",
@@ -111,16 +111,16 @@ class TestInAProcessOfItsOwn:
         ],
     )
     def test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable(self, call):
-        run("interrupt", call)
+        run("thread", "interrupt", call)
 
     @linux_only
     def test_one_core_gets_one_thread_and_survives_eight(self):
-        run("one_core")
+        run("thread", "one_core")
 
     @linux_only
     @pytest.mark.parametrize(("processes", "threads", "cores"), ["121", "182", "222"])
     def test_crowded_cores_give_the_same_tokens_without_spinning(self, processes, threads, cores):
-        run("crowd", processes, threads, cores)
+        run("thread", "crowd", processes, threads, cores)
 
     @linux_only
     @pytest.mark.parametrize(
@@ -143,31 +143,31 @@ class TestInAProcessOfItsOwn:
         assert json.loads(printed)["threads"] == 1
 
     def test_an_idle_model_uses_no_processor_time(self):
-        run("idle")
+        run("thread", "idle")
 
     def test_subnormals_and_rounding_are_left_as_they_were(self):
-        run("floating_point_mode")
+        run("thread", "floating_point_mode")
 
     @linux_only
     @pytest.mark.parametrize(
         "scenario", ["many_calls", "many_loads", "many_prompts", "many_sliding_beams"]
     )
     def test_memory_does_not_grow(self, scenario):
-        run(scenario)
+        run("memory", scenario)
 
     @linux_only
     def test_views_share_the_weights_and_forks_their_past(self):
-        run("many_views")
+        run("memory", "many_views")
 
     @linux_only
     def test_logits_that_do_not_fit_raise_memory_error_with_their_size(self):
-        run("too_many_logits")
+        run("memory", "too_many_logits")
 
     @linux_only
     @pytest.mark.parametrize("megabytes", ["30", "100"])
     def test_generation_goes_on_without_memory_for_a_draft(self, megabytes):
-        run("no_room_for_a_draft", megabytes)
+        run("memory", "no_room_for_a_draft", megabytes)
 
     @linux_only
     def test_logits_past_two_to_the_31_values_are_right(self):
-        run("logits_past_two_to_the_31")
+        run("memory", "logits_past_two_to_the_31")

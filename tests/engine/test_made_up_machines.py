@@ -161,5 +161,5 @@ def test_decoding_leaves_the_efficiency_cores_asleep(tmp_path):
     if len(allowed := sorted(os.sched_getaffinity(0))) < 2:
         pytest.skip("needs two cores")
     files = {"devices/cpu_atom/cpus": ",".join(map(str, allowed[1:]))}
-    scenario = [sys.executable, HERE / "process_scenarios.py", "one_performance_core"]
+    scenario = [sys.executable, HERE / "thread_scenarios.py", "one_performance_core"]
     subprocess.check_call([*linux_with(tmp_path, files), *scenario])
