@@ -52,10 +52,12 @@ void TurnLock::take(bool mid_call) {
         "gptkern was called from a hook, a process function or a signal handler during one of its "
         "calls; a model and its views run one call at a time");
   }
+  // A signal handler may call in the middle of its thread's wait, which then is no wait.
+  auto& awaited = awaited_locks();
+  awaited.erase(me.thread);
   auto now = me.since;
   for (; !is_free_for(me, now); now = Clock::now()) {
     // The thread that would close a ring of waits is refused, so this walk never meets one.
-    auto& awaited = awaited_locks();
     for (auto link = awaited.find(owner_); link != awaited.end();
          link = awaited.find(link->second->owner_)) {
       if (link->second->owner_ != me.thread) continue;

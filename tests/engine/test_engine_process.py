@@ -95,6 +95,9 @@ class TestInAProcessOfItsOwn:
     def test_a_long_call_lets_other_threads_have_turns(self):
         run("thread", "short_calls_beside_a_long_one")
 
+    def test_a_signal_handler_may_call_the_model_that_its_thread_waits_for(self):
+        run("thread", "handler_overtakes_its_own_thread")
+
     @pytest.mark.parametrize(
         "call",
         [

@@ -43,6 +43,38 @@ def short_calls_beside_a_long_one():
     assert long_call.is_alive()
 
 
+def handler_overtakes_its_own_thread():
+    """The main thread waits for a model, its handler gets that model, and a third thread asks."""
+    model, results = GPT2.random(SMALL, threads=1), []
+    held, handled = threading.Event(), threading.Event()
+
+    def call(hook=lambda *_: None):
+        results.append(model.with_hooks({"final_norm": hook})([1]).tobytes())
+
+    def hold(*_):
+        held.set()
+        time.sleep(0.5)  # for the main thread to begin its wait
+        signal.raise_signal(signal.SIGINT)
+        handled.wait()
+
+    def let_another_ask(*_):
+        latecomer.start()
+        time.sleep(0.5)
+
+    def handler(*_):
+        handled.set()
+        holder.join()
+        call(let_another_ask)
+
+    holder, latecomer = threading.Thread(target=call, args=(hold,)), threading.Thread(target=call)
+    signal.signal(signal.SIGINT, handler)
+    holder.start()
+    held.wait()
+    call()
+    latecomer.join()
+    assert results == [model([1]).tobytes()] * 4
+
+
 def interrupt(call):
     os.environ["GPTKERN_DRAFT"] = "1"
     model = GPT2.random(MEDIUM, threads=2)
