@@ -48,6 +48,9 @@ left_out=(
   "$own_process::test_logits_past_two_to_the_31_values_are_right"
   "$own_process::test_logits_that_do_not_fit_raise_memory_error_with_their_size"
   "$own_process::test_an_interrupt_ends_a_long_call_and_leaves_the_model_usable[attention]"
+  # They run the compiler, which should not get a sanitizer's library, or count the threads.
+  tests/engine/test_made_up_machines.py
+  tests/installs
   # Minutes of parsing in Python.
   tests/checkpoints/test_parser_fuzz.py
 )
