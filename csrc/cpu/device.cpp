@@ -306,11 +306,13 @@ double training_bytes(const Shape& shape, Index n_outputs, Index trained_layers,
   const auto widest = double(std::max(3 * shape.emb_dim, shape.hidden_dim) + kPadding);
   const double tape = rows * Tape::floats_per_token(shape, trained_layers, kPadding);
   const double products = (2 * rows + width) * widest;  // both sides, packed
-  const Index attention =
-      active_kernels().attend_backward_scratch(shape.context_length, shape.head_dim());
+  // The two counts in integers would overflow for a wider model, whose weights fit nowhere anyway.
+  const Index channels = std::min(shape.emb_dim, Index{1} << 28);
+  const Index attention = active_kernels().attend_backward_scratch(
+      shape.context_length, std::min(shape.head_dim(), channels));
   constexpr Index kTaskFloats = 458752;  // a product's own panels and sums, for each thread
   const double floats = tape + products + threads * double(attention + kTaskFloats);
-  return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, shape.emb_dim));
+  return floats * sizeof(float) + double(CrossEntropy::bytes(n_outputs, channels));
 }
 
 }  // namespace gptkern::cpu
