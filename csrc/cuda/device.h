@@ -14,7 +14,7 @@ namespace gptkern::cuda {
 // multiply in `dtype`.
 std::unique_ptr<Device> make_device(DType dtype);
 
-// Empty where there is no driver.
+// The GPUs that can be used. Empty whenever make_device would find none to run on.
 std::vector<std::string> device_names();
 
 }  // namespace gptkern::cuda

@@ -42,6 +42,13 @@ void check(cudaError_t status, const char* action) {
   const std::string message =
       std::string("CUDA failed to ") + action + ": " + cudaGetErrorString(status);
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message + " on the GPU");
+  if (status == cudaErrorUnsupportedPtxVersion) {
+    throw std::runtime_error(
+        "this build has no machine code for the GPU, and the NVIDIA driver is too old to compile "
+        "its PTX. Update the driver to one for CUDA " +
+        std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10) +
+        ", or build again with the GPU's compute capability in GPTKERN_CUDA_ARCHITECTURES");
+  }
   throw std::runtime_error(message);
 }
 
@@ -82,16 +89,19 @@ Devices find_devices() {
   for (int device = 0; device < count; ++device) {
     cudaDeviceProp card;
     check(cudaGetDeviceProperties(&card, device), "describe a GPU");
-    found.names.emplace_back(card.name);
+    const bool fit = card.major >= 8;
+    if (fit) found.names.emplace_back(card.name);
     if (device != kDevice) continue;
+    if (!fit) {
+      found.obstacle = std::string(card.name) + " is too old: it has compute capability " +
+                       std::to_string(card.major) + "." + std::to_string(card.minor) +
+                       ", and 8.0 or later is needed";
+      if (count > 1) found.obstacle += ". Choose another with CUDA_VISIBLE_DEVICES";
+      return found;
+    }
     found.limits = {card.multiProcessorCount, static_cast<Index>(card.sharedMemPerMultiprocessor),
                     static_cast<Index>(card.sharedMemPerBlockOptin),
                     static_cast<Index>(card.totalGlobalMem)};
-    if (card.major < 8) {
-      found.obstacle = found.names.back() + " has compute capability " +
-                       std::to_string(card.major) + "." + std::to_string(card.minor) +
-                       ", and 8.0 or later is needed";
-    }
   }
   return found;
 }

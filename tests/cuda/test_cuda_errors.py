@@ -23,6 +23,11 @@ for attempt in (
 print(gptkern.info()["cuda_devices"], gptkern.ops.softmax([0.0]))
 """
 
+INFO = """
+from gptkern._tools.main import main
+main(["info"])
+"""
+
 USE_AFTER_FORK = """
 import os, sys, gptkern
 config = gptkern.Config(19, 8, 4, 1, 1)
@@ -53,8 +58,9 @@ def test_a_build_without_cuda_says_so():
 def test_a_cuda_build_runs_on_the_cpu_where_there_is_no_gpu(run_python):
     if not info()["cuda_built"]:
         pytest.skip("built without CUDA")
-    printed = run_python(TRY_BOTH_DEVICES, CUDA_VISIBLE_DEVICES="", GPTKERN_EMULATOR_GPU="none")
-    *messages, last = printed.splitlines()
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "GPTKERN_EMULATOR_GPU": "none"}
+    assert "built, but no NVIDIA" in run_python(INFO, **hidden)
+    *messages, last = run_python(TRY_BOTH_DEVICES, **hidden).splitlines()
     assert len(messages) == 2
     for message in messages:
         assert message.endswith(("no NVIDIA driver is installed", "no NVIDIA GPU is visible"))
@@ -67,11 +73,18 @@ def test_a_cuda_build_runs_on_the_cpu_where_there_is_no_gpu(run_python):
         ("no-driver", "no NVIDIA driver is installed"),
         ("old-driver", "the NVIDIA driver supports CUDA 11 and this build needs CUDA 13"),
         ("none", "no NVIDIA GPU is visible"),
-        ("turing", "Emulated Turing has compute capability 7.5, and 8.0 or later is needed"),
+        ("turing", "Emulated Turing is too old: it has compute capability 7.5, and 8.0 or later"),
     ],
 )
-def test_an_unfit_machine_is_told_why(machine, cause, emulator, run_python):
-    assert run_python(TRY_BOTH_DEVICES, GPTKERN_EMULATOR_GPU=machine).count(cause) == 2
+def test_an_unfit_machine_is_told_why_and_lists_no_gpu(machine, cause, emulator, run_python):
+    printed = run_python(TRY_BOTH_DEVICES + INFO, GPTKERN_EMULATOR_GPU=machine)
+    assert printed.count(cause) == 3
+    assert "[] [1.]" in printed and f"built, but {cause}" in printed
+
+
+def test_a_driver_that_cannot_compile_the_ptx_gets_advice(emulator, run_python):
+    printed = run_python(TRY_BOTH_DEVICES, GPTKERN_EMULATOR_GPU="old-jit")
+    assert "too old to compile its PTX. Update the driver to one for CUDA 13.0" in printed
 
 
 @pytest.mark.parametrize("precision", ["int16", "int8"])

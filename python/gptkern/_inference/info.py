@@ -6,7 +6,7 @@ from gptkern import _engine
 
 
 def info() -> dict[str, Any]:
-    """The version, the instruction sets, the default number of threads and the CUDA devices."""
+    """The version, the instruction sets, the default number of threads and the usable GPUs."""
     return {
         "version": _engine.version,
         "isa": _engine.isa(),

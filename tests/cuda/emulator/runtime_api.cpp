@@ -28,6 +28,7 @@ namespace {
 struct Machine {
   int driver;
   cudaDeviceProp card;  // without a name if there is none
+  bool refuses_ptx = false;
 };
 
 // GPTKERN_EMULATOR_GPU chooses. Between them, the first two take every branch that depends on the
@@ -39,6 +40,7 @@ const Machine& machine() {
       {"ampere", {13000, {"Emulated Ampere", 8, 6, 2, 100 * kKiB, 99 * kKiB, kMemory}}},
       {"hopper", {13000, {"Emulated Hopper", 9, 0, 12, 228 * kKiB, 227 * kKiB, kMemory}}},
       {"turing", {13000, {"Emulated Turing", 7, 5, 40, 64 * kKiB, 64 * kKiB, kMemory}}},
+      {"old-jit", {13000, {"Emulated Thor", 11, 0, 2, 228 * kKiB, 227 * kKiB, kMemory}, true}},
       {"none", {13000, {}}},
       {"old-driver", {11080, {}}},
       {"no-driver", {0, {}}}};
@@ -217,6 +219,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  if (machine().refuses_ptx) return cudaErrorUnsupportedPtxVersion;
   return call(__func__, [&] { return *attributes = {0, is_hopper() ? 90 : 80}, true; });
 }
 

@@ -15,6 +15,7 @@ enum [[nodiscard]] cudaError_t {
   cudaErrorInsufficientDriver,
   cudaErrorNoDevice,
   cudaErrorStreamCaptureUnsupported,
+  cudaErrorUnsupportedPtxVersion,
   cudaErrorUnknown,
 };
 

@@ -51,14 +51,22 @@ def _describe(source: ModelSource) -> dict[str, Any]:
 
 
 def _machine_facts(machine: dict[str, Any]) -> dict[str, object]:
-    devices = ", ".join(machine["cuda_devices"]) or "built, but no device found"
     return {
         "gptkern": machine["version"],
         "processor": machine["processor"],
         "instruction set": f"{machine['isa']} (available: {', '.join(machine['available_isas'])})",
         "threads": machine["threads"],
-        "CUDA": devices if machine["cuda_built"] else "not built",
+        "CUDA": _gpus(machine["cuda_devices"]) if machine["cuda_built"] else "not built",
     }
+
+
+def _gpus(usable: list[str]) -> str:
+    try:
+        if not usable:
+            gptkern.ops.gelu([0.0], device="cuda")  # its error has the reason
+    except RuntimeError as error:
+        return f"built, but {str(error).partition(': ')[2]}"
+    return ", ".join(usable)
 
 
 def _model_facts(model: dict[str, Any]) -> dict[str, object]:
