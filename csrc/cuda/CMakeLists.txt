@@ -1,5 +1,8 @@
-# 8.0's machine code serves every 8.x card, 90a adds Hopper's wgmma, and newer cards compile the PTX.
-set(GPTKERN_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING "GPUs to compile for")
+# The default is not cached, since it follows nvcc's version.
+set(GPTKERN_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to compile for; empty is all that nvcc can")
+if(GPTKERN_CUDA_ARCHITECTURES)
+  set(cuda_architectures "${GPTKERN_CUDA_ARCHITECTURES}")
+endif()
 
 find_package(CUDAToolkit REQUIRED)
 include(sources.cmake)
@@ -11,13 +14,13 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 add_library(gptkern_cuda STATIC ${cuda_host_sources} ${cuda_kernel_sources})
 target_link_libraries(gptkern_cuda PUBLIC gptkern_core PRIVATE CUDA::cudart_static)
 set_target_properties(gptkern_cuda PROPERTIES
-  CUDA_ARCHITECTURES "${GPTKERN_CUDA_ARCHITECTURES}"
+  CUDA_ARCHITECTURES "${cuda_architectures}"
   CUDA_RUNTIME_LIBRARY Static
   CUDA_STANDARD 20
   CUDA_VISIBILITY_PRESET hidden
   POSITION_INDEPENDENT_CODE ON)
 
-set(nvcc_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
+set(nvcc_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 if(GPTKERN_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
 endif()

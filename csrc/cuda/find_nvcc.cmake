@@ -2,8 +2,20 @@
 # the project's compiler, and caches "not found", so that to install nvcc afterwards changes nothing.
 
 # Sets `cuda_obstacle` to why the CUDA back end cannot be built and what to do about it, or else to
-# "". In that case it also sets the two compilers, ready for enable_language(CUDA).
-function(find_nvcc)
+# "". In that case it also sets `cuda_architectures`, and the two compilers for enable_language.
+function(find_nvcc choice)
+  if(WIN32)
+    set(cuda_obstacle "nvcc on Windows works only with Microsoft's compiler, which cannot build \
+gptkern. Use Linux, or WSL 2" PARENT_SCOPE)
+    return()
+  elseif(APPLE)
+    set(cuda_obstacle "macOS has no CUDA. Use Linux" PARENT_SCOPE)
+    return()
+  elseif(choice STREQUAL "OFF")
+    set(cuda_obstacle "GPTKERN_CUDA was OFF. Put nvcc on the PATH" PARENT_SCOPE)
+    return()
+  endif()
+
   if(CMAKE_CUDA_COMPILER)
     set(nvcc ${CMAKE_CUDA_COMPILER})
   elseif(NOT "$ENV{CUDACXX}" STREQUAL "")
@@ -52,6 +64,13 @@ Name a compiler that it supports with CUDAHOSTCXX" PARENT_SCOPE)
     return()
   endif()
 
+  # Machine code also serves the later cards of its major version, such as 8.9 or 10.3. 90a adds
+  # Hopper's wgmma, 100 and 120 are Blackwell, and any other card compiles the PTX.
+  set(architectures 80-real 90a-real 90-virtual)
+  if(version VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(cuda_architectures "${architectures}" PARENT_SCOPE)
   set(cuda_obstacle "" PARENT_SCOPE)
   set(CMAKE_CUDA_HOST_COMPILER ${host} PARENT_SCOPE)
   if("$ENV{CUDACXX}" STREQUAL "")

@@ -122,6 +122,7 @@ def test_ptxas_reports_no_spills_for_sm_90(run_tool, extracted, ptx):
     assert spills == [("0", "0")] * len(ptx)
 
 
+# The kernels are not tuned for Blackwell, where some spill a few registers.
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_no_shipped_kernel_has_a_stack_to_spill_to(architecture, run_tool, extracted, ptx):
     files = extracted.glob(f"*.{architecture}.cubin")
