@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "real_model" in item.fixturenames:
             item.add_marker(pytest.mark.real_weights)
+        if item.nodeid.startswith("tests/bench/"):
+            item.add_marker(pytest.mark.slow)
         on_gpu = hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda"
         skipped = any(mark.args[0] for mark in item.iter_markers("skipif"))
         if on_gpu or skipped or EQUIPMENT.intersection(item.fixturenames):
