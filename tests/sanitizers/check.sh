@@ -13,7 +13,8 @@ case ${1:-} in
   *) echo "usage: $0 quick|full [address|thread]" >&2 && exit 2 ;;
 esac
 GPTKERN_ISAS=$(IFS=';' && echo "${isas[*]}")
-export GPTKERN_ISAS CI=true # so that hypothesis does not mind a slow build
+# With any value, hypothesis does not mind a slow build. "true" would also require the peers.
+export GPTKERN_ISAS CI=${CI:-sanitizers}
 
 under() { bash tests/sanitizers/under.sh "$sanitizer" "$@"; }
 
