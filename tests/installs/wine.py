@@ -25,7 +25,8 @@ SHORT_TESTS = (
     "tests/scoring/test_corpus_format.py",
     "tests/training/test_state_format.py",
 )
-AREAS = ("checkpoints", "scoring", "training", "training_runs", "cli", "kernels", "engine")
+# Scoring is last: after its clusters, Wine's server can spin on a socket, which slows all else.
+AREAS = ("checkpoints", "training", "training_runs", "cli", "kernels", "engine", "scoring")
 
 STIMULI = [
     ["item", "sentence"],
