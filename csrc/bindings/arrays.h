@@ -19,7 +19,7 @@ inline Axes with_axis(Axes shape, Index size) {
 }
 
 inline Index size_of(const Axes& shape, Index dropped = 0) {
-  const auto end = shape.end() - std::min(dropped, std::ssize(shape));
+  const auto end = shape.end() - std::min<Index>(dropped, std::ssize(shape));
   return std::accumulate(shape.begin(), end, Index{1}, std::multiplies{});
 }
 

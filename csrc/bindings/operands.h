@@ -77,7 +77,8 @@ class Operands : public ScalarReader {
   // A number for each of another's places, or one for them all.
   std::vector<float> one_or_each(const char* name, py::handle value, const Named& other) {
     const double one = glance(value);
-    if (std::abs(one) <= FLT_MAX) return std::vector<float>(size_of(other.shape), float(one));
+    if (std::abs(one) <= FloatLimits::max())
+      return std::vector<float>(size_of(other.shape), float(one));
     const Dense x = floats(name, value);
     const auto* each = static_cast<const float*>(x.matrix.data);
     if (x.shape.empty()) return std::vector<float>(size_of(other.shape), *each);

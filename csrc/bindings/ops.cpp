@@ -184,10 +184,10 @@ py::object adamw(Value weights, Value grad, Value first, Value second, Value ste
   Operands given("adamw", kTraining, threads, device);
   const auto count = Index(given.integer("step", step, 1, INT64_MAX));
   const auto [beta1, beta2] = given.betas(betas);
-  const AdamWStep numbers =
-      adamw_step({given.number("lr", lr, 0), beta1, beta2, given.number("eps", eps, FLT_MIN),
-                  given.number("weight_decay", weight_decay, 0)},
-                 count, 1);
+  const AdamWStep numbers = adamw_step(
+      {given.number("lr", lr, 0), beta1, beta2, given.number("eps", eps, FloatLimits::min()),
+       given.number("weight_decay", weight_decay, 0)},
+      count, 1);
   const Dense values = given.floats("weights", weights);
   const Matrix gradient = given.like("grad", grad, values);
   const Matrix before[] = {values.matrix, given.like("first", first, values),

@@ -1,12 +1,14 @@
 // The numbers, flags and choices among the arguments of a call of gptkern.ops.
 #pragma once
 
-#include <cfloat>
 #include <cmath>
+#include <limits>
 
 #include "bindings/arguments.h"
 
 namespace gptkern::bindings {
+
+using FloatLimits = std::numeric_limits<float>;
 
 // It takes the usual ones at a glance, and asks ops/_operands.py about any other.
 class ScalarReader {
@@ -23,7 +25,7 @@ class ScalarReader {
 
   double number(const char* name, py::handle value, double least = -HUGE_VAL) const {
     const double given = glance(value);
-    if (given >= least && std::abs(given) <= FLT_MAX) return given;
+    if (given >= least && std::abs(given) <= FloatLimits::max()) return given;
     return ask("number", label(name), value, least).cast<double>();
   }
 
