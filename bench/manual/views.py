@@ -79,15 +79,10 @@ def gradients(source: Source) -> list[StoredRow]:
     return source.rows("gradients", "The gradient's distance from float32's")
 
 
-def published(source: Source) -> list[StoredRow]:
-    rows = [
-        _only(r, ("Result", "gptkern", "Published")) for r in source.rows("published", "Scores")
-    ]
-    for row in source.rows("published", "llm.c"):
-        if row["Run"].endswith("step 10"):
-            name = f"Loss of {row['Run']}"
-            rows.append({"Result": name, "gptkern": row["Loss"], "Published": row["Published"]})
-    return rows
+def llmc_losses(source: Source) -> list[StoredRow]:
+    """The last of the ten steps, which has gathered the errors of them all."""
+    rows = source.rows("published", "llm.c")
+    return [_only(row, ("Run", "Loss", "Published")) for row in rows if row["Run"].endswith(" 10")]
 
 
 def training(source: Source) -> list[StoredRow]:
@@ -150,7 +145,7 @@ VIEWS = {
     "roofs": _by_job("Share of the roof"),
     "accuracy": accuracy,
     "gradients": gradients,
-    "published": published,
+    "llm.c": llmc_losses,
     "training": training,
     "runs": runs,
     "features": features,
