@@ -111,17 +111,12 @@ void project_hidden(const BoundModel& bound, const Array<float>& hidden, Array<f
   project(bound.model, in, sequences, length, values);
 }
 
-Array<float> matrix(const BoundModel& bound, const std::string& name) {
-  std::vector<float> values;
-  {
-    const Released released;
-    const std::lock_guard lock(bound.model.turn());
-    values = read_matrix(bound.model.device(), bound.model.weights(), name);
-  }
-  using Values = std::vector<float>;
-  auto* kept = new Values(std::move(values));
-  const py::capsule owner(kept, [](void* held) { delete static_cast<Values*>(held); });
-  return Array<float>(std::ssize(*kept), kept->data(), owner);
+void matrix(const BoundModel& bound, const std::string& name, Array<float>& out) {
+  const Index rows = out.shape(0), columns = out.shape(1);
+  float* values = output(out, {rows, columns});
+  const Released released;
+  const std::lock_guard lock(bound.model.turn());
+  read_matrix(bound.model.device(), bound.model.weights(), name, rows, columns, values);
 }
 
 std::map<std::string, Index> counts(const BoundModel& bound) {
@@ -145,7 +140,7 @@ void bind_model(py::module_& module) {
       .def("with_hooks", with_hooks, "function"_a, array("watched"))
       .def("run", run, array("ids"), array("lengths"), "n_layers"_a)
       .def("project", project_hidden, array("hidden"), array("out"))
-      .def("matrix", matrix, "name"_a)
+      .def("matrix", matrix, "name"_a, array("out"))
       .def("with_weights", with_weights, "fetch"_a)
       .def("gradients", gradients, array("ids"), array("d_logits"), "function"_a, array("watched"))
       .def("counts", counts, py::call_guard<Released>());

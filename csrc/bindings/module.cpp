@@ -17,17 +17,13 @@ namespace {
 
 #ifdef GPTKERN_CUDA
 constexpr bool kCudaBuilt = true;
+using cuda::device_names;
+using cuda::why_no_gpu;
 #else
 constexpr bool kCudaBuilt = false;
+std::vector<std::string> device_names() { return {}; }
+std::string why_no_gpu() { return kCudaObstacle; }
 #endif
-
-std::vector<std::string> cuda_devices() {
-#ifdef GPTKERN_CUDA
-  return cuda::device_names();
-#else
-  return {};
-#endif
-}
 
 // Only the main thread handles signals. In a forked child, that is the thread that forked.
 bool on_main_thread() {
@@ -127,7 +123,8 @@ PYBIND11_MODULE(_engine, module) {
   module.def("available_isas", cpu::available_isas);
   module.def("integer_training_width", cpu::integer_training_width);
   module.def("default_threads", cpu::default_threads);
-  module.def("cuda_devices", bindings::cuda_devices);
+  module.def("cuda_devices", bindings::device_names);
+  module.def("why_no_gpu", bindings::why_no_gpu);
 #ifdef GPTKERN_RECORD_ROUNDS
   module.def("record_rounds", bindings::record_rounds);
 #endif

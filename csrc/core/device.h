@@ -132,9 +132,9 @@ class Device {
   // `tied` is null, or the head that was loaded from `tokens`, whose storage may be shared.
   virtual Shared<Embedding> load_embedding(const MatrixView& tokens, const MatrixView& positions,
                                            const Head* tied, DType dtype) = 0;
-  // What was loaded, in float32 only. A matrix comes back as (out, in).
-  virtual std::vector<float> unpack(const Linear& linear) = 0;
-  virtual std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) = 0;
+  // What was loaded, in float32 only. A matrix is written as (in, out), unless `transposed`.
+  virtual void unpack(const Linear& linear, bool transposed, float* out) = 0;
+  virtual void unpack(const Embedding& embedding, Embedding::Part part, float* out) = 0;
   // Less exact weights that are quicker to run and can only pick(). Null if there are none.
   virtual Shared<Weights> rough_copy(const Weights&) { return nullptr; }
 

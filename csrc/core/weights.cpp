@@ -105,14 +105,26 @@ Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, co
   return weights;
 }
 
-std::vector<float> read_matrix(Device& device, const Weights& weights, const std::string& name) {
-  if (name == kTokenTable) return device.unpack(*weights.embedding, Embedding::Part::tokens);
-  if (name == kPositionTable) return device.unpack(*weights.embedding, Embedding::Part::positions);
-  if (name == head_names().weight) return device.unpack(*weights.head);
+void read_matrix(Device& device, const Weights& weights, const std::string& name, Index rows,
+                 Index columns, float* out) {
+  const Shape& shape = weights.shape;
+  const auto room_for = [&](Index own_rows, Index own_columns) {
+    require(rows == own_rows && columns == own_columns, "the matrix has another shape");
+    return out;
+  };
+  if (name == kTokenTable || name == kPositionTable) {
+    const bool tokens = name == kTokenTable;
+    return device.unpack(*weights.embedding,
+                         tokens ? Embedding::Part::tokens : Embedding::Part::positions,
+                         room_for(tokens ? shape.vocab_size : shape.context_length, shape.emb_dim));
+  }
+  if (name == head_names().weight) {
+    return device.unpack(*weights.head, true, room_for(weights.n_outputs, shape.emb_dim));
+  }
   for (Index layer = 0; layer < std::ssize(weights.layers); ++layer) {
-    for (const LayerMatrix& matrix : matrices_of_layer(weights.shape, layer)) {
-      if (name == matrix.names.weight)
-        return device.unpack(*(weights.layers[layer].*matrix.member));
+    for (const auto& [member, names, inputs, outputs] : matrices_of_layer(shape, layer)) {
+      if (name != names.weight) continue;
+      return device.unpack(*(weights.layers[layer].*member), false, room_for(inputs, outputs));
     }
   }
   throw std::invalid_argument("there is no matrix " + name);

@@ -65,7 +65,8 @@ using Fetch = std::function<Tensor(const std::string&)>;
 Shared<Weights> load_weights(Device& device, const Shape& shape, DType dtype, const Fetch& fetch,
                              const Weights* base = nullptr);
 
-// A float32 model's matrix, by its Hugging Face name. A layer's comes back as (out, in).
-std::vector<float> read_matrix(Device& device, const Weights& weights, const std::string& name);
+// Writes a float32 model's matrix to `out`, which has the shape that a checkpoint gives it.
+void read_matrix(Device& device, const Weights& weights, const std::string& name, Index rows,
+                 Index columns, float* out);
 
 }  // namespace gptkern

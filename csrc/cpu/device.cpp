@@ -88,11 +88,14 @@ class CpuDevice final : public CpuPrimitives {
     return with_positions(embedding, positions);
   }
 
-  std::vector<float> unpack(const Linear& linear) override { return columns_of(matrix_of(linear)); }
+  void unpack(const Linear& linear, bool transposed, float* out) override {
+    matrix_of(linear).unpack(executor_, transposed, out);
+  }
 
-  std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
+  void unpack(const Embedding& embedding, Embedding::Part part, float* out) override {
     const auto& tables = static_cast<const CpuEmbedding&>(embedding);
-    return part == Embedding::Part::tokens ? columns_of(*tables.tokens) : tables.positions;
+    if (part == Embedding::Part::tokens) return tables.tokens->unpack(executor_, true, out);
+    std::ranges::copy(tables.positions, out);
   }
 
   // The layers in int8, and the quantised head.
@@ -233,16 +236,6 @@ class CpuDevice final : public CpuPrimitives {
   template <class Source>
   Shared<PackedMatrix> pack_in_arena(const Source& matrix, const PackOptions& options) {
     return std::make_shared<PackedMatrix>(executor_, arena_, panels_of(matrix), options);
-  }
-
-  std::vector<float> columns_of(const PackedMatrix& matrix) {
-    require(matrix.format().dtype == DType::float32, "only float32 weights can be read back");
-    const Index channels = matrix.format().channels;
-    std::vector<float> values(matrix.columns() * channels);
-    executor_.for_rows(matrix.columns(), channels, [&](Index column) {
-      matrix.read_column(column, &values[column * channels]);
-    });
-    return values;
   }
 
   // Makes the quantised head first, if that helps to find its `needed` largest logits.

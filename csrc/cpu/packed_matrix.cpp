@@ -183,4 +183,20 @@ void PackedMatrix::read_column(Index column, float* out) const {
   });
 }
 
+void PackedMatrix::unpack(Executor& executor, bool transposed, float* out) const {
+  require(format_.dtype == DType::float32, "only float32 weights can be read back");
+  const Index channels = format_.channels;
+  executor.run(panels(), channels * kPanelColumns, [&](Index panel, float* values) {
+    const Index first = panel * kPanelColumns, width = std::min(kPanelColumns, columns_ - first);
+    read_panel(panel, values);
+    for (Index k = 0; !transposed && k < channels; ++k) {
+      std::copy_n(values + k * kPanelColumns, width, out + k * columns_ + first);
+    }
+    for (Index c = 0; transposed && c < width; ++c) {
+      float* const row = out + (first + c) * channels;
+      for (Index k = 0; k < channels; ++k) row[k] = values[k * kPanelColumns + c];
+    }
+  });
+}
+
 }  // namespace gptkern::cpu

@@ -66,6 +66,8 @@ class PackedMatrix {
   // For all types but int8: a panel as stored, and a column with the centre added back.
   void read_panel(Index panel, float* out) const;
   void read_column(Index column, float* out) const;
+  // For float32: all of it, as (channels, columns) unless `transposed`.
+  void unpack(Executor& executor, bool transposed, float* out) const;
 
  private:
   void keep_bias_and_norm(const PackOptions& options);

@@ -63,13 +63,19 @@ class CudaDevice final : public CudaPrimitives {
                                              static_cast<const DeviceLinear*>(tied));
   }
 
-  std::vector<float> unpack(const Linear& linear) override {
-    return download(on_device(linear).weight);
+  void unpack(const Linear& linear, bool transposed, float* out) override {
+    const PaddedMatrix& weight = on_device(linear).weight;  // (out, in)
+    if (transposed) return download(weight, out);
+    std::vector<float> values(weight.rows * weight.columns);
+    download(weight, values.data());
+    constexpr Index kFloat = sizeof(float);
+    const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
+    MatrixView{bytes, weight.columns, weight.rows, kFloat, weight.columns * kFloat}.copy_to(out);
   }
 
-  std::vector<float> unpack(const Embedding& embedding, Embedding::Part part) override {
+  void unpack(const Embedding& embedding, Embedding::Part part, float* out) override {
     const Tables& tables = static_cast<const DeviceEmbedding&>(embedding).tables;
-    return download(part == Embedding::Part::tokens ? tables.tokens : tables.positions);
+    download(part == Embedding::Part::tokens ? tables.tokens : tables.positions, out);
   }
 
   std::unique_ptr<KvCache> make_cache(const Shape& shape, DType dtype) override {
@@ -210,11 +216,9 @@ class CudaDevice final : public CudaPrimitives {
     Graph graph;
   };
 
-  std::vector<float> download(const PaddedMatrix& matrix) {
+  void download(const PaddedMatrix& matrix, float* out) {
     require(matrix.dtype == DType::float32, "only float32 weights can be read back");
-    std::vector<float> values(matrix.rows * matrix.columns);
-    download_matrix(stream_, matrix, values.data());
-    return values;
+    download_matrix(stream_, matrix, out);
   }
 
   static Norm norm_for(const HeadInput& in, const Head& head) {

@@ -16,5 +16,7 @@ std::unique_ptr<Device> make_device(DType dtype);
 
 // The GPUs that can be used. Empty whenever make_device would find none to run on.
 std::vector<std::string> device_names();
+// The cause, in that case.
+std::string why_no_gpu();
 
 }  // namespace gptkern::cuda

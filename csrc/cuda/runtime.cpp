@@ -173,6 +173,7 @@ cudaError_t enqueue(const Launch& launch, cudaStream_t stream, bool early) {
 bool lost_to_fork() { return started_in >= 0 && started_in != system::fork_count(); }
 
 std::vector<std::string> device_names() { return devices().names; }
+std::string why_no_gpu() { return devices().obstacle; }
 
 const DeviceLimits& device_limits() {
   if (lost_to_fork()) {

@@ -30,6 +30,9 @@ def available_isas() -> list[str]: ...
 def integer_training_width() -> int: ...
 def default_threads() -> int: ...
 def cuda_devices() -> list[str]: ...
+def why_no_gpu() -> str:
+    """Empty if there is one to run on."""
+
 def record_rounds(
     call: Callable[[], object], alone: bool, /
 ) -> list[tuple[float, float, int, list[float], list[int]]]:
@@ -116,8 +119,8 @@ class Model:
     def project(self, hidden: _Floats, out: _Floats) -> None:
         """The final norm and the head: (sequences, tokens, emb_dim) to (..., n_outputs)."""
 
-    def matrix(self, name: str) -> _Floats:
-        """A float32 model's matrix, flattened. A layer's comes back as (out, in)."""
+    def matrix(self, name: str, out: _Floats) -> None:
+        """Writes a float32 model's matrix, as a checkpoint has it."""
 
     def with_weights(self, fetch: Callable[[str], _Floats | None]) -> Model:
         """Packs the matrices that `fetch` has, each with its bias and norm, and shares the rest."""

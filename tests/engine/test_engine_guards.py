@@ -61,8 +61,8 @@ def project(engine, hidden=(1, 2, 38), out=(1, 2, 211)):
     engine.project(floats(*hidden), floats(*out))
 
 
-def matrix(engine, name="h.1.mlp.c_fc.weight"):
-    engine.matrix(name)
+def matrix(engine, name="h.1.mlp.c_fc.weight", out=(38, 152)):
+    engine.matrix(name, floats(*out))
 
 
 def gradients(engine, given=(1, 2), d_logits=(2, 211), watched=(2, 13)):
@@ -126,6 +126,11 @@ MISTAKES = [
     (project, {"out": (1, 1, 211)}),
     (matrix, {"name": "h.2.mlp.c_fc.weight"}),
     (matrix, {"name": "lm_head.bias"}),
+    (matrix, {"out": (152, 38)}),
+    (matrix, {"out": (38, 152, 0)}),
+    (matrix, {"name": "wte.weight", "out": (210, 38)}),
+    (matrix, {"name": "wpe.weight", "out": (211, 38)}),
+    (matrix, {"name": "lm_head.weight", "out": (210, 38)}),
     (gradients, {"given": (1, 211)}),
     (gradients, {"d_logits": (3, 211)}),
     (gradients, {"d_logits": (0, 211)}),

@@ -85,8 +85,9 @@ class Network:
         def read(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
             if name in self.vectors:
                 return self.vectors[name].copy()
-            values = self.engine.matrix(engine_names.get(name, name))
-            return values.reshape(shape, order="F" if name.startswith("h.") else "C")
+            values = np.empty(shape, np.float32)
+            self.engine.matrix(engine_names.get(name, name), values)
+            return values
 
         shapes = tensor_shapes(self.config)
         return {name: Deferred(partial(read, name, shape)) for name, shape in shapes}

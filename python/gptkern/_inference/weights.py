@@ -29,7 +29,7 @@ def read_weights(model: LoadedModel, patterns: str | Iterable[str]) -> Weights:
             f"this model has {lost[0]!r} only rounded to {model.dtype}; load it with "
             "dtype='float32', or use gptkern.load_weights on its source"
         )
-    copies = {name: np.ascontiguousarray(tensors[name]) for name in names}
+    copies = {name: np.asarray(tensors[name]) for name in names}
     return Weights(copies, model._without_weights)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import gptkern
+from gptkern import _engine
 from gptkern._base import checks
 from gptkern._base.options import among
 from gptkern._base.system import system
@@ -61,12 +62,7 @@ def _machine_facts(machine: dict[str, Any]) -> dict[str, object]:
 
 
 def _gpus(usable: list[str]) -> str:
-    try:
-        if not usable:
-            gptkern.ops.gelu([0.0], device="cuda")  # its error has the reason
-    except RuntimeError as error:
-        return f"built, but {str(error).partition(': ')[2]}"
-    return ", ".join(usable)
+    return ", ".join(usable) or f"built, but {_engine.why_no_gpu()}"
 
 
 def _model_facts(model: dict[str, Any]) -> dict[str, object]:
