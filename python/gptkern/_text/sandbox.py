@@ -88,7 +88,9 @@ def _compiled(source: str) -> jinja2.Template:
     helpers = {"raise_exception": _refuse, "strftime_now": _now, "namespace": _Namespace}
     # Jinja's own is the class, whose methods would change the messages.
     environment.globals["dict"] = lambda *pairs, **named: dict(*pairs, **named)
-    return environment.from_string(tree, globals=helpers)
+    template = environment.from_string(tree, globals=helpers)
+    template.globals = dict(template.globals)  # every rendering copies them, and a ChainMap is slow
+    return template
 
 
 def _checking(value: nodes.Node) -> nodes.Filter:

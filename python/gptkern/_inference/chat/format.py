@@ -96,10 +96,13 @@ class ChatFormat:
         return self._text(turns).removesuffix(self._after_last) + self.before_end
 
     def _as_typed(self, turns: Sequence[Turn]) -> list[Turn]:
-        texts = (checked_text(turn.content) for turn in turns)
-        if typed := self._typed:
-            texts = (typed.sub(rf"\g<0>{_BREAK}", text) for text in texts)
-        return [turn._replace(content=text) for turn, text in zip(turns, texts, strict=True)]
+        def broken(turn: Turn) -> Turn:
+            text = checked_text(turn.content)
+            if self._typed:
+                text = self._typed.sub(lambda start: start[0] + _BREAK, text)
+            return turn if text == turn.content else turn._replace(content=text)
+
+        return list(map(broken, turns))
 
     def _text(self, turns: Sequence[Turn], opens_reply: bool = False) -> str:
         return _rendered(self.template, self._named, turns, opens_reply)

@@ -78,7 +78,8 @@ def chat(network: Network, codec: TextCodec, messages: object, options: Mapping[
 
 def prompt_ids(codec: TextCodec, messages: object, allow_special: bool) -> list[int]:
     prompt = ChatFormat(codec, allow_special).prompt(checked_turns("messages", messages))
-    return list(map(int, prompt))
+    ids: list[int] = prompt.tolist()
+    return ids
 
 
 class Conversation:
