@@ -29,6 +29,8 @@ struct Tuning {
   Index int16_share_at_once = 0;
   // Where a step is so short that the loop's own instructions would slow it by up to a tenth.
   bool unroll_planes = false;
+  // Where a set of the first-level cache holds eight lines, and every prefetch goes into it.
+  bool crowded_sets = false;
 
   // 192 rows x 768 words are 576 KB: with two pieces of the weights, a second-level cache's worth.
   Index block_rows = 192;
@@ -51,6 +53,7 @@ constexpr Tuning scalar{}, neon{}, neon_dot{.needs = &Has::neon_dot, .integer_tr
 constexpr Tuning avx2{.needs = &Has::avx2,
                       .int16_share_at_once = 32,
                       .unroll_planes = true,
+                      .crowded_sets = true,
                       .integer_training_width = 256};
 constexpr Tuning avx2_vnni{.needs = &Has::avx_vnni,
                            .int16_share_at_once = 32,

@@ -216,15 +216,17 @@ inline void copy_strips(PlainPiece& p, bool transposed, float* out) {
 // Few rows use each weight little, so b's memory sets the pace, and it is fastest along its rows.
 // So a run goes by in slabs of a few rows, with its sums in `begun` meanwhile.
 inline void stream_slabs(const PlainPiece& whole, Index rows, float* begun) {
-  const Index slab = rows == 1 ? 8 : 16;
+  // A lone row is faster with short slabs and no prefetch. So are rows of b that are a multiple of
+  // 2 KB apart, which share a set of the cache and would push each other out.
+  const bool lean = rows == 1 || (kTuning.crowded_sets && whole.b_stride % 512 == 0);
+  const Index slab = lean ? 8 : 16;
   const Index stride = row_stride(whole.columns);
   for (Index k = 0; k < whole.depth; k += slab) {
     PlainPiece p = whole;
     p.a += k * p.channel_step;
     p.b += k * p.b_stride;
     p.depth = lesser(slab, whole.depth - k);
-
-    p.ahead = rows == 1 ? 0 : slab * p.b_stride;  // a lone row is faster without
+    p.ahead = lean ? 0 : slab * p.b_stride;
     p.first = k < kFloatRun;
     if (k % kFloatRun > 0) p.begun = begun;
     p.begun_stride = stride;
