@@ -96,6 +96,22 @@ def test_inputs_with_other_columns_make_one_table(cli):
     assert not Path("other.parquet").exists()
 
 
+@pytest.mark.parametrize("form", ["%s", "[%s]", '{"b": [%s], "c": true}'])
+def test_true_never_becomes_a_number(form):
+    def written(*values):
+        lines, file = (
+            [f'{{"a": {form % value}}}'.encode() for value in values],
+            pa.BufferOutputStream(),
+        )
+        parquet.write(file, lambda: [lines])
+        return pq.read_table(file.getvalue()).to_pylist() == list(map(json.loads, lines))
+
+    assert written("true", "null", "false") and written("1.5", "1")
+    for values in (("1.5", "true"), ("true", "1.5"), ("1", "false"), ("1.5", "null", "false")):
+        with pytest.raises(ValueError, match="write JSON Lines instead"):
+            written(*values)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is killed by a signal")
 def test_a_killed_job_resumes(cli, tiny_folder):
     cli(f"{CORPUS} whole")

@@ -94,7 +94,20 @@ def _as_table(piece: Batch | list[bytes]) -> Any:
     with _as_one_table():
         records: list[Record] = list(map(json.loads, piece))
         keys = dict.fromkeys(key for record in records for key in record)
-        return pyarrow.table({key: [record.get(key) for record in records] for key in keys})
+        table = pyarrow.table({key: [record.get(key) for record in records] for key in keys})
+        for key in keys:  # pyarrow refuses other mixtures, but reads true after a float as 1.0
+            kind = table.schema.field(key).type
+            if any(_has_flag_for_float(record.get(key), kind) for record in records):
+                raise ValueError(f"{key!r} has both numbers and true or false")
+        return table
+
+
+def _has_flag_for_float(value: object, kind: Any) -> bool:
+    if isinstance(value, list):
+        return any(_has_flag_for_float(item, kind.value_type) for item in value)
+    if isinstance(value, dict):
+        return any(_has_flag_for_float(item, kind[key].type) for key, item in value.items())
+    return isinstance(value, bool) and pyarrow.types.is_floating(kind)
 
 
 def _joined(schema: Any, table: Any) -> Any:
