@@ -85,6 +85,11 @@ def llmc_losses(source: Source) -> list[StoredRow]:
     return [_only(row, ("Run", "Loss", "Published")) for row in rows if row["Run"].endswith(" 10")]
 
 
+def scores(source: Source) -> list[StoredRow]:
+    rows = source.rows("published", "Scores")
+    return [_only(row, ("Result", "gptkern", "Published")) for row in rows]
+
+
 def training(source: Source) -> list[StoredRow]:
     columns = "Type", "Tokens/s", "Share of roof", "Peak MB"
     columns += "Over PyTorch's float32", "Over PyTorch's bfloat16"
@@ -146,6 +151,7 @@ VIEWS = {
     "accuracy": accuracy,
     "gradients": gradients,
     "llm.c": llmc_losses,
+    "scores": scores,
     "training": training,
     "runs": runs,
     "features": features,
