@@ -264,7 +264,7 @@ def engine_model(folder):
         raw(engine.feed, sessions=sessions, ids=ids, lengths=lengths, out=floats(2, vocab))
         raw(engine.beam_search, prompts=sessions, options=checked, num_beams=2, length_penalty=1.0)
         raw(engine.run, ids=ids, lengths=lengths, n_layers=layers)
-        raw(engine.matrix, name="wpe.weight")
+        raw(engine.matrix, name="wpe.weight", out=floats(*weights["wpe.weight"].shape))
         raw(engine.with_weights, fetch={"wpe.weight": weights["wpe.weight"]}.get)
         raw(engine.with_hooks, function=print, watched=np.ones((layers, 13), bool))
         raw(engine.project, hidden=floats(1, 2, width), out=floats(1, 2, vocab))
