@@ -40,6 +40,8 @@ export PYTEST_ADDOPTS="--capture=sys ${PYTEST_ADDOPTS:-}"
 # NumPy and PyTorch hand work to their threads in ways that the sanitizer cannot see.
 # OMP_NUM_THREADS would hold back gptkern's too.
 export MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$build/packages
+# Before a fork, pyarrow's allocator locks all its arenas, and ThreadSanitizer can follow 64 locks.
+export JE_ARROW_MALLOC_CONF=narenas:1
 
 # Python itself is not built with the sanitizer, whose library must come first, and see C++'s.
 status=0
